@@ -1,0 +1,61 @@
+version: "2"
+
+run:
+  timeout: 30m
+
+linters:
+  default: none
+  enable:
+    - depguard
+    - errcheck
+    - errorlint
+    - gocritic
+    - ineffassign
+    - misspell
+    - nolintlint
+    - revive
+    - staticcheck
+    - unconvert
+    - unused
+    - usestdlibvars
+  settings:
+    depguard:
+      rules:
+        storage:
+          files: ["**/storage/**", "!$test"]
+          deny:
+            - {pkg: github.com/flotilla-sh/flotilla/api, desc: storage knows none of our kinds}
+            - {pkg: github.com/flotilla-sh/flotilla/server, desc: imports point down}
+            - {pkg: github.com/flotilla-sh/flotilla/controllers, desc: imports point down}
+            - {pkg: github.com/flotilla-sh/flotilla/embed, desc: imports point down}
+        server:
+          files: ["**/server/**", "!$test"]
+          deny:
+            - {pkg: github.com/flotilla-sh/flotilla/api, desc: server knows none of our kinds}
+            - {pkg: github.com/flotilla-sh/flotilla/controllers, desc: imports point down}
+            - {pkg: github.com/flotilla-sh/flotilla/embed, desc: imports point down}
+        controllers:
+          files: ["**/controllers/**", "!$test"]
+          deny:
+            - {pkg: github.com/flotilla-sh/flotilla/embed, desc: imports point down}
+            - {pkg: github.com/flotilla-sh/flotilla/cmd, desc: imports point down}
+        decide:
+          files: ["**/controllers/decide/**"]
+          deny:
+            - {pkg: k8s.io/kubernetes, desc: decisions build and test in seconds}
+            - {pkg: k8s.io/client-go/rest, desc: decisions do no I/O}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: decisions do no I/O}
+            - {pkg: net/http, desc: decisions do no I/O}
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    generated: strict
+    presets: [comments, std-error-handling]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
