@@ -1,0 +1,66 @@
+package gateway
+
+import (
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const tooBusy = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Length: 40\r\n\r\n" +
+	"flotilla gateway: too many connections.\n"
+
+// listener admits clients up to the gateway's limit and turns the rest away at
+// once, since leaving them in the listen queue would look like a hang.
+type listener struct {
+	*net.TCPListener
+	gateway *Gateway
+	refusal string // written to a client that is turned away
+}
+
+func (g *Gateway) listen(address, refusal string) (net.Listener, error) {
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return &listener{l.(*net.TCPListener), g, refusal}, nil
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	g := l.gateway
+	for {
+		conn, err := l.AcceptTCP()
+		if err != nil {
+			return nil, err
+		}
+		if g.open.Add(1) <= int64(g.limits.Connections) {
+			return &clientConn{Conn: conn, open: &g.open, stall: g.limits.Idle}, nil
+		}
+		g.open.Add(-1)
+		g.metrics.refused.Inc()
+		_, _ = io.WriteString(conn, l.refusal) // fits an empty send buffer, so it cannot block
+		_ = conn.Close()
+	}
+}
+
+// clientConn holds one place under the connection limit, and gives up on a
+// client that stops reading.
+type clientConn struct {
+	net.Conn
+	open    *atomic.Int64
+	stall   time.Duration
+	release sync.Once
+}
+
+func (c *clientConn) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(c.stall)) // fails only if closed, which Write reports
+	return c.Conn.Write(p)
+}
+
+func (c *clientConn) CloseWrite() error { return closeWrite(c.Conn) }
+
+func (c *clientConn) Close() error {
+	c.release.Do(func() { c.open.Add(-1) })
+	return c.Conn.Close()
+}
