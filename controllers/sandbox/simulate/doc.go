@@ -1,0 +1,7 @@
+// Package simulate decides what a sandbox's nodes, pods and volumes report,
+// given that nothing runs on them.
+//
+// One Kubelet stands in for every node of a sandbox. It keeps no record of its
+// own: Nodes hold their address ranges and pods their addresses and timers, so
+// a sandbox that starts again carries on where it stopped.
+package simulate

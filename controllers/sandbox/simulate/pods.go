@@ -1,0 +1,90 @@
+package simulate
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+)
+
+func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
+	pod, err := k.pods.Pods(name.Namespace).Get(name.Name)
+	if err != nil {
+		k.addresses.release(name)
+		return 0, ignoreNotFound(err)
+	}
+	if finished(pod) {
+		k.addresses.release(name)
+	}
+	h, _ := k.host(pod.Spec.NodeName)
+	if !h.running {
+		return 0, nil
+	}
+
+	var wake time.Time
+	if !finished(pod) {
+		var status corev1.PodStatus
+		status, wake = podStatus(pod, k.surroundings(pod, h))
+		if !equality.Semantic.DeepEqual(status, pod.Status) {
+			pod = pod.DeepCopy()
+			pod.Status = status
+			if pod, err = k.Client.CoreV1().Pods(name.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{}); err != nil {
+				return 0, fmt.Errorf("report pod status: %w", err)
+			}
+		}
+	}
+	if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace > 0 {
+		return 0, k.deletePod(ctx, pod)
+	}
+	if wake.IsZero() {
+		return 0, nil
+	}
+	return max(time.Until(wake), time.Millisecond), nil
+}
+
+func (k *Kubelet) surroundings(pod *corev1.Pod, h host) surroundings {
+	s := surroundings{now: time.Now(), hostIP: h.address(), podIP: h.address()}
+	if !pod.Spec.HostNetwork {
+		s.podIP = k.addresses.assign(pod, h.podCIDR)
+	}
+	if pod.Status.Phase == corev1.PodPending {
+		s.missing = missingConfig(&pod.Spec, func(kind, name string) (func(string) bool, bool) {
+			return k.lookUp(kind, pod.Namespace, name)
+		})
+	}
+	return s
+}
+
+func (k *Kubelet) lookUp(kind, namespace, name string) (hasKey func(string) bool, found bool) {
+	if kind == secretKind {
+		secret, err := k.secrets.Secrets(namespace).Get(name)
+		return func(key string) bool { _, ok := secret.Data[key]; return ok }, err == nil
+	}
+	configMap, err := k.configMaps.ConfigMaps(namespace).Get(name)
+	return func(key string) bool {
+		_, text := configMap.Data[key]
+		_, binary := configMap.BinaryData[key]
+		return text || binary
+	}, err == nil
+}
+
+func (k *Kubelet) deletePod(ctx context.Context, pod *corev1.Pod) error {
+	err := k.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)),
+		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
+	})
+	// A conflict means that another pod has the name by now.
+	if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+		return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	}
+	return nil
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}

@@ -1,0 +1,76 @@
+package simulate
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// The annotations by which a pod says how it behaves.
+const (
+	runForAnnotation   = "flotilla.sh/run-for"
+	exitCodeAnnotation = "flotilla.sh/exit-code"
+	readyAnnotation    = "flotilla.sh/ready"
+)
+
+const (
+	forever       = time.Duration(-1)
+	defaultRunFor = 2 * time.Second
+)
+
+// A script is what a pod's containers pretend to do.
+type script struct {
+	runFor   time.Duration
+	exitCode int32
+	ready    bool
+}
+
+// scriptOf reads the pod's annotations. One that cannot be read is left out of
+// the script and named in the error.
+func scriptOf(pod *corev1.Pod) (script, error) {
+	s := script{runFor: defaultRunFor, ready: true}
+	var problems []error
+	refuse := func(annotation, want string) {
+		problems = append(problems, fmt.Errorf("annotation %s is %q, but must be %s", annotation, pod.Annotations[annotation], want))
+	}
+
+	if text, ok := pod.Annotations[exitCodeAnnotation]; ok {
+		if code, err := strconv.ParseUint(text, 10, 8); err == nil {
+			s.exitCode = int32(code)
+		} else {
+			refuse(exitCodeAnnotation, "a number from 0 to 255")
+		}
+	}
+	if pod.Spec.RestartPolicy == corev1.RestartPolicyAlways {
+		s.runFor = forever
+		if s.exitCode != 0 {
+			// Were it ready for a moment, a rollout would carry on over the good pods.
+			s.runFor = 0
+		}
+	}
+	if text, ok := pod.Annotations[runForAnnotation]; ok {
+		switch duration, err := time.ParseDuration(text); {
+		case text == "forever":
+			s.runFor = forever
+		case err == nil && duration >= 0:
+			s.runFor = duration
+		default:
+			refuse(runForAnnotation, `a duration such as "30s", or "forever"`)
+		}
+	}
+	if text, ok := pod.Annotations[readyAnnotation]; ok {
+		if ready, err := strconv.ParseBool(text); err == nil {
+			s.ready = ready
+		} else {
+			refuse(readyAnnotation, `"true" or "false"`)
+		}
+	}
+	return s, errors.Join(problems...)
+}
+
+func (s script) restarts(policy corev1.RestartPolicy) bool {
+	return policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && s.exitCode != 0
+}

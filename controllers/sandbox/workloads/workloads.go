@@ -1,0 +1,123 @@
+// Package workloads decides which of Kubernetes' own controllers a sandbox
+// runs, and when.
+//
+// The scheduler and what every Deployment needs run from the start. Each other
+// controller starts when the first object that needs it appears, so that a
+// sandbox pays only for what it is used for.
+package workloads
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/kubernetes/pkg/serviceaccount"
+)
+
+// Cluster is the control plane that the controllers work on.
+type Cluster struct {
+	Config    *rest.Config
+	Client    kubernetes.Interface
+	Informers informers.SharedInformerFactory
+	RootCA    []byte
+	// Tokens signs the tokens in service account Secrets.
+	Tokens serviceaccount.TokenGenerator
+}
+
+// A loop runs until its context ends.
+type loop = func(context.Context)
+
+type controller struct {
+	name  string
+	build func(context.Context, Cluster) (loop, error)
+	// after lists the objects that call for the controller. With none, it always runs.
+	after []trigger
+}
+
+type trigger struct {
+	informer cache.SharedInformer
+	// matches narrows the trigger down; nil takes any object.
+	matches func(any) bool
+}
+
+// Start returns once the controllers are running. They are added to running,
+// even if Start fails, and stop when ctx ends.
+func Start(ctx context.Context, c Cluster, running *sync.WaitGroup) error {
+	var loops []loop
+	// A controller lets go of its queues only in its loop, so each one built is run.
+	defer func() {
+		for _, run := range loops {
+			running.Go(func() { run(ctx) })
+		}
+	}()
+	for _, entry := range controllers(c.Informers) {
+		build := entry.build
+		if len(entry.after) > 0 {
+			build = entry.onDemand
+		}
+		run, err := build(ctx, c)
+		if err != nil {
+			return fmt.Errorf("set up the %s controller: %w", entry.name, err)
+		}
+		loops = append(loops, run)
+	}
+	return Sync(ctx, c.Informers)
+}
+
+// Sync starts the informers registered so far and waits for their first lists.
+func Sync(ctx context.Context, factory informers.SharedInformerFactory) error {
+	factory.StartWithContext(ctx)
+	return factory.WaitForCacheSyncWithContext(ctx).AsError()
+}
+
+func (entry controller) onDemand(_ context.Context, c Cluster) (loop, error) {
+	needed := make(chan struct{})
+	fire := sync.OnceFunc(func() { close(needed) })
+	for _, t := range entry.after {
+		look := func(object any) {
+			if t.matches == nil || t.matches(object) {
+				fire()
+			}
+		}
+		handler := cache.ResourceEventHandlerFuncs{AddFunc: look, UpdateFunc: func(_, object any) { look(object) }}
+		if _, err := t.informer.AddEventHandlerWithResyncPeriod(handler, 0); err != nil {
+			return nil, err
+		}
+	}
+	return func(ctx context.Context) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-needed:
+		}
+		run, err := entry.build(ctx, c)
+		if err == nil {
+			err = Sync(ctx, c.Informers)
+			defer run(ctx)
+		}
+		if err != nil && ctx.Err() == nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "A sandbox controller could not start", "controller", entry.name)
+		}
+	}, nil
+}
+
+func together(loops ...loop) loop {
+	return func(ctx context.Context) {
+		var wg sync.WaitGroup
+		for _, run := range loops {
+			wg.Go(func() { run(ctx) })
+		}
+		wg.Wait()
+	}
+}
+
+const workers = 2
+
+func withWorkers(run func(context.Context, int)) loop {
+	return func(ctx context.Context) { run(ctx, workers) }
+}
