@@ -1,0 +1,204 @@
+// Package access decides which hub a cluster belongs to, and what that hub
+// leaves in it: a claim on the system namespace, and a service account.
+//
+// The join command, the agent and the hub all go through it, so they cannot
+// disagree. Every step can be repeated, and none touches a cluster that
+// another membership has claimed.
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/retry"
+)
+
+// Namespace is the system namespace, on the hub and in every member.
+const Namespace = "kube-admiral-system"
+
+// ClusterIDAnnotation on a FederatedCluster ties its name to one cluster.
+const ClusterIDAnnotation = "flotilla.sh/cluster-id"
+
+const (
+	uidAnnotation     = "kubeadmiral.io/federated-cluster-uid"
+	hubIDAnnotation   = "flotilla.sh/hub-id"
+	hubAnnotation     = "flotilla.sh/hub-address"
+	nameAnnotation    = "flotilla.sh/member-name"
+	createdAnnotation = "flotilla.sh/created-by-hub"
+)
+
+// ErrTerminating means that an earlier membership is still being cleaned up.
+var ErrTerminating = errors.New("namespace " + Namespace + " is still being deleted in the member; try again when it is gone")
+
+// A Claim says whose member a cluster is.
+type Claim struct {
+	HubID string `json:"hubID,omitempty"`
+	// Hub is the hub's address when the claim was made, for messages.
+	Hub  string `json:"hub,omitempty"`
+	Name string `json:"name,omitempty"`
+	// UID is the FederatedCluster's. It is empty until the hub has made contact.
+	UID types.UID `json:"uid,omitempty"`
+}
+
+// Identity is what a cluster says about itself.
+type Identity struct {
+	// ClusterID is the UID of its kube-system namespace.
+	ClusterID string `json:"clusterID,omitempty"`
+	Claim     Claim  `json:"claim,omitzero"`
+}
+
+// A Bid is a request for a cluster.
+type Bid struct {
+	Claim
+	// ClusterID is the cluster that the name already stands for, if any.
+	ClusterID string
+	// MemberUID returns the UID of the hub's member of that name, or "" if there is none.
+	MemberUID func(ctx context.Context, name string) (types.UID, error)
+}
+
+// A Refusal is why a cluster cannot be this member, with the way out.
+type Refusal struct {
+	// OtherCluster is set when the name belongs to another cluster.
+	OtherCluster bool
+	message      string
+}
+
+func (r *Refusal) Error() string { return r.message }
+
+// Judge returns a *Refusal unless the cluster may become, or stay, the bid's member.
+func (b Bid) Judge(ctx context.Context, cluster Identity) error {
+	held := cluster.Claim
+	switch {
+	case cluster.ClusterID == b.HubID:
+		return &Refusal{message: "this cluster is the hub itself. Use the kubeconfig or context of the cluster that should join"}
+	case b.ClusterID != "" && cluster.ClusterID != b.ClusterID:
+		return &Refusal{OtherCluster: true, message: fmt.Sprintf(
+			"the name %s is taken: that member is another cluster. Choose another name, or free this one with: flotilla unjoin %[1]s", b.Name)}
+	case held.HubID == "" && held.UID == "", b.holds(held):
+		return nil
+	case held.HubID != b.HubID:
+		return &Refusal{message: fmt.Sprintf(
+			"this cluster already belongs to %s. Unjoin it there or, if that hub is gone, run against the cluster: kubectl annotate namespace %s %s- %s-",
+			held.describe(), Namespace, uidAnnotation, hubIDAnnotation)}
+	case held.Name == b.Name:
+		return nil
+	}
+	uid, err := b.MemberUID(ctx, held.Name)
+	if err != nil {
+		return fmt.Errorf("look up member %s: %w", held.Name, err)
+	}
+	if uid == "" || held.UID != "" && held.UID != uid {
+		return nil // Left behind by a forced unjoin, or by a join that was killed.
+	}
+	return &Refusal{message: fmt.Sprintf("this cluster has already joined as %s. Use that name, or first run: flotilla unjoin %[1]s", held.Name)}
+}
+
+// holds reports whether held is this membership's claim.
+func (c Claim) holds(held Claim) bool {
+	if c.UID != "" && held.UID != "" {
+		return c.UID == held.UID
+	}
+	return held.HubID == c.HubID && held.Name == c.Name
+}
+
+func (c Claim) describe() string {
+	if c.HubID == "" {
+		return fmt.Sprintf("another control plane, as the FederatedCluster with UID %s", c.UID)
+	}
+	return fmt.Sprintf("the hub at %s (ID %s), as member %s", c.Hub, c.HubID, c.Name)
+}
+
+func claimOn(namespace *corev1.Namespace) Claim {
+	if namespace == nil {
+		return Claim{}
+	}
+	a := namespace.Annotations
+	return Claim{HubID: a[hubIDAnnotation], Hub: a[hubAnnotation], Name: a[nameAnnotation], UID: types.UID(a[uidAnnotation])}
+}
+
+func (c Claim) writeOn(namespace *corev1.Namespace) {
+	for key, value := range map[string]string{hubIDAnnotation: c.HubID, hubAnnotation: c.Hub, nameAnnotation: c.Name, uidAnnotation: string(c.UID)} {
+		if value == "" {
+			delete(namespace.Annotations, key)
+		} else {
+			metav1.SetMetaDataAnnotation(&namespace.ObjectMeta, key, value)
+		}
+	}
+}
+
+// NewNamespace returns the system namespace, marked as ours to delete.
+func NewNamespace() *corev1.Namespace {
+	return &corev1.Namespace{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
+		ObjectMeta: metav1.ObjectMeta{Name: Namespace, Annotations: map[string]string{createdAnnotation: "true"}},
+	}
+}
+
+// ClusterID returns what tells a cluster, or a hub, from every other.
+func ClusterID(ctx context.Context, kube kubernetes.Interface) (string, error) {
+	system, err := kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	return string(system.UID), nil
+}
+
+// Identify reads a cluster's identity and changes nothing.
+func Identify(ctx context.Context, kube kubernetes.Interface) (Identity, error) {
+	identity, _, err := identify(ctx, kube)
+	return identity, err
+}
+
+func identify(ctx context.Context, kube kubernetes.Interface) (Identity, *corev1.Namespace, error) {
+	id, err := ClusterID(ctx, kube)
+	if err != nil {
+		return Identity{}, nil, err
+	}
+	namespace, err := systemNamespace(ctx, kube)
+	return Identity{ClusterID: id, Claim: claimOn(namespace)}, namespace, err
+}
+
+// systemNamespace returns nil if there is none.
+func systemNamespace(ctx context.Context, kube kubernetes.Interface) (*corev1.Namespace, error) {
+	namespace, err := kube.CoreV1().Namespaces().Get(ctx, Namespace, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return namespace, err
+}
+
+// Stake judges the bid and records its claim in the cluster, whose ID it
+// returns. It writes nothing if the claim is there already.
+func (b Bid) Stake(ctx context.Context, kube kubernetes.Interface) (clusterID string, err error) {
+	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	err = retry.OnError(retry.DefaultRetry, raced, func() error {
+		identity, namespace, err := identify(ctx, kube)
+		if err != nil {
+			return err
+		}
+		if err := b.Judge(ctx, identity); err != nil {
+			return err
+		}
+		clusterID = identity.ClusterID
+		switch held := identity.Claim; {
+		case held.HubID == b.HubID && held.Name == b.Name && held.UID == b.UID:
+		case namespace == nil:
+			namespace = NewNamespace()
+			b.writeOn(namespace)
+			_, err = kube.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
+		case namespace.DeletionTimestamp != nil:
+			err = ErrTerminating
+		default:
+			b.writeOn(namespace)
+			_, err = kube.CoreV1().Namespaces().Update(ctx, namespace, metav1.UpdateOptions{})
+		}
+		return err
+	})
+	return clusterID, err
+}
