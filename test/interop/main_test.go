@@ -1,0 +1,5 @@
+// Package interop tests flotilla against outside programs found on PATH.
+//
+// A missing program fails the test that needs it, by name. Tests that make
+// network namespaces need Linux and root.
+package interop
