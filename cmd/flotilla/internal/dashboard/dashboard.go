@@ -1,0 +1,83 @@
+// Package dashboard decides what part of a fleet a browser is shown, and which
+// browser may see it.
+//
+// It serves a read-only page on loopback, from files inside the binary. The
+// page holds no logic about fleets: it draws the types of package view, which
+// are filtered and cut into pages here so that a browser never holds them all.
+package dashboard
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
+)
+
+//go:embed web
+var web embed.FS
+
+// Source is a live view of one hub.
+type Source interface {
+	// Fleet returns a snapshot, and a channel that is closed when it is out of date.
+	Fleet() (*view.Fleet, <-chan struct{})
+	Explain(context.Context, view.Ref) (*view.Explanation, error)
+	// Err says why the hub cannot be reached, if it cannot.
+	Err() error
+}
+
+// Server is a dashboard that is listening.
+type Server struct {
+	source   Source
+	listener net.Listener
+	access   *access
+}
+
+// Listen binds a loopback port; 0 picks a free one.
+func Listen(source Source, port uint16) (*Server, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(int(port)))
+	if err != nil {
+		return nil, err
+	}
+	return &Server{source, listener, newAccess()}, nil
+}
+
+// URL admits the first browser that opens it, and no other.
+func (s *Server) URL() string {
+	return fmt.Sprintf("http://%s%s/?token=%s", s.listener.Addr(), s.access.root, s.access.token)
+}
+
+// Serve runs until ctx ends.
+func (s *Server) Serve(ctx context.Context) error {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /events", s.serveEvents)
+	mux.HandleFunc("GET /explanation", s.serveExplanation)
+	mux.HandleFunc("GET /{file...}", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFileFS(w, r, web, "web/"+cmp.Or(r.PathValue("file"), "index.html"))
+	})
+	server := &http.Server{Handler: s.access.guard(mux), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (s *Server) serveExplanation(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	ref := view.Ref{Group: query.Get("group"), Kind: query.Get("kind"), Namespace: query.Get("namespace"), Name: query.Get("name")}
+	explanation, err := s.source.Explain(r.Context(), ref)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(explanation) // fails only if the browser has left
+}
