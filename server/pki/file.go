@@ -5,7 +5,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
+
+	"github.com/flotilla-sh/flotilla/storage/durable"
 )
 
 // readOrCreate returns the file's content, first writing what create returns if
@@ -19,20 +20,5 @@ func readOrCreate(path string, create func() ([]byte, error)) ([]byte, error) {
 	if data, err = create(); err != nil {
 		return nil, err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".new-*")
-	if err != nil {
-		return nil, err
-	}
-	_, err = draft.Write(data)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return nil, errors.Join(err, os.Remove(draft.Name()))
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	return data, errors.Join(dir.Sync(), dir.Close())
+	return data, durable.WriteFile(path, data)
 }

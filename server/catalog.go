@@ -1,0 +1,120 @@
+package server
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+
+	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	serverdiscovery "k8s.io/apiserver/pkg/endpoints/discovery"
+	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
+	"k8s.io/client-go/restmapper"
+)
+
+// catalog knows which resources the plane serves. It hears of each custom
+// resource as it enters discovery, so nothing has to poll for new kinds.
+type catalog struct {
+	aggregated.ResourceManager
+	// resources and mapper are current at all times.
+	resources discovery.CachedDiscoveryInterface
+	mapper    *restmapper.DeferredDiscoveryRESTMapper
+	// changed has a value when they have changed since it was last read.
+	changed chan struct{}
+
+	mu      sync.Mutex
+	builtIn map[string]bool
+	custom  map[string]map[string]apidiscoveryv2.APIVersionDiscovery
+	// groups is the older form of /apis.
+	groups serverdiscovery.GroupManager
+}
+
+func newCatalog(client discovery.DiscoveryInterface) *catalog {
+	resources := memory.NewMemCacheClient(client)
+	return &catalog{
+		ResourceManager: aggregated.NewResourceManager("apis"),
+		resources:       resources,
+		mapper:          restmapper.NewDeferredDiscoveryRESTMapper(resources),
+		changed:         make(chan struct{}, 1),
+		builtIn:         map[string]bool{},
+		custom:          map[string]map[string]apidiscoveryv2.APIVersionDiscovery{},
+	}
+}
+
+// AddGroupVersion is called for built-in groups, while the plane is assembled.
+func (c *catalog) AddGroupVersion(group string, value apidiscoveryv2.APIVersionDiscovery) {
+	c.builtIn[group] = true
+	c.ResourceManager.AddGroupVersion(group, value)
+}
+
+// WithSource is how the controller of CRDs gets its way in.
+func (c *catalog) WithSource(source aggregated.Source) aggregated.ResourceManager {
+	return customGroups{c.ResourceManager.WithSource(source), c}
+}
+
+// listIn has custom groups listed in groups too, as the aggregation layer would.
+func (c *catalog) listIn(groups serverdiscovery.GroupManager) { c.groups = groups }
+
+// edit changes the versions of a custom group.
+func (c *catalog) edit(group string, change func(map[string]apidiscoveryv2.APIVersionDiscovery)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	versions := map[string]apidiscoveryv2.APIVersionDiscovery{}
+	maps.Copy(versions, c.custom[group])
+	change(versions)
+	if reflect.DeepEqual(versions, c.custom[group]) {
+		return
+	}
+
+	c.custom[group] = versions
+	if len(versions) == 0 {
+		delete(c.custom, group)
+	}
+	switch {
+	case c.builtIn[group]:
+	case len(versions) == 0:
+		c.groups.RemoveGroup(group)
+	default:
+		c.groups.AddGroup(apiGroup(group, slices.Collect(maps.Keys(versions))))
+	}
+	c.mapper.Reset()
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
+}
+
+func apiGroup(name string, versions []string) metav1.APIGroup {
+	slices.SortFunc(versions, func(a, b string) int { return version.CompareKubeAwareVersionStrings(b, a) })
+	group := metav1.APIGroup{Name: name}
+	for _, v := range versions {
+		group.Versions = append(group.Versions, metav1.GroupVersionForDiscovery{GroupVersion: schema.GroupVersion{Group: name, Version: v}.String(), Version: v})
+	}
+	group.PreferredVersion = group.Versions[0]
+	return group
+}
+
+type customGroups struct {
+	aggregated.ResourceManager
+	catalog *catalog
+}
+
+func (g customGroups) AddGroupVersion(group string, value apidiscoveryv2.APIVersionDiscovery) {
+	g.ResourceManager.AddGroupVersion(group, value)
+	g.catalog.edit(group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { versions[value.Version] = value })
+}
+
+func (g customGroups) RemoveGroupVersion(gv metav1.GroupVersion) {
+	g.ResourceManager.RemoveGroupVersion(gv)
+	g.catalog.edit(gv.Group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { delete(versions, gv.Version) })
+}
+
+func (g customGroups) RemoveGroup(group string) {
+	g.ResourceManager.RemoveGroup(group)
+	g.catalog.edit(group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { clear(versions) })
+}

@@ -1,0 +1,97 @@
+// Package server runs one Kubernetes control plane in this process: the hub, or
+// a sandbox.
+//
+// It decides what such a plane acts on. Storage, validation, defaulting, RBAC
+// and admission are kube-apiserver's own. But no pod runs behind either kind of
+// plane, so nothing here dials a Service or a node, and a hub leaves to its
+// members all admission that depends on a member's state.
+//
+// Any number of planes can share a process. None ends it, whatever goes wrong.
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/admission"
+
+	"github.com/flotilla-sh/flotilla/server/pki"
+	"github.com/flotilla-sh/flotilla/storage"
+)
+
+// Role says what a plane is for.
+type Role int
+
+const (
+	// Hub holds objects that are meant for other clusters.
+	Hub Role = iota
+	// Sandbox is a member cluster whose nodes are simulated.
+	Sandbox
+)
+
+// HubServiceCIDRs are the ranges of the hub's cluster IPs.
+const HubServiceCIDRs = "10.96.0.0/16,fd00:10:96::/112"
+
+// Config describes a plane.
+type Config struct {
+	// Name appears in logs and errors.
+	Name string
+	Role Role
+	// Store must stay open until the plane is closed.
+	Store     *storage.Store
+	Authority *pki.Authority
+	// Listener is closed with the plane, or when Start fails. Connections wait
+	// in its backlog until the plane is ready.
+	Listener net.Listener
+	// Hosts are names and addresses for the serving certificate, which always
+	// covers loopback and the address that a client connected to.
+	Hosts []string
+	// ServiceCIDR is a range for cluster IPs, or one of each family with a comma
+	// between. Unset means HubServiceCIDRs.
+	ServiceCIDR string
+
+	// Admission runs after the built-in plugins, before policies and webhooks.
+	Admission []admission.Interface
+	// Routes are served by longest path prefix, to authorized users.
+	Routes map[string]http.Handler
+	// Intercept sees each request once its user is known (impersonation
+	// included), before authorization, the timeout and the in-flight limit. A
+	// request's context ends when the plane closes.
+	Intercept func(next http.Handler) http.Handler
+	// Propagated reports whether a ServiceAccount is meant for other clusters.
+	// The plane neither issues nor accepts tokens for one that is. Unset means
+	// none is.
+	Propagated func(*corev1.ServiceAccount) bool
+	// Metrics are served on /metrics beside Kubernetes' own.
+	Metrics prometheus.Gatherer
+
+	Log logr.Logger
+}
+
+// serviceRanges returns the first range and the second, which may be empty.
+func (c Config) serviceRanges() (ranges [2]net.IPNet, err error) {
+	text := c.ServiceCIDR
+	if text == "" {
+		text = HubServiceCIDRs
+	}
+	for i, cidr := range strings.SplitN(text, ",", len(ranges)) {
+		_, network, err := net.ParseCIDR(strings.TrimSpace(cidr))
+		if err != nil {
+			return ranges, fmt.Errorf("%q is not a Service range: give one like 10.97.0.0/16", cidr)
+		}
+		if ones, bits := network.Mask.Size(); bits-ones < 3 {
+			return ranges, fmt.Errorf("the Service range %s is too small: give one of at least 8 addresses", network)
+		}
+		ranges[i] = *network
+	}
+	if len(ranges[0].IP) == len(ranges[1].IP) {
+		return ranges, errors.New("the two Service ranges are of one family: give one for IPv4 and one for IPv6")
+	}
+	return ranges, nil
+}

@@ -1,0 +1,54 @@
+package server
+
+import (
+	"context"
+	"errors"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+)
+
+// libraryVerbosity is where the libraries' "Starting controller" lines go.
+const libraryVerbosity = 2
+
+// RouteLibraryLogs sends to log what Kubernetes' libraries write to their
+// process-wide logger rather than to a plane's. It is for a program's main
+// function, before anything else runs: a library must leave that logger alone.
+func RouteLibraryLogs(log logr.Logger) {
+	klog.SetLoggerWithOptions(libraryLogger(context.Background(), log), klog.ContextualLogger(true))
+}
+
+// libraryLogger lowers routine messages to debug level, and with them the
+// errors that only say that work was cut short because life ended.
+func libraryLogger(life context.Context, log logr.Logger) logr.Logger {
+	return logr.New(librarySink{log, life})
+}
+
+type librarySink struct {
+	log  logr.Logger
+	life context.Context
+}
+
+func (librarySink) Init(logr.RuntimeInfo) {}
+
+func (s librarySink) Enabled(level int) bool { return s.log.V(level + libraryVerbosity).Enabled() }
+
+func (s librarySink) Info(level int, message string, values ...any) {
+	s.log.V(level+libraryVerbosity).Info(message, values...)
+}
+
+func (s librarySink) Error(err error, message string, values ...any) {
+	if s.life.Err() != nil || errors.Is(err, context.Canceled) {
+		s.Info(0, message, append([]any{"err", err}, values...)...)
+		return
+	}
+	s.log.Error(err, message, values...)
+}
+
+func (s librarySink) WithValues(values ...any) logr.LogSink {
+	return librarySink{s.log.WithValues(values...), s.life}
+}
+
+func (s librarySink) WithName(name string) logr.LogSink {
+	return librarySink{s.log.WithName(name), s.life}
+}

@@ -1,0 +1,98 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"time"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/warning"
+)
+
+// asActedOn turns a stored object into the one that the plane acts on. It
+// applies to the plane's own caches only; clients read what they wrote.
+func asActedOn(object any) (any, error) {
+	if meta, ok := object.(metav1.Object); ok && meta.GetManagedFields() != nil {
+		meta.SetManagedFields(nil)
+	}
+	switch object := object.(type) {
+	case *admissionregistrationv1.ValidatingWebhookConfiguration:
+		object.Webhooks = slices.DeleteFunc(object.Webhooks, func(w admissionregistrationv1.ValidatingWebhook) bool {
+			return w.ClientConfig.Service != nil
+		})
+	case *admissionregistrationv1.MutatingWebhookConfiguration:
+		object.Webhooks = slices.DeleteFunc(object.Webhooks, func(w admissionregistrationv1.MutatingWebhook) bool {
+			return w.ClientConfig.Service != nil
+		})
+	case *apiextensionsv1.CustomResourceDefinition:
+		if convertsByService(object) {
+			// The webhook stays, unused, so that neutrality can tell.
+			object.Spec.Conversion.Strategy = apiextensionsv1.NoneConverter
+		}
+		skipSettling(object, time.Now())
+	}
+	return object, nil
+}
+
+func convertsByService(crd *apiextensionsv1.CustomResourceDefinition) bool {
+	conversion := crd.Spec.Conversion
+	return conversion != nil && conversion.Webhook != nil && conversion.Webhook.ClientConfig != nil && conversion.Webhook.ClientConfig.Service != nil
+}
+
+// settling is how long after a CRD is established the API server delays each
+// create by two seconds, for the sake of peers that a plane does not have.
+const settling = 5 * time.Second
+
+// skipSettling also covers a CRD established by a clock that ran ahead, whose
+// creates would otherwise be delayed until that date.
+func skipSettling(crd *apiextensionsv1.CustomResourceDefinition, now time.Time) {
+	settled := now.Add(-settling)
+	if established := apihelpers.FindCRDCondition(crd, apiextensionsv1.Established); established != nil && established.LastTransitionTime.After(settled) {
+		established.LastTransitionTime = metav1.NewTime(settled)
+	}
+}
+
+// noServices stands where the libraries ask how to reach a Service.
+type noServices struct{}
+
+func (noServices) ResolveEndpoint(namespace, name string, _ int32) (*url.URL, error) {
+	return nil, fmt.Errorf("no pod runs behind Service %s/%s here: give the webhook a url", namespace, name)
+}
+
+var errPropagatedAccount = errors.New("this ServiceAccount is propagated, so its roles are meant for members and it gets no token for the hub: ask a member for the token, or use an account that is not propagated")
+
+// neutrality is the admission that follows from what a plane does not act on.
+type neutrality struct{ plane *Plane }
+
+func (neutrality) Handles(operation admission.Operation) bool {
+	return operation == admission.Create || operation == admission.Update
+}
+
+func (n neutrality) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	resource := a.GetResource()
+	if resource.GroupResource() == corev1.Resource("serviceaccounts") && a.GetSubresource() == "token" {
+		_, err := tokenSubjects{n.plane.client, n.plane.config.Propagated}.GetServiceAccount(ctx, a.GetNamespace(), a.GetName())
+		if errors.Is(err, errPropagatedAccount) {
+			return admission.NewForbidden(a, err)
+		}
+		return err
+	}
+
+	crd, err := n.plane.api.crds.Get(resource.GroupResource().String())
+	if err != nil || !convertsByService(crd) {
+		return nil // Most kinds have no CRD.
+	}
+	if stored, err := apihelpers.GetCRDStorageVersion(crd); err == nil && stored != resource.Version {
+		warning.AddWarning(ctx, "", fmt.Sprintf(
+			"%s is stored as %s, and its conversion webhook does not run here, so fields that %[2]s lacks are dropped: write it as %[2]s", a.GetKind().Kind, stored))
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/cacher"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+	"k8s.io/client-go/tools/cache"
+)
+
+// resourceStorage gives every resource its storage over one client. The stock
+// factory would open a connection for each.
+type resourceStorage struct {
+	client *kubernetes.Client
+
+	mu   sync.Mutex
+	open map[storage.Interface]func()
+}
+
+// serving returns stock's options, with this storage in place of its own.
+func (s *resourceStorage) serving(stock generic.RESTOptionsGetter) generic.RESTOptionsGetter {
+	return sharedOptions{stock, s}
+}
+
+type sharedOptions struct {
+	stock   generic.RESTOptionsGetter
+	storage *resourceStorage
+}
+
+func (o sharedOptions) GetRESTOptions(resource schema.GroupResource, example runtime.Object) (generic.RESTOptions, error) {
+	options, err := o.stock.GetRESTOptions(resource, example)
+	options.Decorator = o.storage.create
+	return options, err
+}
+
+func (s *resourceStorage) create(
+	config *storagebackend.ConfigForResource, prefix string, key func(runtime.Object) (string, error),
+	newObject, newList func() runtime.Object, attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
+) (storage.Interface, factory.DestroyFunc, error) {
+	versioner := storage.APIObjectVersioner{}
+	// No compactor: the store compacts itself.
+	raw, err := etcd3.New(s.client, nil, config.Codec, newObject, newList, config.Prefix, prefix, config.GroupResource,
+		identity.NewEncryptCheckTransformer(), config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
+	if err != nil {
+		return nil, nil, err
+	}
+	if isEvents(config.GroupResource) {
+		// They are many and seldom read, so a cache would only cost memory.
+		return raw, s.track(raw, raw.Close), nil
+	}
+
+	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
+		Storage: raw, Versioner: versioner, Codec: config.Codec,
+		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
+		KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
+	})
+	if err != nil {
+		raw.Close()
+		return nil, nil, err
+	}
+	cached := &cachedResource{cacher.NewCacheDelegator(watchCache, raw), watchCache}
+	return cached, s.track(cached, func() {
+		cached.Stop()
+		watchCache.Stop()
+		raw.Close()
+	}), nil
+}
+
+func isEvents(resource schema.GroupResource) bool {
+	return resource.Resource == "events" && (resource.Group == "" || resource.Group == "events.k8s.io")
+}
+
+// track remembers stop for close, since the API server forgets storage that it
+// made but did not come to serve.
+func (s *resourceStorage) track(resource storage.Interface, stop func()) factory.DestroyFunc {
+	destroy := sync.OnceFunc(func() {
+		stop()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.open, resource)
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open == nil {
+		s.open = map[storage.Interface]func(){}
+	}
+	s.open[resource] = destroy
+	return destroy
+}
+
+func (s *resourceStorage) close() {
+	var stopping sync.WaitGroup
+	s.mu.Lock()
+	for _, destroy := range s.open {
+		stopping.Go(destroy)
+	}
+	s.mu.Unlock()
+	stopping.Wait()
+}
+
+// cacheFillWait is how long a read waits for its cache to fill.
+const cacheFillWait = 3 * time.Second
+
+// cachedResource holds a read back while the cache fills. That takes
+// milliseconds, where the stock refusal has the client sleep for a second, and
+// the first watch of each custom resource would always meet it.
+type cachedResource struct {
+	*cacher.CacheDelegator
+	cache *cacher.Cacher
+}
+
+func (r *cachedResource) awaitCache(ctx context.Context) {
+	if r.cache.Ready() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cacheFillWait)
+	defer cancel()
+	// If it is still not ready, the read itself says so.
+	_ = r.cache.Wait(ctx)
+}
+
+func (r *cachedResource) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
+	r.awaitCache(ctx)
+	return r.CacheDelegator.Watch(ctx, key, options)
+}
+
+func (r *cachedResource) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
+	r.awaitCache(ctx)
+	return r.CacheDelegator.GetList(ctx, key, options, list)
+}
