@@ -3,8 +3,168 @@ package storage
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+
+	"github.com/flotilla-sh/flotilla/storage/postgres"
 )
 
-func (s *Store) openDatastore(context.Context, Config) error {
-	return errors.New("PostgreSQL and etcd are not supported yet")
+const (
+	// objectsPrefix is the API server's part of a store. ownPrefix is for what
+	// the hubs that share a datastore have to agree on.
+	objectsPrefix = "/registry/"
+	ownPrefix     = "/flotilla/"
+	formatKey     = ownPrefix + "format"
+	// restoringFormat stands in formatKey until a restore has copied everything.
+	restoringFormat = "restoring"
+
+	connectTimeout = 15 * time.Second
+	historyAge     = 5 * time.Minute
+)
+
+func (s *Store) openDatastore(ctx context.Context, config Config) error {
+	where, err := parseURL(config.URL)
+	if err != nil {
+		return err
+	}
+	s.name = where.name
+	if where.postgres != "" {
+		err = s.openPostgres(ctx, where.postgres)
+	} else {
+		err = s.openEtcd(ctx, where.etcd)
+	}
+	if err != nil {
+		return refuse("Check that it is running, and the address, credentials and certificates in its URL.", "open datastore %s: %w", s.name, err)
+	}
+
+	var lag atomic.Int64
+	s.background(func(ctx context.Context) { s.keepCompacting(ctx, &lag) })
+	return s.register(config.Metrics, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "flotilla_storage_compaction_lag_revisions",
+		Help: "Revisions that are due for compaction and not yet compacted.",
+	}, func() float64 { return float64(lag.Load()) }))
+}
+
+func (s *Store) openPostgres(ctx context.Context, url string) error {
+	db, err := postgres.Open(ctx, url)
+	if err != nil {
+		return err
+	}
+	s.onClose(db.Close)
+	return s.serve(db, db.Feed)
+}
+
+func (s *Store) openEtcd(ctx context.Context, etcd storagebackend.TransportConfig) error {
+	// gRPC would wait up to two minutes between attempts, far longer than the lease lasts.
+	retry := backoff.DefaultConfig
+	retry.BaseDelay, retry.MaxDelay = 100*time.Millisecond, 500*time.Millisecond
+	config := clientv3.Config{
+		Endpoints:            etcd.ServerList,
+		Logger:               zap.NewNop(),
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: 5 * time.Second,
+		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second})},
+	}
+	var err error
+	if etcd.TrustedCAFile != "" {
+		files := transport.TLSInfo{TrustedCAFile: etcd.TrustedCAFile, CertFile: etcd.CertFile, KeyFile: etcd.KeyFile}
+		if config.TLS, err = files.ClientConfig(); err != nil {
+			return err
+		}
+	}
+	client, err := kubernetes.New(config)
+	if err != nil {
+		return err
+	}
+	s.transport = etcd
+	s.adopt(client)
+
+	// Called without the client's retries, the failure says why: refused, or a certificate.
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	status, err := pb.NewMaintenanceClient(client.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
+	if err != nil {
+		return err
+	}
+	running, err := version.ParseSemantic(status.Version)
+	if err != nil {
+		return err
+	}
+	if running.LessThan(version.MustParseSemantic("3.5.13")) {
+		return fmt.Errorf("it runs etcd %s, and streaming lists need 3.5.13 or later", status.Version)
+	}
+	return nil
+}
+
+// checkDatastore records the format on first use, and refuses a newer one.
+func (s *Store) checkDatastore(ctx context.Context) error {
+	text, err := s.Settle(ctx, "format", strconv.Itoa(Format))
+	if err != nil {
+		return err
+	}
+	if text == restoringFormat {
+		return refuse(`Run "flotilla restore" again.`, "a restore into datastore %s has not finished", s.name)
+	}
+	format, err := strconv.Atoi(text)
+	if err != nil {
+		return refuse("Choose another datastore.", "%s in datastore %s is not a format version", formatKey, s.name)
+	}
+	return checkNotNewer("datastore "+s.name, format)
+}
+
+// Settle returns the value that the first caller gave for name, whichever hub that was.
+func (s *Store) Settle(ctx context.Context, name, value string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	response, err := s.client.OptimisticPut(ctx, ownPrefix+name, []byte(value), 0, kubernetes.PutOptions{GetOnFailure: true})
+	if err != nil {
+		return "", fmt.Errorf("record %s in the datastore: %w", name, err)
+	}
+	if response.Succeeded {
+		return value, nil
+	}
+	return string(response.KV.GetValue()), nil
+}
+
+// keepCompacting drops, every historyAge, what came before the last time it looked.
+func (s *Store) keepCompacting(ctx context.Context, lag *atomic.Int64) {
+	var done, due int64
+	ticker := time.NewTicker(historyAge)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		pass, cancel := context.WithTimeout(ctx, historyAge)
+		now, err := s.client.Get(pass, formatKey, kubernetes.GetOptions{})
+		if err == nil && due > done {
+			lag.Store(due - done)
+			// Another hub may have been there first.
+			if _, err = s.client.Compact(pass, due); err == nil || errors.Is(err, rpctypes.ErrCompacted) {
+				done, err = due, nil
+			}
+		}
+		cancel()
+		lag.Store(due - done)
+		if err != nil && ctx.Err() == nil {
+			s.log.Error(err, "Compaction failed, and will be tried again", "datastore", s.name)
+		}
+		due = max(due, now.Revision)
+	}
 }

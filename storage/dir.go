@@ -31,6 +31,10 @@ const (
 
 	formatFile = "format"
 	lockFile   = "lock"
+	// storeFile says where the hub's objects were at its last start.
+	storeFile = "store"
+	// restoringFile is there from the start of a restore until its end.
+	restoringFile = "restoring"
 )
 
 // Dir is a data directory that no other hub can open until it is closed.
@@ -46,7 +50,10 @@ func OpenDir(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(d.Path(formatFile)); errors.Is(err, fs.ErrNotExist) {
+	if exists(d.Path(restoringFile)) {
+		return nil, errors.Join(refuse(`Run "flotilla restore" again.`, "a restore into data directory %s was interrupted", path), d.Close())
+	}
+	if !exists(d.Path(formatFile)) {
 		if err := d.recordFormat(); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}
@@ -99,12 +106,17 @@ func checkFormat(dir string) error {
 	if err != nil {
 		return err
 	}
-	format, err := strconv.Atoi(strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")))
-	if err != nil || format < 1 {
+	format, ok := parseFormat(text)
+	if !ok {
 		return refuse("If this is a hub's data directory, restore it from a backup; if not, choose another with --data-dir.",
 			"%s does not hold a format version", file)
 	}
 	return checkNotNewer("data directory "+dir, format)
+}
+
+func parseFormat(text []byte) (int, bool) {
+	format, err := strconv.Atoi(strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")))
+	return format, err == nil && format >= 1
 }
 
 func checkNotNewer(what string, format int) error {
@@ -123,6 +135,11 @@ func (d *Dir) Path(elem ...string) string {
 // Close releases the lock. The lock file stays: removing it would let two
 // processes lock two different files of the same name.
 func (d *Dir) Close() error { return d.lock.Close() }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
 
 // refuse says what is wrong and, on a line of its own, the way out.
 func refuse(wayOut, format string, args ...any) error {

@@ -55,3 +55,16 @@ func TestAnUnknownFormatIsRefusedUntouched(t *testing.T) {
 		assert.Equal(t, []string{"format"}, names(t, path))
 	}
 }
+
+func TestAHubsStoreIsNeverSwappedForAnEmptyOne(t *testing.T) {
+	dir, store := newHub(t)
+	require.NoError(t, store.Close())
+
+	_, err := dir.OpenHub(t.Context(), storage.Config{URL: "http://127.0.0.1:1"})
+	assert.ErrorContains(t, err, "keeps its objects in SQLite")
+
+	require.NoError(t, os.Remove(dir.Path(storage.HubDatabase)))
+	_, err = dir.OpenHub(t.Context(), storage.Config{})
+	assert.ErrorContains(t, err, "database hub.db is missing")
+	assert.NoFileExists(t, dir.Path(storage.HubDatabase))
+}

@@ -43,6 +43,7 @@ type Store struct {
 	transport storagebackend.TransportConfig
 	client    *kubernetes.Client
 	log       logr.Logger
+	name      string // of a datastore, without its password
 
 	closers []func() error
 	once    sync.Once
@@ -60,7 +61,9 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	case config.File != "":
 		err = s.openSQLite(ctx, config)
 	default:
-		err = s.openDatastore(ctx, config)
+		if err = s.openDatastore(ctx, config); err == nil {
+			err = s.checkDatastore(ctx)
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -120,6 +123,18 @@ func (s *Store) Transport() storagebackend.TransportConfig { return s.transport 
 func (s *Store) Client() *kubernetes.Client { return s.client }
 
 func (s *Store) onClose(closer func() error) { s.closers = append(s.closers, closer) }
+
+// background runs task until the store is closed.
+func (s *Store) background(task func(context.Context)) {
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { task(ctx) })
+	s.onClose(func() error {
+		stop()
+		running.Wait()
+		return nil
+	})
+}
 
 // Close releases everything that the store holds. It may be called twice.
 func (s *Store) Close() error {

@@ -75,20 +75,23 @@ const (
 // connect never creates a file, and never needs a temporary directory. The
 // busy timeout is for another process: a backup that is opening the same file.
 func connect(path, parameters string) (*sql.DB, error) {
-	path, err := filepath.Abs(path)
+	location, err := uri(path, parameters+"&_pragma=busy_timeout(30000)&_pragma=temp_store(memory)&_pragma=trusted_schema(off)")
 	if err != nil {
 		return nil, err
 	}
-	location := url.URL{
-		Scheme:   "file",
-		Path:     filepath.ToSlash(path),
-		RawQuery: parameters + "&_pragma=busy_timeout(30000)&_pragma=temp_store(memory)&_pragma=trusted_schema(off)",
-	}
-	connector, err := modernc.NewConnector(location.String())
+	connector, err := modernc.NewConnector(location)
 	if err != nil {
 		return nil, err
 	}
 	return sql.OpenDB(connector), nil
+}
+
+func uri(path, parameters string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return (&url.URL{Scheme: "file", Path: filepath.ToSlash(path), RawQuery: parameters}).String(), nil
 }
 
 // createIfAbsent gives a new database its name only once it is complete, so
@@ -143,17 +146,18 @@ func execute(ctx context.Context, path string, statements ...string) error {
 // load checks the whole database and indexes its log.
 func load(ctx context.Context, db *sql.DB) (*index, error) {
 	var verdict, tables string
-	if err := db.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&verdict); err != nil {
-		return nil, err
-	}
-	if verdict != "ok" {
-		return nil, damage(verdict)
-	}
+	// The tables come first: a check of somebody else's would run their expressions.
 	if err := db.QueryRowContext(ctx, `SELECT coalesce(group_concat(sql, ';' ORDER BY name), '') FROM sqlite_schema`).Scan(&tables); err != nil {
 		return nil, err
 	}
 	if tables != schema[0]+";"+schema[1] {
 		return nil, damage("its tables are not flotilla's")
+	}
+	if err := db.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&verdict); err != nil {
+		return nil, err
+	}
+	if verdict != "ok" {
+		return nil, damage(verdict)
 	}
 	var compacted int64
 	if err := db.QueryRowContext(ctx, `SELECT coalesce(max(compacted), 0) FROM state`).Scan(&compacted); err != nil {

@@ -123,11 +123,11 @@ func (w *writer) compact() error {
 // shrink gives free pages back to the disk, leaving some for the next writes.
 func (w *writer) shrink() error {
 	var free, total int64
-	if err := w.pool.QueryRow(`SELECT * FROM pragma_freelist_count, pragma_page_count`).Scan(&free, &total); err != nil {
+	var possible bool // unless some other tool has rebuilt the file
+	if err := w.pool.QueryRow(`SELECT freelist_count, page_count, auto_vacuum = 2 FROM pragma_freelist_count, pragma_page_count, pragma_auto_vacuum`).Scan(&free, &total, &possible); err != nil {
 		return explain(w.options.Path, err)
 	}
-	surplus := free - max(sparePages, total/4)
-	if surplus <= 0 {
+	if !possible || free <= max(sparePages, total/4) {
 		w.shrinking = false
 		return nil
 	}

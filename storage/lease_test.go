@@ -1,0 +1,74 @@
+package storage
+
+import (
+	"context"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestLease(t *testing.T) {
+	lasting := leaseTimes{poll: time.Millisecond, renew: time.Millisecond, giveUp: time.Hour, expire: time.Hour}
+	// acquired returns a new store and its first holder.
+	acquired := func(t *testing.T, times leaseTimes) (*Store, *Lease) {
+		store, err := Open(t.Context(), Config{File: filepath.Join(t.TempDir(), "hub.db"), Disposable: true})
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, store.Close()) })
+		first, err := store.acquire(t.Context(), "first hub", func(string) { t.Error("nobody held it") }, times)
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, first.Close()) })
+		return store, first
+	}
+
+	t.Run("a standby waits, and can be interrupted", func(t *testing.T) {
+		store, first := acquired(t, lasting)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		_, err := store.acquire(ctx, "second", func(holder string) {
+			assert.Equal(t, "first hub", holder)
+			cancel()
+		}, lasting)
+		assert.ErrorIs(t, err, context.Canceled)
+		assert.NoError(t, first.Err())
+	})
+
+	t.Run("one that is given up passes on without expiring", func(t *testing.T) {
+		times := lasting
+		times.renew = time.Minute
+		store, first := acquired(t, times)
+		second, err := store.acquire(t.Context(), "second", func(string) { assert.NoError(t, first.Close()) }, times)
+		require.NoError(t, err)
+		assert.NoError(t, second.Close())
+	})
+
+	t.Run("a silent holder is replaced, and learns of it", func(t *testing.T) {
+		store, first := acquired(t, lasting)
+		first.stop()
+		<-first.done
+		impatient := lasting
+		impatient.expire = 20 * time.Millisecond
+		second, err := store.acquire(t.Context(), "second", func(string) {}, impatient)
+		require.NoError(t, err)
+		defer second.Close()
+
+		first.done = make(chan struct{})
+		first.hold(time.Now())
+		<-first.Lost()
+		assert.ErrorContains(t, first.Err(), "second has taken over")
+		assert.NoError(t, second.Err())
+	})
+
+	t.Run("a holder that cannot renew stops", func(t *testing.T) {
+		times := lasting
+		times.giveUp = 500 * time.Millisecond
+		store, first := acquired(t, times)
+		require.NoError(t, store.Close())
+		<-first.Lost()
+		assert.ErrorContains(t, first.Err(), "could not be renewed")
+	})
+
+	assert.Less(t, defaultLeaseTimes.giveUp, defaultLeaseTimes.expire, "the holder must stop before a standby starts")
+}

@@ -1,0 +1,135 @@
+// Package postgres is kine's PostgreSQL backend, with the decisions that kine
+// leaves open: at which revision a list is whole, and when history goes.
+//
+// Writes are kine's. Compaction is not, because kine's ends the process when
+// the server goes away in the middle of a pass.
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/k3s-io/kine/pkg/drivers"
+	"github.com/k3s-io/kine/pkg/drivers/generic"
+	"github.com/k3s-io/kine/pkg/drivers/pgsql"
+	kine "github.com/k3s-io/kine/pkg/server"
+
+	"github.com/flotilla-sh/flotilla/storage/watch"
+)
+
+const (
+	connectTimeout = 15 * time.Second
+	// setupLock is the advisory lock under which hubs that start together create the table.
+	setupLock = 0x666c6f74696c6c61
+)
+
+// DB is an open database.
+type DB struct {
+	kine.Backend
+	// Feed carries every change, whichever hub made it.
+	Feed *watch.Feed
+
+	pool    *pgxpool.Pool
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// Open connects to the database at url, which must exist, and creates the table if need be.
+func Open(ctx context.Context, url string) (*DB, error) {
+	pool, err := connect(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	life, stop := context.WithCancel(context.Background())
+	db := &DB{pool: pool, stop: stop}
+	defer context.AfterFunc(ctx, stop)()
+	if err := db.start(life, url); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// connect fails at once on a wrong address or password, which kine would try for five minutes.
+func connect(ctx context.Context, url string) (*pgxpool.Pool, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	pool, err := pgxpool.New(context.WithoutCancel(ctx), url)
+	if err != nil {
+		return nil, err
+	}
+	if err := pool.Ping(ctx); err != nil {
+		pool.Close()
+		return nil, err
+	}
+	return pool, nil
+}
+
+func (db *DB) start(life context.Context, url string) error {
+	setup, err := db.pool.Begin(life)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = setup.Rollback(life) }() // It is there only for the lock.
+	if _, err := setup.Exec(life, `SELECT pg_advisory_xact_lock($1)`, int64(setupLock)); err != nil {
+		return err
+	}
+
+	_, source, _ := strings.Cut(url, "://")
+	_, db.Backend, err = pgsql.New(life, &db.running, &drivers.Config{
+		DataSourceName:       source,
+		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: 16, MaxOpen: 16, MaxIdleTime: 5 * time.Minute},
+		// This hub's own writes wake the poll at once.
+		PollInterval:     time.Second,
+		PollBatchSize:    500,
+		CompactBatchSize: revisionsPerStep,
+	})
+	if err != nil {
+		return fmt.Errorf("create its table: %w", err)
+	}
+	if err := db.Start(life); err != nil {
+		return err
+	}
+	revision, err := db.CurrentRevision(life)
+	if err != nil {
+		return err
+	}
+	db.Feed = watch.NewFeed(db, revision)
+	changes := db.Watch(life, revision+1)
+	db.running.Go(func() { db.follow(life, changes) })
+	return nil
+}
+
+// follow feeds kine's changes to the watches. kine ends a subscription that
+// falls behind, or that began while the server was away.
+func (db *DB) follow(ctx context.Context, changes kine.WatchResult) {
+	for {
+		for batch := range changes.Eventc {
+			db.Feed.Publish(batch)
+		}
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(100 * time.Millisecond):
+			}
+			if revision, err := db.CurrentRevision(ctx); err == nil {
+				changes = db.Watch(ctx, revision+1)
+				db.Feed.Skip(max(revision, changes.CurrentRevision))
+				break
+			}
+		}
+	}
+}
+
+// Close ends the connections.
+func (db *DB) Close() error {
+	db.stop()
+	db.running.Wait()
+	db.pool.Close()
+	return nil
+}
