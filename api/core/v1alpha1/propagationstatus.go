@@ -1,0 +1,105 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// GenericFederatedObjectStatus is how far delivery has got.
+type GenericFederatedObjectStatus struct {
+	// The generation of the spec that this status describes.
+	SyncedGeneration int64 `json:"syncedGeneration,omitempty"`
+	// Scheduled and Propagated.
+	Conditions []GenericFederatedObjectCondition `json:"conditions,omitempty"`
+	// The outcome in each member, sorted by name.
+	Clusters []PropagationStatus `json:"clusters,omitempty"`
+}
+
+// FederatedObjectConditionType names one aspect of an object's progress.
+type FederatedObjectConditionType string
+
+// FederatedObjectConditionReason is a condition's cause in one word.
+type FederatedObjectConditionReason string
+
+// GenericFederatedObjectCondition is one aspect of an object's progress.
+type GenericFederatedObjectCondition struct {
+	// The aspect described.
+	Type FederatedObjectConditionType `json:"type"`
+	// True, False or Unknown.
+	Status corev1.ConditionStatus `json:"status"`
+	// When anything in this condition last changed.
+	LastUpdateTime metav1.Time `json:"lastUpdateTime,omitzero"`
+	// When the status last changed.
+	LastTransitionTime metav1.Time `json:"lastTransitionTime,omitzero"`
+	// The cause in one word, for scripts.
+	Reason FederatedObjectConditionReason `json:"reason,omitempty"`
+	// The cause, for people.
+	Message string `json:"message,omitempty"`
+}
+
+// PropagationStatusType is the outcome of delivery to one member.
+type PropagationStatusType string
+
+// PropagationStatus is the outcome of delivery to one member.
+type PropagationStatus struct {
+	// The member's name.
+	Cluster string `json:"cluster"`
+	// OK, or what stands in the way.
+	Status PropagationStatusType `json:"status"`
+	// The copy's generation after the last write.
+	LastObservedGeneration int64 `json:"lastObservedGeneration,omitempty"`
+	// The cause and the way out, for people.
+	Message string `json:"message,omitempty"`
+}
+
+// Conditions of a FederatedObject.
+const (
+	PropagationConditionType FederatedObjectConditionType = "Propagated"
+	ScheduledConditionType   FederatedObjectConditionType = "Scheduled"
+)
+
+// Reasons of the Propagated condition.
+const (
+	AggregateSuccess       FederatedObjectConditionReason = ""
+	CheckClusters          FederatedObjectConditionReason = "CheckClusters"
+	ClusterRetrievalFailed FederatedObjectConditionReason = "ClusterRetrievalFailed"
+)
+
+// Outcomes of delivery to one member.
+const (
+	ClusterPropagationOK        PropagationStatusType = "OK"
+	ClusterNotReady             PropagationStatusType = "ClusterNotReady"
+	ClusterTerminating          PropagationStatusType = "ClusterTerminating"
+	PendingCreate               PropagationStatusType = "PendingCreate"
+	WaitingForRemoval           PropagationStatusType = "WaitingForRemoval"
+	WaitingForCascadingDeletion PropagationStatusType = "WaitingForCascadingDeletion"
+	AlreadyExists               PropagationStatusType = "AlreadyExists"
+	ManagedLabelFalse           PropagationStatusType = "ManagedLabelFalse"
+	CreationFailed              PropagationStatusType = "CreationFailed"
+	CreationTimedOut            PropagationStatusType = "CreationTimedOut"
+	UpdateFailed                PropagationStatusType = "UpdateFailed"
+	UpdateTimedOut              PropagationStatusType = "UpdateTimedOut"
+	DeletionFailed              PropagationStatusType = "DeletionFailed"
+	DeletionTimedOut            PropagationStatusType = "DeletionTimedOut"
+	LabelRemovalFailed          PropagationStatusType = "LabelRemovalFailed"
+	LabelRemovalTimedOut        PropagationStatusType = "LabelRemovalTimedOut"
+	CachedRetrievalFailed       PropagationStatusType = "CachedRetrievalFailed"
+	RetrievalFailed             PropagationStatusType = "RetrievalFailed"
+	ClientRetrievalFailed       PropagationStatusType = "ClientRetrievalFailed"
+	VersionRetrievalFailed      PropagationStatusType = "VersionRetrievalFailed"
+	ComputeResourceFailed       PropagationStatusType = "ComputeResourceFailed"
+	ApplyOverridesFailed        PropagationStatusType = "ApplyOverridesFailed"
+	FieldRetentionFailed        PropagationStatusType = "FieldRetentionFailed"
+	FinalizerCheckFailed        PropagationStatusType = "FinalizerCheckFailed"
+	SetLastReplicasetNameFailed PropagationStatusType = "SetLastReplicasetNameFailed"
+)
+
+// Condition returns the condition of that type, or nil.
+func (s *GenericFederatedObjectStatus) Condition(conditionType FederatedObjectConditionType) *GenericFederatedObjectCondition {
+	for i := range s.Conditions {
+		if s.Conditions[i].Type == conditionType {
+			return &s.Conditions[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+package v1alpha1
+
+// Names of the two kinds.
+const (
+	ResourceKindMultiClusterService     = "MultiClusterService"
+	ResourceSingularMultiClusterService = "multiclusterservice"
+	ResourcePluralMultiClusterService   = "multiclusterservices"
+	ResourceKindMultiClusterIngress     = "MultiClusterIngress"
+	ResourceSingularMultiClusterIngress = "multiclusteringress"
+	ResourcePluralMultiClusterIngress   = "multiclusteringresses"
+)
+
+// Both kinds are namespaced.
+const (
+	ResourceNamespaceScopedMultiClusterService = true
+	ResourceNamespaceScopedMultiClusterIngress = true
+)
+
+// Marks on a MultiClusterService and on the Service that it claims.
+const (
+	MultiClusterServicePermanentIDLabel    = "multiclusterservice.karmada.io/permanent-id"
+	MultiClusterServiceNameAnnotation      = "multiclusterservice.karmada.io/name"
+	MultiClusterServiceNamespaceAnnotation = "multiclusterservice.karmada.io/namespace"
+	MultiClusterServiceFinalizer           = "karmada.io/multiclusterservice-controller"
+	ClaimedByLabel                         = "resourcetemplate.karmada.io/claimed-by"
+)
+
+// Marks on the EndpointSlices and Services that the hub makes in members.
+const (
+	EndpointSliceDispatchController         = "endpointslice-dispatch-controller.karmada.io"
+	EndpointSliceProvisionClusterAnnotation = "endpointslice.karmada.io/provision-cluster"
+	SourceClusterLabel                      = "kubeadmiral.io/source-cluster"
+	DerivedServiceAnnotation                = "kubeadmiral.io/derived-service"
+)
+
+// Conditions of a MultiClusterService.
+const (
+	MCSServiceAppliedConditionType = "ServiceApplied"
+	EndpointSliceDispatched        = "EndpointSliceDispatched"
+)
+
+// Reasons of those conditions.
+const (
+	ServiceAppliedSucceedReason          = "ServiceAppliedSucceed"
+	ServiceAppliedFailedReason           = "ServiceAppliedFailed"
+	EndpointSliceDispatchedSucceedReason = "EndpointSliceDispatchedSucceed"
+	EndpointSliceDispatchedFailedReason  = "EndpointSliceDispatchedFailed"
+)
+
+// Reasons of events on a MultiClusterService.
+const (
+	EventReasonSyncServiceSucceed           = "SyncServiceSucceed"
+	EventReasonSyncServiceFailed            = "SyncServiceFailed"
+	EventReasonDispatchEndpointSliceSucceed = "DispatchEndpointSliceSucceed"
+	EventReasonDispatchEndpointSliceFailed  = "DispatchEndpointSliceFailed"
+	EventReasonClusterNotFound              = "ClusterNotFound"
+	EventReasonAPIIncompatible              = "APIIncompatible"
+)
