@@ -53,8 +53,13 @@ type Report struct {
 	Address netip.Addr
 	// Ready means that the control plane has accepted the Node as healthy.
 	Ready bool
-	// Refusal wraps one of this package's errors if there is no Node.
+	// Refusal is why the Node is not as asked: one of this package's errors, or the API server's.
 	Refusal error
+}
+
+func (r Report) equal(other Report) bool {
+	return r.Machine == other.Machine && r.Address == other.Address && r.Ready == other.Ready &&
+		fmt.Sprint(r.Refusal) == fmt.Sprint(other.Refusal)
 }
 
 // Config describes the sandbox that a Kubelet serves.

@@ -86,12 +86,17 @@ func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName) (time.Dura
 	}
 	h.running = !machine.Stopped
 	k.setHost(name, h)
-	// From here on there may be a Node to clean up, which a report tells the machine's finalizer.
-	k.setReport(name, &Report{Machine: machine.UID, Address: h.address(), Ready: h.running && accepted(node)})
-	if machine.Stopped {
-		return 0, nil
+	report := Report{Machine: machine.UID, Address: h.address(), Ready: h.running && accepted(node)}
+	var again time.Duration
+	if h.running {
+		again, err = k.keepAlive(ctx, machine, h, node)
 	}
-	return k.keepAlive(ctx, machine, h, node)
+	// The sandbox's own admission rules may turn a Node away.
+	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+		report.Refusal, again, err = err, renewEvery, nil
+	}
+	k.setReport(name, &report)
+	return again, err
 }
 
 // node returns nil if there is none. The cache may not have seen our own create yet.
@@ -251,7 +256,7 @@ func (k *Kubelet) setReport(name string, report *Report) {
 		k.reports[name] = *report
 	}
 	k.mu.Unlock()
-	if had != (report != nil) || had && old != *report {
+	if had != (report != nil) || had && !old.equal(*report) {
 		k.Machines.Reported(name)
 	}
 }

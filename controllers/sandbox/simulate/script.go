@@ -7,13 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-)
 
-// The annotations by which a pod says how it behaves.
-const (
-	runForAnnotation   = "flotilla.sh/run-for"
-	exitCodeAnnotation = "flotilla.sh/exit-code"
-	readyAnnotation    = "flotilla.sh/ready"
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 )
 
 const (
@@ -37,11 +32,11 @@ func scriptOf(pod *corev1.Pod) (script, error) {
 		problems = append(problems, fmt.Errorf("annotation %s is %q, but must be %s", annotation, pod.Annotations[annotation], want))
 	}
 
-	if text, ok := pod.Annotations[exitCodeAnnotation]; ok {
+	if text, ok := pod.Annotations[infrav1.ExitCodeAnnotation]; ok {
 		if code, err := strconv.ParseUint(text, 10, 8); err == nil {
 			s.exitCode = int32(code)
 		} else {
-			refuse(exitCodeAnnotation, "a number from 0 to 255")
+			refuse(infrav1.ExitCodeAnnotation, "a number from 0 to 255")
 		}
 	}
 	if pod.Spec.RestartPolicy == corev1.RestartPolicyAlways {
@@ -51,21 +46,21 @@ func scriptOf(pod *corev1.Pod) (script, error) {
 			s.runFor = 0
 		}
 	}
-	if text, ok := pod.Annotations[runForAnnotation]; ok {
+	if text, ok := pod.Annotations[infrav1.RunForAnnotation]; ok {
 		switch duration, err := time.ParseDuration(text); {
 		case text == "forever":
 			s.runFor = forever
 		case err == nil && duration >= 0:
 			s.runFor = duration
 		default:
-			refuse(runForAnnotation, `a duration such as "30s", or "forever"`)
+			refuse(infrav1.RunForAnnotation, `a duration such as "30s", or "forever"`)
 		}
 	}
-	if text, ok := pod.Annotations[readyAnnotation]; ok {
+	if text, ok := pod.Annotations[infrav1.ReadyAnnotation]; ok {
 		if ready, err := strconv.ParseBool(text); err == nil {
 			s.ready = ready
 		} else {
-			refuse(readyAnnotation, `"true" or "false"`)
+			refuse(infrav1.ReadyAnnotation, `"true" or "false"`)
 		}
 	}
 	return s, errors.Join(problems...)

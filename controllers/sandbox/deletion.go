@@ -1,0 +1,105 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
+)
+
+// deleteCluster takes a sandbox apart, and says when to carry on if it must wait. Every step can be repeated.
+func (s *Sandboxes) deleteCluster(ctx context.Context, cluster *infrav1.KinkCluster) (time.Duration, error) {
+	if cluster.Spec.Stopped {
+		s.stop(ctx, cluster)
+	}
+	if left, err := s.leave(ctx, cluster.UID); err != nil {
+		return 0, err
+	} else if !left {
+		return retryProblem, nil
+	}
+
+	var machines infrav1.KinkMachineList
+	if err := s.client.List(ctx, &machines, client.InNamespace(cluster.Namespace)); err != nil {
+		return 0, err
+	}
+	for i := range machines.Items {
+		machine := &machines.Items[i]
+		bound := machine.Status.KinkCluster == cluster.Name || metav1.IsControlledBy(machine, cluster)
+		if bound && capi.Owner(machine, "Machine") == "" {
+			if err := s.delete(ctx, machine); err != nil {
+				return 0, err
+			}
+		}
+	}
+
+	if err := s.erase(ctx, cluster); err != nil {
+		return 0, err
+	}
+	controllerutil.RemoveFinalizer(cluster, infrav1.ClusterFinalizer)
+	return 0, client.IgnoreNotFound(s.client.Update(ctx, cluster))
+}
+
+// erase stops a sandbox and gives up all that it holds.
+func (s *Sandboxes) erase(ctx context.Context, cluster client.Object) error {
+	uid := cluster.GetUID()
+	s.stop(ctx, cluster)
+	if err := os.RemoveAll(s.path(uid)); err != nil {
+		return fmt.Errorf("erase the sandbox's data: %w", err)
+	}
+	if err := s.deleteSecrets(ctx, uid, cluster.GetNamespace(), func(*corev1.Secret) bool { return true }); err != nil {
+		return err
+	}
+	s.ledger.Release(string(uid))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.known, uid)
+	return nil
+}
+
+// discardPredecessors cleans up after KinkClusters of this name that went
+// without waiting for their finalizer.
+func (s *Sandboxes) discardPredecessors(ctx context.Context, key types.NamespacedName, current types.UID) error {
+	var gone []types.UID
+	s.mu.Lock()
+	for uid, name := range s.known {
+		if name == key && uid != current {
+			gone = append(gone, uid)
+		}
+	}
+	s.mu.Unlock()
+	if len(gone) == 0 {
+		return nil
+	}
+	// Data is not erased on the word of a cache.
+	var stored infrav1.KinkCluster
+	if err := s.live.Get(ctx, key, &stored); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	for _, uid := range gone {
+		if uid == stored.UID {
+			continue
+		}
+		cluster := &infrav1.KinkCluster{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, UID: uid}}
+		s.stop(ctx, cluster)
+		// With the sandbox stopped, the first round deletes the member and the second releases it.
+		for left := false; !left; {
+			var err error
+			if left, err = s.leave(ctx, uid); err != nil {
+				return err
+			}
+		}
+		if err := s.erase(ctx, cluster); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/simulate"
+)
+
+// reconcileMachine writes down on the KinkMachine all that its Node depends on,
+// for the sandbox's kubelet to read there, and reports what the kubelet made of it.
+func (s *Sandboxes) reconcileMachine(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	machine := &infrav1.KinkMachine{}
+	if err := s.client.Get(ctx, request.NamespacedName, machine); apierrors.IsNotFound(err) {
+		s.wakeKubelets(ctx, request)
+		return ctrl.Result{}, nil
+	} else if err != nil {
+		return ctrl.Result{}, err
+	}
+	b, err := s.bind(ctx, machine)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	var kubelet *simulate.Kubelet
+	if b.cluster != nil {
+		if plane := s.plane(b.cluster.UID); plane != nil {
+			kubelet = plane.Kubelet
+			kubelet.Wake(machine.Name)
+		}
+	}
+
+	status := machine.Status.DeepCopy()
+	setPaused(&status.Conditions, machine.Generation, b.paused)
+	switch {
+	case b.paused:
+	case machine.DeletionTimestamp != nil:
+		if !holdsNode(kubelet, machine) || b.cluster.DeletionTimestamp != nil {
+			return ctrl.Result{}, s.releaseMachine(ctx, machine)
+		}
+		setCondition(&status.Conditions, machine.Generation, infrav1.ReadyCondition, "", &problem{infrav1.DeletingReason, "The Node and its pods are being deleted."})
+	default:
+		if err := s.settleMachine(ctx, machine, b); err != nil {
+			return ctrl.Result{}, err
+		}
+		reportMachine(status, machine, b, kubelet)
+	}
+	if equality.Semantic.DeepEqual(*status, machine.Status) {
+		return ctrl.Result{}, nil
+	}
+	machine.Status = *status
+	return ctrl.Result{}, s.client.Status().Update(ctx, machine)
+}
+
+// wakeKubelets deals with a machine that went without waiting for its finalizer.
+func (s *Sandboxes) wakeKubelets(ctx context.Context, machine ctrl.Request) {
+	var clusters infrav1.KinkClusterList
+	_ = s.client.List(ctx, &clusters, client.InNamespace(machine.Namespace), client.UnsafeDisableDeepCopy) // the cache fails only when stopping
+	for i := range clusters.Items {
+		if plane := s.plane(clusters.Items[i].UID); plane != nil && holdsName(plane.Kubelet, machine.Name) {
+			plane.Kubelet.Wake(machine.Name)
+		}
+	}
+}
+
+func holdsName(kubelet *simulate.Kubelet, name string) bool {
+	_, ok := kubelet.Report(name)
+	return ok
+}
+
+// holdsNode is false for a sandbox that does not run: it cleans up when it next starts.
+func holdsNode(kubelet *simulate.Kubelet, machine *infrav1.KinkMachine) bool {
+	return kubelet != nil && holdsName(kubelet, machine.Name)
+}
+
+func (s *Sandboxes) releaseMachine(ctx context.Context, machine *infrav1.KinkMachine) error {
+	if !controllerutil.RemoveFinalizer(machine, infrav1.MachineFinalizer) {
+		return nil
+	}
+	return client.IgnoreNotFound(s.client.Update(ctx, machine))
+}
+
+func (s *Sandboxes) settleMachine(ctx context.Context, machine *infrav1.KinkMachine, b binding) error {
+	if b.cluster == nil || capi.ManagedElsewhere(b.cluster) || s.options.SharedDatastore {
+		return nil
+	}
+	before := machine.DeepCopy()
+	controllerutil.AddFinalizer(machine, infrav1.MachineFinalizer)
+	if providerID(machine) == "" {
+		machine.Spec.ProviderID = new(defaultProviderID(machine, b.cluster.Name))
+	}
+	// Cluster API passes its Machines' labels on only when it made the Machines itself.
+	if b.owner != nil && metav1.HasLabel(b.owner.ObjectMeta, infrav1.ControlPlaneLabel) {
+		metav1.SetMetaDataLabel(&machine.ObjectMeta, infrav1.ControlPlaneLabel, b.owner.Labels[infrav1.ControlPlaneLabel])
+	}
+	if equality.Semantic.DeepEqual(before, machine) {
+		return nil
+	}
+	return s.client.Update(ctx, machine)
+}
+
+func reportMachine(status *infrav1.KinkMachineStatus, machine *infrav1.KinkMachine, b binding, kubelet *simulate.Kubelet) {
+	if b.cluster != nil {
+		status.KinkCluster = b.cluster.Name
+	}
+	status.FailureDomain = machine.Spec.Zone
+	if b.owner != nil {
+		status.FailureDomain = cmp.Or(b.owner.Spec.FailureDomain, machine.Spec.Zone)
+	}
+	var report simulate.Report
+	if kubelet != nil {
+		if latest, _ := kubelet.Report(machine.Name); latest.Machine == machine.UID {
+			report = latest
+		}
+	}
+	if report.Address.IsValid() {
+		status.Addresses = []infrav1.MachineAddress{{Type: "InternalIP", Address: report.Address.String()}, {Type: "Hostname", Address: machine.Name}}
+	}
+
+	notReady := b.problem
+	switch {
+	case machine.Spec.Stopped:
+		notReady = &problem{infrav1.StoppedReason, "The node is silent, as if it had died. Clear spec.stopped to bring it back."}
+	case notReady != nil:
+	case kubelet == nil:
+		notReady = &problem{infrav1.ClusterNotReadyReason, fmt.Sprintf("KinkCluster %s is not running; its Ready condition says why.", b.cluster.Name)}
+	case report.Refusal != nil:
+		notReady = refusalProblem(report.Refusal)
+	case !report.Ready:
+		notReady = &problem{infrav1.StartingReason, "The Node is not Ready yet."}
+	}
+	message := "The simulated Node is Ready."
+	if fields := idleFields(&machine.Spec); len(fields) > 0 {
+		message += " These fields have no effect on it: " + strings.Join(fields, ", ") + "."
+	}
+	setCondition(&status.Conditions, machine.Generation, infrav1.ReadyCondition, message, notReady)
+	if notReady == nil {
+		status.Ready, status.Initialization = true, infrav1.Initialization{Provisioned: new(true)}
+	}
+}
+
+func refusalProblem(refusal error) *problem {
+	switch {
+	case errors.Is(refusal, simulate.ErrDuplicateProviderID):
+		return &problem{infrav1.DuplicateProviderIDReason, fmt.Sprintf("The %v. Create the machine again with another spec.providerID, or none.", refusal)}
+	case errors.Is(refusal, simulate.ErrAddressesExhausted):
+		return &problem{infrav1.AddressesExhaustedReason, fmt.Sprintf("The sandbox is full, since %v. Delete a machine, or use a sandbox with a larger spec.podCIDR.", refusal)}
+	case errors.Is(refusal, simulate.ErrNameTaken):
+		return &problem{infrav1.NameConflictReason, fmt.Sprintf("The %v. Delete that Node from the sandbox.", refusal)}
+	}
+	return &problem{infrav1.StartFailedReason, fmt.Sprintf("The sandbox refuses the Node: %v.", refusal)}
+}

@@ -1,0 +1,143 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/controlplane"
+)
+
+// Standard returns the KinkCluster that stands for "a sandbox" when nobody says more: two nodes.
+func Standard(name string) *infrav1.KinkCluster {
+	return &infrav1.KinkCluster{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name},
+		Spec:       infrav1.KinkClusterSpec{MachineGroups: []infrav1.MachineGroup{{Name: "node", Replicas: new(int32(2))}}},
+	}
+}
+
+// Ensure creates cluster unless one of its name exists, which is left as it is.
+func (s *Sandboxes) Ensure(ctx context.Context, cluster *infrav1.KinkCluster) error {
+	err := s.live.Get(ctx, client.ObjectKeyFromObject(cluster), &infrav1.KinkCluster{})
+	if apierrors.IsNotFound(err) {
+		err = client.IgnoreAlreadyExists(s.client.Create(ctx, cluster.DeepCopy()))
+	}
+	if err != nil {
+		return fmt.Errorf("create sandbox %s: %w", cluster.Name, err)
+	}
+	return nil
+}
+
+// Await makes sure of cluster and, unless it is stopped, waits until it is a
+// Ready member whose nodes' capacity the hub knows. The manager must be running.
+//
+// A new sandbox that cannot start is an error. One that has run before is waited
+// for, with a word in the log, since it may take a running hub to mend it.
+func (s *Sandboxes) Await(ctx context.Context, want *infrav1.KinkCluster) error {
+	var last *problem
+	// Only caches are read, and only until the sandbox is up.
+	err := wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		var cluster infrav1.KinkCluster
+		if err := s.client.Get(ctx, client.ObjectKeyFromObject(want), &cluster); apierrors.IsNotFound(err) {
+			return false, s.Ensure(ctx, want)
+		} else if err != nil {
+			return false, err
+		}
+		p, err := split(s.lacks(ctx, &cluster))
+		if p != nil && !p.expected() && (last == nil || *p != *last) {
+			if !cluster.Status.Ready {
+				return false, fmt.Errorf("%s: %w", p.reason, p)
+			}
+			s.options.Log.Error(p, "Waiting for a sandbox that cannot start", "sandbox", want.Name, "reason", p.reason)
+		}
+		last = p
+		return p == nil, err
+	})
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil && last != nil:
+		return fmt.Errorf("sandbox %s is not ready (%s): %w", want.Name, last.message, err)
+	}
+	return fmt.Errorf("sandbox %s is not ready: %w", want.Name, err)
+}
+
+// lacks returns a problem until the sandbox is as ready as its spec lets it be.
+// Stored status may date from before a restart, so what runs is asked too.
+func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) error {
+	ready := meta.FindStatusCondition(cluster.Status.Conditions, infrav1.ReadyCondition)
+	paused := meta.IsStatusConditionTrue(cluster.Status.Conditions, infrav1.PausedCondition)
+	plane := s.plane(cluster.UID)
+	switch {
+	case capi.ManagedElsewhere(cluster), paused && (!cluster.Status.Ready || readyReason(cluster.Status.Conditions) == infrav1.StoppedReason):
+		return nil
+	case cluster.DeletionTimestamp != nil && !paused:
+		return problemf(infrav1.DeletingReason, "it is being deleted")
+	case cluster.Spec.Stopped && !paused:
+		return nil
+	case paused && plane != nil:
+	case ready != nil && ready.Status != metav1.ConditionTrue:
+		return &problem{ready.Reason, ready.Message}
+	case ready == nil || plane == nil:
+		return problemf(infrav1.StartingReason, "its control plane is starting")
+	}
+	if err := s.lacksNodes(ctx, cluster, plane, paused); err != nil || !ptr.Deref(cluster.Spec.Join, true) {
+		return err
+	}
+
+	var member corev1alpha1.FederatedCluster
+	if err := s.client.Get(ctx, client.ObjectKey{Name: cluster.Spec.MemberName}, &member); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	for _, kind := range []corev1alpha1.ClusterConditionType{corev1alpha1.ClusterJoined, corev1alpha1.ClusterReady} {
+		if condition := member.Condition(kind); condition == nil {
+			return problemf(infrav1.StartingReason, "its member is not %s yet", kind)
+		} else if condition.Status != corev1.ConditionTrue {
+			return problemf(infrav1.StartingReason, "its member is not %s: %s", kind, condition.Message)
+		}
+	}
+	nodes, err := plane.Server.Informers().Core().V1().Nodes().Lister().List(labels.Everything())
+	if want := len(slices.DeleteFunc(nodes, unschedulable)); err == nil && ptr.Deref(member.Status.Resources.SchedulableNodes, 0) != int64(want) {
+		return problemf(infrav1.StartingReason, "its member does not report its %d nodes yet", want)
+	}
+	return err
+}
+
+func (s *Sandboxes) lacksNodes(ctx context.Context, cluster *infrav1.KinkCluster, plane *controlplane.Plane, paused bool) error {
+	for _, group := range cluster.Spec.MachineGroups {
+		for _, name := range groupMachines(cluster, group) {
+			var machine infrav1.KinkMachine
+			if err := s.client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name}, &machine); client.IgnoreNotFound(err) != nil {
+				return err
+			}
+			// A machine that is stopped, paused or refused is as far as it will get.
+			node := nodeFor(&machine)
+			if report, _ := plane.Kubelet.Report(name); !report.Ready && report.Refusal == nil && !node.Stopped && !node.Paused && !paused {
+				return problemf(infrav1.StartingReason, "its node %s is not Ready yet", name)
+			}
+		}
+	}
+	return nil
+}
+
+// unschedulable is true of the nodes that a member's capacity leaves out.
+func unschedulable(node *corev1.Node) bool {
+	return node.Spec.Unschedulable ||
+		slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }) ||
+		slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+		})
+}

@@ -1,0 +1,195 @@
+// Package sandbox decides which sandboxes run in the hub's process, and which
+// nodes they have. A KinkCluster is a real control plane, joined as a member; a
+// KinkMachine is a simulated Node in it.
+//
+// A sandbox that cannot run says why in its Ready condition, and never affects
+// the hub or another sandbox.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
+	"github.com/flotilla-sh/flotilla/server"
+	"github.com/flotilla-sh/flotilla/storage"
+)
+
+// Options says where a hub keeps its sandboxes.
+type Options struct {
+	Dir *storage.Dir
+	// Disposable means that the directory will be thrown away, so writes need not reach the disk.
+	Disposable bool
+	// SharedDatastore means that the hub is on PostgreSQL or etcd, and so runs no sandboxes.
+	SharedDatastore bool
+	Log             logr.Logger
+}
+
+// Sandboxes runs the sandboxes of one hub.
+type Sandboxes struct {
+	options Options
+	ledger  *allocate.Ledger
+	// startSlots keeps a crowd of starting sandboxes from starving each other.
+	startSlots                 chan struct{}
+	clusterQueue, machineQueue waker
+
+	// connected is closed once Setup has set the clients.
+	connected chan struct{}
+	client    client.Client
+	live      client.Reader
+	capi      *capi.Reader
+
+	mu sync.Mutex
+	// known is every KinkCluster that may hold data, a port or ranges.
+	known     map[types.UID]types.NamespacedName
+	instances map[types.UID]*instance
+}
+
+// New returns Sandboxes that run nothing until Setup.
+func New(options Options) *Sandboxes {
+	var hubRanges []netip.Prefix
+	for text := range strings.SplitSeq(server.HubServiceCIDRs, ",") {
+		hubRanges = append(hubRanges, netip.MustParsePrefix(text))
+	}
+	return &Sandboxes{
+		options:    options,
+		ledger:     allocate.NewLedger(hubRanges, portFree),
+		startSlots: make(chan struct{}, max(4, runtime.GOMAXPROCS(0))),
+		connected:  make(chan struct{}),
+		known:      map[types.UID]types.NamespacedName{},
+		instances:  map[types.UID]*instance{},
+	}
+}
+
+// Setup adds the controllers to a manager that has not started.
+func (s *Sandboxes) Setup(ctx context.Context, manager ctrl.Manager) error {
+	s.client, s.live = manager.GetClient(), manager.GetAPIReader()
+	close(s.connected)
+	if err := s.takeStock(ctx); err != nil {
+		return err
+	}
+	var err error
+	if s.capi, err = capi.Setup(manager, s.wakeNamespace); err != nil {
+		return err
+	}
+	// Stopping a sandbox takes a worker for a moment.
+	options := controller.Options{MaxConcurrentReconciles: 8}
+	return errors.Join(
+		ctrl.NewControllerManagedBy(manager).Named("kinkcluster").WithOptions(options).
+			For(&infrav1.KinkCluster{}).
+			Owns(&infrav1.KinkMachine{}).
+			Watches(&infrav1.KinkClusterTemplate{}, handler.EnqueueRequestsFromMapFunc(s.clustersBeside)).
+			Watches(&infrav1.KinkMachineTemplate{}, handler.EnqueueRequestsFromMapFunc(s.clustersBeside)).
+			Watches(&corev1alpha1.FederatedCluster{}, handler.EnqueueRequestsFromMapFunc(s.clusterBehind)).
+			Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(s.clusterBehind)).
+			WatchesRawSource(&s.clusterQueue).
+			Complete(retryRaces(s.reconcileCluster)),
+		ctrl.NewControllerManagedBy(manager).Named("kinkmachine").WithOptions(options).
+			For(&infrav1.KinkMachine{}).
+			Watches(&infrav1.KinkCluster{}, handler.EnqueueRequestsFromMapFunc(s.machinesBeside)).
+			WatchesRawSource(&s.machineQueue).
+			Complete(retryRaces(s.reconcileMachine)),
+	)
+}
+
+// takeStock gives every sandbox back what it held before anything is handed out
+// anew, and erases data that no KinkCluster accounts for.
+func (s *Sandboxes) takeStock(ctx context.Context) error {
+	if s.options.SharedDatastore {
+		// Any data here belongs to the SQLite hub that used this directory.
+		return nil
+	}
+	var clusters infrav1.KinkClusterList
+	if err := s.live.List(ctx, &clusters); err != nil {
+		return fmt.Errorf("list KinkClusters: %w", err)
+	}
+	slices.SortStableFunc(clusters.Items, bySeniority)
+	for i := range clusters.Items {
+		cluster := &clusters.Items[i]
+		s.known[cluster.UID] = client.ObjectKeyFromObject(cluster)
+		if claim := claimOf(cluster); cluster.Status.Ready && !capi.ManagedElsewhere(cluster) {
+			_, _ = s.ledger.Grant(string(cluster.UID), claim, nil) // its reconcile reports any refusal
+		}
+	}
+
+	entries, err := os.ReadDir(s.options.Dir.Path(storage.Sandboxes))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if _, ok := s.known[types.UID(entry.Name())]; !ok {
+			if err := os.RemoveAll(s.path(types.UID(entry.Name()))); err != nil {
+				s.options.Log.Error(err, "Cannot erase the data of a deleted sandbox")
+			}
+		}
+	}
+	return nil
+}
+
+// Close stops every sandbox and keeps its data. Stop the manager first.
+func (s *Sandboxes) Close() error {
+	s.mu.Lock()
+	instances := s.instances
+	s.instances = nil
+	s.mu.Unlock()
+
+	failures := make(chan error)
+	for _, i := range instances {
+		go func() { failures <- i.stop() }()
+	}
+	var err error
+	for range instances {
+		err = errors.Join(err, <-failures)
+	}
+	if s.capi != nil {
+		s.capi.Wait()
+	}
+	return err
+}
+
+// PodDialer returns the way to the pods of a sandbox, which never touches the
+// network. It stays valid while the sandbox stops and starts.
+func (s *Sandboxes) PodDialer(kinkCluster types.UID) (func(ctx context.Context, address string) (net.Conn, error), bool) {
+	key, ok := s.keyOf(kinkCluster)
+	if !ok {
+		return nil, false
+	}
+	return func(ctx context.Context, address string) (net.Conn, error) {
+		plane := s.plane(kinkCluster)
+		if plane == nil {
+			return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("sandbox %s is not running", key)}
+		}
+		return plane.Kubelet.DialPod(ctx, address)
+	}, true
+}
+
+func (s *Sandboxes) keyOf(uid types.UID) (types.NamespacedName, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key, ok := s.known[uid]
+	return key, ok
+}
+
+func (s *Sandboxes) path(uid types.UID, elem ...string) string {
+	return s.options.Dir.Path(append([]string{storage.Sandboxes, string(uid)}, elem...)...)
+}
