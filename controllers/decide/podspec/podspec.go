@@ -1,0 +1,55 @@
+// Package podspec decides where a workload keeps its pod spec, so that
+// scheduling, overrides and followers all read the same place.
+package podspec
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Path returns the fields that lead to a kind's pod spec, or false if it has none.
+func Path(kind schema.GroupKind) ([]string, bool) {
+	switch kind {
+	case schema.GroupKind{Group: "apps", Kind: "Deployment"},
+		schema.GroupKind{Group: "apps", Kind: "StatefulSet"},
+		schema.GroupKind{Group: "apps", Kind: "DaemonSet"},
+		schema.GroupKind{Group: "apps", Kind: "ReplicaSet"},
+		schema.GroupKind{Group: "batch", Kind: "Job"},
+		schema.GroupKind{Kind: "ReplicationController"}:
+		return []string{"spec", "template", "spec"}, true
+	case schema.GroupKind{Group: "batch", Kind: "CronJob"}:
+		return []string{"spec", "jobTemplate", "spec", "template", "spec"}, true
+	case schema.GroupKind{Kind: "Pod"}:
+		return []string{"spec"}, true
+	}
+	return nil, false
+}
+
+// Of returns a copy of the object's pod spec, or nil if it has none.
+func Of(object *unstructured.Unstructured) (*corev1.PodSpec, error) {
+	path, ok := Path(object.GroupVersionKind().GroupKind())
+	if !ok {
+		return nil, nil
+	}
+	value, _, err := unstructured.NestedFieldNoCopy(object.Object, path...)
+	if err != nil {
+		return nil, fmt.Errorf("read the pod spec: %w", err)
+	}
+	if value == nil {
+		return nil, nil
+	}
+	fields, ok := value.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("%s is not a pod spec", strings.Join(path, "."))
+	}
+	spec := &corev1.PodSpec{}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, spec); err != nil {
+		return nil, fmt.Errorf("read the pod spec at %s: %w", strings.Join(path, "."), err)
+	}
+	return spec, nil
+}

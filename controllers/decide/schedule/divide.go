@@ -1,0 +1,233 @@
+package schedule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule/split"
+)
+
+// bounds returns what the planner needs to know of a member, weight aside.
+func (w *workload) bounds(m *member) split.Member {
+	p := w.preferences(m.Name)
+	b := split.Member{
+		Name: m.Name, Current: m.current, Min: p.MinReplicas,
+		Max: ptr.Deref(p.MaxReplicas, split.Unbounded), Limit: split.Unbounded, Estimate: split.Unbounded,
+	}
+	if m.taints.cordoning != nil {
+		b.Max = min(b.Max, m.current)
+	}
+	if limit, ok := w.drains.Limits[m.Name]; ok {
+		b.Limit = limit
+	}
+	if estimate, ok := w.migration().EstimatedCapacity[m.Name]; ok {
+		b.Estimate = max(0, estimate)
+	}
+	return b
+}
+
+// weigh fills in the policy's weights, or derives them from free resources.
+func (w *workload) weigh(f fleet, members []split.Member) {
+	if w.staticWeights() {
+		for i := range members {
+			members[i].Weight = ptr.Deref(w.preferences(members[i].Name).Weight, 0)
+		}
+		return
+	}
+	capacities := make([]split.Capacity, len(f))
+	for i, m := range f {
+		allocatable, available := m.capacity(w, w.weighedResource())
+		capacities[i] = split.Capacity{Allocatable: allocatable.Value(), Available: available.Value()}
+	}
+	for i, weight := range split.Weights(capacities) {
+		members[i].Weight = weight
+	}
+}
+
+func (w *workload) weighedResource() corev1.ResourceName {
+	if w.wantsGPU() {
+		return gpu
+	}
+	return corev1.ResourceCPU
+}
+
+func (d *draft) divide(w *workload, candidates []candidate, afresh bool) {
+	if len(candidates) == 0 {
+		return
+	}
+	f, members := make(fleet, len(candidates)), make([]split.Member, len(candidates))
+	if !w.binpack() {
+		// Of equal members the first absorbs the rounding of derived weights.
+		// Shuffling by workload keeps that from favouring one of them every time.
+		order := map[string]string{}
+		for _, c := range candidates {
+			order[c.Name] = hash(c.Name, w.key())
+		}
+		slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Compare(order[a.Name], order[b.Name]) })
+	}
+	for i, c := range candidates {
+		f[i], members[i] = c.member, w.bounds(c.member)
+	}
+	w.weigh(f, members)
+	if w.total == 0 {
+		d.idle(w, f, members)
+		return
+	}
+
+	result := w.split(members, afresh)
+	for i, m := range members {
+		v := explainShare(w, members, i, f[i].taints.cordoning != nil, result)
+		if n := result.Replicas[m.Name]; n > 0 {
+			d.choose(m.Name, &n, v)
+		} else {
+			d.skip(m.Name, v)
+		}
+	}
+}
+
+func (w *workload) split(members []split.Member, afresh bool) split.Result {
+	o := split.Options{
+		Total: w.total, Key: w.key(),
+		AvoidDisruption: w.avoidDisruption() && !afresh,
+		KeepOverflow:    w.keepUnschedulable() || !w.avoidDisruption(),
+	}
+	if !w.binpack() {
+		return split.Spread(members, o)
+	}
+	if afresh {
+		return split.Binpack(members, nil, o)
+	}
+	scheduled := w.migration().ScheduledReplicas
+	current := split.Counts{}
+	for _, m := range members {
+		if m.Current > 0 {
+			current[m.Name] = m.Current
+		}
+	}
+	// Waiting must not swallow a scale request or the loss of a member.
+	if w.total == w.last.Total && len(current) == len(chosen(w.Previous)) && split.Settling(members, scheduled) {
+		return split.Result{Replicas: current, Target: current}
+	}
+	return split.Binpack(members, scheduled, o)
+}
+
+// idle keeps a workload with no replicas where it was, so that its claims and
+// other followers stay. A new one goes where its first replica would.
+func (d *draft) idle(w *workload, f fleet, members []split.Member) {
+	homes := split.Counts{}
+	for _, m := range f {
+		if m.before.Chosen {
+			homes[m.Name] = 1
+		}
+	}
+	if len(homes) == 0 {
+		one := *w
+		one.total = 1
+		homes = one.split(members, true).Replicas
+	}
+	for _, m := range f {
+		if homes[m.Name] > 0 {
+			d.choose(m.Name, new(int64(0)), verdict{ReasonScaledToZero, "scaled to zero; the copy stays"})
+		} else {
+			d.skip(m.Name, verdict{ReasonNoReplicas, "there are no replicas to give it"})
+		}
+	}
+}
+
+// pin keeps the object on its current members whatever the filters say. Only a
+// new total, a lost member or a rebalance changes their replicas.
+func (d *draft) pin(w *workload, current fleet, afresh bool, why func(*member) verdict) {
+	counts := split.Counts{}
+	untouched := !afresh && w.total == w.last.Total
+	for _, m := range current {
+		counts[m.Name] = m.current
+		untouched = untouched && m.before.Replicas != nil
+	}
+	if w.divide && len(current) > 0 && (!untouched || counts.Sum() < w.total) {
+		counts = w.splitPinned(current, afresh)
+	}
+	for _, m := range current {
+		var replicas *int64
+		if w.divide {
+			replicas = new(counts[m.Name])
+		}
+		d.choose(m.Name, replicas, why(m))
+	}
+}
+
+func (w *workload) splitPinned(current fleet, afresh bool) split.Counts {
+	members := make([]split.Member, len(current))
+	for i, m := range current {
+		b := w.bounds(m)
+		if w.sticky {
+			b.Max = ptr.Deref(w.preferences(m.Name).MaxReplicas, split.Unbounded)
+		} else if !m.holds && (!m.ready || m.rejected.reason == ReasonInsufficientResources) {
+			b.Max = 0
+		}
+		// Whatever keeps new replicas off a member must not empty it here.
+		b.Max, b.Limit, b.Estimate = max(b.Max, m.current), split.Unbounded, split.Unbounded
+		b.Min = min(b.Min, b.Max)
+		members[i] = b
+	}
+	o := split.Options{Total: w.total, Key: w.key(), AvoidDisruption: !afresh}
+	if w.binpack() {
+		priorities := w.priorities()
+		slices.SortStableFunc(members, func(a, b split.Member) int { return cmp.Compare(priorities[b.Name], priorities[a.Name]) })
+		return split.Binpack(members, nil, o).Replicas
+	}
+	w.weigh(current, members)
+	if !slices.ContainsFunc(members, func(m split.Member) bool { return m.Weight > 0 }) {
+		for i := range members {
+			members[i].Weight = 1
+		}
+	}
+	return split.Spread(members, o).Replicas
+}
+
+// explainShare says how a member's replicas came about. It gives no dynamic
+// weight, which would be out of date a moment later.
+func explainShare(w *workload, members []split.Member, i int, cordoned bool, result split.Result) verdict {
+	m := members[i]
+	n, target := result.Replicas[m.Name], result.Target[m.Name]
+	var v verdict
+	switch {
+	case w.binpack():
+		v = verdict{ReasonPacked, fmt.Sprintf("number %d of %d in packing order", i+1, len(members))}
+	case w.staticWeights():
+		var sum float64
+		for _, other := range members {
+			sum += float64(other.Weight)
+		}
+		v = verdict{ReasonWeighted, fmt.Sprintf("weight %d of %.0f", m.Weight, sum)}
+	case w.wantsGPU():
+		v = verdict{ReasonWeighted, "weighted by free GPUs"}
+	default:
+		v = verdict{ReasonWeighted, "weighted by free CPU"}
+	}
+
+	switch {
+	case n >= m.Estimate:
+		v.message += fmt.Sprintf(", but it has room for only %d", m.Estimate)
+	case n == m.Limit:
+		v.message += fmt.Sprintf(", limited to %d by annotation %s", m.Limit, corev1alpha1.MigrationConfigurationAnnotation)
+	case cordoned && n == m.Max:
+		v.message += ", and a NoSchedule taint allows no more"
+	case n == m.Max:
+		v.message += fmt.Sprintf(", capped by maxReplicas %d", m.Max)
+	case n != target && (w.binpack() || w.staticWeights()):
+		return verdict{ReasonUndisturbed, fmt.Sprintf("%s would give %d; keeps %d to avoid disruption", v.message, target, n)}
+	case n > 0 && m.Min > 0:
+		v.message += fmt.Sprintf(", after minReplicas %d", m.Min)
+	case n == 0:
+		v.message += ", which leaves it no replica"
+	}
+	if n == 0 {
+		v.reason = ReasonNoReplicas
+	}
+	return v
+}

@@ -1,0 +1,207 @@
+package schedule
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/utils/ptr"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// draft is a decision in the making.
+type draft struct {
+	mode    corev1alpha1.SchedulingMode
+	total   int64
+	entries map[string]corev1alpha1.MemberDecision
+	// nothingFits says why no member could be chosen; "" if one was.
+	nothingFits string
+}
+
+func newDraft(w *workload) *draft {
+	return &draft{mode: w.mode, total: w.total, entries: map[string]corev1alpha1.MemberDecision{}}
+}
+
+func (d *draft) choose(name string, replicas *int64, v verdict) {
+	d.entries[name] = corev1alpha1.MemberDecision{Cluster: name, Chosen: true, Replicas: replicas, Reason: v.reason, Message: v.message}
+}
+
+func (d *draft) skip(name string, v verdict) {
+	d.entries[name] = corev1alpha1.MemberDecision{Cluster: name, Reason: v.reason, Message: v.message}
+}
+
+// count returns how many members are chosen and how many replicas they hold.
+func (d *draft) count() (members, replicas int64) {
+	for _, entry := range d.entries {
+		if entry.Chosen {
+			members++
+			replicas += ptr.Deref(entry.Replicas, 0)
+		}
+	}
+	return members, replicas
+}
+
+// place makes a new decision from all present inputs.
+func place(ctx context.Context, w *workload, f fleet, why *causes) (*draft, error) {
+	d := newDraft(w)
+	current := slices.DeleteFunc(slices.Clone(f), func(m *member) bool { return !m.before.Chosen })
+	if w.sticky && len(current) > 0 {
+		for _, m := range f {
+			d.skip(m.Name, verdict{ReasonSticky, "rescheduling is disabled, and it was not chosen at first"})
+		}
+		d.pin(w, current, why.afresh, func(*member) verdict { return verdict{ReasonSticky, "stays because rescheduling is disabled"} })
+		return d, nil
+	}
+
+	s := &selection{workload: w, stay: w.avoidDisruption() && !why.afresh && !why.reranked, left: map[string]verdict{}}
+	if err := s.run(ctx, f); err != nil {
+		return nil, err
+	}
+	for name, v := range s.left {
+		d.skip(name, v)
+	}
+	if w.divide {
+		d.divide(w, s.candidates, why.afresh)
+	} else {
+		for _, c := range s.candidates {
+			d.choose(c.Name, nil, verdict{ReasonSelected, "fits the policy and gets the whole object"})
+		}
+	}
+	d.strand(w, current)
+
+	if members, _ := d.count(); members == 0 {
+		d.nothingFits = d.summarise(f)
+		d.pin(w, current, false, func(m *member) verdict {
+			return verdict{ReasonKept, "stays because no member fits; " + d.entries[m.Name].Message}
+		})
+	}
+	return d, nil
+}
+
+// strand gives failed members back the work that no other member took.
+func (d *draft) strand(w *workload, current fleet) {
+	stranded := verdict{ReasonStranded, "not ready, but no other member can take over"}
+	for _, m := range current {
+		members, replicas := d.count()
+		switch {
+		case m.rejected.reason != ReasonFailedOver:
+		case w.maxClusters != nil && members >= *w.maxClusters:
+		case !w.divide:
+			d.choose(m.Name, nil, stranded)
+		case replicas < w.total:
+			d.choose(m.Name, new(min(m.current, w.total-replicas)), stranded)
+		}
+	}
+}
+
+// summarise groups the members by the reason they were left out.
+func (d *draft) summarise(f fleet) string {
+	if len(f) == 0 {
+		return "the fleet has no members"
+	}
+	var messages []string
+	names := map[string][]string{}
+	for _, m := range f {
+		message := d.entries[m.Name].Message
+		if names[message] == nil {
+			messages = append(messages, message)
+		}
+		names[message] = append(names[message], m.Name)
+	}
+	var parts []string
+	for _, message := range messages[:min(len(messages), mostShown)] {
+		parts = append(parts, fmt.Sprintf("%s: %s", someOf(names[message], ", "), message))
+	}
+	if len(messages) > mostShown {
+		parts = append(parts, "flotilla explain lists the rest")
+	}
+	return strings.Join(parts, "; ")
+}
+
+// mostShown keeps a message short however large the fleet is.
+const mostShown = 3
+
+func someOf(items []string, separator string) string {
+	if len(items) > mostShown {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:mostShown], separator), len(items)-mostShown)
+	}
+	return strings.Join(items, separator)
+}
+
+// freeze repeats the previous decision for the members that remain.
+func freeze(w *workload, f fleet) *draft {
+	d := newDraft(w)
+	if w.Previous != nil {
+		d.mode, d.total = w.Previous.Mode, w.last.Total
+	}
+	for _, m := range f {
+		if m.before.Cluster != "" {
+			d.entries[m.Name] = m.before
+		}
+	}
+	return d
+}
+
+// sameAs compares where the object runs, not why.
+func (d *draft) sameAs(previous *corev1alpha1.Decision) bool {
+	before := chosen(previous)
+	members, _ := d.count()
+	return members == int64(len(before)) && !slices.ContainsFunc(before, func(old corev1alpha1.MemberDecision) bool {
+		entry := d.entries[old.Cluster]
+		return !entry.Chosen || !ptr.Equal(entry.Replicas, old.Replicas)
+	})
+}
+
+func (d *draft) decision(w *workload, f fleet) *corev1alpha1.Decision {
+	decision := &corev1alpha1.Decision{PolicyKind: w.PolicyKind, PolicyName: w.PolicyName, Mode: d.mode}
+	members, replicas := d.count()
+	if d.mode == corev1alpha1.SchedulingModeDivide {
+		decision.Unplaced = max(0, d.total-replicas)
+	}
+	r := w.record()
+	r.Total, r.Members = d.total, map[string]memberRecord{}
+	r.Unfit = d.nothingFits != "" || members == 0 || (w.frozen && w.last.Unfit)
+	since := f.observedSince(w)
+	for _, m := range f {
+		entry, ok := d.entries[m.Name]
+		if !ok {
+			continue
+		}
+		decision.Members = append(decision.Members, entry)
+		if entry.Reason != ReasonNotInPlacement {
+			// Record the member as the next call will see it, with this decision in force.
+			after := *m
+			after.before = entry
+			after.assess(w, since)
+			seen := after.record(w)
+			seen.Expired = seen.Expired || m.taints.expired
+			r.Members[m.Name] = seen
+		}
+	}
+	decision.Triggers = r.encode()
+	return decision
+}
+
+// withoutDeparted forgets members that left without having held anything.
+func withoutDeparted(w *workload, f fleet) *corev1alpha1.Decision {
+	decision := w.Previous.DeepCopy()
+	r := decodeRecord(decision.Triggers)
+	decision.Members = slices.DeleteFunc(decision.Members, func(entry corev1alpha1.MemberDecision) bool {
+		if f.has(entry.Cluster) {
+			return false
+		}
+		delete(r.Members, entry.Cluster)
+		return true
+	})
+	decision.Triggers = r.encode()
+	return decision
+}
+
+func chosen(decision *corev1alpha1.Decision) []corev1alpha1.MemberDecision {
+	if decision == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(decision.Members), func(entry corev1alpha1.MemberDecision) bool { return !entry.Chosen })
+}

@@ -1,0 +1,122 @@
+package schedule
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// record describes the inputs of a decision well enough to tell later which of
+// them changed. It is stored with every object, so its keys are short.
+type record struct {
+	// Object covers the changes that always lead to a new decision.
+	Object  string `json:"o"`
+	Policy  string `json:"p"`
+	Profile string `json:"f,omitempty"`
+	// Ranking covers what the user says about which members are better.
+	Ranking   string `json:"k,omitempty"`
+	Rebalance string `json:"b,omitempty"`
+	Total     int64  `json:"n"`
+	// Unfit is true if no member fitted.
+	Unfit bool `json:"u,omitempty"`
+	// Members omits those that the placement list leaves out.
+	Members map[string]memberRecord `json:"m,omitempty"`
+}
+
+type memberRecord struct {
+	Labels string `json:"l,omitempty"`
+	Taints string `json:"t,omitempty"`
+	NoAPI  bool   `json:"a,omitempty"`
+	// Rejected is true if a built-in filter objected.
+	Rejected   bool  `json:"r,omitempty"`
+	Expired    bool  `json:"x,omitempty"`
+	TaintsSeen int64 `json:"s,omitempty"`
+}
+
+// decodeRecord reads anything unknown as the zero record, which matches no input.
+func decodeRecord(text string) (r record) {
+	_ = replaceJSON(text, &r)
+	return r
+}
+
+func (r record) encode() string {
+	text, _ := json.Marshal(r) // It holds only strings, numbers and flags.
+	return string(text)
+}
+
+// record describes the present inputs, members aside.
+func (w *workload) record() record {
+	annotations := map[string]string{}
+	for _, key := range []string{
+		corev1alpha1.SchedulingModeAnnotation, corev1alpha1.StickyClusterAnnotation, corev1alpha1.PlacementsAnnotation,
+		corev1alpha1.TolerationsAnnotation, corev1alpha1.ClusterSelectorAnnotation, corev1alpha1.MaxClustersAnnotation,
+		corev1alpha1.AffinityAnnotation, corev1alpha1.DryRunAnnotation, corev1alpha1.FollowsObjectAnnotation,
+	} {
+		if value, ok := w.annotations[key]; ok {
+			annotations[key] = value
+		}
+	}
+	var profile corev1alpha1.Plugins
+	if w.Profile != nil {
+		profile = ptr.Deref(w.Profile.Spec.Plugins, profile)
+	}
+	// These two take effect at once through what they observe, not as edits.
+	policy := *w.Policy
+	policy.AutoMigration, policy.Failover = nil, nil
+	migration := w.migration()
+
+	r := record{
+		Object: hash(w.PolicyKind, w.PolicyName, w.Type.Spec.PathDefinition.ReplicasSpec, w.total, w.request, annotations,
+			w.drains.Limits, w.drains.evictedAt(w.Now), migration, w.keepUnschedulable() && len(migration.EstimatedCapacity) > 0),
+		Policy:    hash(policy),
+		Rebalance: w.last.Rebalance,
+		Total:     w.total,
+	}
+	if w.Profile != nil {
+		r.Profile = hash(w.Profile.Name, profile)
+	}
+	if priorities := w.priorities(); len(priorities)+len(w.preferred)+len(profile.Score.Enabled)+len(profile.Select.Enabled) > 0 {
+		r.Ranking = hash(priorities, w.preferred, profile.Score, profile.Select)
+	}
+	// Removing the annotation, as a replace does, is not a request.
+	if token := w.annotations[corev1alpha1.RebalanceAnnotation]; token != "" {
+		r.Rebalance = hash(token)
+	}
+	return r
+}
+
+func (m *member) record(w *workload) memberRecord {
+	r := memberRecord{
+		Taints: hashTaints(m.Spec.Taints), NoAPI: !m.serves(w), Rejected: m.rejected.reason != "",
+		Expired: m.taints.expired, TaintsSeen: m.taints.firstSeen,
+	}
+	if len(m.Labels) > 0 {
+		r.Labels = hash(m.Labels)
+	}
+	return r
+}
+
+// hashTaints ignores their order and age.
+func hashTaints(taints []corev1.Taint) string {
+	if len(taints) == 0 {
+		return ""
+	}
+	texts := make([]string, len(taints))
+	for i := range taints {
+		texts[i] = taints[i].ToString()
+	}
+	slices.Sort(texts)
+	return hash(texts)
+}
+
+func hash(values ...any) string {
+	text, _ := json.Marshal(values) // Every value came from JSON.
+	sum := sha256.Sum256(text)
+	return base64.RawURLEncoding.EncodeToString(sum[:6])
+}

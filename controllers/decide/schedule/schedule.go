@@ -1,0 +1,136 @@
+// Package schedule decides which members run a workload and how many replicas
+// each one gets.
+//
+// It does no I/O and reads no clock, so equal inputs give equal decisions;
+// webhooks are passed in as plugins. A decision stands until something that the
+// policy cares about changes, and even then replicas stay where they run unless
+// the policy allows disruption. Every member gets a reason, which "flotilla
+// explain" shows unchanged.
+package schedule
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// Input is everything that a decision depends on. Decide changes none of it.
+type Input struct {
+	// Source is the object as it is on the hub, with its annotations.
+	Source                 *unstructured.Unstructured
+	Type                   *corev1alpha1.FederatedTypeConfig
+	PolicyKind, PolicyName string
+	Policy                 *corev1alpha1.PropagationPolicySpec
+	// Profile is nil for the default plugins.
+	Profile  *corev1alpha1.SchedulingProfile
+	Webhooks map[string]Webhook
+	// Members is the whole fleet, in any order.
+	Members  []*corev1alpha1.FederatedCluster
+	Previous *corev1alpha1.Decision
+	// Migration is what auto-migration has observed, if anything.
+	Migration *Migration
+	// AppliedMigration is the previous Outcome's.
+	AppliedMigration string
+	// No wait is counted from before HubStarted, so a restart moves nothing.
+	Now, HubStarted time.Time
+	// FailoverAfter is the wait for policies that set none.
+	FailoverAfter time.Duration
+}
+
+// Migration is the value of the auto-migration-info annotation.
+type Migration struct {
+	EstimatedCapacity map[string]int64 `json:"estimatedCapacity,omitempty"`
+	ScheduledReplicas map[string]int64 `json:"scheduledReplicas,omitempty"`
+}
+
+// Outcome is a decision and what the user should be told about it.
+type Outcome struct {
+	// Decision is Input.Previous itself when nothing need be written.
+	Decision *corev1alpha1.Decision
+	// Problems are all that stand now, whether or not the decision is new.
+	Problems []corev1alpha1.Problem
+	// Deferred describes changes that the policy keeps from taking effect. It
+	// changes with the fleet, so it is for showing and not for storing.
+	Deferred []string
+	// AppliedMigration is the migration configuration in force.
+	AppliedMigration string
+	// RecheckAt is when time alone may change the decision; zero for never.
+	RecheckAt time.Time
+}
+
+// A webhook can change its mind without any event to say so.
+const webhookRetry = 30 * time.Second
+
+// Decide returns the decision that should stand now. With an error, which is
+// worth retrying, the outcome holds the previous decision.
+func Decide(ctx context.Context, in Input) (Outcome, error) {
+	w, err := readWorkload(in)
+	out := Outcome{Decision: in.Previous, Problems: w.problems, AppliedMigration: w.drains.encode()}
+	if err != nil {
+		return out, err
+	}
+	f := readFleet(w)
+	why := triggers(w, f)
+
+	var next *draft
+	switch {
+	case w.frozen:
+		next = freeze(w, f)
+		why.deferChange("annotation %s freezes the placement; remove it to schedule again", corev1alpha1.NoSchedulingAnnotation)
+	case why.decide:
+		next, err = place(ctx, w, f, why)
+	case why.try:
+		next, err = try(ctx, w, f, why)
+	}
+	if err != nil {
+		return out, err
+	}
+
+	switch {
+	case next != nil && (why.decide || why.try):
+		out.Decision = next.decision(w, f)
+		if !w.frozen {
+			why.deferred = nil
+		}
+	case why.departed:
+		out.Decision = withoutDeparted(w, f)
+	}
+	// A fruitless retry learns only new reasons, and the problem carries those.
+	retried := next != nil && next.nothingFits != "" && why.onlyRetry
+	if retried || equality.Semantic.DeepEqual(out.Decision, in.Previous) {
+		out.Decision = in.Previous
+	}
+
+	out.Problems = append(out.Problems, problems(w, out.Decision, next)...)
+	out.Deferred = append(why.deferred, unbalanced(out.Decision)...)
+	out.RecheckAt = f.recheckAt(w, out.Decision)
+	if next != nil && next.nothingFits != "" && w.plugins.remote {
+		out.RecheckAt = earliest(out.RecheckAt, in.Now.Add(webhookRetry))
+	}
+	return out, nil
+}
+
+// try follows a change in the fleet only if that change alone moves something,
+// so that one member joining does not rewrite every object. It returns nil if not.
+func try(ctx context.Context, w *workload, f fleet, why *causes) (*draft, error) {
+	trial, err := place(ctx, w, f.without(why.ignored), why)
+	if err != nil || trial.sameAs(w.Previous) {
+		return nil, err
+	}
+	if len(why.ignored) == 0 {
+		return trial, nil
+	}
+	return place(ctx, w, f, why)
+}
+
+// earliest treats the zero time as never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
