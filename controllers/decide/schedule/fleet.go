@@ -72,7 +72,11 @@ func (m *member) assess(w *workload, observedSince time.Time) {
 	}
 	m.holds = m.before.Chosen && (m.current > 0 || w.total == 0)
 	m.failsAt = time.Time{}
-	if w.failsOver() && m.holds && !m.ready && !observedSince.IsZero() {
+	switch {
+	case !w.failsOver() || !m.holds || m.ready:
+	case m.before.Reason == ReasonStranded:
+		m.failsAt = w.Now // Its wait is over, and no restart undoes that.
+	case !observedSince.IsZero():
 		after := w.FailoverAfter
 		if w.Policy.Failover.After != nil {
 			after = w.Policy.Failover.After.Duration

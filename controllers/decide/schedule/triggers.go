@@ -97,6 +97,7 @@ func (c *causes) followHealth(w *workload, m *member) {
 
 	switch reason := m.before.Reason; {
 	case m.rejected.reason == ReasonFailedOver && m.before.Chosen && reason != ReasonStranded,
+		reason == ReasonStranded && !w.failsOver(),
 		m.before.Chosen && m.taints.expired && !last.Expired,
 		// Its copies are about to be deleted, so their replacements should not wait.
 		m.before.Chosen && cascades && m.rejected.reason == ReasonTerminating && !last.Rejected,
