@@ -158,7 +158,7 @@ type ClusterReferenceWithPatches struct {
 }
 
 // OverridePatches is a JSON Patch.
-type OverridePatches = []OverridePatch
+type OverridePatches []OverridePatch
 
 // OverridePatch is one JSON Patch operation.
 type OverridePatch struct {
