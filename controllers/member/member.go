@@ -36,24 +36,23 @@ type Member struct {
 	Kube       kubernetes.Interface
 	Dynamic    dynamic.Interface
 
-	dialPod PodDialer
-	pods    podCache
-}
-
-type podCache interface {
-	podsIn(namespace string) []*corev1.Pod
-	podsSynced() bool
+	monitor   *monitor
+	inventory *inventory
 }
 
 // DialPod connects to a pod's IP:port: directly, through the member's agent,
 // or inside this process for a sandbox. A member chooses its endpoints, so
 // addresses that would lead to the dialling machine itself are refused.
+// It outlives the session, as pods outlive their API server.
 func (m *Member) DialPod(ctx context.Context, address string) (net.Conn, error) {
 	if _, err := ParsePodAddress(address); err != nil {
 		return nil, err
 	}
-	return m.dialPod(ctx, address)
+	return m.monitor.dialPod(ctx, address)
 }
+
+// NoPodTraffic returns why DialPod cannot work for any address, as a clause about the member, or nil.
+func (m *Member) NoPodTraffic() error { return m.monitor.noPodTraffic() }
 
 // ParsePodAddress accepts an IP:port that a pod could have.
 func ParsePodAddress(address string) (netip.AddrPort, error) {
@@ -71,8 +70,8 @@ func ParsePodAddress(address string) (netip.AddrPort, error) {
 // Pods returns the namespace's pods that have not finished, which callers must
 // not change. Only name, labels, owners, deletionTimestamp, nodeName, total
 // requests (as one container's), phase and the PodScheduled condition are kept.
-func (m *Member) Pods(namespace string) []*corev1.Pod { return m.pods.podsIn(namespace) }
+func (m *Member) Pods(namespace string) []*corev1.Pod { return m.inventory.podsIn(namespace) }
 
 // PodsSynced reports whether Pods can be believed. A session starts without
 // waiting for it, and until then no pods does not mean none.
-func (m *Member) PodsSynced() bool { return m.pods.podsSynced() }
+func (m *Member) PodsSynced() bool { return m.inventory.podsSynced() }

@@ -29,6 +29,7 @@ type Dock struct {
 	mu      sync.Mutex
 	tunnels []*yamux.Session
 	epoch   uint64
+	relays  bool
 	closed  bool
 }
 
@@ -52,7 +53,7 @@ func (d *Dock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer session.Close()
 	// GoAway refuses every stream that the peer might open.
-	if session.GoAway() != nil || !d.add(session) {
+	if session.GoAway() != nil || !d.add(session, r.Header.Get(relayHeader) == "true") {
 		return
 	}
 	<-session.CloseChan()
@@ -73,7 +74,7 @@ func hijack(w http.ResponseWriter, answer string) (net.Conn, error) {
 	return &bufferedConn{Conn: conn, reader: buffered.Reader}, nil
 }
 
-func (d *Dock) add(session *yamux.Session) bool {
+func (d *Dock) add(session *yamux.Session, relays bool) bool {
 	d.mu.Lock()
 	if d.closed {
 		d.mu.Unlock()
@@ -84,6 +85,7 @@ func (d *Dock) add(session *yamux.Session) bool {
 		d.tunnels = slices.Delete(d.tunnels, 0, 1)
 	}
 	d.tunnels = append(d.tunnels, session)
+	d.relays = relays
 	d.epoch++
 	d.mu.Unlock()
 	d.changed()
@@ -116,6 +118,13 @@ func (d *Dock) Epoch() uint64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.epoch
+}
+
+// Relays reports whether the peer, when it last connected, offered to answer Connect.
+func (d *Dock) Relays() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.relays
 }
 
 // Dial opens a stream to the peer.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 
 	"github.com/hashicorp/yamux"
 )
@@ -14,13 +15,15 @@ import (
 // Open asks the Dock at url for a tunnel, and returns the streams that the
 // server opens over it. Accept fails once the tunnel has ended. The transport
 // must speak HTTP/1.1 and report a refusal as an error. ctx bounds the opening only.
-func Open(ctx context.Context, transport http.RoundTripper, url string) (net.Listener, error) {
+// relays tells the server whether Connect is worth trying.
+func Open(ctx context.Context, transport http.RoundTripper, url string, relays bool) (net.Listener, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", protocol)
+	request.Header.Set(relayHeader, strconv.FormatBool(relays))
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, err

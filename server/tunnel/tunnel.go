@@ -15,8 +15,12 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
-// protocol is the value of the Upgrade header.
-const protocol = "flotilla-tunnel.v1"
+const (
+	// protocol is the value of the Upgrade header.
+	protocol = "flotilla-tunnel.v1"
+	// relayHeader is how a peer says that it serves Relay.
+	relayHeader = "Flotilla-Relay"
+)
 
 // settings make both ends notice a dead link within 15 s. The pings also keep
 // NAT mappings open.

@@ -17,17 +17,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
 // Namespace is the system namespace, on the hub and in every member.
-const Namespace = "kube-admiral-system"
+const Namespace = corev1alpha1.SystemNamespace
 
 // ClusterIDAnnotation on a FederatedCluster ties its name to one cluster.
 const ClusterIDAnnotation = "flotilla.sh/cluster-id"
 
 const (
-	uidAnnotation     = "kubeadmiral.io/federated-cluster-uid"
-	hubIDAnnotation   = "flotilla.sh/hub-id"
+	uidAnnotation     = corev1alpha1.FederatedClusterUIDAnnotation
+	hubIDAnnotation   = corev1alpha1.HubIDAnnotation
 	hubAnnotation     = "flotilla.sh/hub-address"
 	nameAnnotation    = "flotilla.sh/member-name"
 	createdAnnotation = "flotilla.sh/created-by-hub"
@@ -71,6 +73,12 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.message }
 
+// NameTaken refuses a cluster the name of another.
+func NameTaken(name string) error {
+	return &Refusal{OtherCluster: true, message: fmt.Sprintf(
+		"the name %s is taken: that member is another cluster. Choose another name, or free this one on the hub with: flotilla unjoin %[1]s", name)}
+}
+
 // Judge returns a *Refusal unless the cluster may become, or stay, the bid's member.
 func (b Bid) Judge(ctx context.Context, cluster Identity) error {
 	held := cluster.Claim
@@ -78,8 +86,7 @@ func (b Bid) Judge(ctx context.Context, cluster Identity) error {
 	case cluster.ClusterID == b.HubID:
 		return &Refusal{message: "this cluster is the hub itself. Use the kubeconfig or context of the cluster that should join"}
 	case b.ClusterID != "" && cluster.ClusterID != b.ClusterID:
-		return &Refusal{OtherCluster: true, message: fmt.Sprintf(
-			"the name %s is taken: that member is another cluster. Choose another name, or free this one with: flotilla unjoin %[1]s", b.Name)}
+		return NameTaken(b.Name)
 	case held.HubID == "" && held.UID == "", b.holds(held):
 		return nil
 	case held.HubID != b.HubID:

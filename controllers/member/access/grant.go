@@ -16,13 +16,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
 const (
 	// AccountName names the service account that acts for the hub, and its token Secret.
-	AccountName = "kubeadmiral-member"
+	AccountName = corev1alpha1.MemberServiceAccountName
 	// RoleName names that account's ClusterRole and ClusterRoleBinding.
-	RoleName = "kubeadmiral-controller-manager:kubeadmiral-member"
+	RoleName = corev1alpha1.MemberClusterRoleName
 	// AgentName names the agent's Deployment and the Secret with its identity.
 	AgentName = "flotilla-agent"
 	// AgentJoinSecret holds the join kubeconfig of an agent that runs in its cluster.
@@ -84,12 +86,13 @@ func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string)
 	account.Annotations = map[string]string{hubIDAnnotation: hubID}
 	accounts, secrets := kube.CoreV1().ServiceAccounts(Namespace), kube.CoreV1().Secrets(Namespace)
 
-	// An earlier hub may still hold a token, which a new account voids.
+	// An earlier hub may still hold a token, which a new account voids. An account
+	// with an owner is what an unjoin has left for the garbage collector.
 	existing, err := accounts.Get(ctx, AccountName, metav1.GetOptions{})
 	if ignoreNotFound(err) != nil {
 		return err
 	}
-	if err != nil || existing.Annotations[hubIDAnnotation] != hubID {
+	if err != nil || existing.Annotations[hubIDAnnotation] != hubID || len(existing.OwnerReferences) > 0 {
 		if err := secrets.Delete(ctx, AccountName, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
 			return err
 		}

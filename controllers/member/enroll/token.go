@@ -1,0 +1,112 @@
+package enroll
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
+	bootstraputil "k8s.io/cluster-bootstrap/token/util"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+const (
+	// DefaultTokenLife is how long a join token lasts unless another time is asked for.
+	DefaultTokenLife = 24 * time.Hour
+
+	// joinGroup tells our bootstrap tokens from those that are only stored on the hub, for members.
+	joinGroup = bootstrapapi.BootstrapDefaultGroup + ":flotilla"
+)
+
+// A Token is a Kubernetes bootstrap token that may register members.
+type Token struct {
+	Value   string
+	Expires time.Time
+}
+
+// TokenID is the part of a token that is not secret.
+func TokenID(token string) string {
+	id, _, found := strings.Cut(token, ".")
+	if !found {
+		return ""
+	}
+	return id
+}
+
+// Secret names the Secret in kube-system whose deletion revokes the token.
+func (t Token) Secret() string { return bootstraputil.BootstrapTokenSecretName(TokenID(t.Value)) }
+
+// NewToken makes a join token on the hub.
+func NewToken(ctx context.Context, hub kubernetes.Interface, life time.Duration) (Token, error) {
+	value, err := bootstraputil.GenerateBootstrapToken()
+	if err != nil {
+		return Token{}, err
+	}
+	token := Token{Value: value, Expires: time.Now().Add(life).UTC().Truncate(time.Second)}
+	id, secret, _ := strings.Cut(value, ".")
+	_, err = hub.CoreV1().Secrets(metav1.NamespaceSystem).Create(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: token.Secret(), Annotations: map[string]string{corev1alpha1.NoFederatedResourceAnnotation: "true"}},
+		Type:       bootstrapapi.SecretTypeBootstrapToken,
+		StringData: map[string]string{
+			bootstrapapi.BootstrapTokenDescriptionKey:      "Lets flotilla agents register new members. Delete this Secret to revoke it.",
+			bootstrapapi.BootstrapTokenIDKey:               id,
+			bootstrapapi.BootstrapTokenSecretKey:           secret,
+			bootstrapapi.BootstrapTokenExpirationKey:       token.Expires.Format(time.RFC3339),
+			bootstrapapi.BootstrapTokenUsageAuthentication: "true",
+			bootstrapapi.BootstrapTokenExtraGroupsKey:      joinGroup,
+		},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return Token{}, fmt.Errorf("create a join token: %w", err)
+	}
+	return token, nil
+}
+
+// LookUpToken reports whether the token with that ID is neither revoked nor expired.
+func LookUpToken(ctx context.Context, hub kubernetes.Interface, id string) (token Token, valid bool, err error) {
+	secret, err := hub.CoreV1().Secrets(metav1.NamespaceSystem).Get(ctx, bootstraputil.BootstrapTokenSecretName(id), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return Token{}, false, nil
+	}
+	if err != nil {
+		return Token{}, false, fmt.Errorf("read join token %s: %w", id, err)
+	}
+	token.Value = id + "." + string(secret.Data[bootstrapapi.BootstrapTokenSecretKey])
+	expiry := string(secret.Data[bootstrapapi.BootstrapTokenExpirationKey])
+	if expiry == "" {
+		return token, secret.DeletionTimestamp == nil, nil
+	}
+	// An unreadable date gives the zero time: expired, as the API server sees it too.
+	token.Expires, _ = time.Parse(time.RFC3339, expiry)
+	return token, secret.DeletionTimestamp == nil && time.Now().Before(token.Expires), nil
+}
+
+// Kubeconfig is what a member needs in order to join, and no more.
+func (t Token) Kubeconfig(address string, ca []byte) clientcmdapi.Config {
+	const name = "join"
+	return clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: address, CertificateAuthorityData: ca}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: t.Value}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	}
+}
+
+// IsLoopback reports whether a server URL works only on its own machine.
+func IsLoopback(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(parsed.Hostname()) // A name gives the zero address, which is not loopback.
+	return ip.IsLoopback() || parsed.Hostname() == "localhost"
+}

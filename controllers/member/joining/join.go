@@ -1,0 +1,294 @@
+// Package joining decides what the join and unjoin commands do, on the user's side.
+//
+// The user's own credentials, exec plugins included, are used here and never
+// reach the hub. A join that fails is undone. One that is killed, like an
+// unjoin that is killed, completes when it is run again.
+package joining
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+)
+
+const (
+	// requestTimeout bounds one request to the cluster; undoTimeout, the whole of cleaning up.
+	requestTimeout = 20 * time.Second
+	undoTimeout    = 30 * time.Second
+	pollInterval   = 50 * time.Millisecond
+	// settleTime is how long the hub must report a failure before it is believed.
+	settleTime = 2 * time.Second
+)
+
+// Hub is the hub that a member joins or leaves.
+type Hub struct {
+	client.WithWatch
+	Address string
+}
+
+// A Request names a cluster that the hub can dial.
+type Request struct {
+	Name   string
+	Labels map[string]string
+	// Cluster is an administrator's way to it, with certificates loaded from their files.
+	Cluster *rest.Config
+}
+
+// Joined is the outcome of a join.
+type Joined struct {
+	Cluster *corev1alpha1.FederatedCluster
+	// Updated means that it was a member already.
+	Updated bool
+}
+
+type attempt struct {
+	Request
+	hub  Hub
+	kube kubernetes.Interface
+	bid  access.Bid
+	// before is the member as it was found, and nil if it is new. The rest is what has been written.
+	before, after *corev1alpha1.FederatedCluster
+	secret        *corev1.Secret
+}
+
+// Join returns once the hub itself finds the member Ready.
+func Join(ctx context.Context, hub Hub, request Request) (Joined, error) {
+	if err := errors.Join(member.ValidateName(request.Name), member.ValidateLabels(request.Labels)); err != nil {
+		return Joined{}, err
+	}
+	a := &attempt{Request: request, hub: hub}
+	if err := a.check(ctx); err != nil {
+		return Joined{}, err
+	}
+	if err := a.run(ctx); err != nil {
+		undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+		defer cancel()
+		if failed := a.undo(undoing); failed != nil {
+			return Joined{}, fmt.Errorf("%w\nUndoing the join failed too: %w. Run the same command again to complete it", err, failed)
+		}
+		return Joined{}, fmt.Errorf("%w\nThe join was undone", err)
+	}
+	return Joined{Cluster: a.after, Updated: a.before != nil}, a.adoptSecret(ctx)
+}
+
+// check finds what it can before anything is written.
+func (a *attempt) check(ctx context.Context) (err error) {
+	if strings.HasPrefix(a.Cluster.Host, "http://") && !enroll.IsLoopback(a.Cluster.Host) {
+		return fmt.Errorf("the cluster at %s does not use TLS, so the hub's token would cross the network in the clear. Use its https address", a.Cluster.Host)
+	}
+	var system corev1.Namespace
+	if err := a.hub.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
+		return err
+	}
+	if a.before, err = find(ctx, a.hub, a.Name); err != nil {
+		return err
+	}
+	if a.before != nil && a.before.DeletionTimestamp != nil {
+		return fmt.Errorf("member %s is still leaving. Finish that first with: flotilla unjoin %[1]s", a.Name)
+	}
+
+	a.Cluster = rest.CopyConfig(a.Cluster)
+	a.Cluster.Timeout = requestTimeout
+	if a.kube, err = kubernetes.NewForConfig(a.Cluster); err != nil {
+		return fmt.Errorf("the cluster's kubeconfig cannot be used: %w", err)
+	}
+	if err := access.CheckAdministrator(ctx, a.kube, a.Cluster.Host); err != nil {
+		return err
+	}
+	identity, err := access.Identify(ctx, a.kube)
+	if err != nil {
+		return fmt.Errorf("identify the cluster at %s: %w", a.Cluster.Host, err)
+	}
+	a.bid = member.NewBid(a.hub, string(system.UID), a.hub.Address, a.Name, a.before)
+	if a.before != nil && member.IsSandbox(a.before) {
+		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name", a.Name)
+	}
+	// The hub has not yet learned which cluster this name stands for.
+	if a.before != nil && a.bid.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host {
+		return access.NameTaken(a.Name)
+	}
+	if err := a.bid.Judge(ctx, identity); err != nil {
+		return err
+	}
+	a.bid.ClusterID = identity.ClusterID
+	if a.before != nil {
+		return nil
+	}
+	return a.hub.Create(ctx, a.newMember("unwritten"), client.DryRunAll)
+}
+
+func find(ctx context.Context, hub client.Reader, name string) (*corev1alpha1.FederatedCluster, error) {
+	cluster := &corev1alpha1.FederatedCluster{}
+	if err := hub.Get(ctx, client.ObjectKey{Name: name}, cluster); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return cluster, nil
+}
+
+func (a *attempt) run(ctx context.Context) error {
+	// After an unjoin, the cluster takes some seconds to remove our namespace.
+	var staked error
+	_ = wait.PollUntilContextCancel(ctx, 10*pollInterval, true, func(context.Context) (bool, error) {
+		_, staked = a.bid.Stake(ctx, a.kube)
+		return !errors.Is(staked, access.ErrTerminating), nil
+	}) // Giving up leaves staked set.
+	if staked != nil {
+		return staked
+	}
+	token, err := access.Grant(ctx, a.Cluster, a.bid.HubID)
+	if err != nil {
+		return err
+	}
+	if err := a.createSecret(ctx, token); err != nil {
+		return err
+	}
+
+	if a.before == nil {
+		cluster := a.newMember(a.secret.Name)
+		if err = a.hub.Create(ctx, cluster); err == nil {
+			a.after = cluster
+		} else if apierrors.IsAlreadyExists(err) {
+			err = access.NameTaken(a.Name)
+		}
+	} else {
+		a.after, err = edit(ctx, a.hub, a.before, func(cluster *corev1alpha1.FederatedCluster) { a.describe(cluster, a.secret.Name) })
+	}
+	if err != nil {
+		return err
+	}
+	return a.awaitHub(ctx)
+}
+
+func (a *attempt) newMember(secret string) *corev1alpha1.FederatedCluster {
+	cluster := &corev1alpha1.FederatedCluster{ObjectMeta: metav1.ObjectMeta{
+		Name: a.Name, Finalizers: []string{corev1alpha1.FederatedClusterFinalizer, corev1alpha1.CascadingDeleteFinalizer},
+	}}
+	a.describe(cluster, secret)
+	return cluster
+}
+
+// describe keeps the member's taints and other labels.
+func (a *attempt) describe(cluster *corev1alpha1.FederatedCluster, secret string) {
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, access.ClusterIDAnnotation, a.bid.ClusterID)
+	if cluster.Labels == nil {
+		cluster.Labels = map[string]string{}
+	}
+	maps.Copy(cluster.Labels, a.Labels)
+	cluster.Spec = corev1alpha1.FederatedClusterSpec{
+		APIEndpoint: a.Cluster.Host, Insecure: a.Cluster.Insecure, UseServiceAccountToken: true,
+		SecretRef: corev1alpha1.LocalSecretReference{Name: secret}, Taints: cluster.Spec.Taints,
+	}
+}
+
+// edit changes the latest version of that very member, and returns nil with any error.
+func edit(ctx context.Context, hub Hub, of *corev1alpha1.FederatedCluster, change func(*corev1alpha1.FederatedCluster)) (edited *corev1alpha1.FederatedCluster, err error) {
+	err = retry.RetryOnConflict(wait.Backoff{Steps: 20, Duration: pollInterval, Jitter: 1}, func() error {
+		cluster, err := find(ctx, hub, of.Name)
+		if err != nil {
+			return err
+		}
+		if cluster == nil || cluster.UID != of.UID {
+			return apierrors.NewNotFound(corev1alpha1.Resource("federatedclusters"), of.Name)
+		}
+		change(cluster)
+		if err = hub.Update(ctx, cluster); err == nil {
+			edited = cluster
+		}
+		return err
+	})
+	return edited, err
+}
+
+// awaitHub matters because the hub may not reach what this machine can.
+func (a *attempt) awaitHub(ctx context.Context) error {
+	wanted, failingSince := a.after.Generation, time.Time{}
+	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		cluster := &corev1alpha1.FederatedCluster{}
+		if err := a.hub.Get(ctx, client.ObjectKey{Name: a.Name}, cluster); err != nil || cluster.Status.ObservedGeneration < wanted {
+			return false, err
+		}
+		problem := problemOf(cluster)
+		switch {
+		case problem == nil:
+			a.after = cluster
+			return true, nil
+		case problem.Reason == corev1alpha1.ClusterUnjoinableReason:
+			return false, errors.New(problem.Message)
+		case failingSince.IsZero():
+			failingSince = time.Now()
+		case time.Since(failingSince) > settleTime:
+			return false, fmt.Errorf("this machine reaches the cluster at %s, but the hub cannot use it: %s\n"+
+				"Give an address that works from the hub or, if it cannot dial the cluster, use flotilla agent", a.Cluster.Host, problem.Message)
+		}
+		return false, nil
+	})
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return errors.New("the hub has not found the member ready in time. Allow more with --timeout")
+	}
+	return err
+}
+
+func problemOf(cluster *corev1alpha1.FederatedCluster) *corev1alpha1.ClusterCondition {
+	if offline := cluster.Condition(corev1alpha1.ClusterOffline); offline != nil && offline.Status == corev1.ConditionTrue {
+		return offline
+	}
+	if cluster.IsReady() {
+		return nil
+	}
+	return cluster.Condition(corev1alpha1.ClusterReady)
+}
+
+func (a *attempt) undo(ctx context.Context) error {
+	var errs []error
+	switch {
+	case a.after == nil:
+	case a.before == nil:
+		errs = append(errs, remove(ctx, a.hub, a.after))
+	default:
+		_, err := edit(ctx, a.hub, a.before, func(cluster *corev1alpha1.FederatedCluster) {
+			cluster.Spec, cluster.Labels = a.before.Spec, a.before.Labels
+		})
+		errs = append(errs, client.IgnoreNotFound(err))
+	}
+	if a.secret != nil {
+		errs = append(errs, client.IgnoreNotFound(a.hub.Delete(ctx, a.secret)))
+	}
+	if a.before == nil {
+		errs = append(errs, a.release(ctx))
+	}
+	return errors.Join(errs...)
+}
+
+func (a *attempt) release(ctx context.Context) error {
+	// A second join of the same cluster, under the same name, may have won.
+	current, err := find(ctx, a.hub, a.Name)
+	if err != nil || current != nil && current.Annotations[access.ClusterIDAnnotation] == a.bid.ClusterID {
+		return err
+	}
+	kinds, err := member.NamespacedKinds(ctx, a.hub)
+	if err != nil {
+		return err
+	}
+	plan, err := access.PlanRelease(ctx, a.Cluster, a.bid.Claim, kinds)
+	if err != nil || plan == nil {
+		return err
+	}
+	return plan.Run(ctx)
+}

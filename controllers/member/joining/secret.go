@@ -1,0 +1,80 @@
+package joining
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/access"
+)
+
+// madeForAnnotation marks a Secret that join made, with the member's name. Hand-written ones are never deleted.
+const madeForAnnotation = "flotilla.sh/made-for-member"
+
+// createSecret always makes a new Secret, so that a member's address and
+// credentials change in one write, and can be changed back in one.
+func (a *attempt) createSecret(ctx context.Context, token string) error {
+	values := map[string]string{
+		corev1alpha1.ServiceAccountTokenKey: token, corev1alpha1.CertificateAuthorityKey: string(a.Cluster.CAData),
+		member.ServerNameKey: a.Cluster.ServerName,
+	}
+	// It is set only by proxy-url. The environment's proxy is this machine's, not the hub's.
+	if a.Cluster.Proxy != nil {
+		proxy, err := a.Cluster.Proxy(&http.Request{})
+		if err != nil {
+			return err
+		}
+		values[member.ProxyURLKey] = proxy.String()
+	}
+	secret := &corev1.Secret{Data: map[string][]byte{}, ObjectMeta: metav1.ObjectMeta{
+		Namespace: access.Namespace, GenerateName: fmt.Sprintf("%.50s-", strings.ReplaceAll(a.Name, ".", "-")),
+		Annotations: map[string]string{madeForAnnotation: a.Name},
+	}}
+	for key, value := range values {
+		if value != "" {
+			secret.Data[key] = []byte(value)
+		}
+	}
+	if err := a.hub.Create(ctx, secret); err != nil {
+		return fmt.Errorf("store the member's credentials on the hub: %w", err)
+	}
+	a.secret = secret
+	return nil
+}
+
+// adoptSecret makes the Secret go with the member however that is deleted, and removes its predecessors.
+func (a *attempt) adoptSecret(ctx context.Context) error {
+	owned := a.secret.DeepCopy()
+	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: corev1alpha1.GroupVersion.String(), Kind: "FederatedCluster", Name: a.Name, UID: a.after.UID}}
+	err := a.hub.Patch(ctx, owned, client.MergeFrom(a.secret))
+	if err == nil {
+		err = deleteSecrets(ctx, a.hub, a.Name, a.after.Spec.SecretRef.Name)
+	}
+	if err != nil {
+		return fmt.Errorf("member %s has joined, but its Secrets were not tidied: %w. Run the same command again", a.Name, err)
+	}
+	return nil
+}
+
+func deleteSecrets(ctx context.Context, hub Hub, name, except string) error {
+	var secrets corev1.SecretList
+	if err := hub.List(ctx, &secrets, client.InNamespace(access.Namespace)); err != nil {
+		return err
+	}
+	for _, secret := range secrets.Items {
+		if secret.Annotations[madeForAnnotation] != name || secret.Name == except {
+			continue
+		}
+		if err := hub.Delete(ctx, &secret); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}

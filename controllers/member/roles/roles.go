@@ -1,0 +1,82 @@
+// Package roles decides what Kubernetes' view, edit and admin roles may do with our kinds.
+//
+// view gets nothing that can hold a Secret's data, and nobody gets the member
+// proxy, writes to FederatedObjects, or a way to add a member.
+package roles
+
+import (
+	"context"
+	"fmt"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+const (
+	core           = "core.kubeadmiral.io"
+	networking     = "networking.karmada.io"
+	multicluster   = "multicluster.x-k8s.io"
+	scheduling     = "scheduling.kcp.io"
+	infrastructure = "infrastructure.cluster.x-k8s.io"
+)
+
+func read(group string, resources ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{Verbs: []string{"get", "list", "watch"}, APIGroups: []string{group}, Resources: resources}
+}
+
+func write(group string, resources ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{Verbs: []string{"create", "update", "patch", "delete", "deletecollection"}, APIGroups: []string{group}, Resources: resources}
+}
+
+// aggregated maps each stock role to what it gains. Kubernetes folds view into edit, and edit into admin.
+func aggregated() map[string][]rbacv1.PolicyRule {
+	return map[string][]rbacv1.PolicyRule{
+		"view": {
+			read(core, "propagationpolicies", "collectedstatuses"),
+			read(networking, "multiclusterservices", "multiclusteringresses"),
+			read(multicluster, "serviceexports", "serviceimports"),
+			read(infrastructure, "kinkclusters", "kinkclustertemplates", "kinkmachines", "kinkmachinetemplates"),
+			// These are cluster-scoped, so they take a ClusterRoleBinding.
+			read(core, "federatedclusters", "federatedtypeconfigs", "schedulingprofiles", "clusterpropagationpolicies", "clustercollectedstatuses"),
+			read(scheduling, "locations", "placements"),
+		},
+		"edit": {
+			// A template holds a Secret's data, an override can set it, and a version is a hash of it.
+			read(core, "federatedobjects", "overridepolicies", "propagatedversions"),
+			write(core, "propagationpolicies", "overridepolicies"),
+			write(networking, "multiclusterservices", "multiclusteringresses"),
+			write(multicluster, "serviceexports", "serviceimports"),
+		},
+	}
+}
+
+// Install brings the hub's roles up to date. Like Kubernetes' own, one
+// annotated rbac.authorization.kubernetes.io/autoupdate=false is left alone.
+func Install(ctx context.Context, hub kubernetes.Interface) error {
+	roles := hub.RbacV1().ClusterRoles()
+	for stock, rules := range aggregated() {
+		name := "flotilla:aggregate-to-" + stock
+		stored, err := roles.Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case apierrors.IsNotFound(err):
+			_, err = roles.Create(ctx, &rbacv1.ClusterRole{
+				ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
+					"rbac.authorization.k8s.io/aggregate-to-" + stock: "true",
+					"kubernetes.io/bootstrapping":                     "rbac-defaults",
+				}},
+				Rules: rules,
+			}, metav1.CreateOptions{})
+		case err == nil && stored.Annotations[rbacv1.AutoUpdateAnnotationKey] != "false" && !equality.Semantic.DeepEqual(stored.Rules, rules):
+			stored.Rules = rules
+			_, err = roles.Update(ctx, stored, metav1.UpdateOptions{})
+		}
+		// A standby hub may be doing the same.
+		if err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) {
+			return fmt.Errorf("install ClusterRole %s: %w", name, err)
+		}
+	}
+	return nil
+}
