@@ -1,0 +1,119 @@
+package endpoints
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	discoveryv1beta1 "k8s.io/api/discovery/v1beta1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/flotilla-sh/flotilla/controllers/services/observed"
+)
+
+// ErrNotServed says that a member has no EndpointSlice API.
+var ErrNotServed = errors.New("it serves neither discovery.k8s.io/v1 nor v1beta1")
+
+// Client reads and writes a member's slices as v1, whichever version the member serves.
+//
+// Each listing asks for the version anew. A member that drops a version ends
+// its watches, so an upgrade is noticed. Writes need a listing to have run.
+type Client struct {
+	kube kubernetes.Interface
+	beta atomic.Bool
+}
+
+// NewClient returns a client for one member.
+func NewClient(kube kubernetes.Interface) *Client { return &Client{kube: kube} }
+
+func (c *Client) discover(ctx context.Context) error {
+	for _, version := range []string{"v1", "v1beta1"} {
+		err := c.kube.Discovery().RESTClient().Get().AbsPath("/apis", discoveryv1.GroupName, version).Do(ctx).Error()
+		if err == nil {
+			c.beta.Store(version == "v1beta1")
+			return nil
+		}
+		if !apierrors.IsNotFound(err) {
+			return fmt.Errorf("find the version of EndpointSlices: %w", err)
+		}
+	}
+	return ErrNotServed
+}
+
+// Source gives the slices that match selector in one namespace, or in all if that is empty.
+func (c *Client) Source(namespace, selector string) observed.Source[*discoveryv1.EndpointSlice] {
+	return observed.Source[*discoveryv1.EndpointSlice]{
+		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			if err := c.discover(ctx); err != nil {
+				return nil, err
+			}
+			options.LabelSelector = selector
+			if c.beta.Load() {
+				return c.kube.DiscoveryV1beta1().EndpointSlices(namespace).List(ctx, options)
+			}
+			return c.kube.DiscoveryV1().EndpointSlices(namespace).List(ctx, options)
+		},
+		Watch: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector = selector
+			if c.beta.Load() {
+				return c.kube.DiscoveryV1beta1().EndpointSlices(namespace).Watch(ctx, options)
+			}
+			return c.kube.DiscoveryV1().EndpointSlices(namespace).Watch(ctx, options)
+		},
+		Keep: asV1,
+	}
+}
+
+// Get reads one slice.
+func (c *Client) Get(ctx context.Context, namespace, name string) (*discoveryv1.EndpointSlice, error) {
+	if c.beta.Load() {
+		return reply(c.kube.DiscoveryV1beta1().EndpointSlices(namespace).Get(ctx, name, metav1.GetOptions{}))
+	}
+	return reply(c.kube.DiscoveryV1().EndpointSlices(namespace).Get(ctx, name, metav1.GetOptions{}))
+}
+
+// Write updates a slice that has a resource version, and creates one that has none.
+func (c *Client) Write(ctx context.Context, slice *discoveryv1.EndpointSlice) (*discoveryv1.EndpointSlice, error) {
+	if !c.beta.Load() {
+		return write(ctx, c.kube.DiscoveryV1().EndpointSlices(slice.Namespace), slice)
+	}
+	beta, err := toBeta(slice)
+	if err != nil {
+		return nil, err
+	}
+	return write[*discoveryv1beta1.EndpointSlice](ctx, c.kube.DiscoveryV1beta1().EndpointSlices(slice.Namespace), beta)
+}
+
+// Delete removes this very slice, and not a later one of its name.
+func (c *Client) Delete(ctx context.Context, slice *discoveryv1.EndpointSlice) error {
+	options := *metav1.NewPreconditionDeleteOptions(string(slice.UID))
+	if c.beta.Load() {
+		return c.kube.DiscoveryV1beta1().EndpointSlices(slice.Namespace).Delete(ctx, slice.Name, options)
+	}
+	return c.kube.DiscoveryV1().EndpointSlices(slice.Namespace).Delete(ctx, slice.Name, options)
+}
+
+type writer[T any] interface {
+	Create(context.Context, T, metav1.CreateOptions) (T, error)
+	Update(context.Context, T, metav1.UpdateOptions) (T, error)
+}
+
+func write[T metav1.Object](ctx context.Context, to writer[T], slice T) (*discoveryv1.EndpointSlice, error) {
+	if slice.GetResourceVersion() == "" {
+		return reply(to.Create(ctx, slice, metav1.CreateOptions{}))
+	}
+	return reply(to.Update(ctx, slice, metav1.UpdateOptions{}))
+}
+
+func reply(slice any, err error) (*discoveryv1.EndpointSlice, error) {
+	if err != nil {
+		return nil, err
+	}
+	return asV1(slice)
+}
