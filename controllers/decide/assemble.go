@@ -1,0 +1,160 @@
+package decide
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// derivedAnnotations are worked out afresh on every pass.
+var derivedAnnotations = []string{
+	corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.InternalClustersToAdoptAnnotation, corev1alpha1.InternalOrphanAnnotation,
+	corev1alpha1.EnableFollowerSchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, corev1alpha1.AutoMigrationInfoAnnotation,
+}
+
+// Scheduling is the value of the annotation that tells a source's readers where it was placed.
+type Scheduling struct {
+	SourceGeneration    int64             `json:"sourceGeneration"`
+	FederatedGeneration int64             `json:"fedGeneration"`
+	Placement           map[string]*int64 `json:"placement,omitempty"`
+}
+
+// assemble puts the decided spec in a federated object. Of the source's labels
+// it takes only the policy names, so that no GitOps tool believes it owns it.
+func (f *federation) assemble() corev1alpha1.GenericFederatedObject {
+	object := NewFederated(f.ref.Namespace, ObjectName(f.ref.Name, f.config.Name))
+	if f.stored != nil {
+		object = clone(f.stored)
+	}
+	*object.GetSpec() = *f.spec
+	object.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(f.source, f.source.GroupVersionKind())})
+	if f.stored == nil {
+		object.SetFinalizers([]string{corev1alpha1.SyncFinalizer})
+	}
+
+	labels := withMoved(object.GetLabels(), f.source.GetLabels(), movedLabels)
+	if len(validation.IsQualifiedName(f.source.GetAPIVersion())) == 0 {
+		labels[f.source.GetAPIVersion()] = f.source.GetKind()
+	}
+	object.SetLabels(labels)
+
+	f.notes[corev1alpha1.SourceUIDAnnotation] = string(f.source.GetUID())
+	f.notes[corev1alpha1.PendingControllersAnnotation] = f.pendingStages()
+	if f.leads {
+		f.notes[corev1alpha1.EnableFollowerSchedulingAnnotation] = "true"
+	}
+	if f.autoscaled() {
+		f.notes[corev1alpha1.RetainReplicasAnnotation] = "true"
+	}
+	annotations := withMoved(object.GetAnnotations(), f.source.GetAnnotations(), movedAnnotations)
+	for _, key := range derivedAnnotations {
+		delete(annotations, key)
+	}
+	maps.Copy(annotations, f.notes)
+	f.noteScheduling(annotations)
+	object.SetAnnotations(annotations)
+	return object
+}
+
+func withMoved(onto, from map[string]string, keys []string) map[string]string {
+	if onto == nil {
+		onto = map[string]string{}
+	}
+	for _, key := range keys {
+		delete(onto, key)
+		if value, ok := from[key]; ok {
+			onto[key] = value
+		}
+	}
+	return onto
+}
+
+func (f *federation) noteScheduling(annotations map[string]string) {
+	if f.spec.Decision == nil {
+		delete(annotations, corev1alpha1.SchedulingAnnotation)
+		return
+	}
+	placement := chosen(f.spec.Decision)
+	if annotations[corev1alpha1.SchedulingAnnotation] != "" && equality.Semantic.DeepEqual(placement, chosen(f.previous.Decision)) {
+		return
+	}
+	note := Scheduling{SourceGeneration: f.source.GetGeneration(), FederatedGeneration: 1, Placement: placement}
+	if f.stored != nil {
+		note.FederatedGeneration += f.stored.GetGeneration()
+	}
+	text, _ := json.Marshal(note) // Numbers and names always encode.
+	annotations[corev1alpha1.SchedulingAnnotation] = string(text)
+}
+
+// pendingStages lists the third-party stages that have yet to see this version. The built-in ones have just run.
+func (f *federation) pendingStages() string {
+	scheduler := corev1alpha1.SchedulerController
+	unchanged := bytes.Equal(f.previous.Template.Raw, f.spec.Template.Raw) && PlacedBy(f.previous, scheduler).Equal(PlacedBy(f.spec, scheduler))
+	configured := sets.New(slices.Concat(f.config.Spec.Controllers...)...)
+	stages := f.config.Spec.Controllers
+	if unchanged {
+		stages = PendingStages(f.stored)
+	}
+
+	pending := [][]string{}
+	for _, stage := range stages {
+		others := slices.DeleteFunc(slices.Clone(stage), func(name string) bool { return builtinControllers.Has(name) || !configured.Has(name) })
+		if len(others) > 0 {
+			pending = append(pending, others)
+		}
+	}
+	text, _ := json.Marshal(pending) // Names always encode.
+	return string(text)
+}
+
+// PendingStages returns the stages that delivery waits for.
+func PendingStages(federated metav1.Object) [][]string {
+	var stages [][]string
+	if json.Unmarshal([]byte(federated.GetAnnotations()[corev1alpha1.PendingControllersAnnotation]), &stages) != nil {
+		return nil
+	}
+	return slices.DeleteFunc(stages, func(stage []string) bool { return len(stage) == 0 })
+}
+
+// DryRun reports whether an object is scheduled but not delivered. It has no effect once there are copies.
+func DryRun(federated corev1alpha1.GenericFederatedObject) bool {
+	return federated.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && len(federated.GetStatus().Clusters) == 0
+}
+
+func (f *federation) dryRun() bool {
+	return f.source.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && (f.stored == nil || len(f.stored.GetStatus().Clusters) == 0)
+}
+
+func (f *federation) storedAnnotation(key string) string {
+	if f.stored == nil {
+		return ""
+	}
+	return f.stored.GetAnnotations()[key]
+}
+
+// NewFederated returns an empty federated object of the scope that namespace implies.
+func NewFederated(namespace, name string) corev1alpha1.GenericFederatedObject {
+	if namespace == "" {
+		return &corev1alpha1.ClusterFederatedObject{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	}
+	return &corev1alpha1.FederatedObject{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
+}
+
+func clone(federated corev1alpha1.GenericFederatedObject) corev1alpha1.GenericFederatedObject {
+	return federated.DeepCopyObject().(corev1alpha1.GenericFederatedObject)
+}
+
+// Same reports whether storing next in place of stored would change nothing.
+func Same(stored, next corev1alpha1.GenericFederatedObject) bool {
+	return maps.Equal(stored.GetLabels(), next.GetLabels()) && maps.Equal(stored.GetAnnotations(), next.GetAnnotations()) &&
+		equality.Semantic.DeepEqual(stored.GetOwnerReferences(), next.GetOwnerReferences()) &&
+		equality.Semantic.DeepEqual(stored.GetSpec(), next.GetSpec())
+}

@@ -1,0 +1,159 @@
+package decide
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+)
+
+const releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
+
+// Bind says what sends a source to members on its own account: its label, else
+// its namespace's default policy, else a Placement. Via is empty if nothing
+// does; the object may then still follow another.
+func Bind(world Hub, source *unstructured.Unstructured) corev1alpha1.Binding {
+	if KeptOnHub(source) {
+		return corev1alpha1.Binding{}
+	}
+	binding := corev1alpha1.Binding{OverridePolicies: overridePolicies(world, source)}
+	labels, namespace := source.GetLabels(), source.GetNamespace()
+
+	if name := labels[corev1alpha1.PropagationPolicyNameLabel]; name != "" && namespace != "" {
+		binding.Via, binding.Policy = corev1alpha1.BoundByLabel, new(policyReference("PropagationPolicy", namespace, name))
+		return binding
+	}
+	if name := labels[corev1alpha1.ClusterPropagationPolicyNameLabel]; name != "" {
+		binding.Via, binding.Policy = corev1alpha1.BoundByLabel, new(policyReference("PropagationPolicy", "", name))
+		return binding
+	}
+
+	for _, name := range homes(source) {
+		home := world.Namespace(name)
+		if !governed(home) || !sweepable(world, source) {
+			continue
+		}
+		binding.Via, binding.Namespace = corev1alpha1.BoundByPlacement, name
+		if policy := defaultPolicy(world, home); policy != nil {
+			binding.Via, binding.Policy = corev1alpha1.BoundByNamespace, policy
+		}
+		break
+	}
+	return binding
+}
+
+// KeptOnHub reports whether a source is never propagated, whatever binds it.
+func KeptOnHub(source *unstructured.Unstructured) bool {
+	if source.GroupVersionKind().GroupKind() == NamespaceKind {
+		switch source.GetName() {
+		case "default", "kube-system", "kube-public", corev1alpha1.SystemNamespace:
+			return true
+		}
+	}
+	return source.GetNamespace() == corev1alpha1.SystemNamespace || source.GetAnnotations()[corev1alpha1.NoFederatedResourceAnnotation] != ""
+}
+
+// homes are the namespaces whose application an object may be part of, nearest first.
+func homes(source *unstructured.Unstructured) []string {
+	var names []string
+	for _, name := range []string{source.GetNamespace(), source.GetAnnotations()[releaseNamespaceAnnotation]} {
+		if name != "" {
+			names = append(names, name)
+		}
+	}
+	// The default ServiceAccount never travels, so a binding to it cannot follow it.
+	for _, subject := range subjects(source) {
+		if subject.Name == "default" {
+			names = append(names, subject.Namespace)
+		}
+	}
+	return names
+}
+
+// governed reports whether a namespace is placed as a whole.
+func governed(namespace *corev1.Namespace) bool {
+	if namespace == nil || ReservedNamespace(namespace.Name) {
+		return false
+	}
+	_, placed := namespace.Annotations[schedulingv1alpha1.PlacementAnnotationKey]
+	return placed || namespace.Labels[corev1alpha1.DefaultPropagationPolicyLabel] != "" || hasMarks(namespace)
+}
+
+func defaultPolicy(world Hub, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
+	name := namespace.Labels[corev1alpha1.DefaultPropagationPolicyLabel]
+	if name == "" {
+		return nil
+	}
+	if world.PropagationPolicy(namespace.Name, name) == nil && world.PropagationPolicy("", name) != nil {
+		return new(policyReference("PropagationPolicy", "", name))
+	}
+	return new(policyReference("PropagationPolicy", namespace.Name, name))
+}
+
+// overridePolicies looks for a default only in the source's own namespace.
+// Otherwise whoever may edit policies there could rewrite an administrator's
+// cluster-scoped objects on their way to members.
+func overridePolicies(world Hub, source *unstructured.Unstructured) []corev1alpha1.PolicyReference {
+	var policies []corev1alpha1.PolicyReference
+	labels, namespace := source.GetLabels(), source.GetNamespace()
+	if name := labels[corev1alpha1.ClusterOverridePolicyNameLabel]; name != "" {
+		policies = append(policies, policyReference("OverridePolicy", "", name))
+	}
+	if name := labels[corev1alpha1.OverridePolicyNameLabel]; name != "" && namespace != "" {
+		policies = append(policies, policyReference("OverridePolicy", namespace, name))
+	}
+	if len(policies) > 0 || namespace == "" || ReservedNamespace(namespace) {
+		return policies
+	}
+	if home := world.Namespace(namespace); home != nil {
+		if policy := defaultOverridePolicy(world, home); policy != nil && sweepable(world, source) {
+			return []corev1alpha1.PolicyReference{*policy}
+		}
+	}
+	return nil
+}
+
+func defaultOverridePolicy(world Hub, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
+	name := namespace.Labels[corev1alpha1.DefaultOverridePolicyLabel]
+	if name == "" {
+		return nil
+	}
+	if world.OverridePolicy(namespace.Name, name) == nil && world.OverridePolicy("", name) != nil {
+		return new(policyReference("OverridePolicy", "", name))
+	}
+	return new(policyReference("OverridePolicy", namespace.Name, name))
+}
+
+func policyReference(kind, namespace, name string) corev1alpha1.PolicyReference {
+	if namespace == "" {
+		kind = "Cluster" + kind
+	}
+	return corev1alpha1.PolicyReference{Kind: kind, Namespace: namespace, Name: name}
+}
+
+// DefaultPolicyProblems says what is wrong with the default policies that a namespace names.
+func DefaultPolicyProblems(world Hub, namespace *corev1.Namespace) []corev1alpha1.Problem {
+	var problems []corev1alpha1.Problem
+	policy, overrides := defaultPolicy(world, namespace), defaultOverridePolicy(world, namespace)
+	if ReservedNamespace(namespace.Name) && (policy != nil || overrides != nil) {
+		return []corev1alpha1.Problem{{Reason: ReasonUnsupported, Message: fmt.Sprintf(
+			"Namespace %s is reserved, so its default policy has no effect. Label the objects in it instead.", namespace.Name)}}
+	}
+	if policy != nil && world.PropagationPolicy(policy.Namespace, policy.Name) == nil {
+		problems = append(problems, missing(ReasonPolicyNotFound, *policy, world))
+	}
+	if overrides != nil && world.OverridePolicy(overrides.Namespace, overrides.Name) == nil {
+		problems = append(problems, missing(ReasonOverridePolicyNotFound, *overrides, world))
+	}
+	return problems
+}
+
+func missing(reason string, policy corev1alpha1.PolicyReference, world Hub) corev1alpha1.Problem {
+	return corev1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(
+		"%s does not exist. Copies stay as they are until you create it or correct the label.%s",
+		policyName(policy), suggest.Hint(policy.Name, world.Names(policy.Kind, policy.Namespace)))}
+}

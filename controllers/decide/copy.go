@@ -1,0 +1,160 @@
+package decide
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/override"
+)
+
+// Delivery is one federated object on its way to one member.
+type Delivery struct {
+	Federated corev1alpha1.GenericFederatedObject
+	Type      *corev1alpha1.FederatedTypeConfig
+	Member    string
+	// HubID goes on every copy, so that no other hub takes it for its own.
+	HubID string
+}
+
+// Hash changes whenever this member's copy should, and not when only another member's should.
+func (d Delivery) Hash() string {
+	spec := d.Federated.GetSpec()
+	return Digest(spec.Template, patchesFor(spec, d.Type, d.Member), SourceUID(d.Federated), d.retainedPaths())
+}
+
+// Digest is a short fingerprint of values that encode as JSON.
+func Digest(values ...any) string {
+	hash := sha256.New()
+	_ = json.NewEncoder(hash).Encode(values) // They all come from the API.
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// Copy returns what the member should hold. live is what it holds now, or nil;
+// the result keeps those parts of it that are the member's own.
+func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	spec := d.Federated.GetSpec()
+	for _, problem := range spec.Problems {
+		if problem.Reason == ReasonOverrideFailed && problem.Cluster == d.Member {
+			return nil, errors.New(problem.Message)
+		}
+	}
+	if d.Type.IsNamespaced() != (d.Federated.GetNamespace() != "") {
+		return nil, fmt.Errorf("%s is %s-scoped and cannot be the template of this kind of object", d.Type.Spec.SourceType.Kind, d.Type.Spec.SourceType.Scope)
+	}
+	object := &unstructured.Unstructured{}
+	if err := object.UnmarshalJSON(spec.Template.Raw); err != nil {
+		return nil, fmt.Errorf("read the template: %w", err)
+	}
+
+	generation := object.GetGeneration()
+	object.SetGeneration(0)
+	object.SetNamespace(d.Federated.GetNamespace())
+	if live != nil {
+		object.SetFinalizers(live.GetFinalizers())
+	}
+	if err := override.Apply(object, patchesFor(spec, d.Type, d.Member)); err != nil {
+		return nil, err
+	}
+
+	finalizers := sets.New(object.GetFinalizers()...)
+	if live == nil && RunsOnce(object) {
+		finalizers.Insert(corev1alpha1.RetainTerminatingObjectFinalizer)
+	}
+	if live != nil && finalizers.Equal(sets.New(live.GetFinalizers()...)) {
+		object.SetFinalizers(live.GetFinalizers())
+	} else {
+		object.SetFinalizers(slices.Sorted(maps.Keys(finalizers)))
+	}
+
+	d.mark(object, generation)
+	if live != nil {
+		keepMetadata(object, live)
+		d.retain(object, live)
+	}
+	return object, nil
+}
+
+func (d Delivery) mark(object *unstructured.Unstructured, generation int64) {
+	labels, annotations := map[string]string{}, map[string]string{}
+	maps.Copy(labels, object.GetLabels())
+	maps.Copy(annotations, object.GetAnnotations())
+	labels[corev1alpha1.ManagedLabel] = "true"
+	if generation != 0 {
+		annotations[corev1alpha1.SourceGenerationAnnotation] = strconv.FormatInt(generation, 10)
+	}
+	annotations[corev1alpha1.PropagatedAnnotationKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(annotations)), ",")
+	annotations[corev1alpha1.PropagatedLabelKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(labels)), ",")
+	annotations[corev1alpha1.HubIDAnnotation] = d.HubID
+	annotations[corev1alpha1.SourceUIDAnnotation] = string(SourceUID(d.Federated))
+	object.SetLabels(labels)
+	object.SetAnnotations(annotations)
+}
+
+// keepMetadata keeps the owners, and every label and annotation that the hub never sent.
+func keepMetadata(object, live *unstructured.Unstructured) {
+	sent := live.GetAnnotations()
+	merge := func(theirs, ours map[string]string, record string) map[string]string {
+		for key := range strings.SplitSeq(sent[record], ",") {
+			delete(theirs, key)
+		}
+		merged := map[string]string{}
+		maps.Copy(merged, theirs)
+		maps.Copy(merged, ours)
+		return merged
+	}
+	object.SetLabels(merge(live.GetLabels(), object.GetLabels(), corev1alpha1.PropagatedLabelKeysAnnotation))
+	object.SetAnnotations(merge(live.GetAnnotations(), object.GetAnnotations(), corev1alpha1.PropagatedAnnotationKeysAnnotation))
+	if len(object.GetOwnerReferences()) == 0 {
+		object.SetOwnerReferences(live.GetOwnerReferences())
+	}
+	object.SetUID(live.GetUID())
+	object.SetResourceVersion(live.GetResourceVersion())
+}
+
+// SameMetadata reports whether the labels and annotations, which no generation counts, are as they should be.
+func SameMetadata(wanted, live *unstructured.Unstructured) bool {
+	return maps.Equal(wanted.GetLabels(), live.GetLabels()) && maps.Equal(wanted.GetAnnotations(), live.GetAnnotations())
+}
+
+// SameCopy reports whether writing wanted over live would change nothing.
+func SameCopy(wanted, live *unstructured.Unstructured) bool {
+	content := func(object *unstructured.Unstructured) map[string]any {
+		fields := maps.Clone(object.Object)
+		delete(fields, "metadata")
+		return fields
+	}
+	return SameMetadata(wanted, live) && slices.Equal(wanted.GetFinalizers(), live.GetFinalizers()) &&
+		equality.Semantic.DeepEqual(content(wanted), content(live))
+}
+
+// RunsOnce reports whether an object must not be made again once it has finished.
+func RunsOnce(object *unstructured.Unstructured) bool {
+	kind := object.GroupVersionKind().GroupKind()
+	return kind == jobKind || kind == podKind
+}
+
+// Finished reports whether a Job or a Pod has run to its end.
+func Finished(object *unstructured.Unstructured) bool {
+	switch object.GroupVersionKind().GroupKind() {
+	case podKind:
+		phase := stringAt(object.Object, "status", "phase")
+		return phase == "Succeeded" || phase == "Failed"
+	case jobKind:
+		return slices.ContainsFunc(listAt(object.Object, "status", "conditions"), func(c map[string]any) bool {
+			return (c["type"] == "Complete" || c["type"] == "Failed") && c["status"] == "True"
+		})
+	}
+	return false
+}

@@ -1,0 +1,93 @@
+package decide
+
+import (
+	"maps"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// handOver lets a member that loses replicas to another keep them until the new
+// ones are ready. What is held is stored apart from the target, so it survives
+// a restart and never feeds the next decision.
+func (f *federation) handOver(target shares) {
+	replicasPath := f.config.Spec.PathDefinition.ReplicasSpec
+	if replicasPath == "" {
+		return
+	}
+	count := func(of shares, member string) int64 {
+		share, placed := of[member]
+		switch {
+		case !placed:
+			return 0
+		case share == nil:
+			return countAt(f.source, replicasPath)
+		}
+		return *share
+	}
+
+	before := whole(PlacedBy(f.previous, corev1alpha1.PlacementController))
+	maps.Copy(before, chosen(f.previous.Decision))
+	gained := false
+	for member := range target {
+		gained = gained || count(target, member) > count(before, member)
+	}
+
+	held := map[string]corev1alpha1.HeldReplicas{}
+	if gained && !f.dryRun() {
+		for member, share := range before {
+			held[member] = corev1alpha1.HeldReplicas{Cluster: member, Replicas: share, Since: f.now()}
+		}
+	}
+	if gained || len(f.previous.Held) > 0 && !f.takenOver(target) {
+		for _, old := range f.previous.Held {
+			held[old.Cluster] = old
+		}
+	}
+
+	running := maps.Clone(target)
+	for _, member := range sets.List(sets.KeySet(held)) {
+		hold := held[member]
+		deadline := hold.Since.Add(f.settings.HandoverTimeout)
+		if f.member(member) == nil || !f.settings.Now.Before(deadline) || count(shares{member: hold.Replicas}, member) <= count(target, member) {
+			continue
+		}
+		f.spec.Held = append(f.spec.Held, hold)
+		running[member] = hold.Replicas
+		f.recheckAt(deadline)
+	}
+	f.place(HandoverController, sets.KeySet(running).Difference(sets.KeySet(target)))
+	f.patchReplicas(running)
+}
+
+// takenOver reports whether every member that holds nothing back runs its whole share.
+func (f *federation) takenOver(target shares) bool {
+	waitFor := sets.KeySet(target)
+	for _, held := range f.previous.Held {
+		waitFor.Delete(held.Cluster)
+	}
+	for member := range waitFor {
+		if share := target[member]; share != nil && *share == 0 {
+			continue
+		}
+		if seen := f.world.Observe(member, f.ref); !seen.Current || seen.Copy == nil || !replicasReady(seen.Copy, f.config) {
+			return false
+		}
+	}
+	return true
+}
+
+func replicasReady(live *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) bool {
+	if observed, reported := valueAt(live.Object, "status", "observedGeneration").(int64); reported && observed < live.GetGeneration() {
+		return false
+	}
+	paths := config.Spec.PathDefinition
+	for _, path := range []string{paths.ReadyReplicasStatus, paths.AvailableReplicasStatus, paths.ReplicasStatus} {
+		if path != "" {
+			return countAt(live, path) >= countAt(live, paths.ReplicasSpec)
+		}
+	}
+	return true
+}

@@ -1,0 +1,109 @@
+package decide
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+)
+
+const defaultUnschedulableFor = time.Minute
+
+// estimate works out how many replicas each member has room for, from the pods that stay unschedulable there.
+func (f *federation) estimate(policy *corev1alpha1.PropagationPolicySpec) *schedule.Migration {
+	paths := f.config.Spec.PathDefinition
+	if policy.AutoMigration == nil || paths.ReplicasSpec == "" {
+		return nil
+	}
+	if !f.config.IsAutoMigrationEnabled() || paths.LabelSelector == "" {
+		f.problem(ReasonUnsupported, "The policy asks for autoMigration, which needs autoMigration.enabled and a labelSelector path in FederatedTypeConfig %s.", f.config.Name)
+		return nil
+	}
+	threshold := defaultUnschedulableFor
+	if after := policy.AutoMigration.Trigger.PodUnschedulableDuration; after != nil {
+		threshold = after.Duration
+	}
+
+	var last schedule.Migration
+	_ = json.Unmarshal([]byte(f.storedAnnotation(corev1alpha1.AutoMigrationInfoAnnotation)), &last) // Absent at first.
+	next := &schedule.Migration{EstimatedCapacity: map[string]int64{}, ScheduledReplicas: map[string]int64{}}
+	for member := range Placed(f.previous) {
+		seen := f.world.Observe(member, f.ref)
+		running, known := f.world.Pods(member, f.ref.Namespace)
+		if seen.Reachable && !known {
+			f.recheckAt(f.settings.Now.Add(time.Second))
+		}
+		if !seen.Current || seen.Copy == nil || !known {
+			carry(next.EstimatedCapacity, last.EstimatedCapacity, member)
+			carry(next.ScheduledReplicas, last.ScheduledReplicas, member)
+			continue
+		}
+		desired := countAt(seen.Copy, paths.ReplicasSpec)
+		if countAt(seen.Copy, paths.ReplicasStatus) == desired && countAt(seen.Copy, paths.ReadyReplicasStatus) == desired {
+			next.ScheduledReplicas[member] = desired
+			continue
+		}
+		pods, scheduled, stuck := f.countPods(running, podSelector(seen.Copy, paths.LabelSelector), threshold)
+		next.ScheduledReplicas[member] = scheduled
+		if capacity := max(0, max(pods, desired)-stuck); capacity < desired {
+			next.EstimatedCapacity[member] = capacity
+		}
+	}
+	info, _ := json.Marshal(next) // Maps of numbers always encode.
+	f.notes[corev1alpha1.AutoMigrationInfoAnnotation] = string(info)
+	return next
+}
+
+func carry(to, from map[string]int64, member string) {
+	if count, ok := from[member]; ok {
+		to[member] = count
+	}
+}
+
+func (f *federation) countPods(running []*corev1.Pod, selector labels.Selector, threshold time.Duration) (pods, scheduled, stuck int64) {
+	for _, pod := range running {
+		if pod.DeletionTimestamp != nil || !selector.Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+		pods++
+		for _, c := range pod.Status.Conditions {
+			switch due := c.LastTransitionTime.Add(threshold); {
+			case c.Type != corev1.PodScheduled:
+			case c.Status == corev1.ConditionTrue:
+				scheduled++
+			case c.Reason != corev1.PodReasonUnschedulable:
+			case f.settings.Now.Before(due):
+				f.recheckAt(due)
+			default:
+				stuck++
+			}
+		}
+	}
+	return pods, scheduled, stuck
+}
+
+// podSelector reads a label selector, or the plain map that older kinds have.
+func podSelector(live *unstructured.Unstructured, dotted string) labels.Selector {
+	path := strings.Split(dotted, ".")
+	if plain, found, err := unstructured.NestedStringMap(live.Object, path...); found && err == nil {
+		return labels.SelectorFromSet(plain)
+	}
+	var selector metav1.LabelSelector
+	fields := objectAt(live.Object, path...)
+	if fields == nil || runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &selector) != nil {
+		return labels.Nothing()
+	}
+	parsed, err := metav1.LabelSelectorAsSelector(&selector)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return parsed
+}

@@ -1,0 +1,191 @@
+package decide
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/override"
+	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+)
+
+// listable are the kinds that a followers annotation may name.
+var listable = []schema.GroupKind{configMapKind, secretKind, claimKind, serviceAccountKind, ServiceKind, ingressKind, autoscalerKind}
+
+// recordNeeds lists what must go wherever this object goes, and arrive first.
+func (f *federation) recordNeeds() {
+	if !f.leads || Finished(f.source) {
+		return
+	}
+	needs := map[Ref][]string{}
+	for _, ref := range slices.Concat(usedByPods(f.template), f.listedFollowers(), f.definitions()) {
+		needs[ref] = nil
+	}
+	// What only an override refers to, such as one site's pull secret, goes to that site alone.
+	for _, group := range f.spec.Overrides {
+		if _, hasPods := podspec.Path(f.ref.GroupKind); !hasPods || group.Controller == corev1alpha1.SchedulerController {
+			continue
+		}
+		for _, member := range group.Override {
+			patched := f.template.DeepCopy()
+			if override.Apply(patched, member.Patches) != nil {
+				continue // Delivery reports it.
+			}
+			for _, ref := range usedByPods(patched) {
+				if members, known := needs[ref]; !known || members != nil && !slices.Contains(members, member.Cluster) {
+					needs[ref] = append(members, member.Cluster)
+				}
+			}
+		}
+	}
+
+	for ref, members := range needs {
+		f.spec.Needs = append(f.spec.Needs, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: members})
+	}
+	slices.SortFunc(f.spec.Needs, func(a, b corev1alpha1.Need) int { return cmp.Compare(NeedRef(a).String(), NeedRef(b).String()) })
+}
+
+func (f *federation) listedFollowers() []Ref {
+	text := f.source.GetAnnotations()[corev1alpha1.FollowersAnnotation]
+	if text == "" {
+		return nil
+	}
+	var listed []struct{ Group, Kind, Name string }
+	if err := json.Unmarshal([]byte(text), &listed); err != nil {
+		f.problem(ReasonInvalidAnnotation, `Annotation %s must be a JSON list of {"group", "kind", "name"}: %v.`, corev1alpha1.FollowersAnnotation, err)
+		// A typing mistake must not take the followers away.
+		var kept []Ref
+		for _, need := range f.previous.Needs {
+			kept = append(kept, NeedRef(need))
+		}
+		return kept
+	}
+
+	var refs []Ref
+	for _, entry := range listed {
+		ref := Ref{schema.GroupKind{Group: entry.Group, Kind: entry.Kind}, f.ref.Namespace, entry.Name}
+		config := f.world.Type(ref.GroupKind)
+		if ref.Namespace == "" || !slices.Contains(listable, ref.GroupKind) && (config == nil || !IsAutoscaler(config)) {
+			f.problem(ReasonInvalidAnnotation, "Annotation %s names %s %q, which cannot follow. Give it a policy label of its own.",
+				corev1alpha1.FollowersAnnotation, ref.GroupKind, ref.Name)
+			continue
+		}
+		refs = append(refs, ref)
+	}
+	return refs
+}
+
+// definitions are the role of a binding and the CRD of a custom resource, when these travel with an application.
+func (f *federation) definitions() []Ref {
+	if !f.travels {
+		return nil
+	}
+	if f.ref.GroupKind == roleBindingKind || f.ref.GroupKind == clusterRoleBindingKind {
+		role := Ref{clusterRoleKind, "", stringAt(f.source.Object, "roleRef", "name")}
+		if stringAt(f.source.Object, "roleRef", "kind") == roleKind.Kind {
+			role.GroupKind, role.Namespace = roleKind, f.ref.Namespace
+		}
+		return []Ref{role}
+	}
+	if crd, ok := f.travellingCRD(); ok {
+		return []Ref{crd}
+	}
+	return nil
+}
+
+func (f *federation) travellingCRD() (Ref, bool) {
+	ref := CRDRef(f.config)
+	crd := f.world.Source(ref)
+	return ref, f.travels && crd != nil && !Builtin(ref, crd)
+}
+
+// CRDRef names the CRD that defines a type, should it be a custom one.
+func CRDRef(config *corev1alpha1.FederatedTypeConfig) Ref {
+	return Ref{CRDKind, "", fmt.Sprintf("%s.%s", config.Spec.SourceType.PluralName, config.Spec.SourceType.Group)}
+}
+
+// StatusVersions lists the versions of a CRD that have a status subresource; none for any other object.
+func StatusVersions(crd *unstructured.Unstructured) []string {
+	var names []string
+	for _, version := range listAt(crd.Object, "spec", "versions") {
+		if crd.GetKind() == CRDKind.Kind && objectAt(version, "subresources", "status") != nil {
+			names = append(names, stringAt(version, "name"))
+		}
+	}
+	return names
+}
+
+// usedByPods returns what a workload's pods cannot start without.
+func usedByPods(workload *unstructured.Unstructured) []Ref {
+	spec, err := podspec.Of(workload)
+	if spec == nil || err != nil {
+		return nil
+	}
+	used := references{namespace: workload.GetNamespace()}
+	if spec.ServiceAccountName != "default" {
+		used.add(serviceAccountKind, spec.ServiceAccountName)
+	}
+	for _, secret := range spec.ImagePullSecrets {
+		used.add(secretKind, secret.Name)
+	}
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		used.addEnvironment(container)
+	}
+	for _, volume := range spec.Volumes {
+		used.addVolume(volume.VolumeSource)
+	}
+	return used.refs
+}
+
+type references struct {
+	namespace string
+	refs      []Ref
+}
+
+func (r *references) add(kind schema.GroupKind, name string) {
+	if name != "" {
+		r.refs = append(r.refs, Ref{kind, r.namespace, name})
+	}
+}
+
+func (r *references) addEnvironment(container corev1.Container) {
+	for _, from := range container.EnvFrom {
+		r.add(configMapKind, orZero(from.ConfigMapRef).Name)
+		r.add(secretKind, orZero(from.SecretRef).Name)
+	}
+	for _, variable := range container.Env {
+		from := orZero(variable.ValueFrom)
+		r.add(configMapKind, orZero(from.ConfigMapKeyRef).Name)
+		r.add(secretKind, orZero(from.SecretKeyRef).Name)
+	}
+}
+
+func (r *references) addVolume(v corev1.VolumeSource) {
+	r.add(configMapKind, orZero(v.ConfigMap).Name)
+	r.add(claimKind, orZero(v.PersistentVolumeClaim).ClaimName)
+	r.add(secretKind, orZero(v.Secret).SecretName)
+	r.add(secretKind, orZero(v.AzureFile).SecretName)
+	for _, part := range orZero(v.Projected).Sources {
+		r.add(configMapKind, orZero(part.ConfigMap).Name)
+		r.add(secretKind, orZero(part.Secret).Name)
+	}
+	for _, driver := range []*corev1.LocalObjectReference{
+		orZero(v.CSI).NodePublishSecretRef, orZero(v.CephFS).SecretRef, orZero(v.Cinder).SecretRef, orZero(v.FlexVolume).SecretRef,
+		orZero(v.ISCSI).SecretRef, orZero(v.RBD).SecretRef, orZero(v.ScaleIO).SecretRef, orZero(v.StorageOS).SecretRef,
+	} {
+		r.add(secretKind, orZero(driver).Name)
+	}
+}
+
+func orZero[T any](pointer *T) (value T) {
+	if pointer != nil {
+		return *pointer
+	}
+	return value
+}

@@ -1,0 +1,82 @@
+package decide
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// Conflict is why the hub leaves an object in a member alone.
+type Conflict struct {
+	Status  corev1alpha1.PropagationStatusType
+	Message string
+}
+
+// Owns reports whether an object in the member is the hub's copy. One that has
+// lost the managed label, by a slip or a release, is still known by its source.
+func (d Delivery) Owns(live metav1.Object) bool {
+	annotations := live.GetAnnotations()
+	switch live.GetLabels()[corev1alpha1.ManagedLabel] {
+	case "false":
+		return false
+	case "true":
+		return annotations[corev1alpha1.HubIDAnnotation] == d.HubID || annotations[corev1alpha1.HubIDAnnotation] == ""
+	}
+	return annotations[corev1alpha1.SourceUIDAnnotation] == string(SourceUID(d.Federated))
+}
+
+// Adopts returns nil if the hub may take over an object that it does not own.
+func (d Delivery) Adopts(live metav1.Object) *Conflict {
+	if live.GetLabels()[corev1alpha1.ManagedLabel] == "false" {
+		return &Conflict{corev1alpha1.ManagedLabelFalse, fmt.Sprintf(
+			"The object of this name is labelled %s=false, so it is left alone. Remove that label to let the hub manage it.", corev1alpha1.ManagedLabel)}
+	}
+	exists := func(format string, args ...any) *Conflict {
+		return &Conflict{corev1alpha1.AlreadyExists, "An object of this name exists that this hub does not manage. " + fmt.Sprintf(format, args...)}
+	}
+
+	example := fmt.Sprintf(`%s: '{"clusters":[%q]}'`, corev1alpha1.ClustersToAdoptAnnotation, d.Member)
+	if setting(d.Federated, corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.ConflictResolutionAnnotation) != corev1alpha1.ConflictResolutionAdopt {
+		return exists("Delete it there, or adopt it with annotations %s: adopt and %s.", corev1alpha1.ConflictResolutionAnnotation, example)
+	}
+	text := setting(d.Federated, corev1alpha1.InternalClustersToAdoptAnnotation, corev1alpha1.ClustersToAdoptAnnotation)
+	if text == "" {
+		return exists("Adoption also needs annotation %s.", example)
+	}
+	var adopt struct {
+		Clusters []string `json:"clusters"`
+		Regexp   string   `json:"regexp"`
+	}
+	if err := json.Unmarshal([]byte(text), &adopt); err != nil {
+		return exists("Adoption needs JSON such as %s, but: %v.", example, err)
+	}
+	pattern, err := regexp.Compile(adopt.Regexp)
+	if err != nil {
+		return exists("The regexp in annotation %s is invalid: %v.", corev1alpha1.ClustersToAdoptAnnotation, err)
+	}
+	if slices.Contains(adopt.Clusters, d.Member) || adopt.Regexp != "" && pattern.MatchString(d.Member) {
+		return nil
+	}
+	return exists("Annotation %s does not name %s.", corev1alpha1.ClustersToAdoptAnnotation, d.Member)
+}
+
+// Stranger reports whether an object that is left in a member's namespace, once
+// the hub's copies have gone, would be somebody's loss.
+func Stranger(ref Ref, object metav1.Object) bool {
+	if object.GetDeletionTimestamp() != nil || len(object.GetOwnerReferences()) > 0 || Builtin(ref, object) {
+		return false
+	}
+	switch ref.GroupKind {
+	case secretKind:
+		return object.GetAnnotations()["kubernetes.io/service-account.name"] == ""
+	case serviceImportKind:
+		return false
+	}
+	// Endpoints are written by controllers, from Services.
+	return object.GetLabels()["endpointslice.kubernetes.io/managed-by"] == ""
+}

@@ -1,0 +1,169 @@
+package decide_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+)
+
+func TestWhatRemovesACopy(t *testing.T) {
+	both := []corev1alpha1.Withdrawal{{Cluster: "lima"}, {Cluster: "oslo"}}
+	tests := map[string]struct {
+		change    func(*hub, decide.Ref)
+		placed    string
+		withdrawn []corev1alpha1.Withdrawal
+		problem   string
+	}{
+		"deleting the source": {
+			change:    func(h *hub, web decide.Ref) { h.Sources[web].SetDeletionTimestamp(new(metav1.Now())) },
+			withdrawn: both,
+		},
+		"removing the label": {
+			change:    func(h *hub, web decide.Ref) { h.Sources[web].SetLabels(nil) },
+			withdrawn: both,
+		},
+		"choosing other members": {
+			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "oslo", "pune") },
+			placed: "oslo pune", withdrawn: both[:1],
+		},
+		"not a missing policy": {
+			change: func(h *hub, _ decide.Ref) { clear(h.PropagationPolicies) },
+			placed: "lima oslo", problem: decide.ReasonPolicyNotFound,
+		},
+		"not a missing override policy": {
+			change: func(h *hub, web decide.Ref) {
+				h.set(web, "absent", "metadata", "labels", corev1alpha1.OverridePolicyNameLabel)
+				h.policy("main", "Divide", "pune")
+			},
+			placed: "lima oslo", problem: decide.ReasonOverridePolicyNotFound,
+		},
+		"not a missing profile": {
+			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "pune").SchedulingProfile = "absent" },
+			placed: "lima oslo", problem: decide.ReasonProfileNotFound,
+		},
+		"not a decision that finds no member": {
+			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "olso") },
+			placed: "lima oslo", problem: schedule.ProblemNoMemberFits,
+		},
+		"not scaling to zero": {
+			change: func(h *hub, web decide.Ref) { h.set(web, int64(0), "spec", "replicas") },
+			placed: "lima oslo",
+		},
+		"not a source missing from a cold cache": {
+			change: func(h *hub, web decide.Ref) { delete(h.Sources, web) },
+			placed: "lima oslo",
+		},
+		"not deleting only the federated object": {
+			change: func(h *hub, web decide.Ref) { h.Objects[web].SetDeletionTimestamp(new(metav1.Now())) },
+			placed: "lima oslo",
+		},
+		"not a Placement without a member": {
+			change: func(h *hub, web decide.Ref) { h.Sources[web].SetLabels(nil); h.mark() },
+			placed: "lima oslo", problem: decide.ReasonNoPlacementTarget,
+		},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			h := newHub(t)
+			h.policy("main", "Divide", "lima", "oslo")
+			web := h.add(deployment(bound, ""))
+			require.Equal(t, "lima oslo", h.settle().placed(web))
+
+			tt.change(h, web)
+			assert.Equal(t, tt.placed, h.settle().placed(web))
+			assert.Equal(t, tt.withdrawn, h.spec(web).Withdrawn)
+			if tt.problem == "" {
+				assert.Empty(t, h.problems(web))
+			} else {
+				assert.Equal(t, []string{tt.problem}, h.problems(web))
+			}
+		})
+	}
+}
+
+func TestAWithdrawalIsRememberedUntilItsCopyHasGone(t *testing.T) {
+	h := newHub(t)
+	h.policy("main", "Duplicate", "lima", "oslo")
+	web := h.add(deployment(bound, ""))
+	h.settle().Sources[web].SetLabels(nil)
+	h.settle()
+
+	h.Observed = func(member string, _ decide.Ref) decide.Observation {
+		return decide.Observation{Reachable: member == "lima", Gone: member == "lima"}
+	}
+	assert.Equal(t, []corev1alpha1.Withdrawal{{Cluster: "oslo"}}, h.settle().spec(web).Withdrawn)
+
+	h.Observed = func(string, decide.Ref) decide.Observation { return decide.Observation{Reachable: true, Gone: true} }
+	assert.Empty(t, h.settle().Objects)
+}
+
+func TestAClaimStaysWhereverItHasBeen(t *testing.T) {
+	h := newHub(t)
+	h.mark("lima")
+	claim := h.add(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}}`)
+	h.settle().mark("oslo")
+	assert.Equal(t, "lima oslo", h.settle().placed(claim))
+
+	h.Namespaces["shop"].Labels, h.Namespaces["shop"].Annotations = nil, nil
+	assert.Equal(t, "lima oslo", h.settle().placed(claim), "after the Placement is deleted")
+
+	h.Sources[claim].SetDeletionTimestamp(new(metav1.Now()))
+	assert.Len(t, h.settle().spec(claim).Withdrawn, 2)
+}
+
+func TestAFinishedJobKeepsItsMembers(t *testing.T) {
+	h := newHub(t)
+	h.mark("lima")
+	job := h.add(`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}}`)
+	h.settle().set(job, []any{map[string]any{"type": "Complete", "status": "True"}}, "status", "conditions")
+	h.mark("oslo")
+	assert.Equal(t, "lima", h.settle().placed(job))
+}
+
+func TestAServiceOutlivesItsMultiClusterService(t *testing.T) {
+	h := newHub(t)
+	h.policy("main", "Duplicate", "lima")
+	service := h.add(`{apiVersion: v1, kind: Service, metadata: {name: web, labels: {` + bound + `}}}`)
+	h.MultiClusterServices[types.NamespacedName{Namespace: "shop", Name: "web"}] = &networkingv1alpha1.MultiClusterService{
+		Spec: networkingv1alpha1.MultiClusterServiceSpec{
+			Types:            []networkingv1alpha1.ExposureType{networkingv1alpha1.ExposureTypeCrossCluster},
+			ProviderClusters: []networkingv1alpha1.ClusterSelector{{Name: "oslo"}}, ConsumerClusters: []networkingv1alpha1.ClusterSelector{{Name: "pune"}},
+		},
+	}
+	assert.Equal(t, "lima oslo pune", h.settle().placed(service))
+
+	// With or without a policy of its own.
+	clear(h.MultiClusterServices)
+	h.Sources[service].SetLabels(nil)
+	assert.Equal(t, []corev1alpha1.Withdrawal{{Cluster: "lima"}, {Cluster: "oslo", Release: true}, {Cluster: "pune", Release: true}},
+		h.settle().spec(service).Withdrawn)
+}
+
+func TestOrphaningInTheSameBreathAsDeleting(t *testing.T) {
+	for name, orphan := range map[string]func(*hub, decide.Ref){
+		"by annotation": func(h *hub, web decide.Ref) {
+			h.Sources[web].SetAnnotations(map[string]string{corev1alpha1.OrphanAnnotation: "all"})
+		},
+		"by cascade": func(h *hub, web decide.Ref) { h.Sources[web].SetFinalizers([]string{metav1.FinalizerOrphanDependents}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHub(t)
+			h.policy("main", "Duplicate", "lima")
+			web := h.add(deployment(bound, ""))
+			live := h.settle().copyIn(web, "lima", nil)
+			require.False(t, decide.Orphans(h.Objects[web], "lima", live))
+
+			orphan(h, web)
+			h.Sources[web].SetDeletionTimestamp(new(metav1.Now()))
+			assert.True(t, decide.Orphans(h.settle().Objects[web], "lima", live))
+		})
+	}
+}

@@ -1,0 +1,138 @@
+package decide
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// filledByMember are the fields that a member sets when the source leaves them empty.
+var filledByMember = map[schema.GroupKind][]string{
+	ServiceKind:                {"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.loadBalancerClass"},
+	serviceAccountKind:         {"secrets", "imagePullSecrets"},
+	claimKind:                  {"spec.storageClassName", "spec.volumeAttributesClassName", "spec.volumeName"},
+	ingressKind:                {"spec.ingressClassName"},
+	apiServiceKind:             {"spec.caBundle"},
+	serviceImportKind:          {"spec.ips", "spec.ipFamilies"},
+	{Kind: "PersistentVolume"}: {"spec.claimRef"},
+}
+
+// memberRules keep what takes more than a path to find.
+var memberRules = map[schema.GroupKind]func(object, live map[string]any){
+	ServiceKind:           keepNodePorts,
+	podKind:               keepPodSpec,
+	mutatingWebhookKind:   keepCABundles,
+	validatingWebhookKind: keepCABundles,
+	NamespaceKind:         func(object, live map[string]any) { keep(object, live, "spec") },
+	jobKind: func(object, live map[string]any) {
+		if valueAt(object, "spec", "manualSelector") != true {
+			keep(object, live, "spec.selector")
+			keep(object, live, "spec.template.metadata.labels")
+		}
+	},
+	clusterRoleKind: func(object, live map[string]any) {
+		if object["aggregationRule"] != nil {
+			keep(object, live, "rules")
+		}
+	},
+	secretKind: func(object, live map[string]any) {
+		if object["type"] == "kubernetes.io/service-account-token" {
+			keep(object, live, "data")
+		}
+	},
+	CRDKind: func(object, live map[string]any) {
+		if stringAt(object, "spec", "conversion", "strategy") == "Webhook" {
+			keepIfEmpty(object, live, "spec.conversion.webhook.clientConfig.caBundle")
+		}
+	},
+}
+
+// retainedPaths are the member's whatever the source says.
+func (d Delivery) retainedPaths() []string {
+	paths := slices.Clip(d.Type.Spec.RetainFields)
+	if replicas := d.Type.Spec.PathDefinition.ReplicasSpec; replicas != "" && d.Federated.GetAnnotations()[corev1alpha1.RetainReplicasAnnotation] == "true" {
+		paths = append(paths, replicas)
+	}
+	return paths
+}
+
+func (d Delivery) retain(object, live *unstructured.Unstructured) {
+	// Without a status subresource, an update would wipe the status.
+	keep(object.Object, live.Object, "status")
+	for _, path := range d.retainedPaths() {
+		keep(object.Object, live.Object, path)
+	}
+	kind := object.GroupVersionKind().GroupKind()
+	for _, path := range filledByMember[kind] {
+		keepIfEmpty(object.Object, live.Object, path)
+	}
+	if rule := memberRules[kind]; rule != nil {
+		rule(object.Object, live.Object)
+	}
+}
+
+func keep(object, live map[string]any, dotted string) {
+	path := strings.Split(dotted, ".")
+	if value := valueAt(live, path...); value != nil {
+		// This fails only where the source has no object on the way, and then there is nothing to keep it in.
+		_ = unstructured.SetNestedField(object, value, path...)
+	}
+}
+
+func keepIfEmpty(object, live map[string]any, dotted string) {
+	value := valueAt(object, strings.Split(dotted, ".")...)
+	if list, isList := value.([]any); value == nil || value == "" || isList && len(list) == 0 {
+		keep(object, live, dotted)
+	}
+}
+
+func keepNodePorts(object, live map[string]any) {
+	for _, port := range listAt(object, "spec", "ports") {
+		for _, had := range listAt(live, "spec", "ports") {
+			if port["name"] == had["name"] && port["protocol"] == had["protocol"] && port["port"] == had["port"] {
+				keepIfEmpty(port, had, "nodePort")
+			}
+		}
+	}
+}
+
+func keepCABundles(object, live map[string]any) {
+	for _, webhook := range listAt(object, "webhooks") {
+		for _, had := range listAt(live, "webhooks") {
+			if webhook["name"] == had["name"] {
+				keepIfEmpty(webhook, had, "clientConfig.caBundle")
+			}
+		}
+	}
+}
+
+// keepPodSpec starts from the member's spec, with all that its admission added,
+// and applies the few changes that a running pod allows.
+func keepPodSpec(object, live map[string]any) {
+	wanted, spec := objectAt(object, "spec"), runtime.DeepCopyJSON(objectAt(live, "spec"))
+	for _, field := range []string{"containers", "initContainers"} {
+		for _, container := range listAt(spec, field) {
+			for _, ours := range listAt(wanted, field) {
+				if container["name"] == ours["name"] {
+					container["image"] = ours["image"]
+				}
+			}
+		}
+	}
+	keep(spec, wanted, "activeDeadlineSeconds")
+	if wanted["schedulingGates"] == nil {
+		delete(spec, "schedulingGates")
+	}
+	for _, toleration := range listAt(wanted, "tolerations") {
+		if have, _ := spec["tolerations"].([]any); !slices.ContainsFunc(have, func(t any) bool { return equality.Semantic.DeepEqual(t, toleration) }) {
+			spec["tolerations"] = append(have, toleration)
+		}
+	}
+	object["spec"] = spec
+}

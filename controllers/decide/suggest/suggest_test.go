@@ -1,0 +1,18 @@
+package suggest_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+)
+
+func TestNearest(t *testing.T) {
+	names := []string{"storefront", "member-2", "member-1", "oslo"}
+	for typed, want := range map[string]string{
+		"olso": "oslo", "Oslo": "oslo", "storfront": "storefront", "member-3": "member-1", "database": "", "": "",
+	} {
+		assert.Equal(t, want, suggest.Nearest(typed, names), "for %q", typed)
+	}
+}

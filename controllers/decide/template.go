@@ -1,0 +1,136 @@
+package decide
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// movedLabels and movedAnnotations instruct the hub. They go on the federated object and never reach copies.
+var (
+	movedLabels = []string{
+		corev1alpha1.PropagationPolicyNameLabel, corev1alpha1.ClusterPropagationPolicyNameLabel,
+		corev1alpha1.OverridePolicyNameLabel, corev1alpha1.ClusterOverridePolicyNameLabel,
+	}
+	movedAnnotations = append(prefixed("kubeadmiral.io/",
+		"retain-replicas", "orphan", "conflict-resolution", "clusters-to-adopt", "dry-run", "followers", "disable-following",
+		"no-auto-propagation", "no-scheduling", "scheduling-mode", "sticky-cluster", "placements", "tolerations",
+		"clusterSelector", "affinity", "maxClusters", "migration-configuration", "follows-object",
+	), corev1alpha1.RebalanceAnnotation)
+)
+
+// hubOnlyKeys are labels and annotations that speak of the hub's object. With a GitOps
+// tool's marks, the same tool running in a member would prune the copy.
+var hubOnlyKeys = slices.Concat(movedLabels, movedAnnotations,
+	prefixed("kubeadmiral.io/", "scheduling", "applied-migration-configuration", "latest-replicaset-digests", "managed", "adopted"),
+	[]string{
+		corev1alpha1.DefaultPropagationPolicyLabel, corev1alpha1.DefaultOverridePolicyLabel,
+		"kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation", "deployment.kubernetes.io/revision",
+		"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "applyset.kubernetes.io/part-of", "config.k8s.io/owning-inventory",
+		"scheduling.kcp.io/placement", "resourcetemplate.karmada.io/claimed-by",
+	})
+
+var hubOnlyPrefixes = []string{
+	"kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/",
+	"state.workload.kcp.io/", "deletion.internal.workload.kcp.io/", "multiclusterservice.karmada.io/",
+}
+
+func prefixed(prefix string, names ...string) []string {
+	for i := range names {
+		names[i] = prefix + names[i]
+	}
+	return names
+}
+
+// Template is a source without what belongs to the hub.
+func Template(source *unstructured.Unstructured) *unstructured.Unstructured {
+	template := &unstructured.Unstructured{Object: map[string]any{}}
+	for field, value := range source.Object {
+		if field != "metadata" && field != "status" {
+			template.Object[field] = runtime.DeepCopyJSONValue(value)
+		}
+	}
+	template.SetName(source.GetName())
+	template.SetNamespace(source.GetNamespace())
+	template.SetGeneration(source.GetGeneration())
+	template.SetLabels(withoutHubKeys(source.GetLabels()))
+	template.SetAnnotations(withoutHubKeys(source.GetAnnotations()))
+	if drop := allocated[source.GroupVersionKind().GroupKind()]; drop != nil {
+		drop(template, source)
+	}
+	return template
+}
+
+func withoutHubKeys(entries map[string]string) map[string]string {
+	maps.DeleteFunc(entries, func(key, _ string) bool {
+		return slices.Contains(hubOnlyKeys, key) || slices.ContainsFunc(hubOnlyPrefixes, func(p string) bool { return strings.HasPrefix(key, p) })
+	})
+	return orNil(entries)
+}
+
+func orNil(entries map[string]string) map[string]string {
+	if len(entries) == 0 {
+		return nil
+	}
+	return entries
+}
+
+// allocated drops what the hub filled in, and each member must fill in for itself.
+var allocated = map[schema.GroupKind]func(template, source *unstructured.Unstructured){
+	ServiceKind: dropServiceAllocations,
+	jobKind:     dropJobSelector,
+	podKind: func(template, _ *unstructured.Unstructured) {
+		unstructured.RemoveNestedField(template.Object, "spec", "ephemeralContainers")
+	},
+	clusterRoleKind: func(template, _ *unstructured.Unstructured) {
+		if template.Object["aggregationRule"] != nil {
+			delete(template.Object, "rules")
+		}
+	},
+}
+
+// dropServiceAllocations goes by managed fields: nobody owns a field that the API server allocated.
+func dropServiceAllocations(template, source *unstructured.Unstructured) {
+	spec := objectAt(template.Object, "spec")
+	if spec["clusterIP"] != "None" {
+		delete(spec, "clusterIP")
+		delete(spec, "clusterIPs")
+	}
+	owners := listAt(source.Object, "metadata", "managedFields")
+	chosen := func(path ...string) bool {
+		return slices.ContainsFunc(owners, func(owner map[string]any) bool {
+			return valueAt(objectAt(owner, "fieldsV1", "f:spec"), path...) != nil
+		})
+	}
+	for _, field := range []string{"healthCheckNodePort", "ipFamilies", "ipFamilyPolicy"} {
+		if !chosen("f:" + field) {
+			delete(spec, field)
+		}
+	}
+	for _, port := range listAt(spec, "ports") {
+		number, _ := port["port"].(int64)
+		protocol, _ := port["protocol"].(string)
+		if !chosen("f:ports", `k:{"port":`+strconv.FormatInt(number, 10)+`,"protocol":"`+protocol+`"}`, "f:nodePort") {
+			delete(port, "nodePort")
+		}
+	}
+}
+
+func dropJobSelector(template, _ *unstructured.Unstructured) {
+	spec := objectAt(template.Object, "spec")
+	if spec["manualSelector"] == true {
+		return
+	}
+	delete(spec, "selector")
+	for _, labels := range []map[string]any{objectAt(spec, "template", "metadata", "labels"), objectAt(template.Object, "metadata", "labels")} {
+		delete(labels, "controller-uid")
+		delete(labels, "batch.kubernetes.io/controller-uid")
+	}
+}

@@ -1,0 +1,75 @@
+// Package decide decides what becomes of an object on the hub: what binds it,
+// which members get it, and what each member's copy holds.
+//
+// It does no I/O and reads no clock. The hub's controllers, admission and
+// "flotilla plan" all call it, so they cannot disagree. Absence is never an
+// order: a missing policy, an empty decision or a failed webhook keeps the
+// copies where they run and is recorded as a problem.
+package decide
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+)
+
+// Hub is what the hub stores. A lookup returns nil for what does not exist,
+// and nothing that it returns may be changed.
+type Hub interface {
+	// Members are sorted by name.
+	Members() []*corev1alpha1.FederatedCluster
+	Namespace(name string) *corev1.Namespace
+	Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig
+	// PropagationPolicy and OverridePolicy find the cluster-wide kind when namespace is empty.
+	PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec
+	OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec
+	Profile(name string) *corev1alpha1.SchedulingProfile
+	// Names lists the policies or profiles of a kind, for suggestions.
+	Names(kind, namespace string) []string
+	// Webhook returns nil and no error when the name is not a webhook's.
+	Webhook(name string) (schedule.Webhook, error)
+	MultiClusterService(namespace, name string) *networkingv1alpha1.MultiClusterService
+
+	Source(ref Ref) *unstructured.Unstructured
+	Federated(ref Ref) corev1alpha1.GenericFederatedObject
+	// Needing returns the federated objects that list ref among their needs.
+	Needing(ref Ref) []corev1alpha1.GenericFederatedObject
+	// Attached returns the sources whose Anchors include ref.
+	Attached(ref Ref) []Ref
+}
+
+// World is all that a decision may look at: the hub, and what the members report.
+type World interface {
+	Hub
+	Observe(member string, ref Ref) Observation
+	// Pods returns the unfinished pods, and false while they are not known.
+	Pods(member, namespace string) ([]*corev1.Pod, bool)
+}
+
+// Observation is what a member has made of the stored federated object.
+type Observation struct {
+	// Reachable is false while nothing can be known.
+	Reachable bool
+	// Current says that the copy was written from the stored generation.
+	Current bool
+	// Gone says that a withdrawal in the stored generation has been carried out.
+	Gone bool
+	Copy *unstructured.Unstructured
+}
+
+// Settings are the hub's clock and flags.
+type Settings struct {
+	Now, HubStarted time.Time
+	FailoverAfter   time.Duration
+	// HandoverTimeout bounds the wait for new replicas; zero never waits.
+	HandoverTimeout time.Duration
+}
+
+// FieldManager is the name under which the hub writes, to itself and to members.
+const FieldManager = "flotilla"
