@@ -1,0 +1,128 @@
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+// Topic says which of the catalog's answers has changed.
+type Topic int
+
+// Each topic but Members and Capacity is about one Ref.
+const (
+	// Source is a source's content or status.
+	Source Topic = iota
+	// Federated is a federated object, its status aside.
+	Federated
+	// Attached is the set of sources anchored to an object.
+	Attached
+	// Record is a CollectedStatus or PropagatedVersion that was deleted.
+	Record
+	// Setting is a policy, profile, webhook, MultiClusterService or Namespace.
+	Setting
+	// Type is a kind's type config, or whether its sources are listed. The Ref has only the kind.
+	Type
+	// Members is anything about the members that can cause a new decision.
+	Members
+	// Capacity is the members' resources, which never cause one.
+	Capacity
+)
+
+// The kinds in a Setting's Ref. A cluster-wide policy has the same kind and no namespace.
+var (
+	PropagationPolicyKind   = schema.GroupKind{Kind: "PropagationPolicy"}
+	OverridePolicyKind      = schema.GroupKind{Kind: "OverridePolicy"}
+	ProfileKind             = schema.GroupKind{Kind: "SchedulingProfile"}
+	WebhookKind             = schema.GroupKind{Kind: "SchedulerPluginWebhookConfiguration"}
+	MultiClusterServiceKind = schema.GroupKind{Kind: "MultiClusterService"}
+)
+
+// Change tells a subscriber to look again.
+type Change struct {
+	Topic Topic
+	Ref   decide.Ref
+	// Listed is set when the object is not new, only newly read.
+	Listed bool
+	// Before and After are set for Federated; nil where it does not exist.
+	Before, After corev1alpha1.GenericFederatedObject
+}
+
+// Subscribe calls notify, which must not block, after every later change.
+func (c *Catalog) Subscribe(notify func(Change)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.subscribers = append(slices.Clip(c.subscribers), notify)
+}
+
+func (c *Catalog) publish(change Change) {
+	c.mu.RLock()
+	subscribers := c.subscribers
+	c.mu.RUnlock()
+	for _, notify := range subscribers {
+		notify(change)
+	}
+}
+
+// sameSpec reports whether an update touched nothing but status.
+func sameSpec(before, after client.Object) bool {
+	return before != nil && after != nil && before.GetUID() == after.GetUID() && before.GetGeneration() == after.GetGeneration() &&
+		before.GetDeletionTimestamp().Equal(after.GetDeletionTimestamp()) &&
+		maps.Equal(before.GetLabels(), after.GetLabels()) && maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+}
+
+func (c *Catalog) federatedChanged(before, after client.Object, listed bool) {
+	if sameSpec(before, after) && slices.Equal(before.GetFinalizers(), after.GetFinalizers()) {
+		return
+	}
+	change := Change{Topic: Federated, Listed: listed}
+	change.Before, _ = before.(corev1alpha1.GenericFederatedObject)
+	change.After, _ = after.(corev1alpha1.GenericFederatedObject)
+	change.Ref = decide.SourceRef(cmp.Or(change.After, change.Before))
+	c.publish(change)
+}
+
+func (c *Catalog) settingChanged(kind schema.GroupKind) func(before, after client.Object, listed bool) {
+	return func(before, after client.Object, listed bool) {
+		if !sameSpec(before, after) {
+			object := cmp.Or(after, before)
+			c.publish(Change{Topic: Setting, Ref: decide.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Listed: listed})
+		}
+	}
+}
+
+func (c *Catalog) namespaceChanged(before, after client.Object, listed bool) {
+	c.settingChanged(decide.NamespaceKind)(before, after, listed)
+}
+
+func (c *Catalog) recordChanged(before, after client.Object, _ bool) {
+	if after != nil {
+		return
+	}
+	if owner := c.FederatedNamed(before.GetNamespace(), before.GetName()); owner != nil && metav1.IsControlledBy(before, owner) {
+		c.publish(Change{Topic: Record, Ref: decide.SourceRef(owner)})
+	}
+}
+
+func (c *Catalog) memberChanged(before, after client.Object, _ bool) {
+	members := all[*corev1alpha1.FederatedCluster](c.clusters.List())
+	slices.SortFunc(members, func(a, b *corev1alpha1.FederatedCluster) int { return cmp.Compare(a.Name, b.Name) })
+	c.members.Store(&members)
+
+	topic := Members
+	if sameSpec(before, after) {
+		was, is := before.(*corev1alpha1.FederatedCluster), after.(*corev1alpha1.FederatedCluster)
+		if was.IsJoined() == is.IsJoined() && was.IsReady() == is.IsReady() && equality.Semantic.DeepEqual(was.Status.APIResourceTypes, is.Status.APIResourceTypes) {
+			topic = Capacity
+		}
+	}
+	c.publish(Change{Topic: topic})
+}

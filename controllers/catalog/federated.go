@@ -1,0 +1,116 @@
+package catalog
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+// index is the one index on federated objects; a prefix keeps its kinds of key apart.
+const index = "catalog"
+
+var federatedIndexes = cache.Indexers{index: func(item any) ([]string, error) {
+	federated := item.(corev1alpha1.GenericFederatedObject)
+	ref := decide.SourceRef(federated)
+	keys := []string{"source " + ref.String(), "kind " + ref.GroupKind.String(), "namespace " + ref.Namespace}
+	for _, need := range federated.GetSpec().Needs {
+		keys = append(keys, "needs "+decide.NeedRef(need).String())
+	}
+	for _, policy := range BoundPolicies(federated) {
+		keys = append(keys, "policy "+policy.String())
+	}
+	return keys, nil
+}}
+
+// BoundPolicies returns the policies that a federated object counts towards, as a Setting names them.
+func BoundPolicies(federated corev1alpha1.GenericFederatedObject) []decide.Ref {
+	if federated == nil || federated.GetSpec().Binding == nil {
+		return nil
+	}
+	var policies []decide.Ref
+	binding := federated.GetSpec().Binding
+	if policy := binding.Policy; policy != nil {
+		policies = append(policies, decide.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.Namespace, Name: policy.Name})
+	}
+	for _, policy := range binding.OverridePolicies {
+		policies = append(policies, decide.Ref{GroupKind: OverridePolicyKind, Namespace: policy.Namespace, Name: policy.Name})
+	}
+	return policies
+}
+
+func (c *Catalog) federatedBy(key string) []corev1alpha1.GenericFederatedObject {
+	// The index exists, so neither lookup fails.
+	namespaced, _ := c.federated.namespaced.ByIndex(index, key)
+	cluster, _ := c.federated.cluster.ByIndex(index, key)
+	return all[corev1alpha1.GenericFederatedObject](append(namespaced, cluster...))
+}
+
+// Federated returns a source's federated object; the oldest, should someone have written a second.
+func (c *Catalog) Federated(ref decide.Ref) corev1alpha1.GenericFederatedObject {
+	found := c.Rivals(ref)
+	if len(found) == 0 {
+		return nil
+	}
+	return slices.MinFunc(found, func(a, b corev1alpha1.GenericFederatedObject) int {
+		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
+	})
+}
+
+// Rivals returns every federated object whose template has this kind and name.
+func (c *Catalog) Rivals(ref decide.Ref) []corev1alpha1.GenericFederatedObject {
+	return c.federatedBy("source " + ref.String())
+}
+
+// FederatedNamed finds a federated object by its own name.
+func (c *Catalog) FederatedNamed(namespace, name string) corev1alpha1.GenericFederatedObject {
+	return twin[corev1alpha1.GenericFederatedObject](c.federated, namespace, name)
+}
+
+// AllFederated returns every federated object.
+func (c *Catalog) AllFederated() []corev1alpha1.GenericFederatedObject {
+	return all[corev1alpha1.GenericFederatedObject](append(c.federated.namespaced.List(), c.federated.cluster.List()...))
+}
+
+// FederatedOfKind returns the federated objects whose sources have a kind.
+func (c *Catalog) FederatedOfKind(kind schema.GroupKind) []corev1alpha1.GenericFederatedObject {
+	return c.federatedBy("kind " + kind.String())
+}
+
+// FederatedIn returns the federated objects in a namespace.
+func (c *Catalog) FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject {
+	return c.federatedBy("namespace " + namespace)
+}
+
+// Needing returns the federated objects that need a source.
+func (c *Catalog) Needing(ref decide.Ref) []corev1alpha1.GenericFederatedObject {
+	return c.federatedBy("needs " + ref.String())
+}
+
+// BoundTo returns the federated objects bound to a policy.
+func (c *Catalog) BoundTo(policy decide.Ref) []corev1alpha1.GenericFederatedObject {
+	return c.federatedBy("policy " + policy.String())
+}
+
+// Collected returns the CollectedStatus of a federated object.
+func (c *Catalog) Collected(of corev1alpha1.GenericFederatedObject) corev1alpha1.GenericCollectedStatus {
+	return twin[corev1alpha1.GenericCollectedStatus](c.collected, of.GetNamespace(), of.GetName())
+}
+
+// Version returns the PropagatedVersion of a federated object.
+func (c *Catalog) Version(of corev1alpha1.GenericFederatedObject) corev1alpha1.GenericPropagatedVersion {
+	return twin[corev1alpha1.GenericPropagatedVersion](c.versions, of.GetNamespace(), of.GetName())
+}
+
+// Refs names the sources of federated objects.
+func Refs(federated []corev1alpha1.GenericFederatedObject) []decide.Ref {
+	refs := make([]decide.Ref, len(federated))
+	for i, object := range federated {
+		refs[i] = decide.SourceRef(object)
+	}
+	return refs
+}

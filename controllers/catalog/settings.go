@@ -1,0 +1,122 @@
+package catalog
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+)
+
+// Members returns the members, sorted by name.
+func (c *Catalog) Members() []*corev1alpha1.FederatedCluster {
+	return *c.members.Load()
+}
+
+// Member finds a member by name.
+func (c *Catalog) Member(name string) *corev1alpha1.FederatedCluster {
+	return get[*corev1alpha1.FederatedCluster](c.clusters, "", name)
+}
+
+// Namespace finds a namespace of the hub.
+func (c *Catalog) Namespace(name string) *corev1.Namespace {
+	return get[*corev1.Namespace](c.namespaces, "", name)
+}
+
+// PropagationPolicy finds a policy, the cluster-wide one if namespace is empty.
+func (c *Catalog) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
+	if policy := twin[corev1alpha1.GenericPropagationPolicy](c.propagation, namespace, name); policy != nil {
+		return policy.GetSpec()
+	}
+	return nil
+}
+
+// OverridePolicy finds a policy, the cluster-wide one if namespace is empty.
+func (c *Catalog) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {
+	if policy := twin[corev1alpha1.GenericOverridePolicy](c.overrides, namespace, name); policy != nil {
+		return policy.GetSpec()
+	}
+	return nil
+}
+
+// Policy finds a policy of either kind, as a Setting names it.
+func (c *Catalog) Policy(ref decide.Ref) client.Object {
+	if ref.GroupKind == OverridePolicyKind {
+		return twin[client.Object](c.overrides, ref.Namespace, ref.Name)
+	}
+	return twin[client.Object](c.propagation, ref.Namespace, ref.Name)
+}
+
+// Policies names every policy.
+func (c *Catalog) Policies() []decide.Ref {
+	var refs []decide.Ref
+	for _, policy := range all[metav1.Object](append(c.propagation.namespaced.List(), c.propagation.cluster.List()...)) {
+		refs = append(refs, decide.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
+	}
+	for _, policy := range all[metav1.Object](append(c.overrides.namespaced.List(), c.overrides.cluster.List()...)) {
+		refs = append(refs, decide.Ref{GroupKind: OverridePolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
+	}
+	return refs
+}
+
+// Profile finds a scheduling profile.
+func (c *Catalog) Profile(name string) *corev1alpha1.SchedulingProfile {
+	return get[*corev1alpha1.SchedulingProfile](c.profiles, "", name)
+}
+
+// Webhook returns a client for a scheduler webhook, or nil if none has that name.
+func (c *Catalog) Webhook(name string) (schedule.Webhook, error) {
+	config := get[*corev1alpha1.SchedulerPluginWebhookConfiguration](c.webhookConfigs, "", name)
+	if config == nil {
+		return nil, nil
+	}
+	return c.webhooks.For(config)
+}
+
+// MultiClusterService finds the one for a Service.
+func (c *Catalog) MultiClusterService(namespace, name string) *networkingv1alpha1.MultiClusterService {
+	return get[*networkingv1alpha1.MultiClusterService](c.exposed, namespace, name)
+}
+
+// Names lists the policies, profiles or webhooks of a kind in a namespace.
+func (c *Catalog) Names(kind, namespace string) []string {
+	store := map[string]cache.Indexer{
+		"PropagationPolicy": c.propagation.namespaced, "ClusterPropagationPolicy": c.propagation.cluster,
+		"OverridePolicy": c.overrides.namespaced, "ClusterOverridePolicy": c.overrides.cluster,
+		ProfileKind.Kind: c.profiles, WebhookKind.Kind: c.webhookConfigs,
+	}[kind]
+	var names []string
+	for _, key := range store.ListKeys() {
+		if name, inNamespace := strings.CutPrefix(key, namespace+"/"); inNamespace || namespace == "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func get[T any](store cache.Indexer, namespace, name string) T {
+	item, _, _ := store.GetByKey(cache.NewObjectName(namespace, name).String()) // An in-memory store does not fail.
+	object, _ := item.(T)
+	return object
+}
+
+func twin[T any](stores twins, namespace, name string) T {
+	if namespace == "" {
+		return get[T](stores.cluster, "", name)
+	}
+	return get[T](stores.namespaced, namespace, name)
+}
+
+func all[T any](items []any) []T {
+	objects := make([]T, len(items))
+	for i, item := range items {
+		objects[i] = item.(T)
+	}
+	return objects
+}
