@@ -1,0 +1,158 @@
+package deliver
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+// A stranger's object is not watched, so its going is only seen by looking.
+const conflictPoll = 10 * time.Second
+
+// apply makes the member hold a matching copy.
+func (s *session) apply(ctx context.Context, t task, watch *kindWatch) outcome {
+	if !watch.Listed() {
+		return s.unlisted(t, watch.Failure())
+	}
+	hash := t.Hash()
+	cached := watch.Get(t.ref)
+	if cached == nil {
+		return s.create(ctx, t, hash)
+	}
+	if last := s.lastWritten(t); last.Hash == hash && last.Version == version(cached) && last.marks == cached.Marks &&
+		cached.DeletionTimestamp == nil && !retained(cached) {
+		return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: last}}
+	}
+	return s.update(ctx, t, hash, cached.Decode())
+}
+
+// unlisted explains a kind that cannot be watched. The other kinds go on.
+func (s *session) unlisted(t task, failure error) outcome {
+	if failure == nil {
+		return outcome{after: listingPoll}
+	}
+	if !apierrors.IsNotFound(failure) {
+		return standing(corev1alpha1.CachedRetrievalFailed, failure.Error())
+	}
+	if wait := s.awaitPrerequisites(t); wait > 0 {
+		return outcome{after: wait}
+	}
+	kind := t.Type.GVK()
+	return standing(corev1alpha1.CreationFailed, fmt.Sprintf("The member does not serve %s in %s. Install or propagate its CRD.", kind.Kind, kind.GroupVersion()))
+}
+
+// lastWritten falls back on the PropagatedVersion, which is what spares the copies a write after a restart.
+func (s *session) lastWritten(t task) Written {
+	if result, ok := s.result(t.ref); ok && result.Hash != "" {
+		return result.Written
+	}
+	if record := s.Catalog.Version(t.Federated); record != nil {
+		for _, v := range record.GetStatus().ClusterVersions {
+			if v.ClusterName == t.Member {
+				return Written{Hash: v.Hash, Version: v.Version}
+			}
+		}
+	}
+	return Written{}
+}
+
+func (s *session) create(ctx context.Context, t task, hash string) outcome {
+	wanted, err := t.Copy(nil)
+	if err != nil {
+		return standing(corev1alpha1.ApplyOverridesFailed, err.Error())
+	}
+	if decide.RunsOnce(wanted) && s.finished(t) {
+		return standing(corev1alpha1.ClusterPropagationOK, "It has finished and is not run again.")
+	}
+	if decide.PlacedBy(t.Federated.GetSpec(), decide.RetainController).Has(t.Member) {
+		return standing(corev1alpha1.ClusterPropagationOK, "Nothing there uses it, so it is not created again.")
+	}
+	if wait := s.awaitPrerequisites(t); wait > 0 {
+		return outcome{after: wait}
+	}
+
+	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: decide.FieldManager})
+	if err == nil {
+		return delivered(hash, created)
+	}
+	// A member validates, admits and allocates before it notices that the name is taken.
+	live, getErr := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
+	if getErr != nil {
+		if apierrors.IsAlreadyExists(err) {
+			return failed(corev1alpha1.RetrievalFailed, corev1alpha1.RetrievalFailed, getErr)
+		}
+		return failed(corev1alpha1.CreationFailed, corev1alpha1.CreationTimedOut, err)
+	}
+	return s.update(ctx, t, hash, live)
+}
+
+func (s *session) update(ctx context.Context, t task, hash string, live *unstructured.Unstructured) outcome {
+	adopt := !t.Owns(live)
+	if adopt {
+		if conflict := t.Adopts(live); conflict != nil {
+			o := standing(conflict.Status, conflict.Message)
+			o.after = conflictPoll
+			return o
+		}
+	}
+
+	ours := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(decide.SourceUID(t.Federated))
+	terminating := live.GetDeletionTimestamp() != nil
+	// The result is stored, or there will never be one.
+	if retained(live) && (s.finished(t) || terminating && (!ours || !decide.Finished(live))) {
+		var err error
+		if live, err = letGo(ctx, t.client, live); err != nil {
+			return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
+		}
+	}
+	if terminating {
+		if ours && decide.Finished(live) {
+			return delivered(hash, live)
+		}
+		o := standing(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.")
+		o.after = time.Second
+		return o
+	}
+
+	wanted, err := t.Copy(live)
+	if err != nil {
+		return standing(corev1alpha1.ApplyOverridesFailed, err.Error())
+	}
+	if adopt {
+		annotations := wanted.GetAnnotations()
+		annotations[corev1alpha1.AdoptedAnnotation] = "true"
+		wanted.SetAnnotations(annotations)
+	}
+	// What the member's defaults and webhooks made of the last write is not drift.
+	last := s.lastWritten(t)
+	if last.Hash == hash && last.Version == version(live) && decide.SameMetadata(wanted, live) || decide.SameCopy(wanted, live) {
+		return delivered(hash, live)
+	}
+	updated, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: decide.FieldManager})
+	if apierrors.IsNotFound(err) {
+		return outcome{err: err}
+	}
+	if err != nil {
+		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
+	}
+	return delivered(hash, updated)
+}
+
+// finished reports whether the hub has stored the end of a Job or Pod.
+func (s *session) finished(t task) bool {
+	source := s.Catalog.Source(t.ref)
+	return source != nil && source.GetUID() == decide.SourceUID(t.Federated) && decide.Finished(source)
+}
+
+// retained reports whether a copy is kept from vanishing until its result is on the hub.
+func retained(live metav1.Object) bool {
+	return slices.Contains(live.GetFinalizers(), corev1alpha1.RetainTerminatingObjectFinalizer)
+}

@@ -1,0 +1,186 @@
+// Package deliver makes each member hold what the federated objects call for.
+//
+// Every member has a queue and workers of its own, so a slow one delays only
+// itself. A copy is removed only because a stored federated object withdraws
+// it, or its member is unjoined with its copies. Results are published in
+// memory; of the hub's objects this package writes only that member's finalizer.
+package deliver
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/work"
+)
+
+// Result is the outcome of the last attempt on one copy.
+type Result struct {
+	// UID and Generation are those of the federated object that was acted on.
+	UID        types.UID
+	Generation int64
+
+	Status  corev1alpha1.PropagationStatusType
+	Message string
+	// Gone says that a withdrawal has been carried out.
+	Gone bool
+
+	// Written is set while the member holds a copy that matches.
+	Written
+}
+
+// Written identifies a copy as the hub left it.
+type Written struct {
+	// Hash is of what was asked for; Version and Generation are the copy's.
+	Hash, Version  string
+	CopyGeneration int64
+	marks          string
+}
+
+// Sighting is what is known of one federated object in one member.
+type Sighting struct {
+	// Reachable says that the member has a session; Tried, that Result is for the generation asked about.
+	Reachable, Tried bool
+	Result
+	// Copy is nil if the member has none, or the hub has not seen it yet.
+	Copy *mirror.Object
+}
+
+// Current reports whether Copy was written from the generation asked about.
+func (s Sighting) Current() bool {
+	return s.Tried && s.Status == corev1alpha1.ClusterPropagationOK && s.Copy != nil && s.Copy.Generation >= s.CopyGeneration
+}
+
+// Deliverer runs a session for every reachable member.
+type Deliverer struct {
+	Catalog *catalog.Catalog
+	Fleet   *member.Fleet
+	Hub     client.Client
+	Events  events.EventRecorder
+	Metrics *work.Metrics
+	HubID   string
+
+	mu          sync.RWMutex
+	sessions    map[string]*session
+	subscribers []func(decide.Ref, work.Priority)
+}
+
+// Start delivers until ctx ends.
+func (d *Deliverer) Start(ctx context.Context) error {
+	if !d.Catalog.Wait(ctx) {
+		return nil
+	}
+	departures := work.NewQueue[string](ctx)
+	noteDepartures := func() {
+		for _, cluster := range d.Catalog.Members() {
+			if cluster.DeletionTimestamp != nil {
+				departures.Add(work.Fresh, cluster.Name)
+			}
+		}
+	}
+	d.Catalog.Subscribe(func(change catalog.Change) {
+		if change.Topic == catalog.Members {
+			noteDepartures()
+		}
+		for _, s := range d.allSessions() {
+			s.hubChanged(change)
+		}
+	})
+	noteDepartures()
+	d.Metrics.Depth("deliver", func() (depth int) {
+		for _, s := range d.allSessions() {
+			depth += s.queue.Len()
+		}
+		return depth
+	})
+	d.Fleet.Each(func(session context.Context, m *member.Member) {
+		session, end := context.WithCancel(session)
+		defer end()
+		defer context.AfterFunc(ctx, end)()
+		d.serve(session, m)
+	})
+	departures.Run(ctx, departureWorkers, d.depart)
+	return nil
+}
+
+// Subscribe calls notify, which must not block, whenever a Sighting may have changed.
+func (d *Deliverer) Subscribe(notify func(decide.Ref, work.Priority)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.subscribers = append(slices.Clip(d.subscribers), notify)
+}
+
+func (d *Deliverer) notify(ref decide.Ref, priority work.Priority) {
+	d.mu.RLock()
+	subscribers := d.subscribers
+	d.mu.RUnlock()
+	for _, notify := range subscribers {
+		notify(ref, priority)
+	}
+}
+
+// Sight says how a federated object stands in a member.
+func (d *Deliverer) Sight(memberName string, ref decide.Ref, federated corev1alpha1.GenericFederatedObject) Sighting {
+	s := d.session(memberName)
+	if s == nil {
+		return Sighting{}
+	}
+	seen := Sighting{Reachable: true}
+	if result, ok := s.result(ref); ok && result.UID == federated.GetUID() && result.Generation == federated.GetGeneration() {
+		seen.Tried, seen.Result = true, result
+	}
+	// An earlier object of the same name may still be on its way out.
+	if live := s.cached(ref); live != nil && live.SourceUID == decide.SourceUID(federated) {
+		seen.Copy = live
+	}
+	return seen
+}
+
+// Backlog is the number of copies that wait in the shortest queue: the work that the hub itself is behind with.
+func (d *Deliverer) Backlog() int {
+	least := 0
+	for i, s := range d.allSessions() {
+		if depth := s.queue.Len(); i == 0 || depth < least {
+			least = depth
+		}
+	}
+	return least
+}
+
+func (d *Deliverer) session(name string) *session {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.sessions[name]
+}
+
+func (d *Deliverer) allSessions() []*session {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	sessions := make([]*session, 0, len(d.sessions))
+	for _, s := range d.sessions {
+		sessions = append(sessions, s)
+	}
+	return sessions
+}
+
+func (d *Deliverer) setSession(name string, s *session) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.sessions == nil {
+		d.sessions = map[string]*session{}
+	}
+	if s == nil {
+		delete(d.sessions, name)
+		return
+	}
+	d.sessions[name] = s
+}

@@ -1,0 +1,81 @@
+package deliver
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/metadata"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+const contentsPoll = 250 * time.Millisecond
+
+// removeNamespace deletes a namespace only if that destroys nothing of anyone else's.
+func (s *session) removeNamespace(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
+	if live.GetDeletionTimestamp() != nil {
+		return gone
+	}
+	// The contents go first: some of them may be orphaned, and must then outlive the namespace's source.
+	for _, federated := range s.Catalog.FederatedIn(t.ref.Name) {
+		if s.involved(federated) && !s.Sight(t.Member, decide.SourceRef(federated), federated).Gone {
+			o := standing(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.")
+			o.after = contentsPoll
+			return o
+		}
+	}
+
+	stranger, err := s.strangerIn(ctx, t.ref.Name)
+	if err != nil {
+		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+	}
+	if stranger != "" {
+		released := release(ctx, t, live)
+		if released.Gone {
+			source := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.ref.Name, UID: decide.SourceUID(t.Federated)}}
+			s.Events.Eventf(source, s.Catalog.Member(t.Member), corev1.EventTypeWarning, "NamespaceReleased", "Release",
+				"Namespace %s stays in %s because it holds %s, which the hub does not manage. Delete it there when you no longer need it.",
+				t.ref.Name, t.Member, stranger)
+		}
+		return released
+	}
+	if err := deleteCopy(ctx, t, live); err != nil {
+		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+	}
+	return gone
+}
+
+// strangerIn names an object in the namespace that nothing else accounts for, or returns "".
+func (s *session) strangerIn(ctx context.Context, namespace string) (string, error) {
+	client, err := metadata.NewForConfigAndClient(s.member.Config, s.member.HTTPClient)
+	if err != nil {
+		return "", err
+	}
+	for _, config := range s.Catalog.Types() {
+		if !config.IsNamespaced() {
+			continue
+		}
+		list, err := client.Resource(config.GVR()).Namespace(namespace).List(ctx, metav1.ListOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		}
+		if err != nil {
+			return "", fmt.Errorf("check for %s that the hub does not manage: %w", config.Name, err)
+		}
+		for i := range list.Items {
+			item := &list.Items[i]
+			ref := decide.Ref{GroupKind: config.GVK().GroupKind(), Namespace: namespace, Name: item.Name}
+			if decide.Stranger(ref, item) {
+				return strings.ToLower(ref.Kind) + "/" + ref.Name, nil
+			}
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,79 @@
+package deliver
+
+import (
+	"slices"
+	"time"
+
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+)
+
+// Order is a courtesy: past this, a copy is created whether or not what it needs has come.
+const longestWait = 10 * time.Second
+
+// awaitPrerequisites returns how long to put off creating a copy, so that its
+// namespace, its followers and its namespace's RBAC get there first.
+func (s *session) awaitPrerequisites(t task) time.Duration {
+	if !s.prerequisitePending(t) {
+		return 0
+	}
+	waited := time.Since(s.waitingSince(t.ref))
+	if waited > longestWait {
+		return 0
+	}
+	return min(listingPoll+waited/4, time.Second)
+}
+
+func (s *session) prerequisitePending(t task) bool {
+	namespace := decide.Ref{GroupKind: decide.NamespaceKind, Name: t.ref.Namespace}
+	if t.ref.Namespace != "" && s.onItsWay(namespace) {
+		return true
+	}
+
+	spec := t.Federated.GetSpec()
+	for _, need := range spec.Needs {
+		ref := decide.NeedRef(need)
+		if len(need.Clusters) > 0 && !slices.Contains(need.Clusters, t.Member) || s.attempted(ref) {
+			continue
+		}
+		if source := s.Catalog.Source(ref); source != nil && decide.Follows(source, t.Federated) && !slices.Contains(s.Catalog.Attached(t.ref), ref) {
+			return true
+		}
+	}
+
+	if _, hasPods := podspec.Path(t.ref.GroupKind); !hasPods || spec.Binding == nil || spec.Binding.Namespace == "" {
+		return false
+	}
+	return slices.ContainsFunc(s.Catalog.Groundwork(t.ref.Namespace), func(ref decide.Ref) bool {
+		return !s.attempted(ref) && (s.onItsWay(ref) || s.followsHere(ref))
+	})
+}
+
+func (s *session) followsHere(ref decide.Ref) bool {
+	source := s.Catalog.Stored(ref)
+	return source != nil && slices.ContainsFunc(source.Anchors, s.placedHere) && decide.MayFollow(source.Decode())
+}
+
+func (s *session) placedHere(ref decide.Ref) bool {
+	federated := s.Catalog.Federated(ref)
+	return federated != nil && decide.Placed(federated.GetSpec()).Has(s.member.Name)
+}
+
+// attempted reports whether an object's turn has come, whatever came of it.
+func (s *session) attempted(ref decide.Ref) bool {
+	result, tried := s.result(ref)
+	return tried && !result.Gone
+}
+
+// onItsWay reports whether an object is bound for this member and has not had its turn.
+func (s *session) onItsWay(ref decide.Ref) bool {
+	if s.attempted(ref) {
+		return false
+	}
+	if s.Catalog.Federated(ref) != nil {
+		return s.placedHere(ref)
+	}
+	// It was stored a moment ago, and has not been decided yet.
+	source := s.Catalog.Source(ref)
+	return source != nil && !decide.KeptOnHub(source) && (ref.GroupKind == decide.NamespaceKind || decide.Bind(s.Catalog, source).Via != "")
+}

@@ -1,0 +1,53 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/mirror"
+)
+
+// A member's error can quote a whole object.
+const longestMessage = 1024
+
+// outcome is a Result and what the queue should do next. With no Status, there is nothing to tell yet.
+type outcome struct {
+	Result
+	after time.Duration
+	err   error
+}
+
+func delivered(hash string, live metav1.Object) outcome {
+	return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: Written{
+		Hash: hash, Version: version(live), CopyGeneration: live.GetGeneration(), marks: mirror.Marks(live),
+	}}}
+}
+
+// version changes with a copy's content, and for kinds without a generation with its status too.
+func version(live metav1.Object) string {
+	if generation := live.GetGeneration(); generation != 0 {
+		return "gen:" + strconv.FormatInt(generation, 10)
+	}
+	return "rv:" + live.GetResourceVersion()
+}
+
+func standing(status corev1alpha1.PropagationStatusType, message string) outcome {
+	return outcome{Result: Result{Status: status, Message: fmt.Sprintf("%.*s", longestMessage, message)}}
+}
+
+// failed is retried with backoff.
+func failed(status, timedOut corev1alpha1.PropagationStatusType, err error) outcome {
+	if errors.Is(err, context.DeadlineExceeded) || apierrors.IsTimeout(err) {
+		status = timedOut
+	}
+	o := standing(status, err.Error())
+	o.err = err
+	return o
+}

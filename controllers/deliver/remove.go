@@ -1,0 +1,83 @@
+package deliver
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+var gone = outcome{Result: Result{Gone: true}}
+
+// remove carries out a withdrawal. It asks the member and not the cache, which may not have seen the copy arrive.
+func (s *session) remove(ctx context.Context, t task) outcome {
+	if last, ok := s.result(t.ref); ok && last.Gone && last.UID == t.Federated.GetUID() && s.cached(t.ref) == nil {
+		return gone
+	}
+	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return gone
+	case err != nil:
+		return failed(corev1alpha1.RetrievalFailed, corev1alpha1.DeletionTimedOut, err)
+	case !t.Owns(live) || live.GetLabels()[corev1alpha1.ManagedLabel] != "true":
+		return gone
+	case decide.Orphans(t.Federated, t.Member, live):
+		return release(ctx, t, live)
+	case t.ref.GroupKind == decide.NamespaceKind:
+		return s.removeNamespace(ctx, t, live)
+	}
+
+	if retained(live) {
+		if live, err = letGo(ctx, t.client, live); err != nil {
+			return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+		}
+	} else if live.GetDeletionTimestamp() != nil {
+		message := "It is being deleted."
+		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
+			message = fmt.Sprintf("Its deletion waits for finalizer %s.", strings.Join(finalizers, ", "))
+		}
+		o := standing(corev1alpha1.WaitingForRemoval, message)
+		o.after = conflictPoll
+		return o
+	}
+	if err := deleteCopy(ctx, t, live); err != nil {
+		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+	}
+	// The watch usually reports it gone sooner.
+	return outcome{after: time.Second}
+}
+
+func deleteCopy(ctx context.Context, t task, live metav1.Object) error {
+	err := t.client.Delete(ctx, t.ref.Name, metav1.DeleteOptions{
+		Preconditions: metav1.NewUIDPreconditions(string(live.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// release leaves a copy running, no longer managed.
+func release(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
+	unstructured.RemoveNestedField(live.Object, "metadata", "labels", corev1alpha1.ManagedLabel)
+	if _, err := letGo(ctx, t.client, live); err != nil {
+		return failed(corev1alpha1.LabelRemovalFailed, corev1alpha1.LabelRemovalTimedOut, err)
+	}
+	return gone
+}
+
+// letGo writes a copy without the finalizer that holds it for its result.
+func letGo(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	live.SetFinalizers(slices.DeleteFunc(live.GetFinalizers(), func(f string) bool { return f == corev1alpha1.RetainTerminatingObjectFinalizer }))
+	return client.Update(ctx, live, metav1.UpdateOptions{FieldManager: decide.FieldManager})
+}

@@ -1,0 +1,97 @@
+package deliver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/work"
+)
+
+const listingPoll = 10 * time.Millisecond
+
+// kindWatch mirrors the copies of one kind. It starts when the member first gets one.
+type kindWatch struct {
+	*mirror.Watch
+	config *corev1alpha1.FederatedTypeConfig
+}
+
+func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) (*kindWatch, error) {
+	kind := config.GVK().GroupKind()
+	s.state.Lock()
+	defer s.state.Unlock()
+	if w := s.watches[kind]; w != nil {
+		if w.config.Spec.SourceType == config.Spec.SourceType {
+			return w, nil
+		}
+		w.Stop()
+	}
+
+	watch, err := mirror.Start(ctx, &s.running, mirror.Options{
+		Client: s.member.Dynamic, Type: config, Copies: true, Changed: s.copyChanged,
+		Settled: func() { s.addInvolved(work.Backlog, s.Catalog.FederatedOfKind(kind)) },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("watch %s in %s: %w", config.Name, s.member.Name, err)
+	}
+	s.watches[kind] = &kindWatch{watch, config}
+	return s.watches[kind], nil
+}
+
+func (s *session) unwatch(kind schema.GroupKind) {
+	s.state.Lock()
+	defer s.state.Unlock()
+	if w := s.watches[kind]; w != nil {
+		w.Stop()
+		delete(s.watches, kind)
+	}
+}
+
+func (s *session) cached(ref decide.Ref) *mirror.Object {
+	s.state.RLock()
+	w := s.watches[ref.GroupKind]
+	s.state.RUnlock()
+	if w == nil {
+		return nil
+	}
+	return w.Get(ref)
+}
+
+func (s *session) copyChanged(before, after *mirror.Object, listed bool) {
+	if listed {
+		return
+	}
+	ref := cmp.Or(after, before).Ref
+	s.queue.Add(work.Fresh, ref)
+	s.notify(ref, work.Fresh)
+
+	// What failed for want of this object need not wait out its backoff.
+	switch {
+	case ref.GroupKind == decide.NamespaceKind && before == nil:
+		s.addInvolved(work.Backlog, s.Catalog.FederatedIn(ref.Name))
+	case ref.GroupKind == decide.CRDKind && after != nil:
+		s.rewatch(ref)
+	}
+}
+
+func (s *session) rewatch(crd decide.Ref) {
+	for _, config := range s.Catalog.Types() {
+		if decide.CRDRef(config) != crd {
+			continue
+		}
+		kind := config.GVK().GroupKind()
+		s.state.RLock()
+		w := s.watches[kind]
+		s.state.RUnlock()
+		if w != nil && w.Failure() != nil {
+			s.unwatch(kind)
+		}
+		s.addInvolved(work.Backlog, s.Catalog.FederatedOfKind(kind))
+	}
+}
