@@ -1,0 +1,138 @@
+// Package status decides what the hub says about each federated object: its own
+// status, its source's, its CollectedStatus and PropagatedVersion, and a Warning
+// event for as long as something is wrong.
+//
+// It writes in batches, after delivery has had its turn, and only what has
+// changed. A member that has not reported since a restart keeps its last report.
+package status
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/work"
+)
+
+const (
+	workers = 3
+	// batch gathers the reports of several members, and of a rollout's steps, into one write.
+	batch = 200 * time.Millisecond
+	// patience is the longest that a report waits for a slow member, or for delivery to catch up.
+	patience = 10 * time.Second
+	// busyBacklog is the number of undelivered copies at which reports give way.
+	busyBacklog = 8
+)
+
+// Controller turns what delivery has seen into status on the hub.
+type Controller struct {
+	Catalog   *catalog.Catalog
+	Deliverer *deliver.Deliverer
+	Hub       client.Client
+	// Reader does not read from a cache.
+	Reader  client.Reader
+	Metrics *work.Metrics
+
+	// putOff holds, by Ref, when a report was first delayed.
+	putOff sync.Map
+}
+
+// Start reports until ctx ends.
+func (c *Controller) Start(ctx context.Context) error {
+	if !c.Catalog.Wait(ctx) {
+		return nil
+	}
+	queue, policies := work.NewQueue[decide.Ref](ctx), work.NewQueue[decide.Ref](ctx)
+	c.Metrics.Depth("status", queue.Len)
+	c.Deliverer.Subscribe(func(ref decide.Ref, priority work.Priority) {
+		if c.Catalog.Federated(ref) != nil {
+			queue.AddAfter(batch, priority, ref)
+		}
+	})
+	c.Catalog.Subscribe(func(change catalog.Change) {
+		switch change.Topic {
+		case catalog.Federated:
+			queue.AddAfter(batch, work.PriorityOf(change.Listed), change.Ref)
+			policies.AddAfter(countBatch, work.Backlog, rebound(change)...)
+		case catalog.Record:
+			queue.AddAfter(batch, work.Backlog, change.Ref)
+		case catalog.Type:
+			queue.AddAfter(batch, work.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
+		case catalog.Members:
+			queue.AddAfter(batch, work.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
+		case catalog.Setting:
+			if kind := change.Ref.GroupKind; kind == catalog.PropagationPolicyKind || kind == catalog.OverridePolicyKind {
+				policies.AddAfter(countBatch, work.Backlog, change.Ref)
+			}
+		}
+	})
+	queue.AddAfter(batch, work.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
+	policies.Add(work.Backlog, c.Catalog.Policies()...)
+
+	var running sync.WaitGroup
+	running.Go(func() { policies.Run(ctx, 1, c.count) })
+	queue.Run(ctx, workers, c.handle)
+	running.Wait()
+	return nil
+}
+
+func (c *Controller) handle(ctx context.Context, ref decide.Ref, _ work.Priority) (time.Duration, error) {
+	federated, config := c.Catalog.Federated(ref), c.Catalog.Type(ref.GroupKind)
+	if federated == nil {
+		c.putOff.Delete(ref)
+		return 0, c.forget(ctx, ref, config)
+	}
+	if config != nil && config.DeletionTimestamp != nil {
+		return 0, nil
+	}
+
+	s := survey{federated: federated, config: config, now: metav1.Now().Rfc3339Copy()}
+	for _, cluster := range c.Catalog.Members() {
+		if s.involves(cluster) {
+			s.members = append(s.members, sighting{cluster, c.Deliverer.Sight(cluster.Name, ref, federated)})
+		}
+	}
+	if s.incomplete() || c.Deliverer.Backlog() > busyBacklog {
+		since, _ := c.putOff.LoadOrStore(ref, time.Now())
+		if waited := time.Since(since.(time.Time)); waited < patience {
+			return batch + waited/2, nil
+		}
+	}
+	if !s.incomplete() {
+		c.putOff.Delete(ref)
+	}
+
+	source := c.Catalog.Source(ref)
+	if source != nil && source.GetUID() != decide.SourceUID(federated) {
+		source = nil
+	}
+	next := s.status()
+	after, eventErr := c.warn(ctx, source, warning(federated.GetStatus()), warning(&next))
+	if eventErr != nil {
+		// The stored status is what says that an event has yet to be removed.
+		return 0, eventErr
+	}
+	return after, errors.Join(
+		unlessEnding(c.writeVersion(ctx, s)),
+		unlessEnding(c.writeFederated(ctx, federated, next)),
+		unlessEnding(c.writeCollected(ctx, s)),
+		unlessEnding(c.writeSource(ctx, s, source)),
+	)
+}
+
+// unlessEnding ignores the failures that come of the object or its namespace being deleted.
+func unlessEnding(err error) error {
+	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return nil
+	}
+	return err
+}

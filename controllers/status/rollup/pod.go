@@ -1,0 +1,75 @@
+package rollup
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func pod(in Input, source *corev1.Pod, reports []report[corev1.Pod]) corev1.PodStatus {
+	status := source.Status
+	if status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed || len(reports) == 0 {
+		return status
+	}
+
+	status.ContainerStatuses, status.InitContainerStatuses = nil, nil
+	members := map[corev1.PodPhase][]string{}
+	ready := corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: in.Now}
+	for _, r := range reports {
+		s := r.copy.Status
+		phase := s.Phase
+		if phase == "" || phase == corev1.PodUnknown {
+			phase = corev1.PodPending
+		}
+		members[phase] = append(members[phase], r.member)
+		status.StartTime = earlier(status.StartTime, s.StartTime)
+		status.ContainerStatuses = appendContainers(status.ContainerStatuses, s.ContainerStatuses, r.member)
+		status.InitContainerStatuses = appendContainers(status.InitContainerStatuses, s.InitContainerStatuses, r.member)
+		if podReady(s).Status != corev1.ConditionTrue {
+			ready.Status = corev1.ConditionFalse
+		}
+	}
+	if old := podReady(source.Status); old.Status == ready.Status {
+		ready = old
+	}
+	status.Conditions = []corev1.PodCondition{ready}
+
+	var phases []string
+	for _, phase := range []corev1.PodPhase{corev1.PodFailed, corev1.PodPending, corev1.PodRunning, corev1.PodSucceeded} {
+		if len(members[phase]) == 0 {
+			continue
+		}
+		if len(phases) == 0 {
+			status.Phase = phase
+		}
+		phases = append(phases, fmt.Sprintf("%s in %s", phase, names(members[phase])))
+	}
+	status.Message = strings.Join(phases, "; ") + "."
+	return status
+}
+
+func podReady(status corev1.PodStatus) corev1.PodCondition {
+	for _, c := range status.Conditions {
+		if c.Type == corev1.PodReady {
+			return c
+		}
+	}
+	return corev1.PodCondition{}
+}
+
+// appendContainers leaves out the details that validation holds against the hub's own pod spec.
+func appendContainers(all, reported []corev1.ContainerStatus, member string) []corev1.ContainerStatus {
+	for _, c := range reported {
+		all = append(all, corev1.ContainerStatus{
+			Name:  fmt.Sprintf("%s (%s)", c.Name, member),
+			State: c.State, LastTerminationState: c.LastTerminationState,
+			Ready: c.Ready, Started: c.Started, RestartCount: c.RestartCount,
+			Image: c.Image, ImageID: c.ImageID, ContainerID: c.ContainerID,
+		})
+	}
+	slices.SortFunc(all, func(a, b corev1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}

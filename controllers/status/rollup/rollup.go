@@ -1,0 +1,107 @@
+// Package rollup decides what status a source shows on the hub, given what its
+// copies report.
+//
+// kubectl, Helm, Flux and Argo CD all take a rollout as done when the counts
+// equal the spec. So they do here exactly when every copy is current and
+// complete; the true totals are in the CollectedStatus. It does no I/O and
+// reads no clock, and an unchanged fleet gives an unchanged status.
+package rollup
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// Report is what is known of the copy in one member that should have it.
+type Report struct {
+	Member string
+	// Copy is nil while the member has none, or has stopped answering.
+	Copy *unstructured.Unstructured
+	// Current says that the copy was written from the latest decision.
+	Current bool
+	// Used says that a workload in this member refers to the copy.
+	Used bool
+}
+
+// Input is everything that a source's status depends on.
+type Input struct {
+	Source *unstructured.Unstructured
+	// Custom is set for a custom resource; Paths then locates its replica counts.
+	Custom bool
+	Paths  corev1alpha1.PathDefinition
+	// Divided says that the members share the replicas.
+	Divided bool
+	// Decided says that the decision reflects the source's generation and places all of it.
+	Decided bool
+	// Reports are sorted by member.
+	Reports []Report
+	Now     metav1.Time
+}
+
+// A rule returns the source's next status, or nil to leave it.
+type rule func(Input) (map[string]any, error)
+
+var rules = map[schema.GroupKind]rule{
+	{Group: "apps", Kind: "Deployment"}:           typed(deployment),
+	{Group: "apps", Kind: "StatefulSet"}:          typed(statefulSet),
+	{Group: "apps", Kind: "ReplicaSet"}:           typed(replicaSet),
+	{Group: "apps", Kind: "DaemonSet"}:            typed(daemonSet),
+	{Group: "batch", Kind: "Job"}:                 typed(job),
+	{Group: "batch", Kind: "CronJob"}:             typed(cronJob),
+	{Group: "networking.k8s.io", Kind: "Ingress"}: typed(ingress),
+	{Kind: "ReplicationController"}:               typed(replicationController),
+	{Kind: "Pod"}:                                 typed(pod),
+	{Kind: "PersistentVolumeClaim"}:               typed(claim),
+	{Kind: "Service"}:                             typed(service),
+}
+
+// Covers reports whether a built-in kind has a rule.
+func Covers(kind schema.GroupKind) bool {
+	return rules[kind] != nil
+}
+
+// Status returns the status that the source should show, or nil if there is nothing to say.
+func Status(in Input) (map[string]any, error) {
+	if rule := rules[in.Source.GroupVersionKind().GroupKind()]; rule != nil {
+		return rule(in)
+	}
+	if in.Custom {
+		return custom(in), nil
+	}
+	return nil, nil
+}
+
+// report is a Report whose copy is decoded. A missing copy is the zero T.
+type report[T any] struct {
+	member                 string
+	copy                   *T
+	present, current, used bool
+}
+
+func typed[T, S any](sum func(in Input, source *T, reports []report[T]) S) rule {
+	return func(in Input) (map[string]any, error) {
+		source := new(T)
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(in.Source.Object, source); err != nil {
+			return nil, fmt.Errorf("read the source: %w", err)
+		}
+		reports := make([]report[T], len(in.Reports))
+		for i, r := range in.Reports {
+			reports[i] = report[T]{member: r.Member, copy: new(T), used: r.Used}
+			if r.Copy == nil {
+				continue
+			}
+			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(r.Copy.Object, reports[i].copy); err != nil {
+				return nil, fmt.Errorf("read the copy in %s: %w", r.Member, err)
+			}
+			reports[i].present, reports[i].current = true, r.Current
+		}
+		status := sum(in, source, reports)
+		return runtime.DefaultUnstructuredConverter.ToUnstructured(&status)
+	}
+}

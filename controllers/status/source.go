@@ -1,0 +1,140 @@
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/status/rollup"
+)
+
+// mirrored are the federated object's annotations that its source shows too.
+var mirrored = []string{corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation}
+
+// rollupInput reports false while a member's standing report has yet to be confirmed, as after a restart.
+func (s survey) rollupInput(source *unstructured.Unstructured) (rollup.Input, bool) {
+	spec := s.federated.GetSpec()
+	in := rollup.Input{
+		Source: source, Paths: s.config.Spec.PathDefinition, Now: s.now,
+		Decided: decide.TemplateHead(s.federated).Generation == source.GetGeneration(),
+	}
+	if reason, _ := s.heldBack(); reason != "" {
+		return in, false
+	}
+	if decision := spec.Decision; decision != nil {
+		in.Divided = decision.Mode == corev1alpha1.SchedulingModeDivide
+		in.Decided = in.Decided && decision.Unplaced == 0 && !slices.ContainsFunc(spec.Problems, decide.KeepsLastPlacement)
+	}
+
+	used, retained := decide.PlacedBy(spec, corev1alpha1.FollowerController), decide.PlacedBy(spec, decide.RetainController)
+	for _, m := range s.members {
+		name := m.cluster.Name
+		if !s.places(m) || retained.Has(name) {
+			continue
+		}
+		if entry, stands := s.standing(m); m.silent() && stands && entry.Status == corev1alpha1.ClusterPropagationOK {
+			return in, false
+		}
+		report := rollup.Report{Member: name, Used: used.Has(name)}
+		if m.cluster.IsReady() {
+			report.Copy, report.Current = m.Copy.Decode(), m.Current()
+		}
+		in.Reports = append(in.Reports, report)
+	}
+	return in, true
+}
+
+func (c *Controller) writeSource(ctx context.Context, s survey, source *unstructured.Unstructured) error {
+	if source == nil || source.GetDeletionTimestamp() != nil || s.config == nil {
+		return nil
+	}
+	in, known := s.rollupInput(source)
+	return c.updateSource(ctx, s.config, in, known, s.federated.GetAnnotations())
+}
+
+// forget takes the hub's words off a source that is no longer propagated.
+func (c *Controller) forget(ctx context.Context, ref decide.Ref, config *corev1alpha1.FederatedTypeConfig) error {
+	source := c.Catalog.Source(ref)
+	if source == nil || source.GetDeletionTimestamp() != nil || config == nil || config.DeletionTimestamp != nil {
+		return nil
+	}
+	if err := c.clearWarning(ctx, source); err != nil {
+		return err
+	}
+	return unlessEnding(c.updateSource(ctx, config, rollup.Input{Source: source, Now: metav1.Now().Rfc3339Copy()}, true, nil))
+}
+
+func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.FederatedTypeConfig, in rollup.Input, known bool, notes map[string]string) error {
+	if !config.IsStatusAggregationEnabled() {
+		return nil
+	}
+	source := in.Source
+	in.Custom = c.hasStatusSubresource(config)
+	var status map[string]any
+	if known {
+		var err error
+		if status, err = rollup.Status(in); err != nil {
+			return err
+		}
+	}
+	current, _ := source.Object["status"].(map[string]any)
+	restate := status != nil && !equality.Semantic.DeepEqual(current, status)
+
+	changes := map[string]*string{}
+	annotations := source.GetAnnotations()
+	for _, key := range mirrored {
+		if value := notes[key]; value != annotations[key] {
+			changes[key] = nil
+			if value != "" {
+				changes[key] = &value
+			}
+		}
+	}
+
+	resource := c.Catalog.Dynamic().Resource(config.GVR()).Namespace(source.GetNamespace())
+	// On a built-in workload the status write carries the annotations, which would otherwise raise its generation.
+	carries := rollup.Covers(config.GVK().GroupKind())
+	if restate || carries && len(changes) > 0 {
+		if restate {
+			source.Object["status"] = status
+		}
+		annotate(source, changes)
+		if _, err := resource.UpdateStatus(ctx, source, metav1.UpdateOptions{FieldManager: decide.FieldManager}); err != nil {
+			return fmt.Errorf("update the status of %s: %w", decide.RefOf(source), err)
+		}
+	}
+	if carries || len(changes) == 0 {
+		return nil
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": source.GetUID(), "annotations": changes}})
+	if err != nil {
+		return err
+	}
+	_, err = resource.Patch(ctx, source.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: decide.FieldManager})
+	return err
+}
+
+func annotate(source *unstructured.Unstructured, changes map[string]*string) {
+	for key, value := range changes {
+		if value == nil {
+			unstructured.RemoveNestedField(source.Object, "metadata", "annotations", key)
+		} else {
+			_ = unstructured.SetNestedField(source.Object, *value, "metadata", "annotations", key) // Metadata is always an object.
+		}
+	}
+}
+
+// hasStatusSubresource reports whether a kind is a custom one whose status can
+// be written without raising its generation, which would start another round.
+func (c *Controller) hasStatusSubresource(config *corev1alpha1.FederatedTypeConfig) bool {
+	crd := c.Catalog.Stored(decide.CRDRef(config))
+	return crd != nil && slices.Contains(crd.StatusVersions, config.Spec.SourceType.Version)
+}
