@@ -1,0 +1,57 @@
+package admission
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/admission"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
+)
+
+func admitOwnKind(a admission.Attributes, object *unstructured.Unstructured) error {
+	creating := a.GetOperation() == admission.Create
+	switch kind := strings.TrimPrefix(a.GetKind().Kind, "Cluster"); {
+	case kind == "FederatedTypeConfig" && !deleting(a):
+		addFinalizer(object, kinds.Finalizer)
+	case byHub(a) && creating && (kind == "FederatedObject" || kind == "CollectedStatus" || kind == "PropagatedVersion"):
+		// With none to begin with, the API server tracks no field owners on later writes, which is most of their cost.
+		object.SetManagedFields(nil)
+	case kind == "FederatedObject" && !byHub(a):
+		if !deleting(a) {
+			addFinalizer(object, corev1alpha1.SyncFinalizer)
+		}
+		if !creating {
+			return recordWithdrawals(a.GetOldObject(), object)
+		}
+	}
+	return nil
+}
+
+// recordWithdrawals does for a third-party stage, or a hand-written object, what the hub does for itself.
+func recordWithdrawals(old runtime.Object, object *unstructured.Unstructured) error {
+	before, err := decode[corev1alpha1.FederatedObject](old)
+	if err != nil {
+		return err
+	}
+	after, err := decode[corev1alpha1.FederatedObject](object)
+	if err != nil {
+		return err
+	}
+	// A client that does not know the field must not lose what is in it.
+	after.Spec.Withdrawn = before.Spec.Withdrawn
+	decide.Withdraw(&before.Spec, &after.Spec)
+
+	spec, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&corev1alpha1.GenericFederatedObjectSpec{Withdrawn: after.Spec.Withdrawn})
+	if err != nil {
+		return err
+	}
+	if spec["withdrawn"] == nil {
+		unstructured.RemoveNestedField(object.Object, "spec", "withdrawn")
+		return nil
+	}
+	return unstructured.SetNestedField(object.Object, spec["withdrawn"], "spec", "withdrawn")
+}
