@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -84,8 +85,10 @@ func (db *DB) start(life context.Context, url string) error {
 		DataSourceName:       source,
 		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: 16, MaxOpen: 16, MaxIdleTime: 5 * time.Minute},
 		// This hub's own writes wake the poll at once.
-		PollInterval:     time.Second,
-		PollBatchSize:    500,
+		PollInterval: time.Second,
+		// After a full batch kine's poll stops waiting, so an error then, even
+		// being closed, would have it spin for ever.
+		PollBatchSize:    math.MaxInt32,
 		CompactBatchSize: revisionsPerStep,
 	})
 	if err != nil {
