@@ -71,7 +71,7 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 	p := &Plane{Server: api, store: store}
 	var life context.Context
 	life, p.halt = context.WithCancel(context.Background())
-	life = logr.NewContext(life, config.Log.V(2))
+	life = logr.NewContext(life, config.Log)
 	detach := context.AfterFunc(ctx, p.halt)
 	err = p.startControllers(life, config)
 	if !detach() {
@@ -122,7 +122,7 @@ func (p *Plane) startControllers(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	cluster := workloads.Cluster{Config: restConfig, Client: client, Informers: informers, RootCA: config.Authority.CertPEM(), Tokens: tokens}
+	cluster := workloads.Cluster{Config: restConfig, Client: client, Informers: informers, RootCA: config.Authority.CertPEM(), Tokens: tokens, Log: config.Log}
 	if err := workloads.Start(ctx, cluster, &p.running); err != nil {
 		return err
 	}

@@ -4,12 +4,18 @@ import (
 	"context"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/scale"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/klog/v2"
+	kubecontroller "k8s.io/kubernetes/pkg/controller"
 	"k8s.io/kubernetes/pkg/controller/cronjob"
 	"k8s.io/kubernetes/pkg/controller/daemon"
 	"k8s.io/kubernetes/pkg/controller/deployment"
@@ -19,6 +25,7 @@ import (
 	"k8s.io/kubernetes/pkg/controller/replication"
 	"k8s.io/kubernetes/pkg/controller/statefulset"
 	"k8s.io/kubernetes/pkg/controller/ttlafterfinished"
+	"k8s.io/kubernetes/pkg/controller/util/consistency"
 )
 
 func newDeployments(ctx context.Context, c Cluster) (loop, error) {
@@ -27,9 +34,16 @@ func newDeployments(ctx context.Context, c Cluster) (loop, error) {
 	return withWorkers(deployments.Run), err
 }
 
+// newReplicaSets avoids the usual constructor, whose check for a stale cache
+// writes errors to the process-wide log on every rollout. Expectations, which
+// stay, already keep it from making too many pods.
 func newReplicaSets(ctx context.Context, c Cluster) (loop, error) {
-	return withWorkers(replicaset.NewReplicaSetController(ctx,
-		c.Informers.Apps().V1().ReplicaSets(), c.Informers.Core().V1().Pods(), c.Client, replicaset.BurstReplicas).Run), nil
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	pods := kubecontroller.RealPodControl{KubeClient: c.Client, Recorder: events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "replicaset-controller"})}
+	return withWorkers(replicaset.NewBaseController(klog.FromContext(ctx),
+		c.Informers.Apps().V1().ReplicaSets(), c.Informers.Core().V1().Pods(), c.Client, replicaset.BurstReplicas,
+		appsv1.SchemeGroupVersion.WithKind("ReplicaSet"), "replicaset_controller", "replicaset",
+		pods, events, replicaset.DefaultReplicaSetControllerFeatures(), consistency.NewNoopConsistencyStore()).Run), nil
 }
 
 func newReplicationControllers(ctx context.Context, c Cluster) (loop, error) {

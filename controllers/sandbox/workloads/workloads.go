@@ -27,6 +27,7 @@ type Cluster struct {
 	RootCA    []byte
 	// Tokens signs the tokens in service account Secrets.
 	Tokens serviceaccount.TokenGenerator
+	Log    logr.Logger
 }
 
 // A loop runs until its context ends.
@@ -48,6 +49,7 @@ type trigger struct {
 // Start returns once the controllers are running. They are added to running,
 // even if Start fails, and stop when ctx ends.
 func Start(ctx context.Context, c Cluster, running *sync.WaitGroup) error {
+	ctx = logr.NewContext(ctx, asDebug(c.Log))
 	var loops []loop
 	// A controller lets go of its queues only in its loop, so each one built is run.
 	defer func() {
@@ -101,7 +103,7 @@ func (entry controller) onDemand(_ context.Context, c Cluster) (loop, error) {
 			defer run(ctx)
 		}
 		if err != nil && ctx.Err() == nil {
-			logr.FromContextOrDiscard(ctx).Error(err, "A sandbox controller could not start", "controller", entry.name)
+			c.Log.Error(err, "A sandbox controller could not start", "controller", entry.name)
 		}
 	}, nil
 }
