@@ -56,6 +56,11 @@ func (p *Plane) assemble(ctx context.Context) (*apiServer, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+	// Past this point cancelling must wait: the libraries' constructors start
+	// goroutines that only running their controllers can end.
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	allowPrivileged()
 
 	ranges, err := p.config.serviceRanges()
@@ -77,11 +82,13 @@ func (p *Plane) assemble(ctx context.Context) (*apiServer, error) {
 	}
 	config.AddReadyzChecks(healthz.NamedCheck("etcd", p.checkStorage))
 	config.EnableProfiling = p.config.Role == Hub
-	if err := p.builtInResources(ctx, config, api); err != nil {
+	if err := p.builtInResources(config, api); err != nil {
 		return api, err
 	}
 	// Only field management needed these, and it has taken what it needs.
+	clear(config.OpenAPIV3Config.Definitions)
 	config.OpenAPIV3Config.Definitions = nil
+	shareRoutes(api.builtIn.Handler.GoRestfulContainer)
 
 	p.catalog.listIn(api.builtIn.DiscoveryGroupManager)
 	api.openAPI = newOpenAPI(api)

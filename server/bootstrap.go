@@ -33,6 +33,13 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	p.informers.StartWithContext(p.life)
 	p.tokens.StartWithContext(p.life)
 	p.api.builtIn.RunPostStartHooks(p.life)
+	repaired := make(chan error, 1)
+	p.workers.Go(func() {
+		repaired <- p.api.repairServices(genericserver.PostStartHookContext{Context: p.life, LoopbackClientConfig: p.loopback})
+	})
+	p.workers.Go(func() {
+		defaultservicecidr.NewController(p.api.serviceRanges[0], p.api.serviceRanges[1], p.client).Start(p.life)
+	})
 	if err := await(ctx, func() bool { return synced(p.informers) && synced(p.tokens) && p.api.crdsSynced() }); err != nil {
 		return fmt.Errorf("read what is stored: %w", err)
 	}
@@ -42,8 +49,6 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 			return err
 		}
 	}
-	services := make(chan error, 1)
-	p.workers.Go(func() { services <- p.bootstrapServices(ctx) })
 	for _, class := range schedulingv1.SystemPriorityClasses() {
 		if err := ensure(ctx, p.client.SchedulingV1().PriorityClasses(), class.DeepCopy()); err != nil {
 			return err
@@ -52,7 +57,10 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	if err := bootstrapRoles(ctx, p.client); err != nil {
 		return fmt.Errorf("make the default roles: %w", err)
 	}
-	if err := <-services; err != nil {
+	if err := <-repaired; err != nil {
+		return fmt.Errorf("check the addresses and ports of Services: %w", err)
+	}
+	if err := p.bootstrapService(ctx); err != nil {
 		return err
 	}
 
@@ -83,14 +91,9 @@ func (p *Plane) checkReady(ctx context.Context) error {
 		SetHeader("Impersonate-User", "system:anonymous").Do(ctx).Error()
 }
 
-func (p *Plane) bootstrapServices(ctx context.Context) error {
-	ranges := p.api.serviceRanges
-	defaultservicecidr.NewController(ranges[0], ranges[1], p.client).Start(p.life)
-	if err := p.api.repairServices(genericserver.PostStartHookContext{Context: p.life, LoopbackClientConfig: p.loopback}); err != nil {
-		return fmt.Errorf("check the addresses and ports of Services: %w", err)
-	}
-
-	address, err := netutils.GetIndexedIP(&ranges[0], 1)
+// bootstrapService makes default/kubernetes, which also shows that addresses can be allocated.
+func (p *Plane) bootstrapService(ctx context.Context) error {
+	address, err := netutils.GetIndexedIP(&p.api.serviceRanges[0], 1)
 	if err != nil {
 		return err
 	}

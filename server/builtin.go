@@ -1,13 +1,13 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	discoveryv1beta1 "k8s.io/api/discovery/v1beta1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/kubernetes"
@@ -31,7 +31,7 @@ const builtInPriority = 17000
 // builtInResources makes api.builtIn and installs Kubernetes' own kinds in it.
 // Of the groups' start-up hooks it keeps one; bootstrap does the work of the
 // others without their one-second pauses.
-func (p *Plane) builtInResources(ctx context.Context, generic *genericserver.Config, api *apiServer) error {
+func (p *Plane) builtInResources(generic *genericserver.Config, api *apiServer) error {
 	config, err := p.kubeConfig(generic, api)
 	if err != nil {
 		return err
@@ -70,6 +70,7 @@ func (p *Plane) builtInResources(ctx context.Context, generic *genericserver.Con
 			if err := api.builtIn.InstallLegacyAPIGroup(genericserver.DefaultLegacyAPIPrefix, served(&group)); err != nil {
 				return err
 			}
+			group.StaticOpenAPISpec = nil
 		case provider.GroupName() == discoveryv1.GroupName && p.config.Role == Hub:
 			// Kubernetes still has this version's types and conversions.
 			versions[discoveryv1beta1.SchemeGroupVersion.Version] = maps.Clone(versions[discoveryv1.SchemeGroupVersion.Version])
@@ -77,10 +78,6 @@ func (p *Plane) builtInResources(ctx context.Context, generic *genericserver.Con
 		default:
 			groups = append(groups, served(&group))
 		}
-	}
-	// Only once the core group is installed will destroy reach its allocators.
-	if err := ctx.Err(); err != nil {
-		return err
 	}
 
 	// APIServices are objects like any other here.
@@ -97,6 +94,9 @@ func (p *Plane) builtInResources(ctx context.Context, generic *genericserver.Con
 			p.catalog.SetGroupVersionPriority(metav1.GroupVersion(version), builtInPriority-i, 1)
 		}
 	}
+	crds := apiextensionsv1.SchemeGroupVersion
+	p.catalog.SetGroupVersionPriority(metav1.GroupVersion(crds), builtInPriority-len(groups), 1)
+	api.builtIn.DiscoveryGroupManager.AddGroup(apiGroup(crds.Group, []string{crds.Version}))
 	return nil
 }
 

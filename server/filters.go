@@ -15,6 +15,7 @@ import (
 	apifilters "k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/endpoints/filters/impersonation"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	requestmetrics "k8s.io/apiserver/pkg/endpoints/metrics"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/filters"
@@ -85,6 +86,7 @@ func withoutNodes(next http.Handler, role Role) http.Handler {
 }
 
 func metricsHandler(own prometheus.Gatherer) http.Handler {
+	requestmetrics.Register()
 	gatherers := prometheus.Gatherers{legacyregistry.DefaultGatherer}
 	if own != nil {
 		gatherers = append(gatherers, own)

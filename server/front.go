@@ -28,7 +28,9 @@ const closeGrace = time.Second
 // front takes requests, from the listener and from this process, and ends them
 // on close.
 type front struct {
+	// handler is set once assembled is closed. Admission plugins call sooner.
 	handler     http.Handler
+	assembled   chan struct{}
 	listener    net.Listener
 	server      *http.Server
 	certificate *pki.Serving
@@ -53,6 +55,7 @@ func newFront(life context.Context, config Config) (*front, error) {
 		return nil, err
 	}
 	f := &front{
+		assembled:   make(chan struct{}),
 		listener:    config.Listener,
 		certificate: certificate,
 		caPEM:       config.Authority.CertPEM(),
@@ -98,6 +101,11 @@ func (f *front) restConfig() *rest.Config {
 		DisableCompression: true,
 		WrapTransport:      func(network http.RoundTripper) http.RoundTripper { return &localTransport{f, network} },
 	}
+}
+
+func (f *front) setHandler(handler http.Handler) {
+	f.handler = handler
+	close(f.assembled)
 }
 
 func (f *front) serve() {

@@ -31,12 +31,18 @@ func (t *localTransport) RoundTrip(request *http.Request) (*http.Response, error
 		return t.network.RoundTrip(request)
 	}
 	caller := request.Context()
-	if err := caller.Err(); err != nil || f.open.Err() != nil {
+	select {
+	case <-f.assembled:
+	case <-f.open.Done():
+	case <-caller.Done():
+	}
+	err := caller.Err()
+	if err == nil && f.open.Err() != nil {
+		err = errPlaneClosed
+	}
+	if err != nil {
 		if request.Body != nil {
 			_ = request.Body.Close()
-		}
-		if err == nil {
-			err = errPlaneClosed
 		}
 		return nil, err
 	}
@@ -110,6 +116,9 @@ func (w *localResponse) serve(f *front, r *http.Request) {
 	w.WriteHeader(http.StatusOK)
 	if w.pipe != nil {
 		w.Flush()
+		if w.ctx.Err() != nil {
+			w.pipe.CloseWithError(w.interrupted())
+		}
 		_ = w.pipe.Close()
 		return
 	}

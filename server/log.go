@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
@@ -38,7 +39,9 @@ func (s librarySink) Info(level int, message string, values ...any) {
 }
 
 func (s librarySink) Error(err error, message string, values ...any) {
-	if s.life.Err() != nil || errors.Is(err, context.Canceled) {
+	// Some libraries flatten the errors that they pass on.
+	closed := err != nil && strings.Contains(err.Error(), errPlaneClosed.Error())
+	if closed || s.life.Err() != nil || errors.Is(err, context.Canceled) {
 		s.Info(0, message, append([]any{"err", err}, values...)...)
 		return
 	}

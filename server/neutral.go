@@ -48,8 +48,8 @@ func convertsByService(crd *apiextensionsv1.CustomResourceDefinition) bool {
 }
 
 // settling is how long after a CRD is established the API server delays each
-// create by two seconds, for the sake of peers that a plane does not have.
-const settling = 5 * time.Second
+// create by as much again, for the sake of peers that a plane does not have.
+const settling = 2 * time.Second
 
 // skipSettling also covers a CRD established by a clock that ran ahead, whose
 // creates would otherwise be delayed until that date.

@@ -80,7 +80,7 @@ func (p *Plane) start(ctx context.Context) (err error) {
 	if p.api, err = p.assemble(ctx); err != nil {
 		return err
 	}
-	p.front.handler = p.api.handler
+	p.front.setHandler(p.api.handler)
 	if err := p.bootstrap(ctx); err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func (s *resourceStorage) create(
 	}
 
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
-		Storage: raw, Versioner: versioner, Codec: config.Codec,
+		Storage: raw, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
 		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
 		KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
 	})
