@@ -1,0 +1,51 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+)
+
+// outputFormat is the value of -o: json, yaml, or empty for text.
+type outputFormat string
+
+// addOutputFlag gives cmd -o.
+func addOutputFlag(cmd *cobra.Command) *outputFormat {
+	format := new(outputFormat)
+	cmd.Flags().VarP(format, "output", "o", "print json or yaml instead of text")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)))
+	return format
+}
+
+func (f *outputFormat) String() string { return string(*f) }
+
+func (*outputFormat) Type() string { return "format" }
+
+func (f *outputFormat) Set(value string) error {
+	if value != "json" && value != "yaml" {
+		return errors.New("the formats are json and yaml")
+	}
+	*f = outputFormat(value)
+	return nil
+}
+
+// print writes facts in the chosen format, or calls text if none was chosen.
+func (f *outputFormat) print(out io.Writer, facts any, text func() error) error {
+	switch *f {
+	case "json":
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(facts)
+	case "yaml":
+		encoded, err := yaml.Marshal(facts)
+		if err == nil {
+			_, err = out.Write(encoded)
+		}
+		return err
+	}
+	return text()
+}

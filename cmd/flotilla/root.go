@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/flotilla-sh/flotilla/server"
+)
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "flotilla",
+		Short: "One binary that is the whole control plane for a fleet of Kubernetes clusters",
+		Example: `  flotilla demo              # a throwaway fleet and an application, start to end
+  flotilla up --sandbox 3    # a hub with three simulated members, for kubectl and Helm`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().String("data-dir", "",
+		"the hub's `directory` (default $FLOTILLA_DATA_DIR, else $XDG_DATA_HOME/flotilla, else ~/.local/share/flotilla)")
+	verbosity := root.PersistentFlags().Uint8P("v", "v", 0, "log `level`: 1 adds each step, 2 the Kubernetes libraries")
+	// Commands find the logger in their context.
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		log := logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: -slog.Level(*verbosity)}))
+		server.RouteLibraryLogs(log)
+		ctrllog.SetLogger(log.V(2))
+		cmd.SetContext(logr.NewContext(cmd.Context(), log))
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nSee \"%s --help\".", err, cmd.CommandPath())
+	})
+
+	cobra.EnableCommandSorting = false
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Run a hub", upCommand(), kubeconfigCommand())
+	group("Add and remove members", memberCommands()...)
+	group("See the fleet", viewCommands()...)
+	group("Steer work", moveCommands()...)
+	group("Keep the data safe", backupCommands()...)
+	root.AddCommand(versionCommand())
+	return root
+}
+
+// dataDir returns the directory that --data-dir or the environment names.
+func dataDir(cmd *cobra.Command) (string, error) {
+	if dir := cmd.Flag("data-dir").Value.String(); dir != "" {
+		return dir, nil
+	}
+	if dir := os.Getenv("FLOTILLA_DATA_DIR"); dir != "" {
+		return dir, nil
+	}
+	if dir := os.Getenv("XDG_DATA_HOME"); dir != "" {
+		return filepath.Join(dir, "flotilla"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", errors.New("there is no home directory to keep the hub's data in\nChoose a directory with --data-dir or FLOTILLA_DATA_DIR.")
+	}
+	return filepath.Join(home, ".local", "share", "flotilla"), nil
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+
+	"github.com/flotilla-sh/flotilla/embed"
+)
+
+func upCommand() *cobra.Command {
+	var options embed.Options
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Run a hub until interrupted",
+		Long: `Run a hub until SIGINT or SIGTERM: API server, storage, scheduler and every controller.
+
+It writes admin.kubeconfig and join.kubeconfig in the data directory, and never
+touches ~/.kube/config. A restart keeps everything.`,
+		Example: `  flotilla up --sandbox 3                                # three simulated members
+  flotilla up --listen :7443 --advertise hub.example.com # for members elsewhere`,
+		Args: cobra.NoArgs,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Listen, "listen", "127.0.0.1:7443", "the API server's `address`; port 0 picks a free one")
+	flags.StringVar(&options.Advertise, "advertise", "", "the `address` at which members reach the hub (default from --listen)")
+	flags.StringSliceVar(&options.TLSSANs, "tls-san", nil, "more `names` and addresses for the serving certificate")
+	flags.IntVar(&options.Sandboxes, "sandbox", 0, "make sure of `N` simulated members, member-1 to member-N")
+	flags.StringVar(&options.Datastore, "datastore", "", "the `URL` of a PostgreSQL database or etcd cluster (default $FLOTILLA_DATASTORE, else SQLite in the data directory)")
+	flags.DurationVar(&options.UnreadyAfter, "unready-after", 15*time.Second, "how long a member may be silent before it is not Ready")
+	flags.DurationVar(&options.FailoverAfter, "failover-after", 30*time.Second, "the further wait before work and traffic leave such a member")
+	flags.DurationVar(&options.HandoverTimeout, "handover-timeout", 5*time.Minute, "the longest that a move keeps old replicas while new ones are not ready; 0 never waits")
+	flags.StringVar(&options.Gateway, "gateway", "", "serve MultiClusterIngresses over HTTP on this `address`")
+	flags.StringVar(&options.GatewayTLS, "gateway-tls", "", "serve MultiClusterIngresses over HTTPS on this `address`")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if options.UnreadyAfter <= 0 || options.FailoverAfter < 0 || options.HandoverTimeout < 0 {
+			return errors.New("a wait is out of range\nGive --unready-after more than 0, and --failover-after and --handover-timeout 0 or more.")
+		}
+		// In Options, zero asks for the default and less than zero for no wait.
+		options.FailoverAfter, options.HandoverTimeout = cmp.Or(options.FailoverAfter, -1), cmp.Or(options.HandoverTimeout, -1)
+		options.Datastore = cmp.Or(options.Datastore, os.Getenv("FLOTILLA_DATASTORE"))
+		options.Logger = logr.FromContextOrDiscard(cmd.Context())
+		if options.DataDir, err = dataDir(cmd); err != nil {
+			return err
+		}
+
+		hub, err := embed.Start(cmd.Context(), options)
+		if errors.Is(err, context.Canceled) || err != nil && errors.Is(err, context.Cause(cmd.Context())) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		fmt.Fprint(cmd.OutOrStdout(), welcome(hub, options.Sandboxes, cmd.Flags().Changed("data-dir")))
+		return runUntilStopped(cmd.Context(), hub)
+	}
+	return cmd
+}
+
+func runUntilStopped(ctx context.Context, hub *embed.Hub) error {
+	select {
+	case <-ctx.Done():
+	case <-hub.Done():
+	}
+	closeErr := hub.Close()
+	return errors.Join(hub.Err(), closeErr)
+}
+
+// welcome says that the hub is ready, and gives commands that work as pasted.
+func welcome(hub *embed.Hub, sandboxes int, ownDir bool) string {
+	var text strings.Builder
+	dir := filepath.Dir(hub.Kubeconfig())
+	fmt.Fprintf(&text, "flotilla is ready at %s\n\nIn another terminal:\n", hub.RESTConfig().Host)
+	fmt.Fprintf(&text, "  export KUBECONFIG=%s\n", shellWord(hub.Kubeconfig()))
+	if ownDir {
+		fmt.Fprintf(&text, "  export FLOTILLA_DATA_DIR=%s\n", shellWord(dir))
+	}
+	text.WriteString("  flotilla status\n  kubectl get federatedclusters\n")
+	if sandboxes > 0 {
+		text.WriteString("  kubectl --context member-1 get nodes\n")
+	}
+	text.WriteString("  flotilla join NAME --member-kubeconfig FILE\n")
+
+	if address, err := url.Parse(hub.Address()); err == nil && (address.Hostname() == "localhost" || net.ParseIP(address.Hostname()).IsLoopback()) {
+		fmt.Fprintf(&text, "\njoin.kubeconfig names %s, which works only on this machine.\nFor agents elsewhere, use --listen and --advertise.\n", address.Host)
+	}
+	return text.String()
+}
+
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -1,0 +1,42 @@
+package embed
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+)
+
+// MemberRESTConfig returns an administrator's configuration for a member, with
+// no rate limit. A sandbox is reached directly, and any other member through
+// the hub.
+func (h *Hub) MemberRESTConfig(name string) (*rest.Config, error) {
+	ctx, c := h.parts.life, h.parts.client
+	var member corev1alpha1.FederatedCluster
+	if err := c.Get(ctx, client.ObjectKey{Name: name}, &member); err != nil {
+		return nil, fmt.Errorf("find member %s: %w", name, err)
+	}
+	if member.Annotations[infrav1.KinkClusterUIDAnnotation] == "" {
+		config := h.RESTConfig()
+		config.Host += memberPath(name)
+		return config, nil
+	}
+
+	var secret corev1.Secret
+	if err := c.Get(ctx, client.ObjectKey{Namespace: corev1alpha1.SystemNamespace, Name: member.Spec.SecretRef.Name}, &secret); err != nil {
+		return nil, fmt.Errorf("read the credentials of sandbox %s: %w", name, err)
+	}
+	return &rest.Config{
+		Host: member.Spec.APIEndpoint,
+		TLSClientConfig: rest.TLSClientConfig{
+			CAData:   secret.Data[corev1alpha1.CertificateAuthorityKey],
+			CertData: secret.Data[corev1alpha1.ClientCertificateKey],
+			KeyData:  secret.Data[corev1alpha1.ClientKeyKey],
+		},
+		QPS: -1,
+	}, nil
+}
