@@ -113,6 +113,9 @@ func (s *Sandboxes) provision(ctx context.Context, cluster *infrav1.KinkCluster,
 	}
 
 	notReady := cmp.Or(down, noKubeconfig, clash, noMachines)
+	s.mu.Lock()
+	s.troubles[cluster.UID] = notReady
+	s.mu.Unlock()
 	setCondition(&status.Conditions, cluster.Generation, infrav1.ReadyCondition, "The control plane is serving.", notReady)
 	setCondition(&status.Conditions, cluster.Generation, infrav1.JoinedCondition, "The sandbox is member "+cluster.Spec.MemberName+".", notJoined)
 	if notReady == nil {

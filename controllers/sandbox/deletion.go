@@ -62,6 +62,7 @@ func (s *Sandboxes) erase(ctx context.Context, cluster client.Object) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.known, uid)
+	delete(s.troubles, uid)
 	return nil
 }
 

@@ -76,9 +76,10 @@ func (s *Sandboxes) Await(ctx context.Context, want *infrav1.KinkCluster) error 
 }
 
 // lacks returns a problem until the sandbox is as ready as its spec lets it be.
-// Stored status may date from before a restart, so what runs is asked too.
 func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) error {
-	ready := meta.FindStatusCondition(cluster.Status.Conditions, infrav1.ReadyCondition)
+	s.mu.Lock()
+	trouble := s.troubles[cluster.UID]
+	s.mu.Unlock()
 	paused := meta.IsStatusConditionTrue(cluster.Status.Conditions, infrav1.PausedCondition)
 	plane := s.plane(cluster.UID)
 	switch {
@@ -89,9 +90,9 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) err
 	case cluster.Spec.Stopped && !paused:
 		return nil
 	case paused && plane != nil:
-	case ready != nil && ready.Status != metav1.ConditionTrue:
-		return &problem{ready.Reason, ready.Message}
-	case ready == nil || plane == nil:
+	case trouble != nil:
+		return trouble
+	case plane == nil || !meta.IsStatusConditionTrue(cluster.Status.Conditions, infrav1.ReadyCondition):
 		return problemf(infrav1.StartingReason, "its control plane is starting")
 	}
 	if err := s.lacksNodes(ctx, cluster, plane, paused); err != nil || !ptr.Deref(cluster.Spec.Join, true) {

@@ -63,6 +63,8 @@ type Sandboxes struct {
 	// known is every KinkCluster that may hold data, a port or ranges.
 	known     map[types.UID]types.NamespacedName
 	instances map[types.UID]*instance
+	// troubles is what this hub last found wrong with each sandbox. Stored status may be an earlier hub's.
+	troubles map[types.UID]*problem
 }
 
 // New returns Sandboxes that run nothing until Setup.
@@ -78,6 +80,7 @@ func New(options Options) *Sandboxes {
 		connected:  make(chan struct{}),
 		known:      map[types.UID]types.NamespacedName{},
 		instances:  map[types.UID]*instance{},
+		troubles:   map[types.UID]*problem{},
 	}
 }
 
