@@ -14,6 +14,7 @@ func prepareSandbox(p *parts) error {
 	p.sandboxes.all = sandbox.New(sandbox.Options{
 		Dir: p.dir, Disposable: p.temporary, SharedDatastore: p.options.Datastore != "", Log: p.log.WithName("sandbox"),
 	})
+	p.server.Admission = append(p.server.Admission, p.sandboxes.all.Admission())
 	return nil
 }
 
