@@ -73,6 +73,10 @@ func place(ctx context.Context, w *workload, f fleet, why *causes) (*draft, erro
 
 	if members, _ := d.count(); members == 0 {
 		d.nothingFits = d.summarise(f)
+		if !w.divide && slices.ContainsFunc(current, func(m *member) bool { return m.holds }) {
+			// Keeping a copy with no replicas would now mean starting all of them.
+			current = slices.DeleteFunc(current, func(m *member) bool { return !m.holds })
+		}
 		d.pin(w, current, false, func(m *member) verdict {
 			return verdict{ReasonKept, "stays because no member fits; " + d.entries[m.Name].Message}
 		})
