@@ -180,6 +180,34 @@ spec:
                   - type
                   type: object
                 type: array
+              namespaceSelector:
+                description: The last namespaceSelector that matched. It stays in
+                  force while the spec's is malformed or matches nothing.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               phase:
                 default: Pending
                 description: Pending without a Location, Unbound with one but no namespace,

@@ -72,6 +72,8 @@ type PlacementStatus struct {
 	SelectedLocation *LocationReference `json:"selectedLocation,omitempty"`
 	// The member chosen.
 	SelectedCluster string `json:"selectedCluster,omitempty"`
+	// The last namespaceSelector that matched. It stays in force while the spec's is malformed or matches nothing.
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 	// Ready and Scheduled.
 	Conditions []Condition `json:"conditions,omitempty"`
 }
@@ -126,6 +128,7 @@ const (
 	LocationNotMatchReason      = "LocationNoMatch"
 	LocationInvalidReason       = "LocationInvalid"
 	InvalidSelectorReason       = "InvalidSelector"
+	NamespaceNoMatchReason      = "NamespaceNoMatch"
 	ScheduleLocationNotFound    = "ScheduleLocationNotFound"
 	ScheduleNoValidTargetReason = "NoValidTarget"
 )

@@ -1,0 +1,88 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/deliver"
+)
+
+// progress tells, for one pass, how far the copies of moving namespaces have come.
+type progress struct {
+	Config
+	// swept holds the objects that each namespace's Placements send; nil until asked for.
+	swept map[string][]corev1alpha1.GenericFederatedObject
+}
+
+// behind names the first object that keeps a namespace on its outgoing member.
+func (p *progress) behind(namespace, outgoing, incoming string) string {
+	if member := p.Catalog.Member(incoming); member == nil || !member.IsReady() {
+		return "it is not ready"
+	}
+	member := p.Catalog.Member(outgoing)
+	serving := member != nil && member.IsReady()
+	for _, federated := range p.sweptIn(namespace) {
+		ref := decide.SourceRef(federated)
+		// What has finished is never sent again.
+		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || decide.Finished(source) {
+			continue
+		}
+		next := p.Deliverer.Sight(incoming, ref, federated)
+		switch {
+		case next.Tried && next.Status != corev1alpha1.ClusterPropagationOK && next.Message != "":
+			return fmt.Sprintf("%s %s cannot be applied (%s)", ref.Kind, ref.Name, strings.TrimSuffix(next.Message, "."))
+		case !next.Current() || !decide.Placed(federated.GetSpec()).Has(incoming):
+			return fmt.Sprintf("%s %s is not applied yet", ref.Kind, ref.Name)
+		case ref.Group == "apps" && (ref.Kind == "Deployment" || ref.Kind == "StatefulSet"):
+			if !replaces(next.Copy.Decode(), p.Deliverer.Sight(outgoing, ref, federated), serving) {
+				return fmt.Sprintf("%s %s has too few ready replicas", ref.Kind, ref.Name)
+			}
+		}
+	}
+	return ""
+}
+
+// replaces reports whether a workload's new copy serves as much as its old one.
+func replaces(next *unstructured.Unstructured, old deliver.Sighting, serving bool) bool {
+	needed := count(next, "spec", "replicas")
+	switch {
+	case !serving:
+		needed = 0
+	case old.Copy != nil:
+		needed = min(needed, count(old.Copy.Decode(), "status", "readyReplicas"))
+	case old.Tried && old.Status != corev1alpha1.ClusterPropagationOK:
+		needed = 0
+	}
+	// Otherwise the old copy is not known yet, as after a restart, and may be serving in full.
+	return count(next, "status", "observedGeneration") >= next.GetGeneration() && count(next, "status", "readyReplicas") >= needed
+}
+
+func count(object *unstructured.Unstructured, path ...string) int64 {
+	n, _, _ := unstructured.NestedInt64(object.Object, path...)
+	return n
+}
+
+func (p *progress) sweptIn(namespace string) []corev1alpha1.GenericFederatedObject {
+	if p.swept != nil {
+		return p.swept[namespace]
+	}
+	p.swept = map[string][]corev1alpha1.GenericFederatedObject{}
+	all := p.Catalog.AllFederated()
+	slices.SortFunc(all, func(a, b corev1alpha1.GenericFederatedObject) int {
+		return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetNamespace(), b.GetNamespace()))
+	})
+	for _, federated := range all {
+		spec := federated.GetSpec()
+		dryRun := federated.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && len(federated.GetStatus().Clusters) == 0
+		if spec.Binding != nil && spec.Binding.Via == corev1alpha1.BoundByPlacement && !dryRun && len(decide.PlacedBy(spec, corev1alpha1.PlacementController)) > 0 {
+			p.swept[spec.Binding.Namespace] = append(p.swept[spec.Binding.Namespace], federated)
+		}
+	}
+	return p.swept[namespace]
+}
