@@ -45,7 +45,7 @@ function card(member) {
     h("small.facts", {}, [member.version, member.connection, count(member.nodes, "node")].filter(Boolean).join(" · ")),
     gauge("CPU", member.milliCPU, 1000, "cores"),
     gauge("Memory", member.memoryBytes, 2 ** 30, "GiB"),
-    member.staleSince && h("small.age", {}, `Stale: figures are ${age(member.staleSince)} old`),
+    member.staleSince && h("small.age", {}, `Stale for ${age(member.staleSince)}`),
     member.message && h("small.message", { title: member.message }, member.message),
     h("div.chips", {}, chips(member.taints ?? [], "taint", 2), chips(labels, "", 4)));
 }

@@ -43,7 +43,7 @@ export function bar(part, whole, segments = 1) {
 
 /** One segment for each replica, while they can be told apart. @param {Replicas} replicas */
 export function replicaBar({ ready, desired }) {
-  return h("span.replicas", {},
+  return h("span.replicas", { style: `--count: ${desired}` },
     bar(ready, desired, desired > 0 && desired <= 12 ? desired : 1),
     h("span.figure", {}, `${ready}/${desired}`));
 }
