@@ -31,13 +31,20 @@ func start(t *testing.T, adjust ...func(*Limits)) *fixture {
 	for _, f := range adjust {
 		f(&limits)
 	}
-	g, err := Listen(Config{Address: "127.0.0.1:0", TLSAddress: "127.0.0.1:0", Limits: limits, Metrics: prometheus.NewRegistry()})
+	g, err := New(Config{Listener: listen(t), TLSListener: listen(t), Limits: limits, Metrics: prometheus.NewRegistry()})
 	require.NoError(t, err)
 	t.Cleanup(g.Close)
 	plain, secure := g.Addresses()
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, ForceAttemptHTTP2: true, DisableCompression: true}
 	t.Cleanup(transport.CloseIdleConnections)
 	return &fixture{g, plain.String(), secure.String(), &http.Client{Transport: transport, Timeout: patience}}
+}
+
+func listen(t *testing.T) net.Listener {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l
 }
 
 // serveAll routes every request to the endpoints.

@@ -29,10 +29,10 @@ import (
 // drainTime is how long requests in flight get to finish at shutdown.
 const drainTime = 3 * time.Second
 
-// Config says where a gateway listens. At least one address must be set.
+// Config says where a gateway listens. At least one listener must be set.
 type Config struct {
-	// Address and TLSAddress are host:port. Port 0 picks a free one.
-	Address, TLSAddress string
+	// Listener and TLSListener are TCP. A table's ports open on the first one's host.
+	Listener, TLSListener net.Listener
 	// Limits defaults to DefaultLimits.
 	Limits  Limits
 	Log     logr.Logger
@@ -78,7 +78,7 @@ type Gateway struct {
 	metrics *metrics
 
 	plain, secure net.Listener // either may be nil
-	host          string       // where TCP ports are opened
+	host          netip.Addr   // where TCP ports are opened
 	server        *http.Server
 	selfSigned    *tls.Certificate
 	router        atomic.Pointer[router]
@@ -95,21 +95,18 @@ type Gateway struct {
 	ports   map[uint16]*port
 }
 
-// Listen binds the gateway's addresses. Clients wait in the listen queue until
-// the first Update, so that a restart answers nobody with a false 404.
-func Listen(config Config) (*Gateway, error) {
-	host, _, err := net.SplitHostPort(cmp.Or(config.Address, config.TLSAddress))
-	if err != nil {
-		return nil, fmt.Errorf("gateway address: %w; write it as 127.0.0.1:8080", err)
-	}
+// New returns a gateway that owns the listeners. Clients wait in their queues
+// until the first Update, so that a restart answers nobody with a false 404.
+func New(config Config) (*Gateway, error) {
 	g := &Gateway{
 		limits: cmp.Or(config.Limits, DefaultLimits()),
 		log:    config.Log,
 		// Failed handshakes and the like are the client's doing, and anyone can cause them.
 		errors: slog.NewLogLogger(logr.ToSlogHandler(config.Log), slog.LevelDebug),
-		host:   host,
+		host:   boundTo(cmp.Or(config.Listener, config.TLSListener)).Addr(),
 		ports:  map[uint16]*port{},
 	}
+	var err error
 	if g.selfSigned, err = selfSign(); err != nil {
 		return nil, fmt.Errorf("make the gateway's default certificate: %w", err)
 	}
@@ -118,15 +115,11 @@ func Listen(config Config) (*Gateway, error) {
 	}
 	g.ctx, g.abort = context.WithCancel(context.Background())
 	g.server = g.newServer()
-	if config.Address != "" {
-		g.plain, err = g.listen(config.Address, tooBusy)
+	if config.Listener != nil {
+		g.plain = &listener{config.Listener, g, tooBusy}
 	}
-	if err == nil && config.TLSAddress != "" {
-		g.secure, err = g.listen(config.TLSAddress, "")
-	}
-	if err != nil {
-		g.Close()
-		return nil, fmt.Errorf("gateway: %w; stop what holds that address, or choose another", err)
+	if config.TLSListener != nil {
+		g.secure = &listener{config.TLSListener, g, ""}
 	}
 	return g, nil
 }

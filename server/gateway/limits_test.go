@@ -80,10 +80,3 @@ func TestConnectionsPastTheLimitAreTurnedAway(t *testing.T) {
 	require.NoError(t, first.Close())
 	assert.Eventually(t, func() bool { return f.get("/") == "200 a" }, patience, 10*time.Millisecond)
 }
-
-func TestListenExplainsABadAddress(t *testing.T) {
-	_, err := Listen(Config{Address: "8080"})
-	assert.ErrorContains(t, err, "write it as")
-	_, err = Listen(Config{Address: "127.0.0.1:0", TLSAddress: start(t).address})
-	assert.ErrorContains(t, err, "choose another")
-}

@@ -14,23 +14,15 @@ const tooBusy = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-
 // listener admits clients up to the gateway's limit and turns the rest away at
 // once, since leaving them in the listen queue would look like a hang.
 type listener struct {
-	*net.TCPListener
+	net.Listener
 	gateway *Gateway
 	refusal string // written to a client that is turned away
-}
-
-func (g *Gateway) listen(address, refusal string) (net.Listener, error) {
-	l, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	return &listener{l.(*net.TCPListener), g, refusal}, nil
 }
 
 func (l *listener) Accept() (net.Conn, error) {
 	g := l.gateway
 	for {
-		conn, err := l.AcceptTCP()
+		conn, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}

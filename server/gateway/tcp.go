@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
-	"strconv"
+	"net/netip"
 	"sync/atomic"
 	"time"
 )
@@ -33,12 +33,12 @@ func (g *Gateway) setPorts(wanted map[uint16]string, poolOf func(backend string)
 			p.pool.Store(poolOf(backend))
 			continue
 		}
-		l, err := g.listen(net.JoinHostPort(g.host, strconv.Itoa(int(number))), "")
+		l, err := net.Listen("tcp", netip.AddrPortFrom(g.host, number).String())
 		if err != nil {
 			failures[number] = err
 			continue
 		}
-		p := &port{listener: l}
+		p := &port{listener: &listener{l, g, ""}}
 		p.pool.Store(poolOf(backend))
 		g.ports[number] = p
 		g.serving.Go(func() { g.accept(p) })

@@ -14,9 +14,7 @@ import (
 
 // shouter greets, reads to the end, and only then answers in capitals.
 func shouter(t *testing.T) Endpoint {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = l.Close() })
+	l := listen(t)
 	go func() {
 		for {
 			conn, err := l.Accept()
@@ -36,8 +34,7 @@ func shouter(t *testing.T) Endpoint {
 
 // servePort finds its port taken, and then free.
 func (f *fixture) servePort(t *testing.T, endpoints ...Endpoint) (address string) {
-	holder, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
+	holder := listen(t)
 	number := boundTo(holder).Port()
 	table := Table{Ports: map[uint16]string{number: "db"}, Backends: map[string][]Endpoint{"db": endpoints}}
 	require.ErrorIs(t, f.Update(table)[number], syscall.EADDRINUSE)
