@@ -14,6 +14,8 @@ import (
 // +kubebuilder:printcolumn:name=Class,type=string,JSONPath=`.spec.ingressClassName`
 // +kubebuilder:printcolumn:name=Host,type=string,JSONPath=`.spec.rules[0].host`
 // +kubebuilder:printcolumn:name=Address,type=string,JSONPath=`.status.loadBalancer.ingress[0].ip`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name=Blocked,type=string,JSONPath=`.status.trafficBlockClusters`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type MultiClusterIngress struct {
@@ -45,6 +47,11 @@ type MultiClusterIngressStatus struct {
 	TrafficBlockClusters []string `json:"trafficBlockClusters,omitempty"`
 	// The members that hold each backend Service.
 	ServiceLocations []ServiceLocation `json:"serviceLocations,omitempty"`
+	// Ready says whether the gateway serves every rule and certificate, and what is wrong if not.
+	//
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
 // ServiceLocation lists the members that hold one Service.

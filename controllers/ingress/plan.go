@@ -1,0 +1,176 @@
+package ingress
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/server/gateway"
+)
+
+// Condition types, and the reasons that scripts may rely on.
+const (
+	ingressReady  = "Ready"
+	balancerReady = "LoadBalancerReady"
+
+	reasonServing             = "Serving"
+	reasonPending             = "Pending"
+	reasonGatewayOff          = "GatewayOff"
+	reasonOtherClass          = "OtherClass"
+	reasonServiceNotFound     = "ServiceNotFound"
+	reasonNotPropagated       = "ServiceNotPropagated"
+	reasonPortNotFound        = "PortNotFound"
+	reasonNoEndpoints         = "NoEndpoints"
+	reasonUnreachable         = "EndpointsUnreachable"
+	reasonUnsupportedBackend  = "UnsupportedBackend"
+	reasonUnsupportedProtocol = "UnsupportedProtocol"
+	reasonRuleConflict        = "RuleConflict"
+	reasonBadCertificate      = "InvalidCertificate"
+	reasonCertificateConflict = "CertificateConflict"
+	reasonPortUnavailable     = "PortUnavailable"
+)
+
+// mostProblems keeps a condition's message readable, and within its schema.
+const mostProblems = 10
+
+// world is all that a plan is made from. Nothing in it may be changed.
+type world struct {
+	ingresses    []*networkingv1alpha1.MultiClusterIngress
+	balancers    []*networkingv1alpha1.MultiClusterService
+	classes      []networkingv1.IngressClass
+	services     map[types.NamespacedName]service
+	certificates map[types.NamespacedName]certificate
+	drained      map[string]bool
+	unreachable  map[string]error // members whose pods can never be dialled as things are
+	front        front
+	dialer       func(member string) func(context.Context, string) (net.Conn, error)
+	now          time.Time
+}
+
+// front is where clients find the gateway. The zero value is a gateway that is off.
+type front struct {
+	host          string // an IP address or a name
+	plain, secure uint16 // 0 if not listening
+}
+
+func (f front) off() bool { return f.host == "" }
+
+func (f front) ipOrHostname() (ip, hostname string) {
+	if address, err := netip.ParseAddr(f.host); err == nil {
+		return address.WithZone("").String(), ""
+	}
+	return "", strings.ToLower(f.host)
+}
+
+// plan is what the gateway should serve, and what each object should say about it.
+type plan struct {
+	*world
+	table    gateway.Table
+	statuses []ingressStatus
+	exposed  []exposure
+	// pending is set while some backend's endpoints have yet to be listed.
+	pending bool
+	// recheck is when the plan goes out of date by the clock alone, if ever.
+	recheck time.Time
+
+	ruleOwners map[ruleKey]ruleOwner
+	tlsOwners  map[string]tlsOwner
+	portOwners map[uint16]types.NamespacedName
+}
+
+// makePlan does no I/O. Where objects compete, the oldest wins.
+func makePlan(w *world) *plan {
+	p := &plan{
+		world:      w,
+		table:      gateway.Table{Certificates: map[string]*tls.Certificate{}, Ports: map[uint16]string{}, Backends: map[string][]gateway.Endpoint{}},
+		ruleOwners: map[ruleKey]ruleOwner{},
+		tlsOwners:  map[string]tlsOwner{},
+		portOwners: map[uint16]types.NamespacedName{},
+	}
+	for _, ingress := range oldestFirst(w.ingresses) {
+		p.addIngress(ingress)
+	}
+	for _, balancer := range oldestFirst(w.balancers) {
+		p.addBalancer(balancer)
+	}
+	return p
+}
+
+func oldestFirst[T metav1.Object](objects []T) []T {
+	return slices.SortedFunc(slices.Values(objects), func(a, b T) int {
+		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
+			cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+}
+
+func nameOf(object metav1.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// findings gathers what is to be said about one object.
+type findings struct {
+	reason   string // of the first problem
+	problems []string
+	remarks  []string
+	pending  bool
+}
+
+func (f *findings) problem(reason, format string, args ...any) {
+	f.reason = cmp.Or(f.reason, reason)
+	if text := fmt.Sprintf(format, args...); !slices.Contains(f.problems, text) {
+		f.problems = append(f.problems, text)
+	}
+}
+
+func (f *findings) remark(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(f.remarks, text) {
+		f.remarks = append(f.remarks, text)
+	}
+}
+
+// record sets the condition in conditions, which the caller owns.
+func (f *findings) record(conditions *[]metav1.Condition, conditionType string, generation int64, now time.Time) {
+	c := metav1.Condition{Type: conditionType, ObservedGeneration: generation, LastTransitionTime: metav1.NewTime(now)}
+	sentences := f.problems
+	switch {
+	case f.pending && isCurrent(*conditions, conditionType, generation):
+		return // after a restart, not knowing yet is no news
+	case f.reason == reasonOtherClass:
+		c.Status, c.Reason = metav1.ConditionUnknown, f.reason
+	case f.reason != "":
+		c.Status, c.Reason = metav1.ConditionFalse, f.reason
+	case f.pending:
+		c.Status, c.Reason, sentences = metav1.ConditionUnknown, reasonPending, []string{"Waiting for members to list their endpoints."}
+	default:
+		c.Status, c.Reason, sentences = metav1.ConditionTrue, reasonServing, []string{"The gateway is serving it."}
+	}
+	if sentences = slices.Concat(sentences, f.remarks); len(sentences) > mostProblems {
+		sentences = append(sentences[:mostProblems], fmt.Sprintf("And %d more.", len(sentences)-mostProblems))
+	}
+	c.Message = strings.Join(sentences, " ")
+	meta.SetStatusCondition(conditions, c)
+}
+
+func isCurrent(conditions []metav1.Condition, conditionType string, generation int64) bool {
+	c := meta.FindStatusCondition(conditions, conditionType)
+	return c != nil && c.ObservedGeneration == generation
+}
+
+// published reports whether the address in an object's status is ours to clear,
+// and not one that another controller has written.
+func published(conditions []metav1.Condition, conditionType string) bool {
+	c := meta.FindStatusCondition(conditions, conditionType)
+	return c != nil && c.Reason != reasonOtherClass && c.Reason != reasonGatewayOff
+}
