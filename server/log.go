@@ -20,7 +20,8 @@ func RouteLibraryLogs(log logr.Logger) {
 }
 
 // libraryLogger lowers routine messages to debug level, and with them the
-// errors that only say that work was cut short because life ended.
+// errors that only say that work will be retried, or was cut short because life
+// ended.
 func libraryLogger(life context.Context, log logr.Logger) logr.Logger {
 	return logr.New(librarySink{log, life})
 }
@@ -41,7 +42,8 @@ func (s librarySink) Info(level int, message string, values ...any) {
 func (s librarySink) Error(err error, message string, values ...any) {
 	// Some libraries flatten the errors that they pass on.
 	closed := err != nil && strings.Contains(err.Error(), errPlaneClosed.Error())
-	if closed || s.life.Err() != nil || errors.Is(err, context.Canceled) {
+	// Stock controllers report each conflict that they will retry under this message.
+	if closed || message == "Unhandled Error" || s.life.Err() != nil || errors.Is(err, context.Canceled) {
 		s.Info(0, message, append([]any{"err", err}, values...)...)
 		return
 	}

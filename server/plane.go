@@ -117,6 +117,8 @@ func (p *Plane) SetHosts(hosts []string) error { return p.front.certificate.SetH
 func (p *Plane) Close() (err error) {
 	p.closing.Do(func() {
 		p.end()
+		// An informer that finds the API gone sleeps before it notices its own end.
+		waitAtMost(closeGrace, p.workers.Wait)
 		switch {
 		case p.front != nil:
 			err = p.front.close()

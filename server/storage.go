@@ -61,7 +61,7 @@ func (s *resourceStorage) create(
 	}
 
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
-		Storage: raw, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
+		Storage: unmeasured{raw}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
 		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
 		KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
 	})
@@ -70,12 +70,19 @@ func (s *resourceStorage) create(
 		return nil, nil, err
 	}
 	cached := &cachedResource{cacher.NewCacheDelegator(watchCache, raw), watchCache}
+	// This stops only a checker that would decode the whole store every five
+	// minutes, to compare it with the cache for a metric.
+	cached.Stop()
 	return cached, s.track(cached, func() {
-		cached.Stop()
 		watchCache.Stop()
 		raw.Close()
 	}), nil
 }
+
+// unmeasured keeps no size for each object: only priority and fairness reads those.
+type unmeasured struct{ storage.Interface }
+
+func (unmeasured) EnableResourceSizeEstimation(storage.KeysFunc) error { return nil }
 
 func isEvents(resource schema.GroupResource) bool {
 	return resource.Resource == "events" && (resource.Group == "" || resource.Group == "events.k8s.io")
