@@ -26,15 +26,11 @@ import (
 // bootstrap starts the API server's background work and makes the objects that
 // every cluster has. On a restart it writes nothing.
 func (p *Plane) bootstrap(ctx context.Context) error {
-	// The steps below that take no context end with the plane.
-	detach := context.AfterFunc(ctx, p.end)
-	defer detach()
-
 	p.informers.StartWithContext(p.life)
 	p.tokens.StartWithContext(p.life)
 	p.api.builtIn.RunPostStartHooks(p.life)
 	repaired := make(chan error, 1)
-	p.workers.Go(func() {
+	p.repairing.Go(func() {
 		repaired <- p.api.repairServices(genericserver.PostStartHookContext{Context: p.life, LoopbackClientConfig: p.loopback})
 	})
 	p.workers.Go(func() {
@@ -57,8 +53,13 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	if err := bootstrapRoles(ctx, p.client); err != nil {
 		return fmt.Errorf("make the default roles: %w", err)
 	}
-	if err := <-repaired; err != nil {
-		return fmt.Errorf("check the addresses and ports of Services: %w", err)
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case err := <-repaired:
+		if err != nil {
+			return fmt.Errorf("check the addresses and ports of Services: %w", err)
+		}
 	}
 	if err := p.bootstrapService(ctx); err != nil {
 		return err
@@ -68,10 +69,7 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	if err := await(ctx, func() bool { unready = p.checkReady(ctx); return unready == nil }); err != nil {
 		return fmt.Errorf("wait to be ready: %w", unready)
 	}
-	if !detach() {
-		return ctx.Err()
-	}
-	return nil
+	return ctx.Err()
 }
 
 func synced(factory informers.SharedInformerFactory) bool {
@@ -110,7 +108,7 @@ func (p *Plane) bootstrapService(ctx context.Context) error {
 	// The allocator learns of its range a moment after that is stored.
 	if await(ctx, func() bool {
 		err = ensure(ctx, p.client.CoreV1().Services(metav1.NamespaceDefault), service)
-		return !apierrors.IsInvalid(err) && !apierrors.IsInternalError(err) || p.life.Err() != nil
+		return !apierrors.IsInvalid(err) && !apierrors.IsInternalError(err)
 	}) != nil && err == nil {
 		return ctx.Err()
 	}

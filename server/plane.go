@@ -25,7 +25,9 @@ type Plane struct {
 	life    context.Context
 	end     context.CancelFunc
 	workers sync.WaitGroup
-	closing sync.Once
+	// repairing lasts for the first check of allocated addresses and ports.
+	repairing sync.WaitGroup
+	closing   sync.Once
 
 	front   *front
 	storage *resourceStorage
@@ -116,6 +118,8 @@ func (p *Plane) SetHosts(hosts []string) error { return p.front.certificate.SetH
 // everything that the plane started. It leaves the store open.
 func (p *Plane) Close() (err error) {
 	p.closing.Do(func() {
+		// That check cannot be cancelled, and would retry aloud against closed storage.
+		waitAtMost(closeGrace, p.repairing.Wait)
 		p.end()
 		// An informer that finds the API gone sleeps before it notices its own end.
 		waitAtMost(closeGrace, p.workers.Wait)
