@@ -98,6 +98,9 @@ func (l *Lease) write(ctx context.Context, value string, deadline time.Time) (ta
 		case response.Succeeded:
 			l.revision = response.Revision
 			return false, nil
+		case found == l.value && response.KV.ModRevision < l.revision:
+			// Everything that this hub has cached is then suspect.
+			return true, errors.New("the datastore has gone back to an earlier state")
 		case found == l.value:
 			// An earlier write went through, though its answer never came.
 			l.revision = response.KV.ModRevision

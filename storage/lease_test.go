@@ -61,6 +61,17 @@ func TestLease(t *testing.T) {
 		assert.NoError(t, second.Err())
 	})
 
+	t.Run("a holder stops if the datastore loses writes", func(t *testing.T) {
+		_, first := acquired(t, lasting)
+		first.stop()
+		<-first.done
+		first.revision += 100
+		first.done = make(chan struct{})
+		first.hold(time.Now())
+		<-first.Lost()
+		assert.ErrorContains(t, first.Err(), "gone back to an earlier state")
+	})
+
 	t.Run("a holder that cannot renew stops", func(t *testing.T) {
 		times := lasting
 		times.giveUp = 500 * time.Millisecond

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	kine "github.com/k3s-io/kine/pkg/server"
@@ -173,14 +174,20 @@ func TestWritesInOneCommitSeeEachOther(t *testing.T) {
 }
 
 func TestWaitingWritesShareACommit(t *testing.T) {
-	db := temporary(t, Options{})
-	var group sync.WaitGroup
-	for writer := range 64 {
-		group.Go(func() { rewrite(t, db, fmt.Sprint("/", writer), 10, 19) })
-	}
-	group.Wait()
-	assert.EqualValues(t, 64*20, metric(t, db, "writes_total"))
-	assert.Less(t, metric(t, db, "commit_duration_seconds"), 64*20/2.0)
+	synctest.Test(t, func(t *testing.T) {
+		db, err := Open(background, Options{Path: filepath.Join(t.TempDir(), "hub.db")})
+		require.NoError(t, err)
+		defer db.Close()
+		var group sync.WaitGroup
+		for writer := range 64 {
+			group.Go(func() { rewrite(t, db, fmt.Sprint("/", writer), 10, 0) })
+		}
+		synctest.Wait()
+		db.Run(func(kine.EventBatch) {})
+		group.Wait()
+		assert.EqualValues(t, 64, metric(t, db, "writes_total"))
+		assert.EqualValues(t, 1, metric(t, db, "commit_duration_seconds"))
+	})
 }
 
 func TestFilesLevelOffUnderWritersAndReaders(t *testing.T) {
@@ -302,5 +309,19 @@ func TestDamageIsNamedAndLeftAlone(t *testing.T) {
 			require.NoError(t, err)
 			assert.True(t, bytes.Equal(before, after), "the file was changed")
 		})
+	}
+}
+
+// BenchmarkOpen checks and indexes about what 10,000 propagated Deployments take.
+func BenchmarkOpen(b *testing.B) {
+	options := Options{Path: filepath.Join(b.TempDir(), "hub.db"), Disposable: true}
+	db, value := start(b, options), make([]byte, 3000)
+	for i := range 40_000 {
+		_, err := db.Create(background, fmt.Sprint("/registry/things/default/thing-", i), value, 0)
+		require.NoError(b, err)
+	}
+	require.NoError(b, db.Close())
+	for b.Loop() {
+		require.NoError(b, start(b, options).Close())
 	}
 }
