@@ -61,7 +61,7 @@ func (s *resourceStorage) create(
 	}
 
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
-		Storage: unmeasured{raw}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
+		Storage: &cacheSource{Interface: raw}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
 		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
 		KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
 	})
@@ -78,11 +78,6 @@ func (s *resourceStorage) create(
 		raw.Close()
 	}), nil
 }
-
-// unmeasured keeps no size for each object: only priority and fairness reads those.
-type unmeasured struct{ storage.Interface }
-
-func (unmeasured) EnableResourceSizeEstimation(storage.KeysFunc) error { return nil }
 
 func isEvents(resource schema.GroupResource) bool {
 	return resource.Resource == "events" && (resource.Group == "" || resource.Group == "events.k8s.io")

@@ -1,0 +1,80 @@
+package server
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/cacher"
+)
+
+// historyLimit is how many changes to one resource are kept for watchers that
+// resume. One that is further behind lists again. It is one of the sizes that a
+// cache's history takes as it doubles from 100.
+const historyLimit = 3200
+
+// cacheSource is a resource's storage as its cache sees it.
+//
+// A cache keeps 75 seconds of changes, up to 100,000, and gives the memory back
+// only when more come. It has no setting for less, so here each change ages the
+// earlier ones by their share of that time.
+type cacheSource struct {
+	storage.Interface
+	aged atomic.Int64
+}
+
+// EnableResourceSizeEstimation keeps no size for each object: only priority and
+// fairness would read those.
+func (*cacheSource) EnableResourceSizeEstimation(storage.KeysFunc) error { return nil }
+
+func (s *cacheSource) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
+	stored, err := s.Interface.Watch(ctx, key, options)
+	if err != nil {
+		return nil, err
+	}
+	events := make(chan watch.Event)
+	proxy := watch.NewProxyWatcher(events)
+	go func() {
+		defer close(events)
+		defer stored.Stop()
+		for {
+			select {
+			case <-proxy.StopChan():
+				return
+			case event, open := <-stored.ResultChan():
+				if !open {
+					return
+				}
+				select {
+				case events <- s.age(event):
+				case <-proxy.StopChan():
+					return
+				}
+			}
+		}
+	}()
+	return proxy, nil
+}
+
+func (s *cacheSource) age(event watch.Event) watch.Event {
+	if change, ok := event.Object.(timedChange); ok && event.Type != watch.Bookmark {
+		aged := s.aged.Add(int64(cacher.DefaultEventFreshDuration / historyLimit))
+		event.Object = agedChange{change, change.RecordTime().Add(time.Duration(aged))}
+	}
+	return event
+}
+
+type timedChange interface {
+	storage.WatchEventWithRecordTime
+	metav1.ObjectMetaAccessor
+}
+
+type agedChange struct {
+	timedChange
+	at time.Time
+}
+
+func (c agedChange) RecordTime() time.Time { return c.at }

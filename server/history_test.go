@@ -1,0 +1,48 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+func TestHistoryOfABusyResourceIsBounded(t *testing.T) {
+	configMaps := startPlane(t, newConfig(t, Hub)).client.CoreV1().ConfigMaps("default")
+	create := func(name string) (*corev1.ConfigMap, error) {
+		return configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	}
+	// burst returns the version before its changes.
+	burst := func(name string, changes int) string {
+		marker, err := create(name)
+		require.NoError(t, err)
+		var group errgroup.Group
+		group.SetLimit(16)
+		for i := range changes {
+			group.Go(func() error { _, err := create(fmt.Sprint(name, i)); return err })
+		}
+		require.NoError(t, group.Wait())
+		return marker.ResourceVersion
+	}
+	resume := func(t require.TestingT, version string) watch.Event {
+		events, err := configMaps.Watch(context.Background(), metav1.ListOptions{ResourceVersion: version})
+		require.NoError(t, err)
+		defer events.Stop()
+		return <-events.ResultChan()
+	}
+
+	far, near := burst("far", historyLimit), burst("near", 50)
+	eventually(t, func(c *assert.CollectT) {
+		event := resume(c, far)
+		require.Equal(c, watch.Error, event.Type)
+		assert.True(c, apierrors.IsResourceExpired(apierrors.FromObject(event.Object)))
+	})
+	assert.Equal(t, watch.Added, resume(t, near).Type)
+}
