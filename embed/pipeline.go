@@ -1,11 +1,71 @@
 package embed
 
-import "context"
+import (
+	"context"
+	"fmt"
 
-type pipelineParts struct{}
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-func preparePipeline(*parts) error { return nil }
+	"github.com/flotilla-sh/flotilla/controllers/admission"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/federate"
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/status"
+	"github.com/flotilla-sh/flotilla/controllers/work"
+)
 
-func setupPipeline(context.Context, *parts) error { return nil }
+// pipelineParts take an object from "kubectl apply" to the members, and its status back.
+type pipelineParts struct {
+	admission admission.Plugin
+	catalog   *catalog.Catalog
+	deliverer *deliver.Deliverer
+	settings  decide.Settings
+}
 
-func readyPipeline(context.Context, *parts) error { return nil }
+func preparePipeline(p *parts) error {
+	p.server.Admission = append(p.server.Admission, &p.pipeline.admission)
+	p.server.Propagated = admission.Propagated
+	return nil
+}
+
+func setupPipeline(ctx context.Context, p *parts) error {
+	hub := client.WithFieldOwner(p.client, decide.FieldManager)
+	if err := kinds.Install(ctx, hub, kinds.Defaults()); err != nil {
+		return err
+	}
+	contents, err := catalog.New(ctx, p.manager)
+	if err != nil {
+		return err
+	}
+	metrics := work.NewMetrics()
+	if err := p.metrics.Register(metrics); err != nil {
+		return fmt.Errorf("register the pipeline's metrics: %w", err)
+	}
+	p.pipeline.catalog = contents
+	p.pipeline.settings = decide.Settings{HubStarted: p.started, FailoverAfter: p.options.FailoverAfter, HandoverTimeout: p.options.HandoverTimeout}
+
+	events, fleet := p.manager.GetEventRecorder(decide.FieldManager), p.members.fleet
+	deliverer := &deliver.Deliverer{Catalog: contents, Fleet: fleet, Hub: hub, Events: events, Metrics: metrics, HubID: p.hubID}
+	p.pipeline.deliverer = deliverer
+	for _, stage := range []manager.Runnable{
+		&federate.Controller{Catalog: contents, Deliverer: deliverer, Fleet: fleet, Hub: hub, Events: events, Metrics: metrics, Settings: p.pipeline.settings},
+		deliverer,
+		&status.Controller{Catalog: contents, Deliverer: deliverer, Hub: hub, Metrics: metrics},
+	} {
+		if err := p.manager.Add(stage); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readyPipeline(ctx context.Context, p *parts) error {
+	if !p.pipeline.catalog.Wait(ctx) {
+		return ctx.Err()
+	}
+	p.pipeline.admission.Connect(p.pipeline.catalog, p.client, p.pipeline.settings)
+	return nil
+}

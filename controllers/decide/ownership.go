@@ -36,6 +36,10 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 		return &Conflict{corev1alpha1.ManagedLabelFalse, fmt.Sprintf(
 			"The object of this name is labelled %s=false, so it is left alone. Remove that label to let the hub manage it.", corev1alpha1.ManagedLabel)}
 	}
+	// An import that the hub generated gives way to one that a user wrote, and keeps its address.
+	if live.GetLabels()["flotilla.sh/generated-by"] != "" && d.Type.GVK().GroupKind() == serviceImportKind {
+		return nil
+	}
 	exists := func(format string, args ...any) *Conflict {
 		return &Conflict{corev1alpha1.AlreadyExists, "An object of this name exists that this hub does not manage. " + fmt.Sprintf(format, args...)}
 	}

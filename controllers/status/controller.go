@@ -37,9 +37,8 @@ const (
 type Controller struct {
 	Catalog   *catalog.Catalog
 	Deliverer *deliver.Deliverer
-	Hub       client.Client
-	// Reader does not read from a cache.
-	Reader  client.Reader
+	// Hub does not read from a cache.
+	Hub     client.Client
 	Metrics *work.Metrics
 
 	// putOff holds, by Ref, when a report was first delayed.

@@ -67,7 +67,7 @@ func (c *Controller) warn(ctx context.Context, source *unstructured.Unstructured
 	}
 
 	event, now := warningEvent(source), metav1.Now()
-	err := c.Reader.Get(ctx, client.ObjectKeyFromObject(event), event)
+	err := c.Hub.Get(ctx, client.ObjectKeyFromObject(event), event)
 	if client.IgnoreNotFound(err) != nil {
 		return 0, fmt.Errorf("read the warning on %s: %w", decide.RefOf(source), err)
 	}
