@@ -2,4 +2,6 @@ package main
 
 import "github.com/spf13/cobra"
 
-func moveCommands() []*cobra.Command { return nil }
+func moveCommands() []*cobra.Command {
+	return []*cobra.Command{enableCommand(), drainCommand(), uncordonCommand(), rebalanceCommand()}
+}

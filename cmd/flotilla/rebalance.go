@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/drain"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+func rebalanceCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rebalance KIND/NAME",
+		Short: "Redo one object's split from its policy",
+		Long: `Replicas normally stay where they run, even when weights change or members
+join. This decides once as if nothing ran yet. Replicas that move keep running
+until their replacements are ready.`,
+		Example: `  flotilla rebalance deployment/web -n shop`,
+		Args:    cobra.ExactArgs(1),
+	}
+	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		hub, err := flags.client()
+		if err != nil {
+			return err
+		}
+		source, err := findSource(flags, hub, args[0])
+		if err != nil {
+			return err
+		}
+		spec, err := rebalance(cmd.Context(), hub, source)
+		if err != nil {
+			return fmt.Errorf("rebalance %s: %w", args[0], err)
+		}
+		return output.print(cmd.OutOrStdout(), spec.Decision, func() error { return printSplit(cmd.OutOrStdout(), spec) })
+	}
+	return cmd
+}
+
+// findSource gets the metadata of the object that KIND/NAME means.
+func findSource(flags *clientFlags, hub client.Client, typed string) (*metav1.PartialObjectMetadata, error) {
+	kind, name, ok := strings.Cut(typed, "/")
+	if !ok || name == "" {
+		return nil, fmt.Errorf("%q is not KIND/NAME\nWrite it like deployment/web.", typed)
+	}
+	config, err := flags.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	mapping, err := findKind(config, kind)
+	if err != nil {
+		return nil, err
+	}
+	key := client.ObjectKey{Name: name}
+	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+		if key.Namespace, err = flags.namespace(); err != nil {
+			return nil, err
+		}
+	}
+	source := &metav1.PartialObjectMetadata{}
+	source.SetGroupVersionKind(mapping.GroupVersionKind)
+	return source, hub.Get(flags.cmd.Context(), key, source)
+}
+
+// rebalance asks for a new decision, and returns the federated object's spec once it has been made.
+func rebalance(ctx context.Context, hub client.Client, source *metav1.PartialObjectMetadata) (*corev1alpha1.GenericFederatedObjectSpec, error) {
+	ref := decide.Ref{GroupKind: source.GroupVersionKind().GroupKind(), Namespace: source.Namespace, Name: source.Name}
+	find := func(ctx context.Context) (corev1alpha1.GenericFederatedObject, error) {
+		all, err := drain.Federated(ctx, hub, ref.Namespace)
+		for _, federated := range all {
+			if decide.SourceRef(federated) == ref && federated.GetSpec().Decision != nil {
+				return federated, nil
+			}
+		}
+		if err == nil {
+			err = fmt.Errorf("no policy has placed it\nSee \"flotilla explain %s/%s\".", strings.ToLower(ref.Kind), ref.Name)
+		}
+		return nil, err
+	}
+	federated, err := find(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	request, before := time.Now().UTC().Format(time.RFC3339Nano), source.DeepCopy()
+	metav1.SetMetaDataAnnotation(&source.ObjectMeta, corev1alpha1.RebalanceAnnotation, request)
+	if err := hub.Patch(ctx, source, client.MergeFrom(before)); err != nil {
+		return nil, err
+	}
+	err = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		next := decide.NewFederated(federated.GetNamespace(), federated.GetName())
+		err := hub.Get(ctx, client.ObjectKeyFromObject(next), next)
+		federated = next
+		return next.GetAnnotations()[corev1alpha1.RebalanceAnnotation] == request, err
+	})
+	return federated.GetSpec(), err
+}
+
+func printSplit(out io.Writer, spec *corev1alpha1.GenericFederatedObjectSpec) error {
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "CLUSTER\tREPLICAS\tWHY")
+	if spec.Decision != nil {
+		for _, member := range spec.Decision.Members {
+			replicas := "-"
+			if member.Chosen && member.Replicas != nil {
+				replicas = fmt.Sprint(*member.Replicas)
+			} else if member.Chosen {
+				replicas = "all"
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\n", member.Cluster, replicas, member.Message)
+		}
+	}
+	for _, held := range spec.Held {
+		fmt.Fprintf(table, "\n%s keeps its replicas until their replacements are ready.\n", held.Cluster)
+	}
+	for _, problem := range spec.Problems {
+		fmt.Fprintf(table, "\n%s\n", problem.Message)
+	}
+	return table.Flush()
+}
