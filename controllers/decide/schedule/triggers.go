@@ -134,10 +134,10 @@ func (w *workload) lacksRoom() bool {
 // followChanges reacts to joins, labels and APIs, as far as the policy asks.
 func (c *causes) followChanges(w *workload, m *member) {
 	last, known := w.last.Members[m.Name]
-	now, when := m.record(w), w.rescheduleWhen()
+	fits, when := m.rejected.reason == "", w.rescheduleWhen()
 	// Scores and webhooks may read any label; filters show what they make of it.
-	matters := now.Rejected != last.Rejected || (!now.Rejected && (w.plugins.remote || len(w.preferred) > 0))
-	if !now.Rejected && ((known && last.Rejected && w.wantsMoreMembers(m.before.Reason)) || (!known && w.lacksRoom())) {
+	matters := fits == last.Rejected || (fits && (w.plugins.remote || len(w.preferred) > 0))
+	if fits && ((known && last.Rejected && w.wantsMoreMembers(m.before.Reason)) || (!known && w.lacksRoom())) {
 		return // It is tried whatever the policy says.
 	}
 
@@ -150,12 +150,12 @@ func (c *causes) followChanges(w *workload, m *member) {
 		c.deferChange("%s %s, but rescheduleWhen.%s is off", m.Name, change, setting)
 	}
 	switch {
-	case !known && m.before.Cluster == "" && !now.Rejected:
+	case !known && m.before.Cluster == "" && fits:
 		follow(when.ClusterJoined, "joined after this decision", "clusterJoined")
 	case !known || !matters:
-	case now.NoAPI != last.NoAPI:
+	case m.serves(w) == last.NoAPI:
 		follow(when.ClusterAPIResourcesChanged, "serves other APIs now", "clusterAPIResourcesChanged")
-	case now.Labels != last.Labels:
+	case m.record(w).Labels != last.Labels:
 		follow(when.ClusterLabelsChanged, "has other labels now", "clusterLabelsChanged")
 	}
 }
