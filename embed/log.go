@@ -7,7 +7,22 @@ import (
 	"strings"
 
 	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/flotilla-sh/flotilla/server"
 )
+
+// SetLibraryLogger sets the process-wide loggers of klog and controller-runtime,
+// which Start leaves alone. Kubernetes writes a few lines there that cannot be
+// tied to one hub, and by default they go to standard error. With this they go
+// to log, at V(2) unless they are errors; the zero Logger discards them.
+//
+// Call it first thing in main or TestMain, unless the program sets those loggers itself.
+func SetLibraryLogger(log logr.Logger) {
+	server.RouteLibraryLogs(log)
+	ctrllog.SetLogger(klog.Background())
+}
 
 // routine are the starts of what controller-runtime says at every start and stop.
 var routine = []string{

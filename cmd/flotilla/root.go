@@ -9,9 +9,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/flotilla-sh/flotilla/server"
+	"github.com/flotilla-sh/flotilla/embed"
 )
 
 func rootCommand() *cobra.Command {
@@ -29,8 +28,7 @@ func rootCommand() *cobra.Command {
 	// Commands find the logger in their context.
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
 		log := logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: -slog.Level(*verbosity)}))
-		server.RouteLibraryLogs(log)
-		ctrllog.SetLogger(log.V(2))
+		embed.SetLibraryLogger(log)
 		cmd.SetContext(logr.NewContext(cmd.Context(), log))
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -45,7 +43,7 @@ func rootCommand() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run a hub", upCommand(), kubeconfigCommand())
+	group("Run a hub", demoCommand(), upCommand(), kubeconfigCommand())
 	group("Add and remove members", memberCommands()...)
 	group("See the fleet", viewCommands()...)
 	group("Steer work", moveCommands()...)

@@ -80,12 +80,8 @@ func runUntilStopped(ctx context.Context, hub *embed.Hub) error {
 // welcome says that the hub is ready, and gives commands that work as pasted.
 func welcome(hub *embed.Hub, sandboxes int, ownDir bool) string {
 	var text strings.Builder
-	dir := filepath.Dir(hub.Kubeconfig())
 	fmt.Fprintf(&text, "flotilla is ready at %s\n\nIn another terminal:\n", hub.RESTConfig().Host)
-	fmt.Fprintf(&text, "  export KUBECONFIG=%s\n", shellWord(hub.Kubeconfig()))
-	if ownDir {
-		fmt.Fprintf(&text, "  export FLOTILLA_DATA_DIR=%s\n", shellWord(dir))
-	}
+	text.WriteString(exports(hub, ownDir))
 	text.WriteString("  flotilla status\n  kubectl get federatedclusters\n")
 	if sandboxes > 0 {
 		text.WriteString("  kubectl --context member-1 get nodes\n")
@@ -96,6 +92,15 @@ func welcome(hub *embed.Hub, sandboxes int, ownDir bool) string {
 		fmt.Fprintf(&text, "\njoin.kubeconfig names %s, which works only on this machine.\nFor agents elsewhere, use --listen and --advertise.\n", address.Host)
 	}
 	return text.String()
+}
+
+// exports points a shell at the hub. ownDir means that flotilla would not find it unaided.
+func exports(hub *embed.Hub, ownDir bool) string {
+	text := fmt.Sprintf("  export KUBECONFIG=%s\n", shellWord(hub.Kubeconfig()))
+	if ownDir {
+		text += fmt.Sprintf("  export FLOTILLA_DATA_DIR=%s\n", shellWord(filepath.Dir(hub.Kubeconfig())))
+	}
+	return text
 }
 
 var plainWord = regexp.MustCompile(`^[\w./-]+$`)

@@ -12,9 +12,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/flotilla-sh/flotilla/server"
+	"github.com/flotilla-sh/flotilla/embed"
 )
 
 // Main is the TestMain of a package that uses Shared or Binary.
@@ -38,8 +37,7 @@ var logger = sync.OnceValue(func() logr.Logger {
 		level = -slog.Level(verbosity)
 	}
 	log := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-	server.RouteLibraryLogs(log)
-	ctrllog.SetLogger(log.V(2))
+	embed.SetLibraryLogger(log)
 	return log
 })
 
