@@ -125,14 +125,21 @@ func setDrained(ctx context.Context, hub client.Client, name string, drained boo
 		if err != nil {
 			return err
 		}
-		ours := func(taint corev1.Taint) bool { return taint.Key == corev1alpha1.DrainTaint }
-		if slices.ContainsFunc(member.Spec.Taints, ours) == drained {
+		if !markDrained(member, drained) {
 			return nil
-		}
-		member.Spec.Taints = slices.DeleteFunc(member.Spec.Taints, ours)
-		if drained {
-			member.Spec.Taints = append(member.Spec.Taints, corev1.Taint{Key: corev1alpha1.DrainTaint, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())})
 		}
 		return hub.Update(ctx, member)
 	})
+}
+
+func markDrained(member *corev1alpha1.FederatedCluster, drained bool) (changed bool) {
+	ours := func(taint corev1.Taint) bool { return taint.Key == corev1alpha1.DrainTaint }
+	if slices.ContainsFunc(member.Spec.Taints, ours) == drained {
+		return false
+	}
+	member.Spec.Taints = slices.DeleteFunc(member.Spec.Taints, ours)
+	if drained {
+		member.Spec.Taints = append(member.Spec.Taints, corev1.Taint{Key: corev1alpha1.DrainTaint, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())})
+	}
+	return true
 }

@@ -19,7 +19,6 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
-	"github.com/flotilla-sh/flotilla/controllers/member"
 )
 
 func enableCommand() *cobra.Command {
@@ -103,8 +102,7 @@ func importCRD(ctx context.Context, hub client.Client, config *rest.Config, name
 	if _, err := findMember(ctx, hub, name); err != nil {
 		return nil, err
 	}
-	proxied := rest.CopyConfig(config)
-	proxied.Host += member.ProxyPath(name)
+	proxied := memberConfig(config, name)
 	mapping, err := findKind(proxied, kind)
 	if err != nil {
 		return nil, fmt.Errorf("in member %s: %w", name, err)

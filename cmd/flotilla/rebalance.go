@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -48,34 +47,9 @@ until their replacements are ready.`,
 	return cmd
 }
 
-// findSource gets the metadata of the object that KIND/NAME means.
-func findSource(flags *clientFlags, hub client.Client, typed string) (*metav1.PartialObjectMetadata, error) {
-	kind, name, ok := strings.Cut(typed, "/")
-	if !ok || name == "" {
-		return nil, fmt.Errorf("%q is not KIND/NAME\nWrite it like deployment/web.", typed)
-	}
-	config, err := flags.restConfig()
-	if err != nil {
-		return nil, err
-	}
-	mapping, err := findKind(config, kind)
-	if err != nil {
-		return nil, err
-	}
-	key := client.ObjectKey{Name: name}
-	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
-		if key.Namespace, err = flags.namespace(); err != nil {
-			return nil, err
-		}
-	}
-	source := &metav1.PartialObjectMetadata{}
-	source.SetGroupVersionKind(mapping.GroupVersionKind)
-	return source, hub.Get(flags.cmd.Context(), key, source)
-}
-
 // rebalance asks for a new decision, and returns the federated object's spec once it has been made.
-func rebalance(ctx context.Context, hub client.Client, source *metav1.PartialObjectMetadata) (*corev1alpha1.GenericFederatedObjectSpec, error) {
-	ref := decide.Ref{GroupKind: source.GroupVersionKind().GroupKind(), Namespace: source.Namespace, Name: source.Name}
+func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unstructured) (*corev1alpha1.GenericFederatedObjectSpec, error) {
+	ref := decide.RefOf(source)
 	find := func(ctx context.Context) (corev1alpha1.GenericFederatedObject, error) {
 		all, err := drain.Federated(ctx, hub, ref.Namespace)
 		for _, federated := range all {
@@ -94,7 +68,9 @@ func rebalance(ctx context.Context, hub client.Client, source *metav1.PartialObj
 	}
 
 	request, before := time.Now().UTC().Format(time.RFC3339Nano), source.DeepCopy()
-	metav1.SetMetaDataAnnotation(&source.ObjectMeta, corev1alpha1.RebalanceAnnotation, request)
+	if err := unstructured.SetNestedField(source.Object, request, "metadata", "annotations", corev1alpha1.RebalanceAnnotation); err != nil {
+		return nil, err
+	}
 	if err := hub.Patch(ctx, source, client.MergeFrom(before)); err != nil {
 		return nil, err
 	}

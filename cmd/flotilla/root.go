@@ -45,10 +45,11 @@ func rootCommand() *cobra.Command {
 	}
 	group("Run a hub", demoCommand(), upCommand(), kubeconfigCommand())
 	group("Add and remove members", memberCommands()...)
-	group("See the fleet", viewCommands()...)
+	group("See the fleet", append(viewCommands(), planCommand(), podsCommand(), logsCommand())...)
 	group("Steer work", moveCommands()...)
 	group("Keep the data safe", backupCommands()...)
 	root.AddCommand(versionCommand())
+	addCompletions(root)
 	return root
 }
 

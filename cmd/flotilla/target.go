@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"path"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -16,6 +19,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 )
 
 // findKind resolves a kind as kubectl would: singular, plural or short, with or without its group.
@@ -45,10 +49,10 @@ func findKind(config *rest.Config, typed string) (*meta.RESTMapping, error) {
 
 // findMember gets a member, or suggests the name that was meant.
 func findMember(ctx context.Context, hub client.Reader, name string) (*corev1alpha1.FederatedCluster, error) {
-	var member corev1alpha1.FederatedCluster
-	err := hub.Get(ctx, client.ObjectKey{Name: name}, &member)
+	var found corev1alpha1.FederatedCluster
+	err := hub.Get(ctx, client.ObjectKey{Name: name}, &found)
 	if !apierrors.IsNotFound(err) {
-		return &member, err
+		return &found, err
 	}
 	var members corev1alpha1.FederatedClusterList
 	if err := hub.List(ctx, &members); err != nil {
@@ -59,4 +63,49 @@ func findMember(ctx context.Context, hub client.Reader, name string) (*corev1alp
 		names = append(names, other.Name)
 	}
 	return nil, fmt.Errorf("there is no member %q.%s\nSee \"flotilla status\".", name, suggest.Hint(name, names))
+}
+
+// findSource gets the object that KIND/NAME means.
+func findSource(flags *clientFlags, hub client.Client, typed string) (*unstructured.Unstructured, error) {
+	kind, name, ok := strings.Cut(typed, "/")
+	if !ok || name == "" {
+		return nil, fmt.Errorf("%q is not KIND/NAME\nWrite it like deployment/web.", typed)
+	}
+	config, err := flags.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	mapping, err := findKind(config, kind)
+	if err != nil {
+		return nil, err
+	}
+	key := client.ObjectKey{Name: name}
+	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+		if key.Namespace, err = flags.namespace(); err != nil {
+			return nil, err
+		}
+	}
+	source := &unstructured.Unstructured{}
+	source.SetGroupVersionKind(mapping.GroupVersionKind)
+	if err = hub.Get(flags.cmd.Context(), key, source); !apierrors.IsNotFound(err) {
+		return source, err
+	}
+
+	others := &metav1.PartialObjectMetadataList{}
+	others.SetGroupVersionKind(mapping.GroupVersionKind)
+	if err := hub.List(flags.cmd.Context(), others, client.InNamespace(key.Namespace)); err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, other := range others.Items {
+		names = append(names, other.Name)
+	}
+	return nil, fmt.Errorf("there is no %s %q.%s", mapping.GroupVersionKind.Kind, path.Join(key.Namespace, name), suggest.Hint(name, names))
+}
+
+// memberConfig reaches a member through the hub's proxy.
+func memberConfig(hub *rest.Config, name string) *rest.Config {
+	proxied := rest.CopyConfig(hub)
+	proxied.Host = strings.TrimSuffix(hub.Host, "/") + member.ProxyPath(name)
+	return proxied
 }

@@ -51,7 +51,8 @@ func (f *federation) estimate(policy *corev1alpha1.PropagationPolicySpec) *sched
 			next.ScheduledReplicas[member] = desired
 			continue
 		}
-		pods, scheduled, stuck := f.countPods(running, podSelector(seen.Copy, paths.LabelSelector), threshold)
+		selector, _ := PodSelector(seen.Copy, paths.LabelSelector)
+		pods, scheduled, stuck := f.countPods(running, selector, threshold)
 		next.ScheduledReplicas[member] = scheduled
 		if capacity := max(0, max(pods, desired)-stuck); capacity < desired {
 			next.EstimatedCapacity[member] = capacity
@@ -90,20 +91,20 @@ func (f *federation) countPods(running []*corev1.Pod, selector labels.Selector, 
 	return pods, scheduled, stuck
 }
 
-// podSelector reads a label selector, or the plain map that older kinds have.
-func podSelector(live *unstructured.Unstructured, dotted string) labels.Selector {
+// PodSelector reads a label selector, or the plain map that older kinds have. Without one it selects nothing.
+func PodSelector(live *unstructured.Unstructured, dotted string) (selects labels.Selector, found bool) {
 	path := strings.Split(dotted, ".")
-	if plain, found, err := unstructured.NestedStringMap(live.Object, path...); found && err == nil {
-		return labels.SelectorFromSet(plain)
+	if plain, found, err := unstructured.NestedStringMap(live.Object, path...); found && err == nil && len(plain) > 0 {
+		return labels.SelectorFromSet(plain), true
 	}
 	var selector metav1.LabelSelector
 	fields := objectAt(live.Object, path...)
-	if fields == nil || runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &selector) != nil {
-		return labels.Nothing()
+	if len(fields) == 0 || runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &selector) != nil {
+		return labels.Nothing(), false
 	}
 	parsed, err := metav1.LabelSelectorAsSelector(&selector)
 	if err != nil {
-		return labels.Nothing()
+		return labels.Nothing(), false
 	}
-	return parsed
+	return parsed, true
 }

@@ -43,7 +43,7 @@ func TestWhatMayNotWorkYetGetsAWarning(t *testing.T) {
 		`{apiVersion: v1, kind: Secret, metadata: {name: b, labels: {BOUND, kubeadmiral.io/override-policy-name: site}}}`:                   `Did you mean "sites"?`,
 		`{apiVersion: v1, kind: PodTemplate, metadata: {name: a, labels: {BOUND}}, template: {spec: {containers: [{name: a, image: a}]}}}`:  `flotilla enable podtemplate`,
 		`{apiVersion: v1, kind: Namespace, metadata: {name: NS, labels: {flotilla.sh/override-policy: site}}}`:                              `Did you mean "sites"?`,
-		appConfigMap("plain", "x"): "Divide",
+		appConfigMap("plain", "x"): "no replicas to divide",
 		appDeployment("huge", 0, `initContainers: [{name: i, image: i, resources: {requests: {cpu: "500"}}}]`): "more than any member has free",
 		`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: a}, spec: {maxReplicas: 5,
 			scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`: "bounds apply to each",

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/drain"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+// A shell must not hang on a hub that is away.
+const completionTimeout = 3 * time.Second
+
+type nameLister func(ctx context.Context, hub client.Reader, namespace string) ([]string, error)
+
+// addCompletions completes members' and objects' names wherever a command's usage line or flags take one.
+func addCompletions(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		switch {
+		case strings.Contains(cmd.Use, "KIND/NAME"):
+			cmd.ValidArgsFunction = firstArgument(complete(objectNames))
+		case slices.Contains([]string{"drain", "uncordon", "unjoin"}, cmd.Name()):
+			cmd.ValidArgsFunction = firstArgument(complete(memberNames))
+		}
+		for _, flag := range []string{"member", "from", "drain"} {
+			if cmd.Flags().Lookup(flag) != nil {
+				cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete(memberNames)))
+			}
+		}
+	}
+}
+
+func firstArgument(completion cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return completion(cmd, args, typed)
+	}
+}
+
+func complete(list nameLister) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		cmd.SetContext(ctx)
+		value := func(flag string) string {
+			text, _ := cmd.Flags().GetString(flag) // A command may lack it.
+			return text
+		}
+		flags := &clientFlags{cmd: cmd, kubeconfig: value("kubeconfig")}
+		flags.overrides.CurrentContext, flags.overrides.Context.Namespace = value("context"), value("namespace")
+
+		hub, err := flags.client()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		namespace, err := flags.namespace()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		names, err := list(ctx, hub, namespace)
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) }), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func memberNames(ctx context.Context, hub client.Reader, _ string) (names []string, err error) {
+	var members corev1alpha1.FederatedClusterList
+	err = hub.List(ctx, &members)
+	for _, member := range members.Items {
+		names = append(names, member.Name)
+	}
+	return names, err
+}
+
+func objectNames(ctx context.Context, hub client.Reader, namespace string) (names []string, err error) {
+	all, err := drain.Federated(ctx, hub, namespace)
+	for _, federated := range all {
+		ref := decide.SourceRef(federated)
+		names = append(names, strings.ToLower(ref.Kind)+"/"+ref.Name)
+	}
+	return names, err
+}

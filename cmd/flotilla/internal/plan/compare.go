@@ -1,0 +1,158 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/pmezard/go-difflib/difflib"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+// comparison is one federated object before and after; either may be nil.
+type comparison struct {
+	hub                   *snapshot.Hub
+	lookup                Lookup
+	ref                   decide.Ref
+	typeBefore, typeAfter *corev1alpha1.FederatedTypeConfig
+	before, after         corev1alpha1.GenericFederatedObject
+}
+
+func (c comparison) object() Object {
+	object := Object{Group: c.ref.Group, Kind: c.ref.Kind, Namespace: c.ref.Namespace, Name: c.ref.Name}
+	for _, member := range c.hub.Clusters {
+		effect, gain := c.copyIn(member.Name)
+		if effect.Action == "" {
+			continue
+		}
+		if !member.IsReady() && effect.Message == "" {
+			effect.Message = "once the member is ready"
+		}
+		object.Copies = append(object.Copies, effect)
+		if gain > 0 {
+			object.MovesTo = append(object.MovesTo, member.Name)
+		} else if gain < 0 {
+			object.MovesFrom = append(object.MovesFrom, member.Name)
+		}
+	}
+	if object.MovesFrom == nil || object.MovesTo == nil {
+		object.MovesFrom, object.MovesTo = nil, nil
+	}
+	if c.after != nil {
+		for _, problem := range c.after.GetSpec().Problems {
+			if c.before == nil || !slices.Contains(c.before.GetSpec().Problems, problem) {
+				object.Problems = append(object.Problems, problem.Message)
+			}
+		}
+	}
+	return object
+}
+
+func delivered(federated corev1alpha1.GenericFederatedObject, member string) bool {
+	return federated != nil && !decide.DryRun(federated) && decide.Placed(federated.GetSpec()).Has(member)
+}
+
+// copyIn also says whether the member gains or loses work.
+func (c comparison) copyIn(member string) (effect Copy, gain int64) {
+	effect.Member = member
+	var old *unstructured.Unstructured
+	if delivered(c.before, member) {
+		// A copy whose overrides fail today is compared as if it were not there.
+		old, _ = decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member, HubID: c.hub.ID()}.Copy(nil)
+	}
+
+	if !delivered(c.after, member) {
+		if old == nil {
+			return effect, 0
+		}
+		live := c.lookup(member, c.typeAfter, c.ref)
+		if live == nil {
+			live = old
+		}
+		if c.after != nil && decide.Orphans(c.after, member, live) {
+			return Copy{Member: member, Action: Release}, 0
+		}
+		effect.Action, effect.Diff = Delete, diff(old, nil)
+		if c.ref.GroupKind == decide.NamespaceKind {
+			effect.Message = "unless it holds something that the hub does not manage"
+		}
+		return effect, -1
+	}
+
+	delivery := decide.Delivery{Federated: c.after, Type: c.typeAfter, Member: member, HubID: c.hub.ID()}
+	if old == nil {
+		if old = c.lookup(member, c.typeAfter, c.ref); old != nil && !delivery.Owns(old) {
+			if conflict := delivery.Adopts(old); conflict != nil {
+				return Copy{Member: member, Action: Blocked, Message: conflict.Message}, 0
+			}
+			effect.Message = "adopts the object that is there"
+		}
+	}
+	next, err := delivery.Copy(old)
+	if err != nil {
+		return Copy{Member: member, Action: Blocked, Message: err.Error()}, 0
+	}
+	if effect.Diff = diff(old, next); old == nil {
+		effect.Action = Create
+		return effect, 1
+	}
+	if effect.Diff != "" || effect.Message != "" {
+		effect.Action = Change
+	}
+	return effect, c.replicas(next) - c.replicas(old)
+}
+
+func (c comparison) replicas(object *unstructured.Unstructured) int64 {
+	count, _, _ := unstructured.NestedInt64(object.Object, strings.Split(c.typeAfter.Spec.PathDefinition.ReplicasSpec, ".")...)
+	return count
+}
+
+func diff(before, after *unstructured.Unstructured) string {
+	// Comparing into a buffer does not fail.
+	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: lines(before, after, "before"), B: lines(after, before, "after"), Context: 3})
+	return text
+}
+
+// lines shows a copy without the hub's bookkeeping. A Secret's value shows only whether it differs from other's.
+func lines(object, other *unstructured.Unstructured, side string) []string {
+	if object == nil {
+		return nil
+	}
+	shown := object.DeepCopy()
+	annotations, labels := shown.GetAnnotations(), shown.GetLabels()
+	for _, key := range []string{
+		corev1alpha1.SourceGenerationAnnotation, corev1alpha1.PropagatedLabelKeysAnnotation, corev1alpha1.PropagatedAnnotationKeysAnnotation,
+		corev1alpha1.HubIDAnnotation, corev1alpha1.SourceUIDAnnotation, "kubectl.kubernetes.io/last-applied-configuration",
+	} {
+		delete(annotations, key)
+	}
+	delete(labels, corev1alpha1.ManagedLabel)
+	delete(shown.Object, "status")
+	shown.Object["metadata"] = map[string]any{"name": object.GetName()}
+	if len(labels) > 0 {
+		shown.SetLabels(labels)
+	}
+	if len(annotations) > 0 {
+		shown.SetAnnotations(annotations)
+	}
+
+	if shown.GetAPIVersion() == "v1" && shown.GetKind() == "Secret" {
+		for _, field := range []string{"data", "stringData"} {
+			values, _ := shown.Object[field].(map[string]any)
+			for key, value := range values {
+				values[key] = "***"
+				if other != nil {
+					if theirs, found, _ := unstructured.NestedString(other.Object, field, key); found && theirs != value {
+						values[key] = "*** (" + side + ")"
+					}
+				}
+			}
+		}
+	}
+	text, _ := yaml.Marshal(shown.Object) // It was decoded from JSON.
+	return difflib.SplitLines(strings.TrimSuffix(string(text), "\n"))
+}

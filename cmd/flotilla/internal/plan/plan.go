@@ -1,0 +1,113 @@
+// Package plan decides what a change would do in each member, by making the
+// hub's own decisions on a snapshot, before and after. It writes nothing.
+package plan
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
+)
+
+// Action is what would happen to one copy.
+type Action string
+
+// Release leaves a copy running unmanaged. Blocked means that it would not be written.
+const (
+	Create  Action = "create"
+	Change  Action = "change"
+	Delete  Action = "delete"
+	Release Action = "release"
+	Blocked Action = "blocked"
+)
+
+// Plan is every object whose copies or problems would change.
+type Plan struct {
+	Objects []Object `json:"objects"`
+}
+
+// Object is the effect on one source.
+type Object struct {
+	Group     string `json:"group,omitempty"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	// MovesFrom and MovesTo are set when some members lose what others gain.
+	MovesFrom []string `json:"movesFrom,omitempty"`
+	MovesTo   []string `json:"movesTo,omitempty"`
+	Copies    []Copy   `json:"copies,omitempty"`
+	// Problems are those that the change would bring.
+	Problems []string `json:"problems,omitempty"`
+}
+
+// Copy is the effect in one member.
+type Copy struct {
+	Member string `json:"member"`
+	Action Action `json:"action"`
+	// Diff is a unified diff of the copy as YAML, with a Secret's values masked.
+	Diff    string `json:"diff,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+// Lookup returns what a member holds under a copy's name, or nil if nothing is known of one.
+type Lookup func(member string, config *corev1alpha1.FederatedTypeConfig, ref decide.Ref) *unstructured.Unstructured
+
+// Make returns the difference that change makes to where everything ends up.
+func Make(ctx context.Context, hub *snapshot.Hub, now time.Time, lookup Lookup, change func() error) (*Plan, error) {
+	if err := settle(ctx, hub, now); err != nil {
+		return nil, err
+	}
+	before, typesBefore := maps.Clone(hub.Objects), hub.Types
+	if err := change(); err != nil {
+		return nil, err
+	}
+	if err := settle(ctx, hub, now); err != nil {
+		return nil, err
+	}
+
+	plan := &Plan{Objects: []Object{}}
+	for _, ref := range slices.SortedFunc(maps.Keys(sets.KeySet(before).Union(sets.KeySet(hub.Objects))), inReadingOrder) {
+		// Removing a type config, or a member, leaves the copies as they are.
+		if config := hub.Types[ref.GroupKind]; config != nil && before[ref] != hub.Objects[ref] {
+			c := comparison{hub, lookup, ref, cmp.Or(typesBefore[ref.GroupKind], config), config, before[ref], hub.Objects[ref]}
+			if object := c.object(); len(object.Copies)+len(object.Problems) > 0 {
+				plan.Objects = append(plan.Objects, object)
+			}
+		}
+	}
+	return plan, nil
+}
+
+func inReadingOrder(a, b decide.Ref) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
+}
+
+// settle runs every move to its end: new members have caught up, and nothing is held for a handover.
+func settle(ctx context.Context, hub *snapshot.Hub, now time.Time) error {
+	// A namespace leaves a member in steps, with a few seconds between them.
+	for step := range 3 {
+		outcome := choose.Plan(choose.Input{
+			Members: hub.Clusters, Locations: slices.Collect(maps.Values(hub.Locations)), Placements: slices.Collect(maps.Values(hub.Placements)),
+			Namespaces: slices.Collect(maps.Values(hub.Namespaces)), Behind: func(_, _, _ string) string { return "" },
+			Now: now.Add(time.Duration(step) * 10 * time.Second), HubStarted: now, FailoverAfter: time.Hour,
+		})
+		for name, placement := range outcome.Placements {
+			hub.Placements[name].Status = placement.Status
+		}
+		for name, namespace := range outcome.Namespaces {
+			namespace.Marks.PutOn(hub.Namespaces[name])
+		}
+	}
+	// Counting from now keeps a failover that has not happened yet out of the plan.
+	_, err := hub.Settle(ctx, decide.Settings{Now: now, HubStarted: now, FailoverAfter: time.Hour})
+	return err
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/cli-runtime/pkg/printers"
+	"k8s.io/cli-runtime/pkg/resource"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/plan"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+func planCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "plan (-f FILE | -k DIRECTORY | --drain MEMBER)",
+		Short: "Show what a change would do in each member, without making it",
+		Long: `Prints what "kubectl apply" of the same files would create, change, move and
+delete in each member, once every move has finished. Nothing is written.
+
+The exit status is 0 for no change, 1 for changes and 2 for failure.`,
+		Example: `  flotilla plan -f app/ -n shop
+  helm template web ./web | flotilla plan -f -
+  flotilla plan --delete -f policy.yaml
+  flotilla plan --drain oslo`,
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{failureStatus: "2"},
+	}
+	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
+	var files resource.FilenameOptions
+	cmd.Flags().StringSliceVarP(&files.Filenames, "filename", "f", nil, "a `file` or directory of manifests, or - for standard input")
+	cmd.Flags().StringVarP(&files.Kustomize, "kustomize", "k", "", "a kustomization `directory`")
+	cmd.Flags().BoolVarP(&files.Recursive, "recursive", "R", false, "read the directories under those named too")
+	serverSide := cmd.Flags().Bool("server-side", false, `merge as "kubectl apply --server-side" does`)
+	deleting := cmd.Flags().Bool("delete", false, `plan "kubectl delete" of the files instead`)
+	drained := cmd.Flags().String("drain", "", "plan the draining of this `member`")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		var manifests []*resource.Info
+		if len(files.Filenames) > 0 || files.Kustomize != "" {
+			var err error
+			if manifests, err = readManifests(&files); err != nil {
+				return err
+			}
+		} else if *drained == "" {
+			return errors.New("there is nothing to plan\nGive -f, -k or --drain.")
+		}
+		hub, err := flags.client()
+		if err != nil {
+			return err
+		}
+		config, err := flags.restConfig()
+		if err != nil {
+			return err
+		}
+		// The plan says what these would, and of the state after all the files.
+		config.WarningHandler = rest.NoWarnings{}
+		if hub, err = client.NewWithWatch(config, client.Options{Scheme: hub.Scheme(), Mapper: hub.RESTMapper()}); err != nil {
+			return err
+		}
+		kubectl := plan.Kubectl{Client: hub, ServerSide: *serverSide}
+		if kubectl.Namespace, err = flags.namespace(); err != nil {
+			return err
+		}
+		if kubectl.Hub, err = snapshot.Load(ctx, hub); err != nil {
+			return err
+		}
+
+		step := kubectl.Apply
+		if *deleting {
+			step = kubectl.Delete
+		}
+		result, err := plan.Make(ctx, kubectl.Hub, time.Now(), lookInMembers(ctx, config), func() error {
+			for _, manifest := range manifests {
+				if err := step(ctx, manifest.Object.(*unstructured.Unstructured)); err != nil {
+					return fmt.Errorf("%s: %w", manifest.Source, err)
+				}
+			}
+			return planDrain(ctx, hub, kubectl.Hub, *drained)
+		})
+		if err != nil {
+			return err
+		}
+		err = output.print(cmd.OutOrStdout(), result, func() error { return printers.WriteEscaped(cmd.OutOrStdout(), result.String()) })
+		if err == nil && len(result.Objects) > 0 {
+			return exitStatus(1)
+		}
+		return err
+	}
+	return cmd
+}
+
+func readManifests(files *resource.FilenameOptions) ([]*resource.Info, error) {
+	manifests, err := resource.NewLocalBuilder().Unstructured().FilenameParam(false, files).Flatten().Do().Infos()
+	if err == nil && len(manifests) == 0 {
+		err = errors.New("the files hold no objects")
+	}
+	return manifests, err
+}
+
+func planDrain(ctx context.Context, hub client.Reader, contents *snapshot.Hub, name string) error {
+	if name == "" {
+		return nil
+	}
+	member, err := findMember(ctx, hub, name)
+	if err != nil {
+		return err
+	}
+	markDrained(member, true)
+	return contents.Set(member, true)
+}
+
+// lookInMembers asks through the hub's proxy, and gives up on a member that does not answer.
+func lookInMembers(ctx context.Context, hub *rest.Config) plan.Lookup {
+	silent := sets.New[string]()
+	return func(member string, config *corev1alpha1.FederatedTypeConfig, ref decide.Ref) *unstructured.Unstructured {
+		remote, err := dynamic.NewForConfig(memberConfig(hub, member))
+		if err != nil || silent.Has(member) {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		live, err := remote.Resource(config.GVR()).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+		if client.IgnoreNotFound(err) != nil {
+			silent.Insert(member)
+		}
+		if err != nil {
+			return nil
+		}
+		return live
+	}
+}
