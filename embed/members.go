@@ -2,29 +2,128 @@ package embed
 
 import (
 	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/member/roles"
 )
 
-type memberParts struct{ fleet *member.Fleet }
+const joinKubeconfig = "join.kubeconfig"
+
+type memberParts struct {
+	fleet *member.Fleet
+	desk  enroll.Desk
+	kube  kubernetes.Interface
+
+	// files orders writes to the two kubeconfigs, and guards token.
+	files sync.Mutex
+	token enroll.Token
+}
 
 func prepareMembers(p *parts) error {
-	p.members.fleet = member.NewFleet()
-	p.server.Intercept = p.members.fleet.Door
+	m := &p.members
+	m.fleet = member.NewFleet()
+	p.server.Admission = append(p.server.Admission, m.fleet.Admission())
+	p.server.Intercept = func(next http.Handler) http.Handler { return m.desk.Guard(m.fleet.Door(next)) }
 	return nil
 }
 
-func setupMembers(_ context.Context, p *parts) error {
-	secrets := p.plane.Informers().Core().V1().Secrets()
-	secrets.Informer()
-	p.plane.Informers().Start(p.life.Done())
-	return p.members.fleet.Setup(p.manager, member.Options{
-		HubID: p.hubID, Address: p.address, UnreadyAfter: p.options.UnreadyAfter, Secrets: secrets, Authorizer: p.plane.Authorizer(),
-		SandboxDialer: p.sandboxes.all.PodDialer, Changed: func() {}, Metrics: p.metrics, Log: p.log.WithName("member"),
+func setupMembers(ctx context.Context, p *parts) (err error) {
+	m := &p.members
+	if m.kube, err = kubernetes.NewForConfig(p.ownConfig()); err != nil {
+		return err
+	}
+	if err := roles.Install(ctx, m.kube); err != nil {
+		return err
+	}
+	if err := p.loadJoinToken(ctx); err != nil {
+		return err
+	}
+	m.desk.Open(enroll.Hub{
+		ID: p.hubID, Address: p.address, Authority: p.authority, Kube: m.kube, Reader: p.client, Writer: p.client, Dock: m.fleet.Dock,
 	})
+
+	changed := make(chan struct{}, 1)
+	if err := m.fleet.Setup(p.manager, member.Options{
+		HubID: p.hubID, Address: p.address, UnreadyAfter: p.options.UnreadyAfter,
+		Kube: m.kube, Authorizer: p.plane.Authorizer(), SandboxDialer: p.sandboxes.all.PodDialer,
+		Metrics: p.metrics, Log: p.log.WithName("member"),
+		Changed: func() {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		},
+	}); err != nil {
+		return err
+	}
+	return p.manager.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		for {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-changed:
+			case <-time.After(time.Minute): // For a token that has expired, or a write that failed.
+			}
+			if err := p.writeKubeconfigs(ctx); err != nil && ctx.Err() == nil {
+				p.log.Error(err, "Cannot update the kubeconfigs in the data directory; retrying")
+			}
+		}
+	}))
 }
 
-func readyMembers(_ context.Context, p *parts) error { return p.writeAdminKubeconfig(nil) }
+func readyMembers(ctx context.Context, p *parts) error { return p.writeKubeconfigs(ctx) }
+
+// loadJoinToken keeps the token of the last start, unless it has expired or been revoked.
+func (p *parts) loadJoinToken(ctx context.Context) error {
+	old, _ := clientcmd.LoadFromFile(p.dir.Path(joinKubeconfig)) // A missing or damaged file is replaced.
+	if old == nil {
+		return nil
+	}
+	for _, user := range old.AuthInfos {
+		token, valid, err := enroll.LookUpToken(ctx, p.members.kube, enroll.TokenID(user.Token))
+		if err != nil {
+			return err
+		}
+		if valid && token.Value == user.Token {
+			p.members.token = token
+		}
+	}
+	return nil
+}
+
+// writeKubeconfigs brings both files up to date, once the members are known.
+func (p *parts) writeKubeconfigs(ctx context.Context) (err error) {
+	m := &p.members
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-m.fleet.Started():
+	}
+	m.files.Lock()
+	defer m.files.Unlock()
+
+	servers := map[string]string{}
+	for _, name := range m.fleet.Names() {
+		servers[member.Context(name)] = p.localAddress + memberPath(name)
+	}
+	if err := p.writeAdminKubeconfig(servers); err != nil {
+		return err
+	}
+	if !time.Now().Before(m.token.Expires) {
+		if m.token, err = enroll.NewToken(ctx, m.kube, enroll.DefaultTokenLife); err != nil {
+			return err
+		}
+	}
+	return p.writeKubeconfig(joinKubeconfig, m.token.Kubeconfig(p.address, p.authority.CertPEM()))
+}
 
 // memberPath is where the hub proxies a member's API.
 func memberPath(name string) string { return member.ProxyPath(name) }

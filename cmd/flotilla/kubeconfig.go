@@ -1,42 +1,150 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/agent"
+	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
 )
 
 func kubeconfigCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "kubeconfig",
-		Short:   "Print a kubeconfig for the hub",
-		Example: "  flotilla kubeconfig > hub.kubeconfig",
-		Args:    cobra.NoArgs,
+		Use:   "kubeconfig",
+		Short: "Print a kubeconfig for the hub, for a member, or for joining",
+		Example: `  flotilla kubeconfig > hub.kubeconfig
+  flotilla kubeconfig --member edge-1 > edge-1.kubeconfig   # your credentials, through the hub
+  flotilla kubeconfig --join --ttl 1h > site.kubeconfig     # for flotilla agent`,
+		Args: cobra.NoArgs,
 	}
+	name := cmd.Flags().String("member", "", "reach the member of this `name` through the hub")
+	join := cmd.Flags().Bool("join", false, "make a new token that can register members and nothing else")
+	ttl := cmd.Flags().Duration("ttl", enroll.DefaultTokenLife, "how long that token lasts")
+	cmd.MarkFlagsMutuallyExclusive("member", "join")
 	hub := addClientFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if _, err := hub.restConfig(); err != nil {
-			return err
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		var config *clientcmdapi.Config
+		switch {
+		case cmd.Flags().Changed("ttl") && !*join:
+			return errors.New("only a join token has a time to live\nAdd --join, or leave out --ttl.")
+		case *join:
+			config, err = hub.joinConfig(*ttl)
+		case cmd.Flags().Changed("member"):
+			config, err = hub.memberConfig(*name)
+		default:
+			config, err = hub.ownConfig()
 		}
-		config, err := hub.loader().RawConfig()
 		if err != nil {
 			return err
 		}
-		if name := hub.overrides.CurrentContext; name != "" {
-			config.CurrentContext = name
-		}
-		// The file may be kubectl's own, with credentials for unrelated clusters.
-		if err := clientcmdapi.MinifyConfig(&config); err != nil {
-			return err
-		}
-		if err := clientcmdapi.FlattenConfig(&config); err != nil {
-			return err
-		}
-		text, err := clientcmd.Write(config)
+		text, err := clientcmd.Write(*config)
 		if err == nil {
 			_, err = cmd.OutOrStdout().Write(text)
 		}
 		return err
 	}
 	return cmd
+}
+
+func (f *clientFlags) ownConfig() (*clientcmdapi.Config, error) {
+	if _, err := f.restConfig(); err != nil {
+		return nil, err
+	}
+	config, err := f.loader().RawConfig()
+	if err != nil {
+		return nil, err
+	}
+	if name := f.overrides.CurrentContext; name != "" {
+		config.CurrentContext = name
+	}
+	// The file may be kubectl's own, with credentials for unrelated clusters.
+	if err := clientcmdapi.MinifyConfig(&config); err != nil {
+		return nil, err
+	}
+	return &config, clientcmdapi.FlattenConfig(&config)
+}
+
+func (f *clientFlags) memberConfig(name string) (*clientcmdapi.Config, error) {
+	c, err := f.client()
+	if err != nil {
+		return nil, err
+	}
+	// Someone who may use the proxy need not be allowed to read the member's record.
+	err = c.Get(f.cmd.Context(), client.ObjectKey{Name: name}, &corev1alpha1.FederatedCluster{})
+	if apierrors.IsNotFound(err) || name == "" {
+		return nil, fmt.Errorf("there is no member %q\nList them with \"kubectl get federatedclusters\".", name)
+	} else if err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	config, err := f.ownConfig()
+	if err != nil {
+		return nil, err
+	}
+	own, context := config.Contexts[config.CurrentContext], member.Context(name)
+	cluster := config.Clusters[own.Cluster]
+	cluster.Server = strings.TrimSuffix(cluster.Server, "/") + member.ProxyPath(name)
+	config.Clusters = map[string]*clientcmdapi.Cluster{context: cluster}
+	config.Contexts = map[string]*clientcmdapi.Context{context: {Cluster: context, AuthInfo: own.AuthInfo, Namespace: f.overrides.Context.Namespace}}
+	config.CurrentContext = context
+	return config, nil
+}
+
+func (f *clientFlags) joinConfig(ttl time.Duration) (*clientcmdapi.Config, error) {
+	if ttl < time.Second {
+		return nil, errors.New("--ttl is out of range\nGive it 1s or more.")
+	}
+	if _, err := f.client(); err != nil {
+		return nil, err
+	}
+	config, err := f.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	if err := rest.LoadTLSFiles(config); err != nil {
+		return nil, err
+	}
+	if len(config.CAData) == 0 {
+		return nil, errors.New("the hub's kubeconfig has no certificate authority, which an agent needs in order to trust the hub\nUse admin.kubeconfig.")
+	}
+	kube, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	token, err := enroll.NewToken(f.cmd.Context(), kube, ttl)
+	if err != nil {
+		return nil, err
+	}
+
+	address, notes := f.advertised(config), f.cmd.ErrOrStderr()
+	fmt.Fprintf(notes, "The token lasts until %s. To revoke it:\n  kubectl -n kube-system delete secret %s\n", token.Expires.Format(time.RFC3339), token.Secret())
+	if enroll.IsLoopback(address) {
+		fmt.Fprintf(notes, "This kubeconfig names %s, which works only on the hub's machine.\nFor agents elsewhere, run the hub with --listen and --advertise.\n", address)
+	}
+	return token.Kubeconfig(address, config.CAData), nil
+}
+
+// advertised is the hub's address for members. Beside the hub, where we may be
+// using loopback, its join kubeconfig has that; elsewhere ours is as good.
+func (f *clientFlags) advertised(config *rest.Config) string {
+	dir, _ := dataDir(f.cmd)
+	for _, dir := range []string{filepath.Dir(f.loader().ConfigAccess().GetDefaultFilename()), dir} {
+		if join, err := agent.ReadJoinKubeconfig(filepath.Join(dir, joinKubeconfig)); err == nil && string(join.CAData) == string(config.CAData) {
+			return join.Host
+		}
+	}
+	return config.Host
 }

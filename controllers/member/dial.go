@@ -10,16 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 )
-
-const sandboxAnnotation = "flotilla.sh/kink-cluster-uid"
 
 // IsSandbox reports whether a KinkCluster keeps the member joined.
 func IsSandbox(cluster *corev1alpha1.FederatedCluster) bool { return sandboxOf(cluster) != "" }
 
 // sandboxOf returns the UID of the KinkCluster behind a member, if there is one.
 func sandboxOf(cluster *corev1alpha1.FederatedCluster) types.UID {
-	return types.UID(cluster.Annotations[sandboxAnnotation])
+	return types.UID(cluster.Annotations[infrav1.KinkClusterUIDAnnotation])
 }
 
 func (m *monitor) noPodTraffic() error {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
@@ -33,8 +34,8 @@ type Options struct {
 	HubID, Address string
 	// UnreadyAfter is how long a Ready member may fail its checks and stay Ready.
 	UnreadyAfter time.Duration
-	// Secrets is the API server's own cache, which the caller has started.
-	Secrets coreinformers.SecretInformer
+	// Kube reads the Secrets of the system namespace, which is all that is cached of them.
+	Kube kubernetes.Interface
 	// Authorizer decides who may use the Door.
 	Authorizer authorizer.UnconditionalAuthorizer
 	// SandboxDialer returns the dialer for the pods of a running sandbox.
@@ -72,7 +73,6 @@ func NewFleet() *Fleet {
 // Setup makes the manager run the fleet.
 func (f *Fleet) Setup(mgr manager.Manager, options Options) error {
 	f.options, f.client, f.reader = options, mgr.GetClient(), mgr.GetAPIReader()
-	f.secrets = options.Secrets.Lister().Secrets(access.Namespace)
 	f.events = mgr.GetEventRecorder("flotilla.sh/member")
 	if err := options.Metrics.Register(newCollector(f)); err != nil {
 		return fmt.Errorf("register member metrics: %w", err)
@@ -98,10 +98,13 @@ func (f *Fleet) run(ctx context.Context, mgr manager.Manager) error {
 		f.running.Wait()
 	}()
 
-	secrets, err := f.options.Secrets.Informer().AddEventHandler(onChange(f.secretChanged, f.secretChanged))
+	informer := coreinformers.NewSecretInformer(f.options.Kube, access.Namespace, 0, cache.Indexers{})
+	f.secrets = corelisters.NewSecretLister(informer.GetIndexer()).Secrets(access.Namespace)
+	secrets, err := informer.AddEventHandler(onChange(f.secretChanged, f.secretChanged))
 	if err != nil {
 		return err
 	}
+	f.running.Go(func() { informer.RunWithContext(ctx) })
 	clusters, err := mgr.GetCache().GetInformer(ctx, &corev1alpha1.FederatedCluster{})
 	if err != nil {
 		return err
@@ -167,9 +170,6 @@ func (f *Fleet) forget(cluster *corev1alpha1.FederatedCluster) {
 }
 
 func (f *Fleet) secretChanged(secret *corev1.Secret) {
-	if secret.Namespace != access.Namespace {
-		return
-	}
 	for _, m := range f.all() {
 		if m.cluster.Load().Spec.SecretRef.Name == secret.Name {
 			m.edited.raise()

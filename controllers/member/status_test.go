@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 )
 
 type status = corev1alpha1.FederatedClusterStatus
@@ -89,7 +90,7 @@ func TestMembersThatFellSilentTogetherAreExcusedByTheFirstToReturn(t *testing.T)
 		return &corev1alpha1.FederatedCluster{Status: failed(ready, silent, epoch.Add(after))}
 	}
 	up := &corev1alpha1.FederatedCluster{Status: ready}
-	sandbox := &corev1alpha1.FederatedCluster{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{sandboxAnnotation: "uid"}}, Status: ready}
+	sandbox := &corev1alpha1.FederatedCluster{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{infrav1.KinkClusterUIDAnnotation: "uid"}}, Status: ready}
 	type fleet = []*corev1alpha1.FederatedCluster
 
 	assert.Equal(t, []int{0, 2}, excused(down(time.Hour), fleet{down(time.Hour + time.Second), down(0), down(time.Hour)}), "one was long dead")

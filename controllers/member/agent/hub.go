@@ -15,6 +15,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
@@ -35,6 +37,20 @@ func ReadJoinKubeconfig(path string) (*rest.Config, error) {
 		return nil, fmt.Errorf("%s is not a join kubeconfig, which holds the hub's CA and a join token. Get one on the hub with: flotilla kubeconfig --join", path)
 	}
 	return config, nil
+}
+
+// PortableJoinKubeconfig returns only the context that ReadJoinKubeconfig uses, with no reference to another file.
+func PortableJoinKubeconfig(path string) (*clientcmdapi.Config, error) {
+	file, err := clientcmd.LoadFromFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if file.CurrentContext != "" { // Without one, the file has a single context.
+		if err := clientcmdapi.MinifyConfig(file); err != nil {
+			return nil, err
+		}
+	}
+	return file, clientcmdapi.FlattenConfig(file)
 }
 
 // ParseHub accepts a hub's address as a URL or as host:port.

@@ -91,9 +91,9 @@ func LookUpToken(ctx context.Context, hub kubernetes.Interface, id string) (toke
 }
 
 // Kubeconfig is what a member needs in order to join, and no more.
-func (t Token) Kubeconfig(address string, ca []byte) clientcmdapi.Config {
+func (t Token) Kubeconfig(address string, ca []byte) *clientcmdapi.Config {
 	const name = "join"
-	return clientcmdapi.Config{
+	return &clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: address, CertificateAuthorityData: ca}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: t.Value}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},

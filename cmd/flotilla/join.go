@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/controllers/member/joining"
+)
+
+func joinCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "join NAME --member-kubeconfig FILE",
+		Short: "Add a cluster that the hub can dial",
+		Long: `Add a cluster that the hub can dial, and wait until it is ready.
+
+Your credentials are used on this machine only, to give the hub a service account
+of its own. Run it again to update a member's address or credentials in place.
+For a cluster that the hub cannot dial, see "flotilla agent".`,
+		Example: "  flotilla join oslo --member-kubeconfig ~/.kube/config --member-context prod-oslo --label region=eu",
+		Args:    oneMember,
+	}
+	kubeconfig := cmd.Flags().String("member-kubeconfig", "", "an administrator's kubeconfig `file` for the cluster")
+	memberContext := cmd.Flags().String("member-context", "", "the context to use in that file (default its current one)")
+	labels := cmd.Flags().StringSlice("label", nil, "a `key=value` label for policies to select; may be repeated")
+	timeout := cmd.Flags().Duration("timeout", 2*time.Minute, "how long to try before undoing the join")
+	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if *kubeconfig == "" {
+			return errors.New("join needs the cluster's kubeconfig\nName it with --member-kubeconfig.")
+		}
+		if *timeout <= 0 {
+			return errTimeout
+		}
+		request := joining.Request{Name: args[0]}
+		if request.Labels, err = parseLabels(*labels); err != nil {
+			return err
+		}
+		if request.Cluster, err = access.ReadKubeconfig(*kubeconfig, *memberContext); err != nil {
+			return err
+		}
+		hub, err := flags.joiningHub()
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
+		defer cancel()
+		joined, err := joining.Join(ctx, hub, request)
+		if err != nil {
+			return err
+		}
+		joined.Cluster.ManagedFields = nil
+		joined.Cluster.SetGroupVersionKind(corev1alpha1.SchemeGroupVersion.WithKind("FederatedCluster"))
+		return output.print(cmd.OutOrStdout(), joined.Cluster, func() error { return printJoined(cmd.OutOrStdout(), joined) })
+	}
+	return cmd
+}
+
+var errTimeout = errors.New("--timeout is out of range\nGive it more than 0.")
+
+func printJoined(out io.Writer, joined joining.Joined) error {
+	cluster := joined.Cluster
+	if joined.Updated {
+		_, err := fmt.Fprintf(out, "%s is ready, with its address (%s) and credentials updated.\n", cluster.Name, cluster.Spec.APIEndpoint)
+		return err
+	}
+	_, err := fmt.Fprintf(out, `%s has joined and is ready: Kubernetes %s at %s.
+
+Objects that are already placed reach it only if their policy sets
+reschedulePolicy.rescheduleWhen.clusterJoined, or after "flotilla rebalance". To look inside:
+  kubectl --context %[1]s get nodes
+`, cluster.Name, cluster.Status.KubernetesVersion, cluster.Spec.APIEndpoint)
+	return err
+}
