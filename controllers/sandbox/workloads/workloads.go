@@ -58,7 +58,7 @@ func Start(ctx context.Context, c Cluster, running *sync.WaitGroup) error {
 		}
 	}()
 	for _, entry := range controllers(c.Informers) {
-		build := entry.build
+		build := entry.construct
 		if len(entry.after) > 0 {
 			build = entry.onDemand
 		}
@@ -97,7 +97,7 @@ func (entry controller) onDemand(_ context.Context, c Cluster) (loop, error) {
 			return
 		case <-needed:
 		}
-		run, err := entry.build(ctx, c)
+		run, err := entry.construct(ctx, c)
 		if err == nil {
 			err = Sync(ctx, c.Informers)
 			defer run(ctx)
