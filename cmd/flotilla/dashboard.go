@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/dashboard"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
+)
+
+func dashboardCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "dashboard",
+		Short: "Serve a live, read-only page of the fleet to this machine's browser",
+		Example: `  flotilla dashboard
+  flotilla dashboard --port 8001    # a fixed port, for ssh -L 8001:127.0.0.1:8001`,
+		Args: cobra.NoArgs,
+	}
+	flags := addClientFlags(cmd)
+	cmd.Flag("namespace").Usage = "show only this namespace (default all)"
+	port := cmd.Flags().Uint16("port", 0, "the loopback port to serve on (default a free one)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		hub, err := flags.view()
+		if err != nil {
+			return err
+		}
+		page, err := openDashboard(cmd.Context(), hub, flags.onlyNamespace(), *port)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "The dashboard is at\n  %s\nThe link admits one browser. Press Ctrl-C to stop.\n", page.URL())
+		return page.Serve(cmd.Context())
+	}
+	return cmd
+}
+
+// openDashboard follows the hub until ctx ends.
+func openDashboard(ctx context.Context, hub *view.Hub, namespace string, port uint16) (*dashboard.Server, error) {
+	live, err := hub.Watch(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	page, err := dashboard.Listen(live, port)
+	if err != nil {
+		return nil, fmt.Errorf("cannot serve the dashboard: %w\nChoose another --port, or leave it out.", err)
+	}
+	return page, nil
+}

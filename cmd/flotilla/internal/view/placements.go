@@ -1,0 +1,117 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+// selects is false for a selector that is absent or malformed.
+func selects(selector *metav1.LabelSelector, object metav1.Object) bool {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	return err == nil && parsed.Matches(labels.Set(object.GetLabels()))
+}
+
+func (s *state) location(stored *schedulingv1alpha1.Location) Location {
+	selector := cmp.Or(stored.Spec.InstanceSelector, &metav1.LabelSelector{})
+	return Location{
+		Name: stored.Name, Description: stored.Spec.Description, Labels: stored.Labels, Available: int(ptr.Deref(stored.Status.AvailableInstances, 0)),
+		Members: s.memberNames(func(m *corev1alpha1.FederatedCluster) bool { return selects(selector, m) }),
+	}
+}
+
+// governs goes by the selector in force, which an edit that matches nothing does not replace.
+func governs(placement *schedulingv1alpha1.Placement, namespace *corev1.Namespace) bool {
+	return !decide.ReservedNamespace(namespace.Name) && selects(cmp.Or(placement.Status.NamespaceSelector, placement.Spec.NamespaceSelector), namespace)
+}
+
+func (s *state) placementsOf(name string) []*schedulingv1alpha1.Placement {
+	i, found := slices.BinarySearchFunc(s.namespaces, name, func(n *corev1.Namespace, name string) int { return cmp.Compare(n.Name, name) })
+	return slices.DeleteFunc(slices.Clone(s.placements), func(p *schedulingv1alpha1.Placement) bool { return !found || !governs(p, s.namespaces[i]) })
+}
+
+func (s *state) placement(stored *schedulingv1alpha1.Placement) (Placement, []Problem) {
+	p := Placement{
+		Name: stored.Name, Health: Healthy, Member: stored.Status.SelectedCluster, Namespaces: []string{},
+		Phase:    string(cmp.Or(stored.Status.Phase, schedulingv1alpha1.PlacementPending)),
+		Location: ptr.Deref(stored.Status.SelectedLocation, schedulingv1alpha1.LocationReference{}).LocationName,
+	}
+	for _, namespace := range s.namespaces {
+		if governs(stored, namespace) {
+			p.Namespaces = append(p.Namespaces, namespace.Name)
+		}
+	}
+	var problems []Problem
+	for _, c := range stored.Status.Conditions {
+		// The second condition to fail only follows from the first.
+		if c.Status == corev1.ConditionFalse && len(problems) == 0 {
+			problems = append(problems, Problem{Error, refTo(placementKind, "", p.Name), "", c.Reason, c.Message})
+		}
+	}
+	switch {
+	case len(problems) > 0 && p.Member == "":
+		p.Health = Failed
+	case p.Member == "":
+		p.Health = Progressing
+	case len(problems) > 0 || !s.isReady(p.Member):
+		p.Health = Degraded
+	}
+	return p, problems
+}
+
+func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanation {
+	p, problems := s.placement(stored)
+	e := &Explanation{Health: p.Health, Problems: problems, Summary: fmt.Sprintf("It has no member for its %s.", Count(len(p.Namespaces), "namespace"))}
+	if p.Member != "" {
+		e.Summary = fmt.Sprintf("It sends %s to %s, in Location %s.", Count(len(p.Namespaces), "namespace"), p.Member, p.Location)
+	}
+
+	var pool, locations []string
+	for _, location := range s.locations {
+		about, why := s.location(location), "does not match its locationSelectors"
+		if location.Name == p.Location {
+			pool, why = about.Members, "is chosen"
+		} else if slices.ContainsFunc(stored.Spec.LocationSelectors, func(selector metav1.LabelSelector) bool { return selects(&selector, location) }) {
+			why = "matches too"
+		}
+		locations = append(locations, fmt.Sprintf("%s %s (%d of %s available).", location.Name, why, about.Available, Count(len(about.Members), "member")))
+	}
+	for _, m := range s.members {
+		v := Verdict{Member: m.Name, Chosen: m.Name == p.Member}
+		barred := slices.IndexFunc(m.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+		switch {
+		case v.Chosen && !m.IsReady():
+			v.Reason, v.Why, v.Stale = "Selected", "chosen, but not ready", true
+		case v.Chosen:
+			v.Reason, v.Why = "Selected", "chosen, and kept for as long as it is usable"
+		case p.Location == "":
+			v.Reason, v.Why = "NoLocation", "skipped: no Location is chosen"
+		case !slices.Contains(pool, m.Name):
+			v.Reason, v.Why = "NotInLocation", "skipped: not in Location "+p.Location
+		case !m.IsReady():
+			v.Reason, v.Why = "NotReady", "skipped: not ready"
+		case barred >= 0:
+			v.Reason, v.Why = "Tainted", "skipped: has taint "+m.Spec.Taints[barred].ToString()
+		default:
+			v.Reason, v.Why = "Standby", "skipped: eligible, but a Placement takes one member"
+		}
+		e.Members = append(e.Members, v)
+	}
+	e.note("Namespaces", Few(p.Namespaces))
+	e.note("Locations", locations...)
+	if len(p.Namespaces) > 0 && len(problems) == 0 {
+		e.next("To see what runs there:", command("flotilla", "status", "-n", p.Namespaces[0]))
+	} else {
+		e.next("To compare its selectors with the labels:", "kubectl get locations,namespaces --show-labels")
+	}
+	return e
+}

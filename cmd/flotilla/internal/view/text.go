@@ -1,0 +1,228 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+const (
+	// mostProblems are printed; JSON has them all.
+	mostProblems = 20
+	// mostColumns is how many members get a column each before rows list their own.
+	mostColumns = 6
+)
+
+// Plain makes text from an object or a member safe for a terminal: nothing in
+// it can move the cursor, start a line or reverse what follows.
+func Plain(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// sheet is text in which every value is Plain.
+type sheet struct{ strings.Builder }
+
+func (s *sheet) line(format string, args ...any) {
+	s.WriteString(Plain(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// table follows a blank line, unless it has only its heading.
+func (s *sheet) table(rows [][]string) {
+	if len(rows) < 2 {
+		return
+	}
+	s.line("")
+	columns := tabwriter.NewWriter(s, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = Plain(cmp.Or(cell, "-"))
+		}
+		_, _ = fmt.Fprintln(columns, strings.Join(row, "\t")) // a Builder takes every write
+	}
+	_ = columns.Flush()
+}
+
+func (s *sheet) problems(problems []Problem, named bool) {
+	for _, p := range problems[:min(len(problems), mostProblems)] {
+		subject := ""
+		if named && p.Object.groupKind() != memberKind {
+			subject = strings.ToLower(p.Object.Kind) + " " + p.Object.source().Key() + ": "
+		}
+		if p.Member != "" && !strings.Contains(p.Message, p.Member) {
+			subject += p.Member + ": "
+		}
+		s.line("  %-7s  %s%s", strings.ToLower(string(p.Severity)), subject, p.Message)
+	}
+	if more := len(problems) - mostProblems; more > 0 {
+		s.line("  and %d more; -o json lists them all", more)
+	}
+}
+
+// Text is the fleet for a terminal, with what is wrong first.
+func (f *Fleet) Text(now time.Time) string {
+	var s sheet
+	ready := len(slices.DeleteFunc(slices.Clone(f.Members), func(m Member) bool { return m.Health != Healthy }))
+	unwell := slices.DeleteFunc(slices.Clone(f.Workloads), func(w Workload) bool { return w.Health == Healthy })
+	tally := fmt.Sprintf("%d of %s ready, %d of %s healthy.", ready, Count(len(f.Members), "member"), len(f.Workloads)-len(unwell), Count(len(f.Workloads), "workload"))
+	if len(f.Problems) == 0 {
+		s.line("No problems. %s", tally)
+	} else {
+		s.line("%s. %s", Count(len(f.Problems), "problem"), tally)
+		s.line("")
+		s.problems(f.Problems, true)
+	}
+	s.table(memberRows(f.Members, now))
+	s.table(f.workloadRows())
+
+	services := [][]string{{"NAMESPACE", "SERVICE", "TYPE", "HEALTH", "PROVIDERS", "CONSUMERS"}}
+	for _, service := range f.Services {
+		providers := slices.Clone(service.Providers)
+		for i, name := range providers {
+			if slices.Contains(service.Blocked, name) {
+				providers[i] += " (blocked)"
+			}
+		}
+		consumers := Few(service.Consumers)
+		if len(service.Addresses) > 0 {
+			consumers = "gateway " + Few(service.Addresses)
+		}
+		services = append(services, []string{service.Namespace, service.Name, service.Type, string(service.Health), Few(providers), consumers})
+	}
+	s.table(services)
+	placements := [][]string{{"PLACEMENT", "PHASE", "LOCATION", "MEMBER", "NAMESPACES"}}
+	for _, p := range f.Placements {
+		placements = append(placements, []string{p.Name, p.Phase, p.Location, p.Member, Few(p.Namespaces)})
+	}
+	s.table(placements)
+
+	switch {
+	case len(f.Problems) > 0:
+		s.step(Step{"To look closer:", f.Problems[0].Object.ExplainCommand()})
+	case len(unwell) > 0:
+		s.step(Step{"To see what it is waiting for:", unwell[0].ExplainCommand()})
+	case len(f.Members) == 0:
+		s.step(Step{"To add a member:", "flotilla join NAME --member-kubeconfig FILE"})
+	}
+	return s.String()
+}
+
+func (s *sheet) step(step Step) {
+	s.line("")
+	s.line("%s", step.Why)
+	s.line("  %s", step.Command)
+}
+
+func memberRows(members []Member, now time.Time) [][]string {
+	rows := [][]string{{"MEMBER", "STATUS", "VERSION", "CONNECTION", "NODES", "FREE CPU", "FREE MEMORY"}}
+	for _, m := range members {
+		status := map[Health]string{Healthy: "Ready", Failed: "NotReady", Progressing: "Joining"}[m.Health]
+		if m.Drained {
+			status += ",Drained"
+		}
+		free := func(c Capacity, scale float64, unit string) string {
+			if c.Total == 0 {
+				return ""
+			}
+			short := func(n int64) string { return strings.TrimSuffix(fmt.Sprintf("%.1f", float64(n)/scale), ".0") }
+			return short(c.Free) + " of " + short(c.Total) + unit
+		}
+		memory := free(m.MemoryBytes, 1<<30, " GiB")
+		if !m.StaleSince.IsZero() {
+			memory += " (stale for " + duration.HumanDuration(max(0, now.Sub(m.StaleSince))) + ")"
+		}
+		rows = append(rows, []string{m.Name, status, m.Version, m.Connection, strconv.FormatInt(m.Nodes, 10), free(m.MilliCPU, 1000, ""), memory})
+	}
+	return rows
+}
+
+func (f *Fleet) workloadRows() [][]string {
+	grid := len(f.Members) <= mostColumns
+	heading := []string{"NAMESPACE", "WORKLOAD", "HEALTH", "READY", "MEMBERS"}
+	if grid {
+		heading = heading[:4]
+		for _, m := range f.Members {
+			heading = append(heading, m.Name)
+		}
+	}
+	rows := [][]string{heading}
+	for _, w := range f.Workloads {
+		row := make([]string, len(heading))
+		copy(row, []string{w.Namespace, w.Argument(), string(w.Health), counts(w.Replicas, "", false)})
+		var well, others []string
+		for _, c := range w.Copies {
+			cell := counts(c.Replicas, string(c.Health), c.Stale)
+			if c.Leaving && !c.Stale {
+				cell += " leaving"
+			}
+			switch {
+			case grid:
+				row[4+slices.IndexFunc(f.Members, func(m Member) bool { return m.Name == c.Member })] = cell
+			case c.Health == Healthy:
+				well = append(well, c.Member+" "+cell)
+			default:
+				others = append(others, c.Member+" "+cell)
+			}
+		}
+		if !grid {
+			row[4] = Few(slices.Concat(others, well))
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func counts(replicas *Replicas, otherwise string, stale bool) string {
+	switch {
+	case replicas == nil:
+		return otherwise
+	case stale:
+		return replicas.String() + " stale"
+	}
+	return replicas.String()
+}
+
+// Text is the explanation for a terminal.
+func (e *Explanation) Text() string {
+	var s sheet
+	s.line("%s", e.Summary)
+	if len(e.Problems) > 0 {
+		s.line("")
+		s.problems(e.Problems, false)
+	}
+	rows := [][]string{{"MEMBER", "READY", "WHY"}}
+	for _, v := range e.Members {
+		rows = append(rows, []string{v.Member, counts(v.Replicas, "", v.Stale), v.Why})
+	}
+	if !slices.ContainsFunc(e.Members, func(v Verdict) bool { return v.Replicas != nil }) {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], 1, 2)
+		}
+	}
+	s.table(rows)
+	for _, note := range e.Notes {
+		s.line("")
+		s.line("%s:", note.Title)
+		for _, line := range note.Lines {
+			s.line("  %s", line)
+		}
+	}
+	for _, step := range e.Next {
+		s.step(step)
+	}
+	return s.String()
+}

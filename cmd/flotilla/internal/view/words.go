@@ -1,0 +1,91 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+)
+
+// The kinds that are explained in their own terms.
+var (
+	memberKind    = corev1alpha1.Kind("FederatedCluster")
+	placementKind = schedulingv1alpha1.Kind("Placement")
+	serviceKind   = networkingv1alpha1.Kind("MultiClusterService")
+	ingressKind   = networkingv1alpha1.Kind("MultiClusterIngress")
+)
+
+func refTo(kind schema.GroupKind, namespace, name string) Ref {
+	return Ref{Group: kind.Group, Kind: kind.Kind, Namespace: namespace, Name: name}
+}
+
+func (r Ref) groupKind() schema.GroupKind { return schema.GroupKind{Group: r.Group, Kind: r.Kind} }
+
+func (r Ref) source() decide.Ref {
+	return decide.Ref{GroupKind: r.groupKind(), Namespace: r.Namespace, Name: r.Name}
+}
+
+func (r Ref) compare(other Ref) int {
+	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name), cmp.Compare(r.Kind, other.Kind))
+}
+
+// Argument is kind/name, as kubectl and "flotilla explain" take it.
+func (r Ref) Argument() string { return strings.ToLower(r.Kind) + "/" + r.Name }
+
+// ExplainCommand is the command that explains r.
+func (r Ref) ExplainCommand() string {
+	return command("flotilla", "explain", r.Argument()) + r.namespaceFlag()
+}
+
+func (r Ref) kubectl(verb string, more ...string) string {
+	return command(append([]string{"kubectl", verb, r.Argument()}, more...)...) + r.namespaceFlag()
+}
+
+func (r Ref) namespaceFlag() string {
+	if r.Namespace == "" {
+		return ""
+	}
+	return " " + command("-n", r.Namespace)
+}
+
+var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_./:=@,-]+$`)
+
+// command is meant to be pasted into a shell, and a role's name may hold anything.
+func command(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		if quoted[i] = word; !shellSafe.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+// Count is "1 member" or "2 members".
+func Count[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Few lists the first names, and counts the rest.
+func Few(names []string) string {
+	const most = 6
+	switch {
+	case len(names) == 0:
+		return "none"
+	case len(names) > most:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), len(names)-most+1)
+	}
+	return strings.Join(names, ", ")
+}
+
+func (r Replicas) String() string { return fmt.Sprintf("%d/%d", r.Ready, r.Desired) }
