@@ -115,7 +115,7 @@ func TestExplainAndStatusOfAWholeApplication(t *testing.T) {
 		appDeployment("web", 1, "volumes: [{name: v, configMap: {name: settings}}]"),
 		`{apiVersion: core.kubeadmiral.io/v1alpha1, kind: PropagationPolicy, metadata: {name: all}, spec: {schedulingMode: Duplicate}}`,
 		`{apiVersion: v1, kind: Service, metadata: {name: web, labels: {kubeadmiral.io/propagation-policy-name: all}}, spec: {selector: {app: web}, ports: [{port: 80}]}}`,
-		gatewayIngress("front", "defaultBackend: {service: {name: web, port: {number: 80}}}"))
+		strings.TrimPrefix(gatewayIngress("front", "defaultBackend: {service: {name: web, port: {number: 80}}}"), "---\n"))
 
 	const scattered = "Service web has none of its pods in member-., member-3.*Placement"
 	a.awaitView("status", scattered, `member-1 +Ready +v1\.\S+ +Sandbox +2 +[\d.]+ of \d+`, `deployment/web +Healthy +1/1`, `front +Ingress`)

@@ -34,7 +34,7 @@ import (
 )
 
 func gatewayIngress(name, spec string) string {
-	return fmt.Sprintf("{apiVersion: networking.karmada.io/v1alpha1, kind: MultiClusterIngress, metadata: {name: %s}, spec: {%s}}", name, spec)
+	return fmt.Sprintf("---\n{apiVersion: networking.karmada.io/v1alpha1, kind: MultiClusterIngress, metadata: {name: %s}, spec: {%s}}", name, spec)
 }
 
 // gatewayAwait returns the ingress's status once its condition has the reason.
@@ -118,7 +118,7 @@ func TestGateway(t *testing.T) {
 		f.Apply(t, namespace, gatewayIngress("ported", toSite+", ingressClassName: nginx, rules: [{host: ported.example}]"))
 		assert.Empty(t, gatewayAwait(t, f, namespace, "ported", "OtherClass").LoadBalancer.Ingress)
 		assert.Equal(t, "404", gatewayAsk(t, url, "ported.example"))
-		f.Apply(t, "", "{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {name: nginx}, spec: {controller: flotilla.sh/gateway}}")
+		f.Apply(t, "", "---\n{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {name: nginx}, spec: {controller: flotilla.sh/gateway}}")
 		gatewayAwait(t, f, namespace, "ported", "Serving")
 		assert.Contains(t, both, gatewayAsk(t, url, "ported.example"))
 	})
@@ -145,7 +145,7 @@ func TestGateway(t *testing.T) {
 		holder, err := net.Listen("tcp", "127.0.0.1:0")
 		require.NoError(t, err)
 		defer holder.Close()
-		f.Apply(t, namespace, fmt.Sprintf(`
+		f.Apply(t, namespace, fmt.Sprintf(`---
 {apiVersion: v1, kind: Service, metadata: {name: direct, labels: {kubeadmiral.io/propagation-policy-name: site}}, spec: {selector: {app: site}, ports: [{port: %d, targetPort: 80}]}}
 ---
 {apiVersion: networking.karmada.io/v1alpha1, kind: MultiClusterService, metadata: {name: direct}, spec: {types: [LoadBalancer]}}`, holder.Addr().(*net.TCPAddr).Port))
@@ -172,7 +172,7 @@ func TestGateway(t *testing.T) {
 	})
 
 	t.Run("a drained member gets no traffic, though its pods stay", func(t *testing.T) {
-		f.Apply(t, namespace, "{apiVersion: core.kubeadmiral.io/v1alpha1, kind: PropagationPolicy, metadata: {name: site}, spec: {schedulingMode: Duplicate, tolerations: [{operator: Exists}]}}")
+		f.Apply(t, namespace, "---\n{apiVersion: core.kubeadmiral.io/v1alpha1, kind: PropagationPolicy, metadata: {name: site}, spec: {schedulingMode: Duplicate, tolerations: [{operator: Exists}]}}")
 		member := &corev1alpha1.FederatedCluster{ObjectMeta: metav1.ObjectMeta{Name: "member-1"}}
 		patch(t, member, `{"spec": {"taints": [{"key": "`+corev1alpha1.DrainTaint+`", "effect": "NoExecute"}]}}`)
 		gatewayAwait(t, f, namespace, "site", "Serving", "member-1")

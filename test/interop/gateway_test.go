@@ -26,6 +26,7 @@ import (
 )
 
 const gatewayObjects = `
+---
 {apiVersion: core.kubeadmiral.io/v1alpha1, kind: PropagationPolicy, metadata: {name: all}, spec: {schedulingMode: Duplicate}}
 ---
 apiVersion: v1
@@ -189,7 +190,7 @@ func TestGatewayReachesRealServers(t *testing.T) {
 	}
 	trust := func() *tls.Config { return &tls.Config{ServerName: "web.example", RootCAs: roots} }
 	install := func(i int) {
-		hub.Kubectl("apply", "-f", "-").Input(fmt.Sprintf("{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: keys}, stringData: {tls.crt: %q, tls.key: %q}}", chains[i], keys[i])).Must(t)
+		hub.Kubectl("apply", "-f", "-").Input(fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: keys}, stringData: {tls.crt: %q, tls.key: %q}}", chains[i], keys[i])).Must(t)
 		want, err := cert.ParseCertsPEM(chains[i])
 		require.NoError(t, err)
 		fleet.Eventually(t, func(c *assert.CollectT) {
