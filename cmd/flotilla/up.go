@@ -63,6 +63,7 @@ touches ~/.kube/config. A restart keeps everything.`,
 			return err
 		}
 		fmt.Fprint(cmd.OutOrStdout(), welcome(hub, options.Sandboxes, cmd.Flags().Changed("data-dir")))
+		go returnIdleMemory(cmd.Context())
 		return runUntilStopped(cmd.Context(), hub)
 	}
 	return cmd
