@@ -3,13 +3,13 @@
 apiVersion: scheduling.kcp.io/v1alpha1
 kind: Location
 metadata:
-  name: sandboxes
+  name: outside-production
   labels:
     purpose: trial
 spec:
   instanceSelector:
-    matchLabels:
-      flotilla.sh/simulated: "true"
+    matchExpressions:
+      - {key: tier, operator: NotIn, values: [prod]}
 ---
 apiVersion: scheduling.kcp.io/v1alpha1
 kind: Placement
