@@ -1,0 +1,190 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+)
+
+// Target is where copies go: to a MultiClusterService's Service, or to an import.
+type Target struct {
+	HubID   string
+	Service types.NamespacedName
+	// Import is nil for a MultiClusterService. Derived names its derived Service.
+	Import  *mcsv1beta1.ServiceImport
+	Derived string
+}
+
+// Changes are the writes that bring a consumer's slices in line, in the order to make them.
+type Changes struct {
+	// Retyped slices go first, since their names are needed again.
+	Retyped []*discoveryv1.EndpointSlice
+	// Write holds updates, which have a resource version, and creations.
+	Write []*discoveryv1.EndpointSlice
+	// Delete goes last, so that an endpoint that moves between slices is never missing.
+	Delete []*discoveryv1.EndpointSlice
+}
+
+// OriginOf returns the member and the slice that a copy was made from.
+func OriginOf(slice *discoveryv1.EndpointSlice) (provider, source string) {
+	provider = slice.Annotations[networkingv1alpha1.EndpointSliceProvisionClusterAnnotation]
+	if source, ok := slice.Annotations[sourceSliceAnnotation]; ok {
+		return provider, source
+	}
+	// Karmada made it.
+	return provider, strings.TrimPrefix(slice.Name, provider+"-")
+}
+
+// SameOrigin reports whether live, whose labels may have been tampered with, is this hub's copy of what wanted copies.
+func SameOrigin(wanted, live *discoveryv1.EndpointSlice) bool {
+	for _, key := range []string{corev1alpha1.HubIDAnnotation, networkingv1alpha1.EndpointSliceProvisionClusterAnnotation, sourceSliceAnnotation} {
+		if wanted.Annotations[key] != live.Annotations[key] {
+			return false
+		}
+	}
+	manager := live.Labels[discoveryv1.LabelManagedBy]
+	return manager == wanted.Labels[discoveryv1.LabelManagedBy] || manager != ImportController && manager != networkingv1alpha1.EndpointSliceDispatchController
+}
+
+// SpareName is the name for a new copy whose plain one is taken or too long.
+func SpareName(slice *discoveryv1.EndpointSlice) string {
+	provider, source := OriginOf(slice)
+	return withHash(slice.Name, slice.Labels[discoveryv1.LabelManagedBy]+"/"+provider+"/"+source, validation.DNS1123SubdomainMaxLength)
+}
+
+// Diff compares what a consumer should hold with what it holds.
+func (t Target) Diff(copies []Copy, held []*discoveryv1.EndpointSlice) Changes {
+	type origin struct{ provider, source string }
+	var changes Changes
+	unclaimed := map[origin]*discoveryv1.EndpointSlice{}
+	for _, slice := range held {
+		provider, source := OriginOf(slice)
+		if unclaimed[origin{provider, source}] != nil {
+			changes.Delete = append(changes.Delete, slice)
+		} else {
+			unclaimed[origin{provider, source}] = slice
+		}
+	}
+
+	for _, c := range copies {
+		wanted, live := t.slice(c), unclaimed[origin{c.Provider, c.Source}]
+		delete(unclaimed, origin{c.Provider, c.Source})
+		switch {
+		case live == nil:
+			changes.Write = append(changes.Write, wanted)
+		case live.AddressType != wanted.AddressType:
+			changes.Retyped, changes.Write = append(changes.Retyped, live), append(changes.Write, wanted)
+		case !settled(wanted, live):
+			changes.Write = append(changes.Write, Over(wanted, live))
+		}
+	}
+	changes.Delete = slices.AppendSeq(changes.Delete, maps.Values(unclaimed))
+	return changes
+}
+
+// Over returns wanted as an update of live.
+func Over(wanted, live *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+	update := *wanted
+	update.Name, update.UID, update.ResourceVersion, update.Finalizers = live.Name, live.UID, live.ResourceVersion, live.Finalizers
+	return &update
+}
+
+func (t Target) slice(c Copy) *discoveryv1.EndpointSlice {
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: t.Service.Namespace, Name: c.Provider + "-" + c.Source,
+			Labels: map[string]string{
+				discoveryv1.LabelServiceName: t.Service.Name,
+				discoveryv1.LabelManagedBy:   networkingv1alpha1.EndpointSliceDispatchController,
+			},
+			Annotations: map[string]string{
+				networkingv1alpha1.EndpointSliceProvisionClusterAnnotation: c.Provider,
+
+				corev1alpha1.HubIDAnnotation: t.HubID,
+				sourceSliceAnnotation:        c.Source,
+				digestAnnotation:             digest(c.Endpoints, c.Ports),
+			},
+		},
+		AddressType: c.AddressType, Endpoints: c.Endpoints, Ports: c.Ports,
+	}
+	if c.kept != nil && equality.Semantic.DeepEqual(c.Endpoints, c.kept.Endpoints) && equality.Semantic.DeepEqual(c.Ports, c.kept.Ports) {
+		// What an older member dropped from it is no reason to write it again.
+		slice.Annotations[digestAnnotation] = c.kept.Annotations[digestAnnotation]
+	}
+	if len(c.Silenced) > 0 {
+		slice.Annotations[silencedAnnotation] = strings.Join(c.Silenced, ",")
+	}
+
+	if t.Import != nil {
+		slice.Name, slice.OwnerReferences = "imported-"+slice.Name, ownedBy(t.Import)
+		slice.Labels = map[string]string{
+			discoveryv1.LabelServiceName:  t.Derived,
+			discoveryv1.LabelManagedBy:    ImportController,
+			mcsv1beta1.LabelServiceName:   t.Service.Name,
+			mcsv1beta1.LabelSourceCluster: ClusterID(c.Provider),
+		}
+		if !Generated(t.Import) {
+			slice.Labels[networkingv1alpha1.SourceClusterLabel] = ClusterID(c.Provider)
+		}
+		// kube-proxy skips a slice with the label, so the import's type decides and not the exporter's.
+		c.Headless = t.Import.Spec.Type == mcsv1beta1.Headless
+	}
+	if c.Headless {
+		slice.Labels[corev1.IsHeadlessService] = ""
+	}
+	if len(slice.Name) > validation.DNS1123SubdomainMaxLength {
+		slice.Name = SpareName(slice)
+	}
+	return slice
+}
+
+// settled allows for the fields that older members drop, or writes would never
+// end. The digest among the annotations notices when one of those changes.
+func settled(wanted, live *discoveryv1.EndpointSlice) bool {
+	_, headless := wanted.Labels[corev1.IsHeadlessService]
+	_, isHeadless := live.Labels[corev1.IsHeadlessService]
+	return headless == isHeadless && contains(live.Labels, wanted.Labels) && contains(live.Annotations, wanted.Annotations) &&
+		equality.Semantic.DeepEqual(wanted.OwnerReferences, live.OwnerReferences) &&
+		slices.EqualFunc(wanted.Ports, live.Ports, func(w, l discoveryv1.EndpointPort) bool {
+			forgive(&w.AppProtocol, l.AppProtocol)
+			return equality.Semantic.DeepEqual(w, l)
+		}) &&
+		slices.EqualFunc(wanted.Endpoints, live.Endpoints, func(w, l discoveryv1.Endpoint) bool {
+			forgive(&w.NodeName, l.NodeName)
+			forgive(&w.Conditions.Serving, l.Conditions.Serving)
+			forgive(&w.Conditions.Terminating, l.Conditions.Terminating)
+			// Hints are dropped in part, and v1beta1 repeats the node's name in the topology.
+			w.Hints, w.DeprecatedTopology = l.Hints, l.DeprecatedTopology
+			return equality.Semantic.DeepEqual(w, l)
+		})
+}
+
+func forgive[T any](wanted **T, live *T) {
+	if live == nil {
+		*wanted = nil
+	}
+}
+
+func contains(all, some map[string]string) bool {
+	for key, value := range some {
+		if have, ok := all[key]; !ok || have != value {
+			return false
+		}
+	}
+	return true
+}
+
+func ownedBy(imp *mcsv1beta1.ServiceImport) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: imp.APIVersion, Kind: mcsv1beta1.ServiceImportKindName, Name: imp.Name, UID: imp.UID, Controller: new(true)}}
+}

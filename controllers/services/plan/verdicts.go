@@ -1,0 +1,197 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+)
+
+// findings gathers what keeps a condition from being true.
+type findings struct {
+	sentences, waiting []string
+	warnings           map[string]string
+}
+
+func (f *findings) add(format string, args ...any) {
+	if sentence := fmt.Sprintf(format, args...); !slices.Contains(f.sentences, sentence) {
+		f.sentences = append(f.sentences, sentence)
+	}
+}
+
+// warn is add, with an event too.
+func (f *findings) warn(reason, format string, args ...any) {
+	f.add(format, args...)
+	if f.warnings == nil {
+		f.warnings = map[string]string{}
+	}
+	f.warnings[reason] = fmt.Sprintf(format, args...)
+}
+
+func (f *findings) verdict(kind, success string) Verdict {
+	if len(f.waiting) > 0 {
+		f.add("Waiting for %s.", list(sets.List(sets.New(f.waiting...))))
+	}
+	if len(f.sentences) == 0 {
+		return Verdict{Condition: condition(kind, true, kind+"Succeed", success)}
+	}
+	return Verdict{Condition: condition(kind, false, kind+"Failed", strings.Join(f.sentences, " ")), Waiting: len(f.waiting) > 0, Warnings: f.warnings}
+}
+
+// Verdicts returns ServiceApplied, EndpointSliceDispatched and EndpointsReachable.
+func (c CrossCluster) Verdicts() []Verdict {
+	return []Verdict{c.applied(), c.dispatched(), c.reachable()}
+}
+
+const noHubService = "The hub has no Service of this name. Create it in this namespace."
+
+func (c CrossCluster) applied() Verdict {
+	var f findings
+	members, unknown := c.involved()
+	if len(unknown) > 0 {
+		f.warn(networkingv1alpha1.EventReasonClusterNotFound, "No member is named %s. Join it, or take it off the list.", list(unknown))
+	}
+	switch {
+	case c.Service == nil:
+		f.add(noHubService)
+		members = nil
+	case len(members)+len(unknown) == 0:
+		f.add("The fleet has no members.")
+	}
+	for _, m := range members {
+		switch entry := c.delivery(m.Name); {
+		case !m.Ready:
+			f.add("%s is not ready.", m.Name)
+		case c.Federated == nil || c.Federated.Status.SyncedGeneration != c.Federated.Generation,
+			entry.Status == corev1alpha1.PendingCreate, entry.Status == corev1alpha1.ClusterNotReady:
+			f.waiting = append(f.waiting, m.Name)
+		case entry.Status != corev1alpha1.ClusterPropagationOK:
+			f.add("%s (%s): %s", m.Name, entry.Status, entry.Message)
+		}
+	}
+	return f.verdict(networkingv1alpha1.MCSServiceAppliedConditionType, "The Service is in every provider and consumer.")
+}
+
+func (c CrossCluster) dispatched() Verdict {
+	var f findings
+	switch members, unknown := c.involved(); {
+	case c.Service == nil:
+		f.add(noHubService)
+	case c.Service.Spec.Type == corev1.ServiceTypeExternalName:
+		f.add("An ExternalName Service has no endpoints to copy.")
+	case len(members)+len(unknown) == 0:
+		f.add("The fleet has no members.")
+	default:
+		if len(unknown) > 0 {
+			f.add("No member is named %s.", list(unknown))
+		}
+		if _, unmatched := c.ports(); len(unmatched) > 0 {
+			f.add("In spec.ports, %s matches no port of the Service.", list(unmatched))
+		}
+		for _, m := range c.chosen(c.Spec.Providers()) {
+			c.judgeProvider(&f, m)
+		}
+		for _, m := range c.chosen(c.Spec.Consumers()) {
+			c.judgeConsumer(&f, m)
+		}
+		if withheld := c.withheld(); len(withheld) > 0 {
+			f.add("%s", simulatedOnly(withheld))
+		}
+	}
+	return f.verdict(networkingv1alpha1.EndpointSliceDispatched, "Every consumer has the endpoints of every provider.")
+}
+
+// available reports whether a member can take part, and notes why if not.
+func (c CrossCluster) available(f *findings, m Member) bool {
+	switch status := c.delivery(m.Name).Status; {
+	case !m.Ready:
+		f.add("%s is not ready.", m.Name)
+	case m.Incompatible:
+		f.warn(networkingv1alpha1.EventReasonAPIIncompatible, "%s serves no EndpointSlices. It needs Kubernetes 1.17 or later, with discovery.k8s.io enabled.", m.Name)
+	case status == corev1alpha1.PendingCreate || status == corev1alpha1.ClusterNotReady:
+		f.waiting = append(f.waiting, m.Name)
+	case status != corev1alpha1.ClusterPropagationOK:
+		f.add("The Service is not applied in %s.", m.Name)
+	default:
+		return true
+	}
+	return false
+}
+
+func (c CrossCluster) judgeProvider(f *findings, m Member) {
+	switch {
+	case !c.available(f, m):
+	case m.ReadErr != nil:
+		f.add("The endpoints in %s cannot be read: %v.", m.Name, m.ReadErr)
+	case !m.Known:
+		f.waiting = append(f.waiting, m.Name)
+	default:
+		if m.Refused {
+			f.add("Some addresses in %s are left out: they %s", m.Name, notPodAddresses)
+		}
+		if strays := c.strayPorts(m); len(strays) > 0 {
+			f.add("The Service has no port %s, as %s does. Ports are paired by name and protocol, so make them equal.", list(strays), m.Name)
+		}
+	}
+}
+
+func (c CrossCluster) judgeConsumer(f *findings, m Member) {
+	switch {
+	case !c.available(f, m):
+	case m.WriteErr != nil:
+		f.add("In %s, the hub could not %v.", m.Name, m.WriteErr)
+	case !m.Dispatched:
+		f.waiting = append(f.waiting, m.Name)
+	}
+}
+
+// strayPorts are the provider's ports that no port of the Service pairs with.
+func (c CrossCluster) strayPorts(m Member) []string {
+	strays := sets.New[string]()
+	for _, slice := range m.Slices {
+		for _, port := range slice.Ports {
+			key := keyOf(port)
+			if !slices.ContainsFunc(c.Service.Spec.Ports, func(p corev1.ServicePort) bool { return key == PortKey{p.Name, p.Protocol} }) {
+				strays.Insert(fmt.Sprintf("%q (%s)", key.Name, key.Protocol))
+			}
+		}
+	}
+	return sets.List(strays)
+}
+
+// withheld are the simulated providers, if some consumer is real.
+func (c CrossCluster) withheld() []string {
+	if !slices.ContainsFunc(c.chosen(c.Spec.Consumers()), func(m Member) bool { return !m.Simulated }) {
+		return nil
+	}
+	var names []string
+	for _, m := range c.chosen(c.Spec.Providers()) {
+		if m.Simulated {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
+func (c CrossCluster) reachable() Verdict {
+	var providers []Provider
+	waiting := false
+	for _, m := range c.chosen(c.Spec.Providers()) {
+		waiting = waiting || m.Ready && !m.Known && m.ReadErr == nil
+		if c.takesPart(m.Name, true) {
+			providers = append(providers, m.Provider)
+		}
+	}
+	reach := Reach(providers, c.withheld())
+	verdict := Verdict{Condition: reach, Waiting: waiting}
+	if reach.Status == metav1.ConditionFalse {
+		verdict.Warnings = map[string]string{reach.Reason: reach.Message}
+	}
+	return verdict
+}
