@@ -135,7 +135,7 @@ func (c *Collector) Slices(service types.NamespacedName) []Source {
 			continue
 		}
 		source := Source{Member: m.Name, Silent: m.Silent, Simulated: m.Simulated}
-		if from := c.origins[m.UID]; from != nil && from.namespaces[service.Namespace] != nil {
+		if from := c.origins[m.UID]; m.Surveyed && from != nil && from.namespaces[service.Namespace] != nil {
 			from.namespaces[service.Namespace].fill(&source, service)
 		}
 		sources = append(sources, source)

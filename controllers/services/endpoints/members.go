@@ -16,6 +16,8 @@ type Member struct {
 	Name                     string
 	UID                      types.UID
 	Joined, Ready, Simulated bool
+	// Surveyed says that its nodes have been seen. Until then it may yet prove simulated.
+	Surveyed bool
 	// Silent says that it has not been ready for longer than the grace period.
 	Silent bool
 	// Leaving says that it is being unjoined, and Emptying that its copies are to go too.
@@ -98,7 +100,8 @@ func describe(cluster *corev1alpha1.FederatedCluster, grace time.Duration, start
 	_, cascade := cluster.Annotations[corev1alpha1.CascadingDeleteAnnotation]
 	m := Member{
 		Name: cluster.Name, UID: cluster.UID, Joined: cluster.IsJoined(), Ready: cluster.IsReady(), Simulated: cluster.Status.Simulated,
-		Leaving: cluster.DeletionTimestamp != nil, Emptying: cluster.DeletionTimestamp != nil && cascade,
+		Surveyed: cluster.Status.Resources.SchedulableNodes != nil,
+		Leaving:  cluster.DeletionTimestamp != nil, Emptying: cluster.DeletionTimestamp != nil && cascade,
 	}
 	if m.Ready {
 		return m, time.Time{}

@@ -98,7 +98,7 @@ func (c *Collector) tune(from *origin, namespace string) {
 	case f.restart == nil && from.start != nil:
 		from.start(f)
 	case f.restart == nil || wanted.Equal(f.asked):
-	case len(wanted) == 0 || f.cache.State().Fresh:
+	case f.cache.State().Fresh, len(wanted) == 0 && f.cache.State().Err != nil:
 		// A listing under way is left to finish, or a burst of new Services would starve the old.
 		f.restart()
 	}

@@ -1,0 +1,93 @@
+package services
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
+
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/services/observed"
+	"github.com/flotilla-sh/flotilla/controllers/services/plan"
+)
+
+// keepDerived returns the import's derived Service, if there is one, even beside an error. merged is nil without exports.
+func (s *session) keepDerived(ctx context.Context, service types.NamespacedName, imp *mcsv1beta1.ServiceImport, merged *plan.Merged) (*corev1.Service, error) {
+	var families []corev1.IPFamily
+	if merged != nil {
+		families = merged.Spec.IPFamilies
+	}
+	held := s.derived(service)
+	wanted := plan.DerivedService(imp, plan.DerivedName(imp, s.nameTaken(service), held), families)
+
+	var live *corev1.Service
+	for _, derived := range held {
+		if plan.Fits(wanted, derived, imp) {
+			live = derived
+		} else if err := s.deleteDerived(ctx, derived); err != nil {
+			return nil, err
+		}
+	}
+	if live == nil {
+		return s.createDerived(ctx, wanted, imp)
+	}
+	next := plan.DerivedUpdate(wanted, live)
+	if next == nil {
+		return live, nil
+	}
+	updated, err := s.member.Kube.CoreV1().Services(service.Namespace).Update(ctx, next, metav1.UpdateOptions{})
+	if err != nil {
+		return live, fmt.Errorf("update Service %s: %w", live.Name, err)
+	}
+	s.services.Wrote(trimService(updated))
+	return updated, nil
+}
+
+// nameTaken reports whether the member has, or is about to get, a Service of its own by the import's name.
+func (s *session) nameTaken(service types.NamespacedName) bool {
+	local, federated := s.services.Get(service), s.controller.federatedService(service)
+	return local != nil && !plan.Derived(local) || s.exports.Get(service) != nil ||
+		federated != nil && decide.Placed(&federated.Spec).Has(s.member.Name)
+}
+
+func (s *session) createDerived(ctx context.Context, wanted *corev1.Service, imp *mcsv1beta1.ServiceImport) (*corev1.Service, error) {
+	if other := s.services.Get(observed.NameOf(wanted)); other != nil && !plan.Derived(other) {
+		return nil, fmt.Errorf("create Service %s: somebody else's has that name", wanted.Name)
+	}
+	services := s.member.Kube.CoreV1().Services(wanted.Namespace)
+	created, err := services.Create(ctx, wanted, metav1.CreateOptions{})
+	if apierrors.IsInvalid(err) && len(wanted.Spec.ClusterIPs) > 0 && plan.OwnsIPs(imp) {
+		// Its old address has gone to another Service.
+		wanted.Spec.ClusterIP, wanted.Spec.ClusterIPs = "", nil
+		created, err = services.Create(ctx, wanted, metav1.CreateOptions{})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create Service %s: %w", wanted.Name, err)
+	}
+	s.services.Wrote(trimService(created))
+	return created, nil
+}
+
+func (s *session) deleteDerived(ctx context.Context, derived *corev1.Service) error {
+	err := s.member.Kube.CoreV1().Services(derived.Namespace).Delete(ctx, derived.Name, *metav1.NewPreconditionDeleteOptions(string(derived.UID)))
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete Service %s: %w", derived.Name, err)
+	}
+	s.services.Deleted(derived)
+	return nil
+}
+
+// familyRefused reports whether a member turned a Service down for its IP families.
+func familyRefused(err error) bool {
+	var refusal *apierrors.StatusError
+	return errors.As(err, &refusal) && refusal.ErrStatus.Details != nil &&
+		slices.ContainsFunc(refusal.ErrStatus.Details.Causes, func(cause metav1.StatusCause) bool { return strings.HasPrefix(cause.Field, "spec.ipFamil") })
+}
