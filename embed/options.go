@@ -52,7 +52,7 @@ type Options struct {
 	HandoverTimeout time.Duration
 
 	// CRDs are installed or upgraded with the hub's own, and are served by the
-	// time Start returns.
+	// time Start returns. ReadCRDs reads them from files.
 	CRDs []*apiextensionsv1.CustomResourceDefinition
 	// Logger gets the hub's logs, with detail at V(1) and the libraries' at
 	// V(2). Unset discards them.
