@@ -1,14 +1,18 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/tour"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/embed"
 )
 
@@ -56,9 +60,26 @@ read from the members themselves. It needs no network and leaves nothing behind.
 			fmt.Fprintln(out, ` To look around, run "flotilla demo --keep"; for a fleet that lasts, "flotilla up --sandbox 3".`)
 			return hub.Close()
 		}
-		fmt.Fprintf(out, " The fleet runs until you press Ctrl-C. In another terminal:\n%s", exports(hub, true))
-		fmt.Fprint(out, "  flotilla status\n  flotilla explain deployment/web -n shop\n  kubectl --context member-1 -n shop get pods\n")
-		return runUntilStopped(ctx, hub)
+		return errors.Join(keepDemo(ctx, hub, out), hub.Close())
 	}
 	return cmd
+}
+
+// keepDemo serves the dashboard until ctx ends.
+func keepDemo(ctx context.Context, hub *embed.Hub, out io.Writer) error {
+	c, err := client.NewWithWatch(hub.RESTConfig(), client.Options{Scheme: embed.Scheme()})
+	if err != nil {
+		return err
+	}
+	fleet, err := view.NewHub(c, hub.RESTConfig())
+	if err != nil {
+		return err
+	}
+	page, err := openDashboard(ctx, fleet, "", 0)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, " The fleet runs until you press Ctrl-C.\n\nIn a browser:\n  %s\n\nIn another terminal:\n%s", page.URL(), exports(hub, true))
+	fmt.Fprint(out, "  flotilla status\n  flotilla explain deployment/web -n shop\n  kubectl --context member-1 -n shop get pods\n")
+	return page.Serve(ctx)
 }
