@@ -113,8 +113,8 @@ func unreachable(cluster *corev1alpha1.FederatedCluster) error {
 
 // deleteAndWait returns the member as it was last seen.
 func deleteAndWait(ctx context.Context, hub Hub, cluster *corev1alpha1.FederatedCluster) (*corev1alpha1.FederatedCluster, error) {
-	changes, err := hub.Watch(ctx, &corev1alpha1.FederatedClusterList{}, client.MatchingFields{"metadata.name": cluster.Name},
-		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: cluster.ResourceVersion}})
+	// Not from the object's own version, which the hub may long have compacted.
+	changes, err := hub.Watch(ctx, &corev1alpha1.FederatedClusterList{}, client.MatchingFields{"metadata.name": cluster.Name})
 	if err != nil {
 		return cluster, err
 	}
