@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -35,6 +36,9 @@ var filledIn = map[string][][]string{
 	"KinkMachine": {{"spec", "providerID"}},
 }
 
+// fromTemplate lists what a KinkCluster may have from its template, which is applied only once.
+var fromTemplate = [][]string{{"spec", "machineGroups"}, {"spec", "join"}}
+
 func concernsUs(a admission.Attributes) bool {
 	return a.GetResource().Group == infrav1.GroupName && a.GetSubresource() == ""
 }
@@ -46,7 +50,11 @@ func (*gate) Admit(_ context.Context, a admission.Attributes, _ admission.Object
 	if !concernsUs(a) || !isNew || !isOld {
 		return nil
 	}
-	for _, path := range filledIn[a.GetKind().Kind] {
+	paths := filledIn[a.GetKind().Kind]
+	if template, _, _ := unstructured.NestedString(old.Object, "spec", "templateName"); template != "" {
+		paths = slices.Concat(paths, fromTemplate)
+	}
+	for _, path := range paths {
 		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
 		earlier, had, _ := unstructured.NestedFieldNoCopy(old.Object, path...)
 		if had && (value == nil || value == "" || value == int64(0)) {

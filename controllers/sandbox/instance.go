@@ -144,6 +144,7 @@ func (s *Sandboxes) start(ctx context.Context, cluster *infrav1.KinkCluster, i *
 	// A reconcile's context lasts as long as its controller.
 	starting, abort := context.WithCancel(ctx)
 	i.abort = abort
+	identity := cluster.DeepCopy() // the reconcile goes on writing to its own
 	go func() {
 		defer abort()
 		s.startSlots <- struct{}{}
@@ -152,7 +153,7 @@ func (s *Sandboxes) start(ctx context.Context, cluster *infrav1.KinkCluster, i *
 		<-s.startSlots
 		close(i.started)
 		s.clusterQueue.wake(ctrl.Request{NamespacedName: key})
-		s.machineQueue.wake(s.machinesIn(ctx, key.Namespace)...)
+		s.machineQueue.wake(s.machinesOf(ctx, identity)...)
 	}()
 	return nil
 }
@@ -169,7 +170,7 @@ func (s *Sandboxes) stop(ctx context.Context, cluster client.Object) {
 	if err := i.stop(); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "The sandbox did not stop cleanly")
 	}
-	s.machineQueue.wake(s.machinesBeside(ctx, cluster)...)
+	s.machineQueue.wake(s.machinesOf(ctx, cluster)...)
 }
 
 func (s *Sandboxes) authority(cluster *infrav1.KinkCluster) (*pki.Authority, error) {

@@ -71,7 +71,9 @@ func (s *Sandboxes) keepMembership(ctx context.Context, cluster *infrav1.KinkClu
 	case !equality.Semantic.DeepEqual(before, member):
 		err = s.client.Update(ctx, member)
 	}
-	if err != nil {
+	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+		return problemf(infrav1.NameConflictReason, "The hub refuses member %s: %v. Create the KinkCluster again with another spec.memberName.", name, err)
+	} else if err != nil {
 		return fmt.Errorf("write FederatedCluster %s: %w", name, err)
 	}
 

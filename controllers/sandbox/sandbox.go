@@ -109,7 +109,7 @@ func (s *Sandboxes) Setup(ctx context.Context, manager ctrl.Manager) error {
 			Complete(retryRaces(s.reconcileCluster)),
 		ctrl.NewControllerManagedBy(manager).Named("kinkmachine").WithOptions(options).
 			For(&infrav1.KinkMachine{}).
-			Watches(&infrav1.KinkCluster{}, handler.EnqueueRequestsFromMapFunc(s.machinesBeside)).
+			Watches(&infrav1.KinkCluster{}, handler.EnqueueRequestsFromMapFunc(s.machinesOf)).
 			WatchesRawSource(&s.machineQueue).
 			Complete(retryRaces(s.reconcileMachine)),
 	)

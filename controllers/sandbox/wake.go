@@ -39,15 +39,16 @@ func (w *waker) String() string { return "news from sandboxes" }
 
 func (s *Sandboxes) wakeNamespace(ctx context.Context, namespace string) {
 	s.clusterQueue.wake(s.clustersIn(ctx, namespace)...)
-	s.machineQueue.wake(s.machinesIn(ctx, namespace)...)
+	s.machineQueue.wake(s.machinesIn(ctx, namespace, func(string) bool { return true })...)
 }
 
 func (s *Sandboxes) clustersBeside(ctx context.Context, object client.Object) []ctrl.Request {
 	return s.clustersIn(ctx, object.GetNamespace())
 }
 
-func (s *Sandboxes) machinesBeside(ctx context.Context, object client.Object) []ctrl.Request {
-	return s.machinesIn(ctx, object.GetNamespace())
+// machinesOf returns the machines that are bound to a cluster, or might yet be.
+func (s *Sandboxes) machinesOf(ctx context.Context, cluster client.Object) []ctrl.Request {
+	return s.machinesIn(ctx, cluster.GetNamespace(), func(boundTo string) bool { return boundTo == "" || boundTo == cluster.GetName() })
 }
 
 func (s *Sandboxes) clustersIn(ctx context.Context, namespace string) (requests []ctrl.Request) {
@@ -59,11 +60,13 @@ func (s *Sandboxes) clustersIn(ctx context.Context, namespace string) (requests 
 	return requests
 }
 
-func (s *Sandboxes) machinesIn(ctx context.Context, namespace string) (requests []ctrl.Request) {
+func (s *Sandboxes) machinesIn(ctx context.Context, namespace string, wanted func(boundTo string) bool) (requests []ctrl.Request) {
 	var list infrav1.KinkMachineList
 	_ = s.client.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy) // the cache fails only when stopping
 	for i := range list.Items {
-		requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&list.Items[i])})
+		if machine := &list.Items[i]; wanted(machine.Status.KinkCluster) {
+			requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(machine)})
+		}
 	}
 	return requests
 }

@@ -108,6 +108,9 @@ func sandboxConflicts(t *testing.T, f *fleet.Fleet, osloAt sandboxAt) {
 	assert.Equal(t, "oslo", stamped.Spec.MemberName)
 	assert.False(t, stamped.Status.Ready)
 	hub.awaitMachine(t, "oslo-node-0", "Ready", "Ready")
+	replaced := &infrav1.KinkCluster{ObjectMeta: sandboxNamed("oslo")}
+	hub.patch(t, replaced, `spec: {machineGroups: null}`)
+	assert.Equal(t, stamped.Spec, replaced.Spec, "its own manifest does not undo the template")
 
 	hub.remove(t, second)
 	hub.awaitGone(t, second)
