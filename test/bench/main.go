@@ -21,6 +21,9 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/go-logr/logr"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 var (
@@ -46,6 +49,7 @@ func register(name string, b benchmark) { benchmarks[name] = b }
 
 func main() {
 	log.SetFlags(log.Ltime)
+	ctrllog.SetLogger(logr.Discard())
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "Benchmarks: %v\n", slices.Sorted(maps.Keys(benchmarks)))
 		flag.PrintDefaults()
