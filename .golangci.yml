@@ -39,6 +39,10 @@ linters:
           deny:
             - {pkg: github.com/flotilla-sh/flotilla/embed, desc: imports point down}
             - {pkg: github.com/flotilla-sh/flotilla/cmd, desc: imports point down}
+        flags:
+          files: ["**/controllers/**", "**/embed/**", "**/server/**"]
+          deny:
+            - {pkg: sigs.k8s.io/controller-runtime$, desc: "it registers a flag in the host program; use controllers/ctrl"}
         decide:
           files: ["**/controllers/decide/**"]
           deny:
@@ -46,12 +50,17 @@ linters:
             - {pkg: k8s.io/client-go/rest, desc: decisions do no I/O}
             - {pkg: sigs.k8s.io/controller-runtime, desc: decisions do no I/O}
             - {pkg: net/http, desc: decisions do no I/O}
+    staticcheck:
+      # An error for people has a second line, a sentence that gives the way out.
+      checks: [all, -ST1000, -ST1003, -ST1005, -ST1020, -ST1021, -ST1022]
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     generated: strict
     presets: [comments, std-error-handling]
+    rules:
+      - {linters: [revive], text: "^error-strings"}
 
 formatters:
   enable: [gofmt]

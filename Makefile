@@ -1,11 +1,12 @@
 # One build configuration for everything: each further one recompiles all of Kubernetes.
 export CGO_ENABLED := 0
+export FLOTILLA_BINARY := $(CURDIR)/bin/flotilla
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X main.version=$(VERSION)
-TEST    := go test -vet=off -count=1
+TEST    := go test -vet=off -count=1 $(TESTFLAGS)
 
-.PHONY: build demo test interop lint generate generate-types
+.PHONY: build demo test interop conformance capi soak race bench dist lint generate generate-types check-generated
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/flotilla ./cmd/flotilla
@@ -13,13 +14,32 @@ build:
 demo: build
 	bin/flotilla demo
 
-test interop: export FLOTILLA_BINARY := $(CURDIR)/bin/flotilla
-
+# Most of an end-to-end test is waiting, so more run at once than there are cores.
 test: build
-	$(TEST) -timeout 30m $(TESTFLAGS) $$(go list ./... | grep -v -e /test/interop -e /test/bench)
+	$(TEST) -timeout 40m -parallel 4 $$(go list ./... | grep -v -e /test/interop -e /test/soak -e /test/capi)
 
 interop: build
-	$(TEST) -timeout 30m $(TESTFLAGS) ./test/interop/...
+	$(TEST) -timeout 40m ./test/interop
+
+conformance: build
+	cd test/conformance && $(TEST) -timeout 20m -v .
+
+capi: build
+	go -C test/capi/controllers build -o $(CURDIR)/bin/cluster-api sigs.k8s.io/cluster-api/core
+	CLUSTER_API_BINARY=$(CURDIR)/bin/cluster-api $(TEST) -timeout 20m ./test/capi
+
+soak: build
+	$(TEST) -timeout 2h -v ./test/interop -run 'TestCrashesLoseNothing|TestDiskSyncs' -crash-rounds 200 -disk-stall 30s
+	$(TEST) -timeout 1h -v ./test/soak
+
+race: build
+	CGO_ENABLED=1 $(TEST) -race -timeout 2h ./test/e2e
+
+bench: build
+	go run ./test/bench $(BENCHFLAGS)
+
+dist:
+	cmd/flotilla/dist.sh '$(VERSION)'
 
 lint:
 	go vet ./...
@@ -27,7 +47,12 @@ lint:
 
 generate:
 	api/generate.sh
+	docs/generate.sh
 
 # Deep copies and CRDs only: enough unless a kind comes or goes.
 generate-types:
 	api/generate.sh types
+
+check-generated: generate
+	go mod tidy -diff
+	@test -z "$$(git status --porcelain -- api docs)" || { git status --short -- api docs; echo 'Run "make generate" and commit the result.'; exit 1; }

@@ -3,24 +3,19 @@ package server
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/http"
-	"strconv"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/component-helpers/auth/rbac/reconciliation"
 	schedulingv1 "k8s.io/kubernetes/pkg/apis/scheduling/v1"
-	"k8s.io/kubernetes/pkg/controlplane/controller/defaultservicecidr"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac/bootstrappolicy"
-	netutils "k8s.io/utils/net"
 )
 
 // bootstrap starts the API server's background work and makes the objects that
@@ -33,9 +28,9 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	p.repairing.Go(func() {
 		repaired <- p.api.repairServices(genericserver.PostStartHookContext{Context: p.life, LoopbackClientConfig: p.loopback})
 	})
-	p.workers.Go(func() {
-		defaultservicecidr.NewController(p.api.serviceRanges[0], p.api.serviceRanges[1], p.client).Start(p.life)
-	})
+	// Not under ctx: Close waits for the repair, and the repair for this.
+	ranged := make(chan error, 1)
+	p.workers.Go(func() { ranged <- p.bootstrapServiceRange(p.life) })
 	if err := await(ctx, func() bool { return synced(p.informers) && synced(p.tokens) && p.api.crdsSynced() }); err != nil {
 		return fmt.Errorf("read what is stored: %w", err)
 	}
@@ -53,12 +48,14 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	if err := bootstrapRoles(ctx, p.client); err != nil {
 		return fmt.Errorf("make the default roles: %w", err)
 	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case err := <-repaired:
-		if err != nil {
-			return fmt.Errorf("check the addresses and ports of Services: %w", err)
+	for _, step := range []chan error{ranged, repaired} {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case err := <-step:
+			if err != nil {
+				return fmt.Errorf("prepare the addresses and ports of Services: %w", err)
+			}
 		}
 	}
 	if err := p.bootstrapService(ctx); err != nil {
@@ -87,32 +84,6 @@ func synced(factory informers.SharedInformerFactory) bool {
 func (p *Plane) checkReady(ctx context.Context) error {
 	return p.client.Discovery().RESTClient().Verb(http.MethodGet).AbsPath("/readyz").
 		SetHeader("Impersonate-User", "system:anonymous").Do(ctx).Error()
-}
-
-// bootstrapService makes default/kubernetes, which also shows that addresses can be allocated.
-func (p *Plane) bootstrapService(ctx context.Context) error {
-	address, err := netutils.GetIndexedIP(&p.api.serviceRanges[0], 1)
-	if err != nil {
-		return err
-	}
-	// A plane that has moved to another port keeps the old one here: nothing dials it.
-	_, portText, _ := net.SplitHostPort(p.front.address)
-	port, _ := strconv.Atoi(portText)
-	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "kubernetes", Labels: map[string]string{"provider": "kubernetes", "component": "apiserver"}},
-		Spec: corev1.ServiceSpec{
-			ClusterIP: address.String(),
-			Ports:     []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt(port)}},
-		},
-	}
-	// The allocator learns of its range a moment after that is stored.
-	if await(ctx, func() bool {
-		err = ensure(ctx, p.client.CoreV1().Services(metav1.NamespaceDefault), service)
-		return !apierrors.IsInvalid(err) && !apierrors.IsInternalError(err)
-	}) != nil && err == nil {
-		return ctx.Err()
-	}
-	return err
 }
 
 type getCreator[T metav1.Object] interface {

@@ -3,9 +3,11 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 )
 
@@ -40,10 +42,7 @@ func (s librarySink) Info(level int, message string, values ...any) {
 }
 
 func (s librarySink) Error(err error, message string, values ...any) {
-	// Some libraries flatten the errors that they pass on.
-	closed := err != nil && strings.Contains(err.Error(), errPlaneClosed.Error())
-	// Stock controllers report each conflict that they will retry under this message.
-	if closed || message == "Unhandled Error" || s.life.Err() != nil || errors.Is(err, context.Canceled) {
+	if s.life.Err() != nil || routine(err, message) {
 		s.Info(0, message, append([]any{"err", err}, values...)...)
 		return
 	}
@@ -56,4 +55,19 @@ func (s librarySink) WithValues(values ...any) logr.LogSink {
 
 func (s librarySink) WithName(name string) logr.LogSink {
 	return librarySink{s.log.WithName(name), s.life}
+}
+
+// routineMessages start errors that need nobody.
+var routineMessages = []string{
+	// Stock controllers report each failure that they will retry this way.
+	"Unhandled Error",
+	// A client has gone before its answer. If it timed out, it has been told.
+	"Post-timeout activity", "FinishRequest: post-timeout activity", "Timeout or abort while handling",
+}
+
+func routine(err error, message string) bool {
+	// Some libraries flatten the errors that they pass on.
+	closed := err != nil && strings.Contains(err.Error(), errPlaneClosed.Error())
+	return closed || errors.Is(err, context.Canceled) || apierrors.IsConflict(err) ||
+		slices.ContainsFunc(routineMessages, func(start string) bool { return strings.HasPrefix(message, start) })
 }

@@ -31,7 +31,7 @@ func (p *Plane) deleteNamespaces(objects metadata.Interface) error {
 		func() ([]*metav1.APIResourceList, error) { return discover() }, corev1.FinalizerKubernetes)
 	discover = p.catalog.resources.ServerPreferredNamespacedResources
 
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](namespaceGrace, 15*time.Second))
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](250*time.Millisecond, 10*time.Second))
 	p.workers.Go(func() {
 		<-p.life.Done()
 		queue.ShutDown()

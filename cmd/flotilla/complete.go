@@ -15,7 +15,7 @@ import (
 )
 
 // A shell must not hang on a hub that is away.
-const completionTimeout = 3 * time.Second
+const completionTimeout = 15 * time.Second
 
 type nameLister func(ctx context.Context, hub client.Reader, namespace string) ([]string, error)
 

@@ -51,12 +51,17 @@ func (s spot) clusterWide() spot {
 	return spot{s.t, s.client, ""}
 }
 
-// apply returns the warnings. In a document, NS stands for the namespace and BOUND for the label of policy "main".
+// manifest joins documents, in which NS stands for the namespace and BOUND for the label of policy "main".
+func (a app) manifest(documents ...string) string {
+	// A manifest that starts with a brace would be read as JSON.
+	text := "---\n" + strings.Join(documents, "\n---\n")
+	return strings.NewReplacer("NS", a.namespace, "BOUND", corev1alpha1.PropagationPolicyNameLabel+": main", "\t", "  ").Replace(text)
+}
+
+// apply returns the warnings.
 func (a app) apply(documents ...string) string {
 	a.t.Helper()
-	text := strings.NewReplacer("NS", a.namespace, "BOUND", corev1alpha1.PropagationPolicyNameLabel+": main", "\t", "  ").Replace(strings.Join(documents, "\n---\n"))
-	// A manifest that starts with a brace would be read as JSON.
-	return strings.Join(a.fleet.Apply(a.t, a.namespace, "---\n"+text), "\n")
+	return strings.Join(a.fleet.Apply(a.t, a.namespace, a.manifest(documents...)), "\n")
 }
 
 // appPolicy is policy "main", with a weight for each of member-1 and on; 0 leaves one out.

@@ -190,6 +190,8 @@ func TestReplicasFollowTheMembersHealth(t *testing.T) {
 	})
 
 	step("one-replica workloads spread, and a restart moves none", func(t *testing.T) {
+		// A slow start must not count as a failure.
+		f.Options.UnreadyAfter = fleet.Patience
 		app.policy(t, "even", "schedulingMode: Divide, placement: [{cluster: member-1, preferences: {weight: 1}}, {cluster: member-2, preferences: {weight: 1}}]")
 		generations, homes := map[string]int64{}, map[string]int{}
 		for i := range 12 {
@@ -202,6 +204,13 @@ func TestReplicasFollowTheMembersHealth(t *testing.T) {
 		}
 		assert.Len(t, homes, 2)
 
+		// A handover is under way too.
+		schedulingCordonNodes(t, f.Member(t, one), true)
+		schedulingPatch(t, f.Client, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: app.namespace, Name: "staying"}},
+			`{"metadata": {"annotations": {"flotilla.sh/rebalance": "1"}}}`)
+		failoverAwaitPending(t, app, "staying", one, 2)
+		generations["staying"] = app.federated(t, t, "staying").Generation
+
 		f.Restart(t)
 		// A whole round trip gives the hub time to look at everything again.
 		app.deploy(t, "patient", "patient", 1, "0")
@@ -209,5 +218,13 @@ func TestReplicasFollowTheMembersHealth(t *testing.T) {
 		for name, generation := range generations {
 			assert.Equal(t, generation, app.federated(t, t, name).Generation, name)
 		}
+		app.only(two).awaitRunning(t, "staying", schedulingSplit{two: 3})
+	})
+
+	step("old replicas go when the handover times out", func(t *testing.T) {
+		f.Options.HandoverTimeout = time.Second
+		f.Restart(t)
+		app.only(two).awaitRunning(t, "staying", schedulingSplit{two: 1})
+		failoverAwaitPending(t, app, "staying", one, 2)
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -14,8 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/test/fleet"
@@ -200,6 +204,23 @@ func TestImpossibleSchedulingSettingsAreRefusedWithTheirPath(t *testing.T) {
 	} {
 		_, err := f.TryApply(t, namespace, "apiVersion: core.kubeadmiral.io/v1alpha1\n"+manifest)
 		assert.ErrorContains(t, err, path)
+	}
+}
+
+func TestTheSchedulingPagesHaveValidManifests(t *testing.T) {
+	t.Parallel()
+	f := fleet.Shared(t)
+	for _, page := range []string{"policies", "plugins", "overrides", "placements"} {
+		text, err := os.ReadFile("../../docs/" + page + ".md")
+		require.NoError(t, err)
+		manifests := regexp.MustCompile("(?s)```yaml\n(apiVersion:.*?)```").FindAllSubmatch(text, -1)
+		require.NotEmpty(t, manifests, page)
+		for _, manifest := range manifests {
+			object := &unstructured.Unstructured{}
+			require.NoError(t, yaml.Unmarshal(manifest[1], object), page)
+			object.SetNamespace("default")
+			assert.NoError(t, f.Client.Create(t.Context(), object, client.DryRunAll, client.FieldValidation("Strict")), page)
+		}
 	}
 }
 

@@ -56,11 +56,18 @@ func delivered(federated corev1alpha1.GenericFederatedObject, member string) boo
 	return federated != nil && !decide.DryRun(federated) && decide.Placed(federated.GetSpec()).Has(member)
 }
 
+// refused reports whether the member has a stranger's object where the copy would be.
+func refused(federated corev1alpha1.GenericFederatedObject, member string) bool {
+	return slices.ContainsFunc(federated.GetStatus().Clusters, func(entry corev1alpha1.PropagationStatus) bool {
+		return entry.Cluster == member && (entry.Status == corev1alpha1.AlreadyExists || entry.Status == corev1alpha1.ManagedLabelFalse)
+	})
+}
+
 // copyIn also says whether the member gains or loses work.
 func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	effect.Member = member
 	var old *unstructured.Unstructured
-	if delivered(c.before, member) {
+	if delivered(c.before, member) && !refused(c.before, member) {
 		// A copy whose overrides fail today is compared as if it were not there.
 		old, _ = decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member, HubID: c.hub.ID()}.Copy(nil)
 	}
@@ -72,6 +79,8 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 		live := c.lookup(member, c.typeAfter, c.ref)
 		if live == nil {
 			live = old
+		} else if !(decide.Delivery{Federated: c.before, HubID: c.hub.ID()}).Owns(live) {
+			return effect, 0
 		}
 		if c.after != nil && decide.Orphans(c.after, member, live) {
 			return Copy{Member: member, Action: Release}, 0
