@@ -87,7 +87,10 @@ func describes(federated corev1alpha1.GenericFederatedObject, source *unstructur
 func undelivered(federated corev1alpha1.GenericFederatedObject, members []string) error {
 	spec, status := federated.GetSpec(), federated.GetStatus()
 	for _, problem := range spec.Problems {
-		// Copies stay as they were while there is a problem, and so look delivered.
+		if problem.Reason == decide.ReasonUnknownMember && len(members) == 0 || problem.Reason == decide.ReasonPodTooLarge {
+			continue
+		}
+		// Copies stay as they were while there is any other problem, and so look delivered.
 		if len(members) == 0 || slices.Contains(members, problem.Cluster) {
 			return errors.New(problem.Message)
 		}

@@ -48,7 +48,11 @@ func runHostProgram() {
 	check(hub.Close())
 
 	klog.Info("still mine")
-	flag.VisitAll(func(f *flag.Flag) { fmt.Println("flag", f.Name) })
+	flag.VisitAll(func(f *flag.Flag) {
+		if !strings.HasPrefix(f.Name, "test.") {
+			fmt.Println("flag", f.Name)
+		}
+	})
 }
 
 func TestAHubLeavesItsHostProgramAlone(t *testing.T) {

@@ -2,12 +2,13 @@ package embed
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/flotilla-sh/flotilla/controllers/member"
@@ -31,7 +32,7 @@ func prepareMembers(p *parts) error {
 	m := &p.members
 	m.fleet = member.NewFleet()
 	p.server.Admission = append(p.server.Admission, m.fleet.Admission())
-	p.server.Intercept = func(next http.Handler) http.Handler { return m.desk.Guard(m.fleet.Door(next)) }
+	p.server.Confine, p.server.Intercept, p.server.RenewalPath = m.desk.Guard, m.fleet.Door, enroll.RenewPath
 	return nil
 }
 
@@ -112,18 +113,23 @@ func (p *parts) writeKubeconfigs(ctx context.Context) (err error) {
 
 	servers := map[string]string{}
 	for _, name := range m.fleet.Names() {
-		servers[member.Context(name)] = p.localAddress + memberPath(name)
+		servers[member.Context(name)] = p.localAddress + member.ProxyPath(name)
 	}
 	if err := p.writeAdminKubeconfig(servers); err != nil {
 		return err
 	}
-	if !time.Now().Before(m.token.Expires) {
+	left := time.Until(m.token.Expires)
+	if left > 2*enroll.DefaultTokenLife {
+		// A clock that ran ahead made it, and it would last for years.
+		if err := m.kube.CoreV1().Secrets(metav1.NamespaceSystem).Delete(ctx, m.token.Secret(), metav1.DeleteOptions{}); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		left = 0
+	}
+	if left <= 0 {
 		if m.token, err = enroll.NewToken(ctx, m.kube, enroll.DefaultTokenLife); err != nil {
 			return err
 		}
 	}
 	return p.writeKubeconfig(joinKubeconfig, m.token.Kubeconfig(p.address, p.authority.CertPEM()))
 }
-
-// memberPath is where the hub proxies a member's API.
-func memberPath(name string) string { return member.ProxyPath(name) }

@@ -9,6 +9,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 )
 
 // MemberRESTConfig returns an administrator's configuration for a member, with
@@ -16,22 +17,22 @@ import (
 // the hub.
 func (h *Hub) MemberRESTConfig(name string) (*rest.Config, error) {
 	ctx, c := h.parts.life, h.parts.client
-	var member corev1alpha1.FederatedCluster
-	if err := c.Get(ctx, client.ObjectKey{Name: name}, &member); err != nil {
+	var cluster corev1alpha1.FederatedCluster
+	if err := c.Get(ctx, client.ObjectKey{Name: name}, &cluster); err != nil {
 		return nil, fmt.Errorf("find member %s: %w", name, err)
 	}
-	if member.Annotations[infrav1.KinkClusterUIDAnnotation] == "" {
+	if cluster.Annotations[infrav1.KinkClusterUIDAnnotation] == "" {
 		config := h.RESTConfig()
-		config.Host += memberPath(name)
+		config.Host += member.ProxyPath(name)
 		return config, nil
 	}
 
 	var secret corev1.Secret
-	if err := c.Get(ctx, client.ObjectKey{Namespace: corev1alpha1.SystemNamespace, Name: member.Spec.SecretRef.Name}, &secret); err != nil {
+	if err := c.Get(ctx, client.ObjectKey{Namespace: corev1alpha1.SystemNamespace, Name: cluster.Spec.SecretRef.Name}, &secret); err != nil {
 		return nil, fmt.Errorf("read the credentials of sandbox %s: %w", name, err)
 	}
 	return &rest.Config{
-		Host: member.Spec.APIEndpoint,
+		Host: cluster.Spec.APIEndpoint,
 		TLSClientConfig: rest.TLSClientConfig{
 			CAData:   secret.Data[corev1alpha1.CertificateAuthorityKey],
 			CertData: secret.Data[corev1alpha1.ClientCertificateKey],

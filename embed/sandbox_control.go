@@ -22,6 +22,11 @@ import (
 // and returns when it is Ready. It is the KinkCluster of that name in the
 // namespace default, which is deleted again if it is new and cannot start.
 func (h *Hub) AddSandbox(ctx context.Context, name string, labels map[string]string) error {
+	for key := range labels {
+		if sandbox.TracksOwnership(key) {
+			return fmt.Errorf("add sandbox %s: label %s marks what a deployment tool owns, and is never put on a member", name, key)
+		}
+	}
 	ctx, cancel := h.whileRunning(ctx)
 	defer cancel()
 	c, cluster := h.parts.client, sandbox.Standard(name)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/request/x509"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
@@ -56,7 +58,22 @@ func (p *Plane) authentication() (genericserver.AuthenticationInfo, error) {
 		config.BootstrapTokenAuthenticator = bootstrap.NewTokenAuthenticator(p.tokens.Core().V1().Secrets().Lister().Secrets(metav1.NamespaceSystem))
 	}
 	requests, _, _, _, err := config.New(p.life)
+	if err == nil && p.config.RenewalPath != "" {
+		requests = p.acceptingLapsed(requests, clientCA)
+	}
 	return genericserver.AuthenticationInfo{Authenticator: requests, APIAudiences: config.APIAudiences}, err
+}
+
+// acceptingLapsed lets a certificate be renewed though it ran out while the hub was off, or came from a wrong clock.
+func (p *Plane) acceptingLapsed(others authenticator.Request, ca dynamiccertificates.CAContentProvider) authenticator.Request {
+	return authenticator.RequestFunc(func(r *http.Request) (*authenticator.Response, bool, error) {
+		if r.URL.Path != p.config.RenewalPath || r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || time.Now().Before(r.TLS.PeerCertificates[0].NotAfter) {
+			return others.AuthenticateRequest(r)
+		}
+		atItsEnd, _ := ca.VerifyOptions() // A static authority always has them.
+		atItsEnd.CurrentTime = r.TLS.PeerCertificates[0].NotAfter
+		return x509.New(atItsEnd, x509.CommonNameUserConversion).AuthenticateRequest(r)
+	})
 }
 
 func (p *Plane) tokenKeys() (serviceaccount.PublicKeysGetter, error) {

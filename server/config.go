@@ -60,6 +60,10 @@ type Config struct {
 	Admission []admission.Interface
 	// Routes are served by longest path prefix, to authorized users.
 	Routes map[string]http.Handler
+	// Confine sees each request as its real caller's, before impersonation.
+	Confine func(next http.Handler) http.Handler
+	// RenewalPath, if set, is the one path at which a client certificate that has expired is accepted.
+	RenewalPath string
 	// Intercept sees each request once its user is known (impersonation
 	// included), before authorization, the timeout and the in-flight limit. A
 	// request's context ends when the plane closes.

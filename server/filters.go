@@ -45,6 +45,9 @@ func (p *Plane) filters(api http.Handler, c *genericserver.Config) http.Handler 
 		h = p.config.Intercept(h)
 	}
 	h = impersonation.WithConstrainedImpersonation(h, c.Authorization.Authorizer, c.Serializer)
+	if p.config.Confine != nil {
+		h = p.config.Confine(h)
+	}
 	h = apifilters.WithAuthentication(h, c.Authentication.Authenticator, apifilters.Unauthorized(c.Serializer), c.Authentication.APIAudiences, nil)
 	h = apifilters.WithRequestInfo(h, c.RequestInfoResolver)
 	h = apifilters.WithRequestReceivedTimestamp(h)

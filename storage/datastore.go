@@ -111,7 +111,17 @@ func (s *Store) openEtcd(ctx context.Context, etcd storagebackend.TransportConfi
 }
 
 // checkDatastore records the format on first use, and refuses a newer one.
-func (s *Store) checkDatastore(ctx context.Context) error {
+func (s *Store) checkDatastore(ctx context.Context, used bool) error {
+	reading, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	found, err := s.client.Get(reading, formatKey, kubernetes.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("read datastore %s: %w", s.name, err)
+	}
+	if s.inherited = found.KV != nil; used && !s.inherited {
+		return refuse(`Check its URL. If it has lost its data, run "flotilla restore FILE --datastore URL" with a new data directory.`,
+			"datastore %s is empty, and should hold this hub's objects", s.name)
+	}
 	text, err := s.Settle(ctx, "format", strconv.Itoa(Format))
 	if err != nil {
 		return err

@@ -63,6 +63,11 @@ func TestAHubsStoreIsNeverSwappedForAnEmptyOne(t *testing.T) {
 	_, err := dir.OpenHub(t.Context(), storage.Config{URL: "http://127.0.0.1:1"})
 	assert.ErrorContains(t, err, "keeps its objects in SQLite")
 
+	require.NoError(t, os.RemoveAll(dir.Path(storage.Keys)))
+	_, err = dir.OpenHub(t.Context(), storage.Config{})
+	assert.ErrorContains(t, err, "pki, are missing")
+	assert.NoDirExists(t, dir.Path(storage.Keys))
+
 	require.NoError(t, os.Remove(dir.Path(storage.HubDatabase)))
 	_, err = dir.OpenHub(t.Context(), storage.Config{})
 	assert.ErrorContains(t, err, "database hub.db is missing")

@@ -28,16 +28,28 @@ func (d *Dir) OpenHub(ctx context.Context, config Config) (*Store, error) {
 	if config.URL == "" {
 		kind, config.File = inSQLite, d.Path(HubDatabase)
 	}
+	recorded := recordedStore(d.path)
+	config.Used = recorded == inDatastore
 	store, err := Open(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	if recordedStore(d.path) != kind {
-		if err := d.recordStore(kind); err != nil {
-			return nil, errors.Join(err, store.Close())
-		}
+	if err = d.checkKeys(recorded != "" || store.inherited); err == nil && recorded != kind {
+		err = d.recordStore(kind)
+	}
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
 	}
 	return store, nil
+}
+
+// checkKeys keeps a hub that has lost its keys from making others, which nobody trusts.
+func (d *Dir) checkKeys(used bool) error {
+	if used && !exists(d.Path(Keys)) {
+		return refuse("Copy it from a backup or from another hub on the datastore. To have other keys made, which no existing kubeconfig or agent trusts, create it empty.",
+			"the hub's keys, %s, are missing", d.Path(Keys))
+	}
+	return os.MkdirAll(d.Path(Keys), 0o700)
 }
 
 func checkStore(dir, url string) error {

@@ -30,7 +30,7 @@ const (
 
 // exportDatastore copies one revision of a datastore's objects to a new SQLite file.
 func exportDatastore(ctx context.Context, url, file string) (err error) {
-	from, err := Open(ctx, Config{URL: url})
+	from, err := Open(ctx, Config{URL: url, Used: true})
 	if err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ type Config struct {
 	File string
 	// URL is a PostgreSQL database (postgres://) or an etcd cluster (http:// or https://).
 	URL string
+	// Used refuses a datastore at URL that no hub has used.
+	Used bool
 	// Disposable lets a power cut lose the latest writes to File, which saves a sync on each.
 	Disposable bool
 	Log        logr.Logger
@@ -44,6 +46,7 @@ type Store struct {
 	client    *kubernetes.Client
 	log       logr.Logger
 	name      string // of a datastore, without its password
+	inherited bool   // a datastore that some hub had used before
 
 	closers []func() error
 	once    sync.Once
@@ -62,7 +65,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		err = s.openSQLite(ctx, config)
 	default:
 		if err = s.openDatastore(ctx, config); err == nil {
-			err = s.checkDatastore(ctx)
+			err = s.checkDatastore(ctx, config.Used)
 		}
 	}
 	if err != nil {

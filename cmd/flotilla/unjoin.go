@@ -62,7 +62,7 @@ func farewell(left joining.Left, how joining.Leaving) string {
 		for _, object := range append(left.Access, left.Copies...) {
 			fmt.Fprintf(&text, "  %s\n", object)
 		}
-	case how.DeleteCopies:
+	case how.DeleteCopies && len(left.Copies) == 0:
 		fmt.Fprintf(&text, "%s has left, and its copies are deleted.\n", left.Name)
 	case len(left.Copies) > 0:
 		fmt.Fprintf(&text, "%s has left. Its copies (%d) keep running, and the hub no longer manages them.\n", left.Name, len(left.Copies))

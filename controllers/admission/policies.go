@@ -19,6 +19,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
 )
 
@@ -50,6 +51,10 @@ func checkOwnKind(ctx context.Context, h *hub, a admission.Attributes, object *u
 		v, err = check(ctx, h, object, func(_ context.Context, _ *hub, config *corev1alpha1.SchedulerPluginWebhookConfiguration) verdict {
 			return verdict{refusals: webhook.Validate(config)}
 		})
+	case "FederatedCluster":
+		if !byHub(a) {
+			v, err = check(ctx, h, object, cluster)
+		}
 	case "FederatedTypeConfig":
 		v, err = check(ctx, h, object, typeConfig)
 	case "FederatedObject":
@@ -73,6 +78,14 @@ func check[T any](ctx context.Context, h *hub, object *unstructured.Unstructured
 
 func propagationPolicy(ctx context.Context, h *hub, policy *corev1alpha1.PropagationPolicy) verdict {
 	v := verdict{refusals: schedule.Validate(&policy.Spec, specPath)}
+	if spec := policy.Spec; spec.SchedulingMode == corev1alpha1.SchedulingModeDuplicate {
+		if spec.AutoMigration != nil {
+			v.warnings = append(v.warnings, "spec.autoMigration moves replicas, so it has no effect under Duplicate.")
+		}
+		if spec.Failover != nil && spec.MaxClusters == nil {
+			v.warnings = append(v.warnings, "spec.failover has no effect under Duplicate without maxClusters, since every member has a copy already.")
+		}
+	}
 	if h == nil {
 		return v
 	}
@@ -125,6 +138,21 @@ func profile(ctx context.Context, h *hub, profile *corev1alpha1.SchedulingProfil
 	return v
 }
 
+func cluster(_ context.Context, _ *hub, member *corev1alpha1.FederatedCluster) verdict {
+	spec := member.Spec
+	if spec.Connection != corev1alpha1.ConnectionAgent {
+		return verdict{}
+	}
+	var v verdict
+	if member.Annotations[enroll.KeyAnnotation] == "" {
+		v.warnings = append(v.warnings, "An agent creates its own FederatedCluster, and cannot take over this one. Delete it, and run flotilla agent.")
+	}
+	if spec.APIEndpoint != "" || spec.SecretRef.Name != "" || spec.Insecure || spec.UseServiceAccountToken {
+		v.warnings = append(v.warnings, "apiEndpoint, secretRef, insecure and useServiceAccount have no effect on a member with an agent.")
+	}
+	return v
+}
+
 func typeConfig(_ context.Context, h *hub, config *corev1alpha1.FederatedTypeConfig) verdict {
 	var v verdict
 	source, path := config.Spec.SourceType, specPath.Child("sourceType")
@@ -156,6 +184,10 @@ func federatedObject(_ context.Context, h *hub, federated *corev1alpha1.Federate
 	}
 	if head.Namespace != "" && head.Namespace != federated.Namespace {
 		v.refusals = append(v.refusals, field.Invalid(path.Child("metadata", "namespace"), head.Namespace, "must be the federated object's own namespace"))
+	}
+	if labels := federated.Labels; !decide.Generated(federated) &&
+		(len(federated.Spec.Follows) > 0 || labels[corev1alpha1.PropagationPolicyNameLabel]+labels[corev1alpha1.ClusterPropagationPolicyNameLabel] != "") {
+		v.warnings = append(v.warnings, "A federated object without a source goes where spec.placements says; policy labels and spec.follows have no effect on it.")
 	}
 	if h == nil {
 		return v

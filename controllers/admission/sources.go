@@ -17,8 +17,6 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
-	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 )
 
 // LargestSource is the most JSON that a propagated object may come to. Its
@@ -121,11 +119,7 @@ func (h *hub) checkSource(ctx context.Context, a admission.Attributes, o admissi
 			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", decide.RefOf(source), size>>10, LargestSource>>10))
 	}
 
-	warnings := messages(spec.Problems)
-	if a.GetOperation() == admission.Create {
-		warnings = append(warnings, oversized(source, h.Members())...)
-	}
-	return append(warnings, dividedAutoscaler(world, source, config)...), nil
+	return append(messages(spec.Problems), dividedAutoscaler(world, source, config)...), nil
 }
 
 func messages(problems []corev1alpha1.Problem) []string {
@@ -141,33 +135,6 @@ func messages(problems []corev1alpha1.Problem) []string {
 
 func notEnabled(kind schema.GroupKind) string {
 	return fmt.Sprintf("%s has no FederatedTypeConfig, so this object stays on the hub. Run \"flotilla enable %s\".", kind.Kind, strings.ToLower(kind.String()))
-}
-
-// oversized warns of a pod that no member has room for.
-func oversized(source *unstructured.Unstructured, members []*corev1alpha1.FederatedCluster) []string {
-	spec, err := podspec.Of(source)
-	members = slices.DeleteFunc(slices.Clone(members), func(m *corev1alpha1.FederatedCluster) bool { return len(m.Status.Resources.Allocatable) == 0 })
-	if spec == nil || err != nil || len(members) == 0 {
-		return nil
-	}
-	request := schedule.PodRequest(spec)
-	fits := func(member *corev1alpha1.FederatedCluster) bool {
-		for name, wanted := range request {
-			if wanted.Cmp(member.Status.Resources.Available[name]) > 0 {
-				return false
-			}
-		}
-		return true
-	}
-	if slices.ContainsFunc(members, fits) {
-		return nil
-	}
-	var amounts []string
-	for name, wanted := range request {
-		amounts = append(amounts, fmt.Sprintf("%s %s", name, wanted.String()))
-	}
-	slices.Sort(amounts)
-	return []string{fmt.Sprintf("One pod requests %s, which is more than any member has free. It will stay Pending.", strings.Join(amounts, ", "))}
 }
 
 func dividedAutoscaler(world decide.Hub, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []string {

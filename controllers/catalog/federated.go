@@ -9,6 +9,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
 )
 
 // index is the one index on federated objects; a prefix keeps its kinds of key apart.
@@ -18,6 +19,9 @@ var federatedIndexes = cache.Indexers{index: func(item any) ([]string, error) {
 	federated := item.(corev1alpha1.GenericFederatedObject)
 	ref := decide.SourceRef(federated)
 	keys := []string{"source " + ref.String(), "kind " + ref.GroupKind.String(), "namespace " + ref.Namespace}
+	if _, hasPods := podspec.Path(ref.GroupKind); hasPods {
+		keys = append(keys, "workloads "+ref.Namespace)
+	}
 	for _, need := range federated.GetSpec().Needs {
 		keys = append(keys, "needs "+decide.NeedRef(need).String())
 	}
@@ -84,6 +88,11 @@ func (c *Catalog) FederatedOfKind(kind schema.GroupKind) []corev1alpha1.GenericF
 // FederatedIn returns the federated objects in a namespace.
 func (c *Catalog) FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject {
 	return c.federatedBy("namespace " + namespace)
+}
+
+// Workloads returns the federated objects in a namespace whose kind has pods.
+func (c *Catalog) Workloads(namespace string) []corev1alpha1.GenericFederatedObject {
+	return c.federatedBy("workloads " + namespace)
 }
 
 // Needing returns the federated objects that need a source.

@@ -80,14 +80,17 @@ func Centralized(source *unstructured.Unstructured, config *corev1alpha1.Federat
 	return IsAutoscaler(config) && source.GetLabels()[corev1alpha1.HPAModeLabel] == corev1alpha1.HPAModeCentralized
 }
 
-// autoscaled reports whether an autoscaler follows this object, so that its replicas are the members' to set.
+// autoscaled reports whether this object's autoscaler goes to members, so that its replicas are theirs to set.
 func (f *federation) autoscaled() bool {
-	if !f.leads || f.config.Spec.PathDefinition.ReplicasSpec == "" {
+	if f.config.Spec.PathDefinition.ReplicasSpec == "" {
 		return false
 	}
 	for _, ref := range f.world.Attached(f.ref) {
 		config, source := f.world.Type(ref.GroupKind), f.world.Source(ref)
-		if config != nil && source != nil && IsAutoscaler(config) && !Centralized(source, config) && MayFollow(source) {
+		if config == nil || source == nil || source.GetDeletionTimestamp() != nil || !IsAutoscaler(config) || Centralized(source, config) {
+			continue
+		}
+		if f.leads && MayFollow(source) || Bind(f.world, source).Via != "" {
 			return true
 		}
 	}

@@ -16,7 +16,6 @@ import (
 
 // derivedAnnotations are worked out afresh on every pass.
 var derivedAnnotations = []string{
-	corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.InternalClustersToAdoptAnnotation, corev1alpha1.InternalOrphanAnnotation,
 	corev1alpha1.EnableFollowerSchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, corev1alpha1.AutoMigrationInfoAnnotation,
 }
 
@@ -58,6 +57,10 @@ func (f *federation) assemble() corev1alpha1.GenericFederatedObject {
 	for _, key := range derivedAnnotations {
 		delete(annotations, key)
 	}
+	// On other kinds it is a third party's.
+	if f.ref.GroupKind == NamespaceKind {
+		delete(annotations, corev1alpha1.InternalOrphanAnnotation)
+	}
 	maps.Copy(annotations, f.notes)
 	f.noteScheduling(annotations)
 	object.SetAnnotations(annotations)
@@ -96,11 +99,9 @@ func (f *federation) noteScheduling(annotations map[string]string) {
 
 // pendingStages lists the third-party stages that have yet to see this version. The built-in ones have just run.
 func (f *federation) pendingStages() string {
-	scheduler := corev1alpha1.SchedulerController
-	unchanged := bytes.Equal(f.previous.Template.Raw, f.spec.Template.Raw) && PlacedBy(f.previous, scheduler).Equal(PlacedBy(f.spec, scheduler))
 	configured := sets.New(slices.Concat(f.config.Spec.Controllers...)...)
 	stages := f.config.Spec.Controllers
-	if unchanged {
+	if bytes.Equal(f.previous.Template.Raw, f.spec.Template.Raw) && equality.Semantic.DeepEqual(builtinEntries(f.previous), builtinEntries(f.spec)) {
 		stages = PendingStages(f.stored)
 	}
 

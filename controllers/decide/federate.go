@@ -24,12 +24,24 @@ const (
 	ReasonOverrideUnmatched      = "OverrideMatchedNothing"
 	ReasonInvalidAnnotation      = "InvalidAnnotation"
 	ReasonUnsupported            = "Unsupported"
+	ReasonUnknownMember          = "UnknownMember"
+	ReasonMisnamedMember         = "MisnamedMember"
+	ReasonPodTooLarge            = "PodTooLarge"
 )
 
 // KeepsLastPlacement reports whether a problem means that the object does not run as its spec says.
 func KeepsLastPlacement(problem corev1alpha1.Problem) bool {
 	switch problem.Reason {
-	case ReasonPolicyNotFound, ReasonOverridePolicyNotFound, ReasonProfileNotFound, ReasonSchedulingFailed, schedule.ProblemNoMemberFits:
+	case ReasonPolicyNotFound, ReasonOverridePolicyNotFound, ReasonProfileNotFound, ReasonSchedulingFailed, ReasonMisnamedMember, schedule.ProblemNoMemberFits:
+		return true
+	}
+	return false
+}
+
+// WaitsForRoom reports whether a change in the members' free capacity may end a problem.
+func WaitsForRoom(problem corev1alpha1.Problem) bool {
+	switch problem.Reason {
+	case ReasonPodTooLarge, schedule.ProblemNoMemberFits, schedule.ProblemUnplacedReplicas, schedule.ProblemNowhereToFailOver:
 		return true
 	}
 	return false
@@ -69,7 +81,9 @@ type federation struct {
 	leads, travels bool
 	// stalled: the members cannot be decided, so edits wait too.
 	stalled bool
-	result  Result
+	// orphaned: a leader leaves its copies running, so they still need this object.
+	orphaned bool
+	result   Result
 }
 
 // Federate runs every built-in stage for one source, whose kind must have a type config.
@@ -123,7 +137,7 @@ func (f *federation) decide(ctx context.Context) error {
 		f.placeOwn(ctx, binding)
 		f.follow(followed)
 		f.placeClaim(claim)
-		f.retainClaim()
+		f.retainData()
 	}
 	policies, complete := f.overridePolicies(binding.OverridePolicies, wanted)
 	if err := f.recordTemplate(); err != nil {
@@ -132,6 +146,8 @@ func (f *federation) decide(ctx context.Context) error {
 	if complete {
 		f.override(policies)
 	}
+	f.checkOrphan()
+	f.checkRoom()
 	f.leads = f.leads && !f.dryRun()
 	f.recordNeeds()
 	f.withdraw()

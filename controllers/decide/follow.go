@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -23,7 +24,7 @@ func (f *federation) findLeaders() leaders {
 		return found
 	}
 	for _, leader := range f.world.Needing(f.ref) {
-		if !Follows(f.source, leader) {
+		if !Follows(f.source, leader) || f.noteOrphaning(leader) {
 			continue
 		}
 		members := Placed(leader.GetSpec())
@@ -36,7 +37,7 @@ func (f *federation) findLeaders() leaders {
 	}
 	for _, anchor := range Anchors(f.source, f.config) {
 		leader := f.world.Federated(anchor)
-		if leader == nil || leader.GetAnnotations()[corev1alpha1.EnableFollowerSchedulingAnnotation] != "true" {
+		if leader == nil || leader.GetAnnotations()[corev1alpha1.EnableFollowerSchedulingAnnotation] != "true" || f.noteOrphaning(leader) {
 			continue
 		}
 		if Groundwork(anchor) {
@@ -47,7 +48,49 @@ func (f *federation) findLeaders() leaders {
 		}
 		found[anchor] = Placed(leader.GetSpec()).UnsortedList()
 	}
+	for _, former := range f.previous.Follows {
+		if _, leads := found[leaderRef(former)]; !leads && f.runsUnrecorded(leaderRef(former)) {
+			found[leaderRef(former)] = PlacedBy(f.previous, corev1alpha1.FollowerController).UnsortedList()
+		}
+	}
 	return found
+}
+
+// noteOrphaning has the follower left running wherever its leader is, and reports whether that is everywhere.
+func (f *federation) noteOrphaning(leader corev1alpha1.GenericFederatedObject) (gone bool) {
+	if !orphansAll(leader) {
+		return false
+	}
+	f.orphaned = true
+	return len(leader.GetSpec().Placements) == 0
+}
+
+// runsUnrecorded reports whether a leader has lost its federated object, but not its copies.
+func (f *federation) runsUnrecorded(leader Ref) bool {
+	if f.world.Federated(leader) != nil {
+		return false
+	}
+	if config := f.world.Type(leader.GroupKind); config == nil || config.DeletionTimestamp != nil {
+		return true
+	}
+	source := f.world.Source(leader)
+	return source != nil && source.GetDeletionTimestamp() == nil && Bind(f.world, source).Via != ""
+}
+
+// followed reports whether some follower has yet to notice that this object is going.
+func (f *federation) followed() bool {
+	refs := slices.Clone(f.world.Attached(f.ref))
+	for _, need := range f.previous.Needs {
+		refs = append(refs, NeedRef(need))
+	}
+	return slices.ContainsFunc(refs, func(ref Ref) bool {
+		follower := f.world.Federated(ref)
+		return follower != nil && slices.ContainsFunc(follower.GetSpec().Follows, func(l corev1alpha1.LeaderReference) bool { return leaderRef(l) == f.ref })
+	})
+}
+
+func leaderRef(leader corev1alpha1.LeaderReference) Ref {
+	return Ref{schema.GroupKind{Group: leader.Group, Kind: leader.Kind}, leader.Namespace, leader.Name}
 }
 
 // MayFollow reports whether a source is free to go along with another.
@@ -75,7 +118,7 @@ func (f *federation) follow(found leaders) {
 
 	// A new leader that brings no new member is not worth a write.
 	stillLead := !slices.ContainsFunc(f.previous.Follows, func(leader corev1alpha1.LeaderReference) bool {
-		_, leads := found[NeedRef(corev1alpha1.Need{Group: leader.Group, Kind: leader.Kind, Namespace: leader.Namespace, Name: leader.Name})]
+		_, leads := found[leaderRef(leader)]
 		return !leads
 	})
 	if stillLead && len(f.previous.Follows) > 0 && members.Equal(PlacedBy(f.previous, corev1alpha1.FollowerController)) {

@@ -15,6 +15,7 @@ import (
 func (f *federation) handOver(target shares) {
 	replicasPath := f.config.Spec.PathDefinition.ReplicasSpec
 	if replicasPath == "" {
+		f.accompany(target)
 		return
 	}
 	count := func(of shares, member string) int64 {
@@ -51,15 +52,31 @@ func (f *federation) handOver(target shares) {
 	for _, member := range sets.List(sets.KeySet(held)) {
 		hold := held[member]
 		deadline := hold.Since.Add(f.settings.HandoverTimeout)
-		if f.member(member) == nil || !f.settings.Now.Before(deadline) || count(shares{member: hold.Replicas}, member) <= count(target, member) {
+		late := !f.settings.Now.Before(deadline)
+		if f.member(member) == nil || count(shares{member: hold.Replicas}, member) <= count(target, member) || late && !f.refused(target) {
 			continue
 		}
 		f.spec.Held = append(f.spec.Held, hold)
 		running[member] = hold.Replicas
-		f.recheckAt(deadline)
+		if !late {
+			f.recheckAt(deadline)
+		}
 	}
 	f.place(HandoverController, sets.KeySet(running).Difference(sets.KeySet(target)))
 	f.patchReplicas(running)
+}
+
+// refused reports whether a chosen member answers and has no copy. That is a mistake, which no timeout mends.
+func (f *federation) refused(target shares) bool {
+	if f.settings.HandoverTimeout == 0 {
+		return false
+	}
+	for member := range target {
+		if seen := f.world.Observe(member, f.ref); seen.Reachable && seen.Copy == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // takenOver reports whether every member that holds nothing back runs its whole share.

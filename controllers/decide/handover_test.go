@@ -66,3 +66,68 @@ func TestScalingDownHoldsNothing(t *testing.T) {
 	h.settle().set(web, int64(2), "spec", "replicas")
 	assert.Equal(t, map[string]int64{"lima": 1, "oslo": 1}, h.settle().replicas(web))
 }
+
+func TestAServiceStaysWhileWorkloadsAreHeld(t *testing.T) {
+	h := newHub(t)
+	h.settings.HandoverTimeout = 5 * time.Minute
+	h.policy("main", "Duplicate", "lima")
+	// Sources are decided in the order of their kinds, so one of these comes before the Deployment and one after.
+	before := h.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: web, labels: {` + bound + `}}}`)
+	after := h.add(`{apiVersion: v1, kind: Service, metadata: {name: web, labels: {` + bound + `}}}`)
+	nightly := h.add(`{apiVersion: batch/v1, kind: CronJob, metadata: {name: web, labels: {` + bound + `}}}`)
+	h.add(deployment(bound, ""))
+	h.settle().policy("main", "Duplicate", "oslo")
+	h.settle().settings.Now = h.settings.Now.Add(time.Minute)
+	assert.Equal(t, "lima oslo", h.settle().placed(before))
+	assert.Equal(t, "lima oslo", h.placed(after))
+	assert.Equal(t, "oslo", h.placed(nightly), "it would run twice")
+
+	h.reportReady(map[string]int64{"lima": 6, "oslo": 6})
+	assert.Equal(t, "oslo", h.settle().placed(before))
+	assert.Equal(t, "oslo", h.placed(after))
+}
+
+func TestWithNoWorkloadNothingIsHeld(t *testing.T) {
+	h := newHub(t)
+	h.settings.HandoverTimeout = 5 * time.Minute
+	h.policy("main", "Duplicate", "lima")
+	service := h.add(`{apiVersion: v1, kind: Service, metadata: {name: web, labels: {` + bound + `}}}`)
+	h.settle().policy("main", "Duplicate", "oslo")
+	assert.Equal(t, "oslo", h.settle().placed(service))
+}
+
+func TestNoTimeoutEndsAHandoverToAMemberThatRefusesTheCopy(t *testing.T) {
+	h, web, _ := moving(t)
+	h.reportReady(map[string]int64{"lima": 3, "oslo": 3})
+	running := h.Observed
+	h.Observed = func(member string, ref decide.Ref) decide.Observation {
+		if member == "pune" {
+			return decide.Observation{Reachable: true}
+		}
+		return running(member, ref)
+	}
+	h.settings.Now = h.settings.Now.Add(time.Hour)
+	assert.Equal(t, "lima oslo pune", h.settle().placed(web))
+
+	h.Observed = running
+	assert.Equal(t, "oslo pune", h.settle().placed(web), "one that is only slow")
+}
+
+func TestAnAutoscaledWorkloadMovesAtItsPresentSize(t *testing.T) {
+	h := newHub(t)
+	h.settings.HandoverTimeout = time.Minute
+	h.policy("main", "Duplicate", "lima").DisableFollowerScheduling = true
+	web := h.add(deployment(bound, ""))
+	h.add(`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web, labels: {` + bound + `}},
+		spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`)
+	scaled := h.settle().copyIn(web, "lima", nil)
+	require.NoError(t, unstructured.SetNestedField(scaled.Object, int64(20), "spec", "replicas"))
+	assert.Equal(t, scaled.Object["spec"], h.copyIn(web, "lima", scaled).Object["spec"], "an autoscaler that is bound, and does not follow, has its way")
+
+	h.policy("main", "Duplicate", "oslo")
+	next := h.settle().copyIn(web, "oslo", nil)
+	h.delivery(web, "oslo").StartAtScale(next, func(member string) *unstructured.Unstructured {
+		return map[string]*unstructured.Unstructured{"lima": scaled}[member]
+	})
+	assert.Equal(t, scaled.Object["spec"], next.Object["spec"])
+}

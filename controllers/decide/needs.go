@@ -27,6 +27,11 @@ func (f *federation) recordNeeds() {
 	for _, ref := range slices.Concat(usedByPods(f.template), f.listedFollowers(), f.definitions()) {
 		needs[ref] = nil
 	}
+	neededIn := func(member string, ref Ref) {
+		if members, known := needs[ref]; !known || members != nil && !slices.Contains(members, member) {
+			needs[ref] = append(members, member)
+		}
+	}
 	// What only an override refers to, such as one site's pull secret, goes to that site alone.
 	for _, group := range f.spec.Overrides {
 		if _, hasPods := podspec.Path(f.ref.GroupKind); !hasPods || group.Controller == corev1alpha1.SchedulerController {
@@ -38,14 +43,24 @@ func (f *federation) recordNeeds() {
 				continue // Delivery reports it.
 			}
 			for _, ref := range usedByPods(patched) {
-				if members, known := needs[ref]; !known || members != nil && !slices.Contains(members, member.Cluster) {
-					needs[ref] = append(members, member.Cluster)
-				}
+				neededIn(member.Cluster, ref)
+			}
+		}
+	}
+	// A copy that is held back goes on using what it did.
+	for _, problem := range f.spec.Problems {
+		if problem.Reason != ReasonOverrideFailed || !Placed(f.previous).Has(problem.Cluster) {
+			continue
+		}
+		for _, need := range f.previous.Needs {
+			if len(need.Clusters) == 0 || slices.Contains(need.Clusters, problem.Cluster) {
+				neededIn(problem.Cluster, NeedRef(need))
 			}
 		}
 	}
 
 	for ref, members := range needs {
+		slices.Sort(members)
 		f.spec.Needs = append(f.spec.Needs, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: members})
 	}
 	slices.SortFunc(f.spec.Needs, func(a, b corev1alpha1.Need) int { return cmp.Compare(NeedRef(a).String(), NeedRef(b).String()) })

@@ -108,9 +108,10 @@ func (f *federation) placeClaim(service *networkingv1alpha1.MultiClusterService)
 	f.place(corev1alpha1.MultiClusterServiceController, members)
 }
 
-// retainClaim leaves a PersistentVolumeClaim wherever it has been, since its data is never copied.
-func (f *federation) retainClaim() {
-	if f.ref.GroupKind == claimKind && !f.dryRun() {
+// retainData leaves a claim or a volume wherever it has been, since its data is never copied.
+// A CRD stays too: deleting it would delete every resource of its kind, the member's own included.
+func (f *federation) retainData() {
+	if kind := f.ref.GroupKind; (kind == claimKind || kind == volumeKind || kind == CRDKind) && !f.dryRun() {
 		f.place(RetainController, Placed(f.previous).Difference(Placed(f.spec)))
 	}
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// HandoverController keeps an object in a member until its replacement is ready.
 	HandoverController = "flotilla.sh/handover"
-	// RetainController keeps a claim in a member that nothing else places it in any more.
+	// RetainController keeps a claim, volume or CRD in a member that nothing else places it in any more.
 	RetainController = "flotilla.sh/retained"
 )
 
@@ -82,6 +82,14 @@ func (f *federation) keepOthersEntries() {
 		if !builtinControllers.Has(group.Controller) {
 			f.spec.Overrides = append(f.spec.Overrides, group)
 		}
+	}
+}
+
+// builtinEntries returns the placements and overrides that no third party wrote.
+func builtinEntries(spec *corev1alpha1.GenericFederatedObjectSpec) corev1alpha1.GenericFederatedObjectSpec {
+	return corev1alpha1.GenericFederatedObjectSpec{
+		Placements: slices.DeleteFunc(slices.Clone(spec.Placements), func(p corev1alpha1.PlacementWithController) bool { return !builtinControllers.Has(p.Controller) }),
+		Overrides:  slices.DeleteFunc(slices.Clone(spec.Overrides), func(o corev1alpha1.OverrideWithController) bool { return !builtinControllers.Has(o.Controller) }),
 	}
 }
 

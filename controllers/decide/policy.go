@@ -24,13 +24,18 @@ func (f *federation) schedule(ctx context.Context, binding corev1alpha1.Binding)
 	outcome, err := schedule.Decide(ctx, in)
 	if err != nil {
 		f.result.Retry = err
-		f.problem(ReasonSchedulingFailed, "Scheduling failed, so copies stay as they are while it is retried: %v.", err)
+		f.schedulingFailed(err)
+		f.stall()
+		return
+	}
+	if f.misnamed(*binding.Policy, outcome) {
 		f.stall()
 		return
 	}
 
 	f.leads = !in.Policy.DisableFollowerScheduling
 	f.spec.Problems = append(f.spec.Problems, outcome.Problems...)
+	f.reportUnknown(*binding.Policy, outcome.Unknown)
 	f.result.Deferred = outcome.Deferred
 	f.recheckAt(outcome.RecheckAt)
 	if outcome.AppliedMigration != "" {

@@ -26,6 +26,7 @@ var (
 	configMapKind          = schema.GroupKind{Kind: "ConfigMap"}
 	secretKind             = schema.GroupKind{Kind: "Secret"}
 	claimKind              = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	volumeKind             = schema.GroupKind{Kind: "PersistentVolume"}
 	serviceAccountKind     = schema.GroupKind{Kind: "ServiceAccount"}
 	podKind                = schema.GroupKind{Kind: "Pod"}
 	jobKind                = schema.GroupKind{Group: "batch", Kind: "Job"}

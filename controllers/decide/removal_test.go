@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -50,8 +51,27 @@ func TestWhatRemovesACopy(t *testing.T) {
 			placed: "lima oslo", problem: decide.ReasonProfileNotFound,
 		},
 		"not a decision that finds no member": {
-			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "olso") },
+			change: func(h *hub, _ decide.Ref) {
+				h.policy("main", "Divide").ClusterSelector = map[string]string{"tier": "none"}
+			},
 			placed: "lima oslo", problem: schedule.ProblemNoMemberFits,
+		},
+		"not a mistyped member": {
+			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "lmia", "oslo") },
+			placed: "lima oslo", problem: decide.ReasonMisnamedMember,
+		},
+		"dropping a member beside one that has yet to join": {
+			change: func(h *hub, _ decide.Ref) {
+				h.policy("main", "Divide", "lima", "oslo", "reno")
+				h.settle().policy("main", "Divide", "oslo", "reno")
+			},
+			placed: "oslo", withdrawn: both[:1], problem: decide.ReasonUnknownMember,
+		},
+		"an orphan annotation with a wrong value says that it will": {
+			change: func(h *hub, web decide.Ref) {
+				h.set(web, "true", "metadata", "annotations", corev1alpha1.OrphanAnnotation)
+			},
+			placed: "lima oslo", problem: decide.ReasonInvalidAnnotation,
 		},
 		"not scaling to zero": {
 			change: func(h *hub, web decide.Ref) { h.set(web, int64(0), "spec", "replicas") },
@@ -103,6 +123,74 @@ func TestAWithdrawalIsRememberedUntilItsCopyHasGone(t *testing.T) {
 
 	h.Observed = func(string, decide.Ref) decide.Observation { return decide.Observation{Reachable: true, Gone: true} }
 	assert.Empty(t, h.settle().Objects)
+}
+
+func TestACRDOutlivesTheResourcesThatItFollowed(t *testing.T) {
+	h := newHub(t)
+	h.mark("lima")
+	config := h.Types[schema.GroupKind{Kind: "ConfigMap"}].DeepCopy()
+	config.Name, config.Spec.SourceType = "gadgets.example.com", corev1alpha1.APIResource{Group: "example.com", Version: "v1", Kind: "Gadget", PluralName: "gadgets", Scope: "Namespaced"}
+	h.Types[config.GVK().GroupKind()] = config
+	crd := h.add(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: gadgets.example.com}}`)
+	gadget := h.add(`{apiVersion: example.com/v1, kind: Gadget, metadata: {name: one}}`)
+	require.Equal(t, "lima", h.settle().placed(crd))
+
+	h.Sources[gadget].SetDeletionTimestamp(new(metav1.Now()))
+	assert.Equal(t, "lima", h.settle().placed(crd))
+}
+
+func TestWhatIsLeftRunningKeepsItsFollowers(t *testing.T) {
+	released := []corev1alpha1.Withdrawal{{Cluster: "lima", Release: true}}
+	orphan := func(h *hub, web decide.Ref) {
+		h.set(web, "all", "metadata", "annotations", corev1alpha1.OrphanAnnotation)
+	}
+	tests := map[string]struct {
+		change    func(*hub, decide.Ref)
+		placed    string
+		withdrawn []corev1alpha1.Withdrawal
+	}{
+		"orphaned and deleted": {withdrawn: released, change: func(h *hub, web decide.Ref) {
+			orphan(h, web)
+			h.Sources[web].SetDeletionTimestamp(new(metav1.Now()))
+		}},
+		"orphaned and moved": {placed: "oslo", withdrawn: released, change: func(h *hub, web decide.Ref) {
+			orphan(h, web)
+			h.policy("main", "Duplicate", "oslo")
+		}},
+		"its type is switched off": {placed: "lima", change: func(h *hub, web decide.Ref) {
+			delete(h.Types, web.GroupKind)
+			delete(h.Objects, web)
+		}},
+		"its federated object is being replaced": {placed: "lima", change: func(h *hub, web decide.Ref) { delete(h.Objects, web) }},
+		"its overrides fail as it stops using them": {placed: "lima", change: func(h *hub, web decide.Ref) {
+			h.overrides("bad", `{overrideRules: [{overriders: {jsonpatch: [{operator: remove, path: /spec/absent}]}}]}`)
+			h.add(deployment(bound+", kubeadmiral.io/override-policy-name: bad", ""))
+		}},
+		"but not what is deleted": {withdrawn: []corev1alpha1.Withdrawal{{Cluster: "lima"}}, change: func(h *hub, web decide.Ref) {
+			h.Sources[web].SetDeletionTimestamp(new(metav1.Now()))
+		}},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			h := newHub(t)
+			h.policy("main", "Duplicate", "lima")
+			web := h.add(deployment(bound, "volumes: [{name: v, configMap: {name: settings}}]"))
+			settings := h.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}`)
+			tt.change(h.settle(), web)
+			assert.Equal(t, tt.placed, h.settle().placed(settings))
+			assert.Equal(t, tt.withdrawn, h.spec(settings).Withdrawn)
+		})
+	}
+}
+
+func TestWhatAnOwnerKeptOnTheHubMakesIsSwept(t *testing.T) {
+	h := newHub(t)
+	h.mark("lima")
+	web := h.add(deployment("", ""))
+	made := h.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: made, ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, controller: true}]}}`)
+	assert.Empty(t, h.settle().placed(made))
+	h.set(web, "true", "metadata", "annotations", corev1alpha1.NoFederatedResourceAnnotation)
+	assert.Equal(t, "lima", h.settle().placed(made))
 }
 
 func TestAClaimStaysWhereverItHasBeen(t *testing.T) {

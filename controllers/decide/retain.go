@@ -14,13 +14,13 @@ import (
 
 // filledByMember are the fields that a member sets when the source leaves them empty.
 var filledByMember = map[schema.GroupKind][]string{
-	ServiceKind:                {"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.loadBalancerClass"},
-	serviceAccountKind:         {"secrets", "imagePullSecrets"},
-	claimKind:                  {"spec.storageClassName", "spec.volumeAttributesClassName", "spec.volumeName"},
-	ingressKind:                {"spec.ingressClassName"},
-	apiServiceKind:             {"spec.caBundle"},
-	serviceImportKind:          {"spec.ips", "spec.ipFamilies"},
-	{Kind: "PersistentVolume"}: {"spec.claimRef"},
+	ServiceKind:        {"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.loadBalancerClass"},
+	serviceAccountKind: {"secrets", "imagePullSecrets"},
+	claimKind:          {"spec.storageClassName", "spec.volumeAttributesClassName", "spec.volumeName"},
+	ingressKind:        {"spec.ingressClassName"},
+	apiServiceKind:     {"spec.caBundle"},
+	serviceImportKind:  {"spec.ips", "spec.ipFamilies"},
+	volumeKind:         {"spec.claimRef"},
 }
 
 // memberRules keep what takes more than a path to find.
@@ -135,4 +135,22 @@ func keepPodSpec(object, live map[string]any) {
 		}
 	}
 	object["spec"] = spec
+}
+
+// StartAtScale gives a new copy whose replicas are the member's to set as many as the copy that it
+// relieves has been scaled to. copyIn returns another member's copy, or nil.
+func (d Delivery) StartAtScale(wanted *unstructured.Unstructured, copyIn func(member string) *unstructured.Unstructured) {
+	spec, path := d.Federated.GetSpec(), d.Type.Spec.PathDefinition.ReplicasSpec
+	if path == "" || !slices.Contains(d.retainedPaths(), path) {
+		return
+	}
+	relieved := PlacedBy(spec, corev1alpha1.PlacementController)
+	for _, held := range spec.Held {
+		relieved.Insert(held.Cluster)
+	}
+	for member := range relieved.Delete(d.Member) {
+		if other := copyIn(member); other != nil && countAt(other, path) > countAt(wanted, path) {
+			keep(wanted.Object, other.Object, path)
+		}
+	}
 }

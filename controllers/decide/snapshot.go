@@ -15,6 +15,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 )
 
@@ -148,6 +149,16 @@ func (s *Snapshot) Needing(ref Ref) []corev1alpha1.GenericFederatedObject {
 		}
 	}
 	return leaders
+}
+
+func (s *Snapshot) Workloads(namespace string) []corev1alpha1.GenericFederatedObject {
+	var workloads []corev1alpha1.GenericFederatedObject
+	for ref, federated := range s.Objects {
+		if _, hasPods := podspec.Path(ref.GroupKind); hasPods && ref.Namespace == namespace {
+			workloads = append(workloads, federated)
+		}
+	}
+	return workloads
 }
 
 func (s *Snapshot) Attached(ref Ref) []Ref { return s.attached[ref] }

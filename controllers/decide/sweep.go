@@ -89,7 +89,8 @@ func recreatedByOwner(world Hub, source *unstructured.Unstructured) bool {
 	case config == nil:
 		return false
 	case config.IsNamespaced():
-		return sweepableKind(kind) || kind == serviceImportKind
+		stays := world.Source(Ref{kind, source.GetNamespace(), owner.Name})
+		return (stays == nil || !KeptOnHub(stays)) && (sweepableKind(kind) || kind == serviceImportKind)
 	default:
 		return world.Federated(Ref{kind, "", owner.Name}) != nil
 	}

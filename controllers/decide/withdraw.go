@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -30,9 +31,9 @@ func (f *federation) withdraw() {
 	}
 
 	// A namespace that opts out keeps its contents, and a Service outlives its MultiClusterService.
-	claimed := PlacedBy(f.previous, corev1alpha1.MultiClusterServiceController)
+	claimed, brought := PlacedBy(f.previous, corev1alpha1.MultiClusterServiceController), PlacedBy(f.previous, corev1alpha1.FollowerController)
 	for i, w := range f.spec.Withdrawn {
-		if f.ref.GroupKind == NamespaceKind || claimed.Has(w.Cluster) && f.claim() == nil {
+		if f.ref.GroupKind == NamespaceKind || claimed.Has(w.Cluster) && f.claim() == nil || f.orphaned && brought.Has(w.Cluster) {
 			f.spec.Withdrawn[i].Release = true
 		}
 	}
@@ -69,15 +70,34 @@ func (f *federation) retire() {
 	f.spec = object.GetSpec()
 	*f.spec = corev1alpha1.GenericFederatedObjectSpec{Template: f.spec.Template}
 	f.withdraw()
-	if len(f.spec.Withdrawn) == 0 {
-		return
+	if f.source != nil && Generated(object) {
+		f.noteLastWish(object)
 	}
-	f.result.Object = object
-	if f.source == nil || !Generated(object) {
-		return
+	// Followers learn from this object that they are to be left running too.
+	if deadline := f.lastCall(); orphansAll(object) && f.settings.Now.Before(deadline) && f.followed() {
+		f.spec.Binding, f.spec.Needs, f.result.Object = f.previous.Binding, f.previous.Needs, object
+		f.recheckAt(deadline)
 	}
+	if len(f.spec.Withdrawn) > 0 {
+		f.result.Object = object
+	}
+}
 
-	// People annotate an object to be orphaned and delete it in the same breath.
+// lastCall bounds the wait for a follower that is no longer updated.
+func (f *federation) lastCall() time.Time {
+	began := f.settings.HubStarted
+	deleted := f.stored.GetDeletionTimestamp()
+	if f.source != nil {
+		deleted = cmp.Or(f.source.GetDeletionTimestamp(), deleted)
+	}
+	if deleted != nil && deleted.After(began) {
+		began = deleted.Time
+	}
+	return began.Add(30 * time.Second)
+}
+
+// noteLastWish is for those who annotate an object to be orphaned and delete it in the same breath.
+func (f *federation) noteLastWish(object corev1alpha1.GenericFederatedObject) {
 	annotations := object.GetAnnotations()
 	if orphan := f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation]; orphan != "" {
 		annotations[corev1alpha1.OrphanAnnotation] = orphan
@@ -98,6 +118,18 @@ func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live 
 	}
 	orphan := setting(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)
 	return orphan == corev1alpha1.OrphanAll || orphan == corev1alpha1.OrphanAdopted && live.GetAnnotations()[corev1alpha1.AdoptedAnnotation] == "true"
+}
+
+func orphansAll(federated metav1.Object) bool {
+	return setting(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation) == corev1alpha1.OrphanAll
+}
+
+// checkOrphan tells of a value that would get copies deleted against the user's wish.
+func (f *federation) checkOrphan() {
+	if value := f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation]; value != "" && value != corev1alpha1.OrphanAll && value != corev1alpha1.OrphanAdopted {
+		f.problem(ReasonInvalidAnnotation, "Annotation %s is %.40q, so copies would be deleted with this object. Make it %q or %q, or remove it.",
+			corev1alpha1.OrphanAnnotation, value, corev1alpha1.OrphanAll, corev1alpha1.OrphanAdopted)
+	}
 }
 
 // setting reads an annotation that the hub's own variant overrules.

@@ -40,6 +40,8 @@ type Hub interface {
 	Federated(ref Ref) corev1alpha1.GenericFederatedObject
 	// Needing returns the federated objects that list ref among their needs.
 	Needing(ref Ref) []corev1alpha1.GenericFederatedObject
+	// Workloads returns the federated objects in a namespace whose kind has pods.
+	Workloads(namespace string) []corev1alpha1.GenericFederatedObject
 	// Attached returns the sources whose Anchors include ref.
 	Attached(ref Ref) []Ref
 }

@@ -79,6 +79,9 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 		return outcome{after: wait}
 	}
 
+	t.StartAtScale(wanted, func(member string) *unstructured.Unstructured {
+		return s.Sight(member, t.ref, t.Federated).Copy.Decode()
+	})
 	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: decide.FieldManager})
 	if err == nil {
 		return delivered(hash, created)

@@ -1,6 +1,7 @@
 package federate
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,7 +36,7 @@ func (w *world) finish(result decide.Result) {
 		w.c.readers.forget(w.ref)
 	}
 	// Free capacity never moves anything, but may be what an unplaced object waits for.
-	if result.Object != nil && len(result.Object.GetSpec().Problems) > 0 {
+	if result.Object != nil && slices.ContainsFunc(result.Object.GetSpec().Problems, decide.WaitsForRoom) {
 		w.read(catalog.Capacity, decide.Ref{})
 	}
 }
@@ -108,6 +109,11 @@ func (w *world) Federated(ref decide.Ref) corev1alpha1.GenericFederatedObject {
 // Needing notes nothing: a leader's change queues its needs directly.
 func (w *world) Needing(ref decide.Ref) []corev1alpha1.GenericFederatedObject {
 	return w.c.Catalog.Needing(ref)
+}
+
+// Workloads notes nothing: a decision reads by name those that it waits for.
+func (w *world) Workloads(namespace string) []corev1alpha1.GenericFederatedObject {
+	return w.c.Catalog.Workloads(namespace)
 }
 
 func (w *world) Attached(ref decide.Ref) []decide.Ref {

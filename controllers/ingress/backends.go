@@ -3,6 +3,7 @@ package ingress
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,10 +19,15 @@ import (
 
 // service is a Service on the hub, with what the members know of it.
 type service struct {
-	found   bool
-	ports   []corev1.ServicePort
-	placed  []string // sorted; the members that it is propagated to
-	sources []endpoints.Source
+	found  bool
+	ports  []corev1.ServicePort
+	placed []string // sorted; the members that it is propagated to
+	// strangers are the members among those where somebody else's Service has the name.
+	strangers []string
+	sources   []endpoints.Source
+	// clients are its loadBalancerSourceRanges; sticky is its session affinity.
+	clients []netip.Prefix
+	sticky  bool
 }
 
 // supply is one Service port's ready endpoints, by the standing of their members.
@@ -39,6 +45,10 @@ func (w *world) supplyOf(name types.NamespacedName, port corev1.ServicePort, mem
 	var s supply
 	for _, source := range w.services[name].sources {
 		if !members(source.Member) {
+			continue
+		}
+		if slices.Contains(w.services[name].strangers, source.Member) {
+			s.troubles = append(s.troubles, fmt.Sprintf("Service %s in %s is not the hub's, so its pods get no traffic.", name.Name, source.Member))
 			continue
 		}
 		s.unlisted = s.unlisted || !source.Known && !source.Silent && source.Err == nil

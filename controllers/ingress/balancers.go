@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 )
 
 // exposure is a MultiClusterService of type LoadBalancer, as planned. Its
@@ -31,6 +32,7 @@ func (p *plan) addBalancer(balancer *networkingv1alpha1.MultiClusterService) {
 	case !s.found:
 		e.findings.problem(reasonServiceNotFound, "Service %s is not in namespace %s on the hub.", name.Name, name.Namespace)
 	default:
+		e.checkSettings(s)
 		for _, port := range exposedPorts(balancer, s.ports, &e.findings) {
 			status := corev1.PortStatus{Port: port.Port, Protocol: port.Protocol}
 			if reason := p.addPort(&e, port); reason != "" {
@@ -40,6 +42,21 @@ func (p *plan) addBalancer(balancer *networkingv1alpha1.MultiClusterService) {
 		}
 	}
 	p.exposed = append(p.exposed, e)
+}
+
+// checkSettings tells of what has no effect on a LoadBalancer.
+func (e *exposure) checkSettings(s service) {
+	for _, name := range e.object.Spec.Providers() {
+		if !slices.ContainsFunc(s.sources, func(source endpoints.Source) bool { return source.Member == name }) {
+			e.findings.problem(reasonUnknownMember, "Provider %s is not a member.", name)
+		}
+	}
+	if len(e.object.Spec.Consumers()) > 0 {
+		e.backends.remark("consumerClusters has no effect on a LoadBalancer.")
+	}
+	if s.sticky {
+		e.backends.remark("The Service's sessionAffinity has no effect: connections take turns.")
+	}
 }
 
 func exposedPorts(balancer *networkingv1alpha1.MultiClusterService, all []corev1.ServicePort, f *findings) []corev1.ServicePort {
@@ -80,7 +97,7 @@ func (p *plan) addPort(e *exposure, port corev1.ServicePort) (reason string) {
 	supply := p.supplyOf(name, port, func(member string) bool { return len(providers) == 0 || slices.Contains(providers, member) })
 	backend := "tcp:" + backendName(name, strconv.Itoa(int(number)))
 	p.use(backend, name, port, supply, supply.silent, &e.backends) // pods often outlive their API server
-	p.portOwners[number], p.table.Ports[number] = name, backend
+	p.portOwners[number], p.table.Ports[number], p.table.Clients[number] = name, backend, p.services[name].clients
 	return ""
 }
 

@@ -30,7 +30,16 @@ func TestLoadBalancers(t *testing.T) {
 		"a silent one is left out": {
 			change: func(w *world) { w.lima().Silent = true }, want: []string{oslo, pune}, ports: []string{"80/TCP "}, says: "^True",
 		},
-		"unless it is the last": {
+		"a stranger's Service gets nothing": {
+			change: func(w *world) { w.editWeb(func(s *service) { s.strangers = []string{"lima"} }) },
+			want:   []string{oslo, pune}, ports: []string{"80/TCP "}, says: "^False .*in lima is not the hub's",
+		},
+		"an unknown provider": {spec: "providerClusters: [{name: oslo}, {name: reno}]", want: []string{oslo}, ports: []string{"80/TCP "}, says: "^False UnknownMember: .*reno"},
+		"settings without effect": {
+			spec: "consumerClusters: [{name: oslo}]", change: func(w *world) { w.editWeb(func(s *service) { s.sticky = true }) },
+			want: []string{lima, oslo, pune}, ports: []string{"80/TCP "}, says: "^True .*consumerClusters has no effect.*sessionAffinity has no effect",
+		},
+		"a silent one is used if it is the last": {
 			spec: "providerClusters: [{name: lima}]", change: func(w *world) { w.lima().Silent = true },
 			want: []string{lima}, ports: []string{"80/TCP "}, says: "^False EndpointsUnreachable: .*still tried",
 		},

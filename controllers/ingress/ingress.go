@@ -30,6 +30,8 @@ const (
 	// startPatience is how long a starting hub keeps clients waiting for members
 	// to list their endpoints, rather than answer 503.
 	startPatience = 5 * time.Second
+	// routePatience is how long the old routes serve on while a new backend's endpoints are listed.
+	routePatience = 2 * time.Second
 )
 
 // Config is what the controller works with.
@@ -60,6 +62,7 @@ type Controller struct {
 	watched      map[string]bool // kinds
 	collecting   map[types.NamespacedName]func()
 	certificates map[types.NamespacedName]certificate
+	patientUntil time.Time
 
 	// interest holds the objects that the latest plan read, or looked for.
 	interest interest
@@ -114,7 +117,7 @@ func (c *Controller) run(ctx context.Context) error {
 		return nil
 	}
 
-	patientUntil := time.Now().Add(startPatience)
+	c.bePatient(startPatience)
 	announce := sync.OnceFunc(func() { close(c.serving) })
 	for {
 		began := time.Now()
@@ -124,10 +127,10 @@ func (c *Controller) run(ctx context.Context) error {
 				c.log.Error(err, "The gateway keeps its routes, because the hub's objects cannot be read")
 			}
 			recheck = time.Now().Add(retryTime)
-		} else if p := makePlan(w); p.pending && began.Before(patientUntil) {
-			recheck = patientUntil
+		} else if p := makePlan(w); p.pending && began.Before(c.patientUntil) {
+			recheck = c.patientUntil
 		} else {
-			patientUntil = time.Time{}
+			c.patientUntil = time.Time{}
 			c.apply(p)
 			announce()
 			recheck = p.recheck
@@ -137,6 +140,13 @@ func (c *Controller) run(ctx context.Context) error {
 		if !wait(ctx, nil, time.Now().Add(rest)) || !wait(ctx, c.changed, recheck) {
 			return nil
 		}
+	}
+}
+
+// bePatient never prolongs a wait, so that a stream of new routes cannot hold back the table.
+func (c *Controller) bePatient(wait time.Duration) {
+	if c.patientUntil.IsZero() {
+		c.patientUntil = time.Now().Add(wait)
 	}
 }
 

@@ -40,6 +40,7 @@ const (
 	reasonBadCertificate      = "InvalidCertificate"
 	reasonCertificateConflict = "CertificateConflict"
 	reasonPortUnavailable     = "PortUnavailable"
+	reasonUnknownMember       = "UnknownMember"
 )
 
 // mostProblems keeps a condition's message readable, and within its schema.
@@ -94,7 +95,7 @@ type plan struct {
 func makePlan(w *world) *plan {
 	p := &plan{
 		world:      w,
-		table:      gateway.Table{Certificates: map[string]*tls.Certificate{}, Ports: map[uint16]string{}, Backends: map[string][]gateway.Endpoint{}},
+		table:      gateway.Table{Certificates: map[string]*tls.Certificate{}, Ports: map[uint16]string{}, Clients: map[uint16][]netip.Prefix{}, Backends: map[string][]gateway.Endpoint{}},
 		ruleOwners: map[ruleKey]ruleOwner{},
 		tlsOwners:  map[string]tlsOwner{},
 		portOwners: map[uint16]types.NamespacedName{},

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -178,12 +180,21 @@ func (c *Controller) readService(ctx context.Context, name types.NamespacedName)
 	if _, err := c.get(ctx, types.NamespacedName{Namespace: name.Namespace, Name: decide.ObjectName(name.Name, "services")}, &federated); err != nil {
 		return service{}, err
 	}
-	placed := federated.Spec.Clusters()
-	for _, held := range federated.Spec.Held {
-		placed = append(placed, held.Cluster)
+	s := service{
+		found: true, ports: source.Spec.Ports, placed: federated.Spec.Clusters(), sources: c.endpoints.Slices(name),
+		sticky: source.Spec.SessionAffinity == corev1.ServiceAffinityClientIP,
 	}
-	slices.Sort(placed)
-	return service{found: true, ports: source.Spec.Ports, placed: slices.Compact(placed), sources: c.endpoints.Slices(name)}, nil
+	for _, entry := range federated.Status.Clusters {
+		if entry.Status == corev1alpha1.AlreadyExists || entry.Status == corev1alpha1.ManagedLabelFalse {
+			s.strangers = append(s.strangers, entry.Cluster)
+		}
+	}
+	for _, text := range source.Spec.LoadBalancerSourceRanges {
+		// The API server has checked it. One that is unreadable all the same lets nobody in.
+		clients, _ := netip.ParsePrefix(strings.TrimSpace(text))
+		s.clients = append(s.clients, clients)
+	}
+	return s, nil
 }
 
 // collect has members' endpoints collected for just the wanted Services.
@@ -191,6 +202,7 @@ func (c *Controller) collect(wanted map[types.NamespacedName]bool) {
 	for name, needed := range wanted {
 		if needed && c.collecting[name] == nil {
 			c.collecting[name] = c.endpoints.Watch(name, c.wake)
+			c.bePatient(routePatience)
 		}
 	}
 	for name, stop := range c.collecting {

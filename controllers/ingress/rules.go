@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -60,7 +61,10 @@ func (p *plan) addSite(ingress *networkingv1alpha1.MultiClusterIngress, serving 
 	for _, written := range ingress.Spec.Rules {
 		rule := gateway.Rule{Host: written.Host}
 		for _, path := range ptr.Deref(written.HTTP, networkingv1.HTTPIngressRuleValue{}).Paths {
-			key := ruleKey{written.Host, cmp.Or(path.Path, "/"), ptr.Deref(path.PathType, "") == networkingv1.PathTypeExact}
+			key := ruleKey{written.Host, path.Path, ptr.Deref(path.PathType, "") == networkingv1.PathTypeExact}
+			if !key.exact {
+				key.path = cmp.Or(strings.TrimRight(key.path, "/"), "/")
+			}
 			backend := p.addBackend(ingress.Namespace, path.Backend, serving, f)
 			if owner, taken := p.ruleOwners[key]; !taken {
 				p.ruleOwners[key] = ruleOwner{nameOf(ingress), backend}
@@ -73,8 +77,29 @@ func (p *plan) addSite(ingress *networkingv1alpha1.MultiClusterIngress, serving 
 	}
 	if backend := ingress.Spec.DefaultBackend; backend != nil {
 		site.Default = p.addBackend(ingress.Namespace, *backend, serving, f)
+		p.claimDefault(ingress, site, f)
 	}
 	p.table.Sites = append(p.table.Sites, site)
+}
+
+// claimDefault tells of a default that an earlier object has for the same host. Its key has no path.
+func (p *plan) claimDefault(ingress *networkingv1alpha1.MultiClusterIngress, site gateway.Site, f *findings) {
+	var hosts []string
+	for _, rule := range site.Rules {
+		if rule.Host != "" {
+			hosts = append(hosts, rule.Host)
+		}
+	}
+	if len(hosts) == 0 {
+		hosts = []string{""}
+	}
+	for _, host := range hosts {
+		if owner, taken := p.ruleOwners[ruleKey{host: host}]; !taken {
+			p.ruleOwners[ruleKey{host: host}] = ruleOwner{nameOf(ingress), site.Default}
+		} else if owner.backend != site.Default {
+			f.problem(reasonRuleConflict, "The defaultBackend has no effect for %s: MultiClusterIngress %s has an earlier one.", cmp.Or(host, "unnamed hosts"), owner.object)
+		}
+	}
 }
 
 // addBackend returns a backend's name in the table. One that cannot be served

@@ -2,10 +2,13 @@ package ingress
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -162,4 +165,22 @@ func TestStatusOverTime(t *testing.T) {
 	object.Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{{Hostname: "vendor.example"}}
 	settle()
 	assert.Len(t, object.Status.LoadBalancer.Ingress, 1, "another controller's address stays")
+}
+
+func TestWhatAnOlderObjectShadowsIsReported(t *testing.T) {
+	const route = "rules: [{host: a.io, http: {paths: [{path: %s, pathType: Prefix, backend: {service: {name: web, port: {number: %d}}}}]}}]"
+	for name, specs := range map[string][2]string{
+		"a prefix with a trailing slash": {fmt.Sprintf(route, "/api", 80), fmt.Sprintf(route, "/api/", 81)},
+		"a default":                      {toWeb, strings.Replace(toWeb, "80", "81", 1)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := healthy()
+			w.editWeb(func(s *service) { s.ports = append(s.ports, corev1.ServicePort{Name: "http", Port: 81}) })
+			w.ingress(t, "old", specs[0])
+			w.ingress(t, "new", specs[1])
+			p := makePlan(w)
+			assert.Regexp(t, "^True", p.said(0))
+			assert.Regexp(t, "^False RuleConflict: .*shop/old", p.said(1))
+		})
+	}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 )
 
-// reasonOtherCluster means that another cluster now answers at the member's address.
-const reasonOtherCluster = "ClusterIdentityChanged"
+// ReasonIdentityChanged means that another cluster now answers at the member's address.
+const ReasonIdentityChanged = "ClusterIdentityChanged"
 
 // A failure is why a member cannot be used, in words that stay the same for as long as the cause does.
 type failure struct{ reason, message string }
@@ -27,7 +27,7 @@ func newFailure(reason string, err error) *failure {
 	if refusal := (*access.Refusal)(nil); errors.As(err, &refusal) {
 		reason = corev1alpha1.ClusterUnjoinableReason
 		if refusal.OtherCluster {
-			reason = reasonOtherCluster
+			reason = ReasonIdentityChanged
 		}
 	}
 	message := err.Error()
@@ -46,5 +46,5 @@ func newFailure(reason string, err error) *failure {
 
 // refused reports whether the member answered that it is not ours, which no waiting will change.
 func (f *failure) refused() bool {
-	return f.reason == corev1alpha1.ClusterUnjoinableReason || f.reason == reasonOtherCluster
+	return f.reason == corev1alpha1.ClusterUnjoinableReason || f.reason == ReasonIdentityChanged
 }

@@ -100,7 +100,11 @@ func (l *link) replaceRejectedToken(ctx context.Context) bool {
 		return false
 	}
 	defer conn.sockets.CloseAll()
-	return l.monitor.stake(ctx, conn.kube) == nil && l.mint(ctx) == nil
+	l.notOurs = nil
+	if err = l.monitor.stake(ctx, conn.kube); err != nil && newFailure("", err).refused() {
+		l.notOurs = err
+	}
+	return err == nil && l.mint(ctx) == nil
 }
 
 // storeToken erases the token if it is given none.

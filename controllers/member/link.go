@@ -47,6 +47,8 @@ type link struct {
 	broken                   bool
 	stopInventory            context.CancelFunc
 	claimed, renewed, minted time.Time
+	// notOurs is what the user's credentials found, when last the hub's own were rejected.
+	notOurs error
 
 	mu         sync.Mutex
 	failing    bool
@@ -113,6 +115,8 @@ func (l *link) check(ctx context.Context) (result *failure, settled bool) {
 		}
 	} else if apierrors.IsUnauthorized(err) && l.replaceRejectedToken(ctx) {
 		return nil, false
+	} else if apierrors.IsUnauthorized(err) && l.notOurs != nil {
+		err = l.notOurs
 	}
 	if err != nil {
 		return l.lost(corev1alpha1.ClusterNotReachableReason, err), true

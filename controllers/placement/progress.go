@@ -29,8 +29,8 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 	serving := member != nil && member.IsReady()
 	for _, federated := range p.sweptIn(namespace) {
 		ref := decide.SourceRef(federated)
-		// What has finished is never sent again.
-		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || decide.Finished(source) {
+		// What has finished, or is now kept on the hub, is never sent again.
+		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || decide.Finished(source) || decide.KeptOnHub(source) {
 			continue
 		}
 		next := p.Deliverer.Sight(incoming, ref, federated)

@@ -107,7 +107,7 @@ func mirrorLabels(member *metav1.ObjectMeta, labels map[string]string) {
 	}
 	var mirrored []string
 	for key, value := range labels {
-		if !tracksOwnership(key) {
+		if !TracksOwnership(key) {
 			metav1.SetMetaDataLabel(member, key, value)
 			mirrored = append(mirrored, key)
 		}
@@ -116,8 +116,8 @@ func mirrorLabels(member *metav1.ObjectMeta, labels map[string]string) {
 	metav1.SetMetaDataAnnotation(member, mirroredAnnotation, strings.Join(mirrored, ","))
 }
 
-// tracksOwnership reports whether a deployment tool would prune a member that had this label.
-func tracksOwnership(label string) bool {
+// TracksOwnership reports whether a deployment tool would prune a member that had this label.
+func TracksOwnership(label string) bool {
 	domain, _, _ := strings.Cut(label, "/")
 	return label == "app.kubernetes.io/instance" || label == "app.kubernetes.io/managed-by" ||
 		domain == "argocd.argoproj.io" || domain == "applyset.kubernetes.io" || strings.HasSuffix(domain, ".toolkit.fluxcd.io")

@@ -20,6 +20,7 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -140,7 +141,8 @@ func (s *Sandboxes) takeStock(ctx context.Context) error {
 		return err
 	}
 	for _, entry := range entries {
-		if _, ok := s.known[types.UID(entry.Name())]; !ok {
+		// The data directory may be one in which the user has a "sandboxes" of their own.
+		if _, ok := s.known[types.UID(entry.Name())]; !ok && uuid.Validate(entry.Name()) == nil {
 			if err := os.RemoveAll(s.path(types.UID(entry.Name()))); err != nil {
 				s.options.Log.Error(err, "Cannot erase the data of a deleted sandbox")
 			}

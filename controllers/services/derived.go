@@ -32,6 +32,8 @@ func (s *session) keepDerived(ctx context.Context, service types.NamespacedName,
 	for _, derived := range held {
 		if plan.Fits(wanted, derived, imp) {
 			live = derived
+		} else if err := s.tryReplacement(ctx, wanted, derived, imp); err != nil {
+			return derived, err
 		} else if err := s.deleteDerived(ctx, derived); err != nil {
 			return nil, err
 		}
@@ -51,11 +53,26 @@ func (s *session) keepDerived(ctx context.Context, service types.NamespacedName,
 	return updated, nil
 }
 
+// tryReplacement asks whether the member would take a written import's addresses and families, before a Service that works makes way.
+func (s *session) tryReplacement(ctx context.Context, wanted, working *corev1.Service, imp *mcsv1beta1.ServiceImport) error {
+	if plan.Generated(imp) {
+		return nil
+	}
+	trial := wanted.DeepCopy()
+	trial.Name, trial.GenerateName = "", "trial-"
+	if len(trial.Spec.ClusterIPs) > 0 && (plan.OwnsIPs(imp) || slices.ContainsFunc(trial.Spec.ClusterIPs, func(ip string) bool { return slices.Contains(working.Spec.ClusterIPs, ip) })) {
+		trial.Spec.ClusterIP, trial.Spec.ClusterIPs = "", nil
+	}
+	if _, err := s.member.Kube.CoreV1().Services(trial.Namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+		return fmt.Errorf("replace Service %s, which stays: %w", working.Name, err)
+	}
+	return nil
+}
+
 // nameTaken reports whether the member has, or is about to get, a Service of its own by the import's name.
 func (s *session) nameTaken(service types.NamespacedName) bool {
 	local, federated := s.services.Get(service), s.controller.federatedService(service)
-	return local != nil && !plan.Derived(local) || s.exports.Get(service) != nil ||
-		federated != nil && decide.Placed(&federated.Spec).Has(s.member.Name)
+	return local != nil && !plan.Derived(local) || federated != nil && decide.Placed(&federated.Spec).Has(s.member.Name)
 }
 
 func (s *session) createDerived(ctx context.Context, wanted *corev1.Service, imp *mcsv1beta1.ServiceImport) (*corev1.Service, error) {

@@ -83,7 +83,7 @@ func (s *session) dispatch(ctx context.Context, service types.NamespacedName, se
 		state := c.survey(service, mcs)
 		copies, result.basis = state.Copies(self.Name, held), state.Basis()
 	}
-	result.err = s.apply(ctx, target.Diff(copies, held))
+	result.err = s.steady(failureKey{service: service}, s.apply(ctx, target.Diff(copies, held)))
 	if !raced(result.err) {
 		if before, _ := s.outcomes.Swap(service, result); before != any(result) {
 			c.queue.Add(work.Fresh, service)

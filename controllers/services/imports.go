@@ -51,7 +51,7 @@ func (s *session) keepImport(ctx context.Context, service types.NamespacedName, 
 		target := plan.Target{HubID: s.controller.HubID, Service: service, Import: imp, Derived: derived.Name}
 		status.Err = cmp.Or(status.Err, s.apply(ctx, target.Diff(plan.Copies(providers, held, nil), held)))
 	}
-	if raced(status.Err) {
+	if status.Err = s.steady(failureKey{service, true}, status.Err); raced(status.Err) {
 		return status.Err
 	}
 	status.Unsupported = familyRefused(status.Err)

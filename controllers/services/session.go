@@ -36,6 +36,8 @@ type session struct {
 
 	// outcomes holds an outcome for each MultiClusterService.
 	outcomes sync.Map
+	// failures holds the failure that is being reported for each failureKey.
+	failures sync.Map
 }
 
 func (c *Controller) serve(ctx context.Context, m *member.Member) {
@@ -81,4 +83,30 @@ func (s *session) reconcile(ctx context.Context, service types.NamespacedName, _
 // raced reports whether an error only means that somebody else wrote first. The next pass settles that, so no condition tells of it.
 func raced(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || errors.Is(err, context.Canceled)
+}
+
+type failureKey struct {
+	service  types.NamespacedName
+	imported bool
+}
+
+type failure struct {
+	err   error
+	since time.Time
+}
+
+// steady reports the first of a run of failures for a while. A member may word each
+// differently, and every new wording is a write that brings the next attempt.
+func (s *session) steady(key failureKey, err error) error {
+	if err == nil {
+		s.failures.Delete(key)
+	}
+	if err == nil || raced(err) {
+		return err
+	}
+	if last, ok := s.failures.Load(key); ok && time.Since(last.(failure).since) < 10*time.Second {
+		return last.(failure).err
+	}
+	s.failures.Store(key, failure{err, time.Now()})
+	return err
 }

@@ -181,7 +181,7 @@ func (g *Gateway) Update(table Table) map[uint16]error {
 		return p
 	}
 	g.router.Store(newRouter(table, poolOf))
-	failures := g.setPorts(table.Ports, poolOf)
+	failures := g.setPorts(table, poolOf)
 	for backend, p := range previous {
 		if g.pools[backend] == nil {
 			p.closeIdle()
@@ -215,7 +215,7 @@ func (g *Gateway) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.closed = true
-	g.setPorts(nil, nil)
+	g.setPorts(Table{}, nil)
 
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()

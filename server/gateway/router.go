@@ -19,19 +19,14 @@ type router struct {
 // host holds the merged rules of one host.
 type host struct {
 	exact    map[string]*pool
-	prefixes map[string]prefix // without a trailing slash, so "/" is ""
-	longest  int               // of the prefixes
+	prefixes map[string]*pool // without a trailing slash, so "/" is ""
+	longest  int              // of the prefixes
 	fallback *pool
 	sites    []int // that name this host, in order
 }
 
-type prefix struct {
-	pool   *pool
-	length int // as written: "/a/" outranks "/a"
-}
-
 func newHost() *host {
-	return &host{exact: map[string]*pool{}, prefixes: map[string]prefix{}}
+	return &host{exact: map[string]*pool{}, prefixes: map[string]*pool{}}
 }
 
 func newRouter(table Table, poolOf func(backend string) *pool) *router {
@@ -101,10 +96,8 @@ func (h *host) add(path Path, p *pool) {
 		}
 		return
 	}
-	key := strings.TrimRight(written, "/")
-	length := max(len(written), 1) // "" means "/"
-	if length > h.prefixes[key].length {
-		h.prefixes[key] = prefix{p, length}
+	if key := strings.TrimRight(written, "/"); h.prefixes[key] == nil {
+		h.prefixes[key] = p
 		h.longest = max(h.longest, len(key))
 	}
 }
@@ -134,8 +127,8 @@ func (h *host) match(path string) *pool {
 	// Cut a long path short first, or each of its segments would be hashed in turn.
 	path = path[:min(len(path), h.longest+1)]
 	for {
-		if found, ok := h.prefixes[path]; ok {
-			return found.pool
+		if p := h.prefixes[path]; p != nil {
+			return p
 		}
 		slash := strings.LastIndexByte(path, '/')
 		if slash < 0 {

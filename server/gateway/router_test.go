@@ -73,9 +73,9 @@ func TestRouting(t *testing.T) {
 			paths(under("/foo/", "a")),
 			map[string]string{"h/foo": "a", "h/foo/": "a", "h/foo/x": "a", "h/foox": notFound},
 		},
-		"of /foo and /foo/ the longer wins": {
-			paths(under("/foo", "short"), under("/foo/", "long")),
-			map[string]string{"h/foo": "long", "h/foo/": "long"},
+		"so /foo/ cannot take the place of an earlier /foo": {
+			paths(under("/foo", "first"), under("/foo/", "second")),
+			map[string]string{"h/foo": "first", "h/foo/": "first"},
 		},
 		"the longest prefix wins, in whatever order they are written": {
 			paths(under("/", "root"), under("/a/b", "ab"), under("/a", "a")),

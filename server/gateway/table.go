@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"net/netip"
 )
 
 // Table is everything that a gateway serves. Backends are referred to by name;
@@ -14,7 +15,9 @@ type Table struct {
 	// Certificates are by host: a name, "*." and a name, or "" for the default.
 	Certificates map[string]*tls.Certificate
 	// Ports maps each TCP port to listen on to its backend.
-	Ports    map[uint16]string
+	Ports map[uint16]string
+	// Clients limits some of Ports to clients in these ranges.
+	Clients  map[uint16][]netip.Prefix
 	Backends map[string][]Endpoint
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -16,21 +17,33 @@ const acceptPause = 100 * time.Millisecond
 // port is a TCP listener whose connections all go to one backend.
 type port struct {
 	listener net.Listener
-	pool     atomic.Pointer[pool]
+	route    atomic.Pointer[portRoute]
+}
+
+type portRoute struct {
+	pool *pool
+	// clients is nil to let anyone in.
+	clients []netip.Prefix
+}
+
+func (r *portRoute) admits(client net.Conn) bool {
+	from, _ := netip.ParseAddrPort(client.RemoteAddr().String()) // The zero address is in no range.
+	return r.clients == nil || slices.ContainsFunc(r.clients, func(p netip.Prefix) bool { return p.Contains(from.Addr().Unmap().WithZone("")) })
 }
 
 // setPorts opens and closes listeners. Connections already made stay up.
-func (g *Gateway) setPorts(wanted map[uint16]string, poolOf func(backend string) *pool) map[uint16]error {
+func (g *Gateway) setPorts(table Table, poolOf func(backend string) *pool) map[uint16]error {
 	for number, p := range g.ports {
-		if _, ok := wanted[number]; !ok {
+		if _, ok := table.Ports[number]; !ok {
 			_ = p.listener.Close() // only we close it, and only once
 			delete(g.ports, number)
 		}
 	}
 	failures := map[uint16]error{}
-	for number, backend := range wanted {
+	for number, backend := range table.Ports {
+		route := &portRoute{poolOf(backend), table.Clients[number]}
 		if p := g.ports[number]; p != nil {
-			p.pool.Store(poolOf(backend))
+			p.route.Store(route)
 			continue
 		}
 		l, err := net.Listen("tcp", netip.AddrPortFrom(g.host, number).String())
@@ -39,7 +52,7 @@ func (g *Gateway) setPorts(wanted map[uint16]string, poolOf func(backend string)
 			continue
 		}
 		p := &port{listener: &listener{l, g, ""}}
-		p.pool.Store(poolOf(backend))
+		p.route.Store(route)
 		g.ports[number] = p
 		g.serving.Go(func() { g.accept(p) })
 	}
@@ -49,14 +62,17 @@ func (g *Gateway) setPorts(wanted map[uint16]string, poolOf func(backend string)
 func (g *Gateway) accept(p *port) {
 	for {
 		client, err := p.listener.Accept()
-		switch {
+		switch route := p.route.Load(); {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
 			g.errors.Printf("accept on %s: %v", p.listener.Addr(), err)
 			time.Sleep(acceptPause)
+		case !route.admits(client):
+			g.metrics.connections.WithLabelValues(route.pool.name, "forbidden").Inc()
+			_ = client.Close()
 		default:
-			g.serving.Go(func() { p.pool.Load().relay(g.ctx, client) })
+			g.serving.Go(func() { route.pool.relay(g.ctx, client) })
 		}
 	}
 }

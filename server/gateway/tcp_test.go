@@ -3,6 +3,7 @@ package gateway
 import (
 	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
@@ -80,4 +81,20 @@ func TestTCPConnectionsEnd(t *testing.T) {
 		f.Close()
 		assert.Empty(t, rest(t, conn))
 	})
+}
+
+func TestAPortLetsInOnlyItsClients(t *testing.T) {
+	f, pod := start(t), shouter(t)
+	address := f.servePort(t, pod)
+	number := netip.MustParseAddrPort(address).Port()
+	for clients, want := range map[string]string{"127.0.0.0/8": ">", "192.0.2.0/24": ""} {
+		require.Empty(t, f.Update(Table{
+			Ports: map[uint16]string{number: "db"}, Clients: map[uint16][]netip.Prefix{number: {netip.MustParsePrefix(clients)}}, Backends: map[string][]Endpoint{"db": {pod}},
+		}))
+		conn, err := net.Dial("tcp", address)
+		require.NoError(t, err)
+		greeting, _ := io.ReadAll(io.LimitReader(conn, 1))
+		assert.Equal(t, want, string(greeting), clients)
+		require.NoError(t, conn.Close())
+	}
 }

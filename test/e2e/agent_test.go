@@ -71,6 +71,16 @@ func agentGet(ctx context.Context, as *rest.Config, path string) error {
 	return kubernetes.NewForConfigOrDie(as).CoreV1().RESTClient().Get().AbsPath(path).Do(ctx).Error()
 }
 
+// assertConfined tries a write, and a read in somebody else's name.
+func assertConfined(t *testing.T, config *rest.Config) {
+	t.Helper()
+	_, err := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "mine"}}, metav1.CreateOptions{})
+	assert.True(t, apierrors.IsForbidden(err), err)
+	disguised := rest.CopyConfig(config)
+	disguised.Impersonate.UserName = "somebody"
+	assert.True(t, apierrors.IsForbidden(agentGet(t.Context(), disguised, "/api/v1/secrets")))
+}
+
 func TestAgentIdentitiesAndJoinTokens(t *testing.T) {
 	ctx, site := t.Context(), newJoinSite(t)
 	f := fleet.Start(t, embed.Options{UnreadyAfter: time.Second})
@@ -110,6 +120,7 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 		for _, path := range append([]string{enroll.TunnelPath}, offLimits...) {
 			assert.True(t, apierrors.IsForbidden(agentGet(ctx, token, path)), path)
 		}
+		assertConfined(t, token)
 		_, err = agentAsk(ctx, token, enroll.RenewPath, enroll.Request{CSR: csr})
 		assert.True(t, apierrors.IsForbidden(err), err)
 
@@ -146,6 +157,7 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 		for _, path := range offLimits {
 			assert.True(t, apierrors.IsForbidden(agentGet(ctx, identity, path)), path)
 		}
+		assertConfined(t, identity)
 		_, err := agentAsk(ctx, identity, enroll.RegisterPath, enroll.Request{Name: "another", CSR: csr})
 		assert.True(t, apierrors.IsForbidden(err), err)
 		identity.CertData, err = agentAsk(ctx, identity, enroll.RenewPath, enroll.Request{Name: "direct", CSR: csr})
@@ -201,7 +213,7 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 			require.NoError(t, err)
 			_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
 			require.NoError(t, err)
-			running = agent(joinFile).Background(t)
+			running = agent(shortLived).Background(t) // whose token has expired
 			fleet.Eventually(t, func(c *assert.CollectT) {
 				secret, err := secrets.Get(ctx, "flotilla-agent", metav1.GetOptions{})
 				require.NoError(c, err)
@@ -210,6 +222,12 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 			require.NoError(t, running.Stop())
 		}
 		assert.Equal(t, cluster.UID, joinAwait(t, f, "edge", corev1alpha1.ClusterNotReachableReason, "not connected").UID)
+		lapsed, err := authority.IssueClient("admin", []string{"system:masters"}, -time.Hour)
+		require.NoError(t, err)
+		former := rest.AnonymousClientConfig(token)
+		former.CertData, former.KeyData = lapsed.CertPEM, lapsed.KeyPEM
+		_, err = agentAsk(ctx, former, enroll.RenewPath, enroll.Request{CSR: csr})
+		assert.True(t, apierrors.IsForbidden(err), "nobody else's expired certificate is good for anything: %v", err)
 
 		joinCLI(t, f, "unjoin", "edge", "--force").Must(t)
 		assert.Contains(t, agent(joinFile).Fails(t), "use a new join kubeconfig")
@@ -234,6 +252,22 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 		assert.NotEqual(t, token.BearerToken, replaced.BearerToken)
 		_, err = agentAsk(ctx, replaced, enroll.RegisterPath, enroll.Request{Name: "late", CSR: csr})
 		assert.NoError(t, err)
+	})
+
+	t.Run("a token that has expired, or would last for years, is replaced", func(t *testing.T) {
+		for _, left := range []time.Duration{-time.Hour, 10000 * time.Hour} {
+			before, err := clientcmd.BuildConfigFromFlags("", joinFile)
+			require.NoError(t, err)
+			editObject(spot{t, f.Client, "kube-system"}, enroll.Token{Value: before.BearerToken}.Secret(), func(s *corev1.Secret) {
+				s.Data["expiration"] = []byte(time.Now().Add(left).UTC().Format(time.RFC3339))
+			})
+			f.Restart(t)
+			after, err := clientcmd.BuildConfigFromFlags("", joinFile)
+			require.NoError(t, err)
+			assert.NotEqual(t, before.BearerToken, after.BearerToken)
+			_, err = agentAsk(ctx, before, enroll.RegisterPath, enroll.Request{Name: "late", CSR: csr})
+			assert.True(t, apierrors.IsUnauthorized(err), err)
+		}
 	})
 
 	t.Run("an agent forwards only to its own API server", func(t *testing.T) { agentStaysHome(t, site) })

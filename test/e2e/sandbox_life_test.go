@@ -38,12 +38,14 @@ func TestSandboxesKeepTheirPodsThroughOutagesAndRestarts(t *testing.T) {
 	assert.True(t, hub.awaitCluster(t, stopped.Name, "Ready", "Stopped").Status.Ready)
 	hub.patch(t, stopped, `spec: {machineGroups: [{name: node, replicas: 1}]}`)
 	hub.awaitGone(t, &infrav1.KinkMachine{ObjectMeta: sandboxNamed("member-2-node-1")})
-	stray := filepath.Join(dir, "sandboxes", "of-a-deleted-cluster")
+	stray, foreign := filepath.Join(dir, "sandboxes", "7b3e1c52-0000-4000-8000-000000000000"), filepath.Join(dir, "sandboxes", "notes")
 	require.NoError(t, os.Mkdir(stray, 0o700))
+	require.NoError(t, os.Mkdir(foreign, 0o700))
 
 	f.Restart(t)
 	hub.Client = f.Client
 	assert.NoDirExists(t, stray)
+	assert.DirExists(t, foreign)
 	assert.NoError(t, sandboxPing(t, hub.config(t, paused.Name)), "a paused sandbox keeps serving")
 	assert.Error(t, sandboxPing(t, hub.config(t, stopped.Name)), "a stopped one stays stopped")
 	hub.patch(t, stopped, `spec: {stopped: false}`)

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -41,8 +42,17 @@ type gatedMember struct {
 	gate   *httptest.Server
 	// old serves slices as Kubernetes 1.19 does: in v1beta1 only, and without the newer fields.
 	old, refusesCRDs, down atomic.Bool
-	// writes counts the hub's writes of slices, Services, exports and imports.
-	writes atomic.Int64
+	// writes lists the hub's writes of slices, Services, exports and imports.
+	mu     sync.Mutex
+	writes []string
+}
+
+// takeWrites returns those since the last call.
+func (m *gatedMember) takeWrites() (writes []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	writes, m.writes = m.writes, nil
+	return writes
 }
 
 func startGatedMember(t *testing.T) *gatedMember {
@@ -97,7 +107,9 @@ func (m *gatedMember) inspect(r *http.Request) int {
 	case !write || !strings.Contains(path, "/endpointslices/") && !strings.Contains(path, "/services/") && !strings.Contains(path, mcsv1beta1.GroupName):
 		return http.StatusOK
 	}
-	m.writes.Add(1)
+	m.mu.Lock()
+	m.writes = append(m.writes, r.Method+" "+path)
+	m.mu.Unlock()
 	if !strings.HasPrefix(path, "/apis/discovery.k8s.io/v1beta1/") || r.Method == http.MethodDelete {
 		return http.StatusOK
 	}
@@ -202,7 +214,7 @@ func TestServicesThroughOutages(t *testing.T) {
 
 	t.Log("a change costs one write for each copy and none on the hub, even with a restart in between")
 	exposure := awaitObject[multiClusterService](a.spot, "web")
-	before := oldMember.writes.Load()
+	oldMember.takeWrites()
 	current.publishSlice("web-a", "192.0.2.3")
 	old.awaitEndpoints(servicesDispatched, "192.0.2.3 http,admin")
 	old.awaitEndpoints(servicesImported, "192.0.2.1 http,admin", "192.0.2.3 http,admin")
@@ -214,7 +226,7 @@ func TestServicesThroughOutages(t *testing.T) {
 	old.awaitEndpoints(servicesImported, "192.0.2.1 http,admin", "192.0.2.4 http,admin")
 	current.awaitEndpoints(servicesImported, "192.0.2.1 http,admin", "192.0.2.4 http,admin")
 	settle()
-	assert.Equal(t, int64(2+4), oldMember.writes.Load()-before, "two updates, then two creations and two deletions")
+	assert.Len(t, oldMember.takeWrites(), 2+4, "two updates, then two creations and two deletions")
 	assert.Equal(t, exposure.ResourceVersion, awaitObject[multiClusterService](a.spot, "web").ResourceVersion)
 
 	t.Log("within the grace period an unreachable provider's endpoints stay ready")

@@ -343,5 +343,6 @@ func TestAnImportFollowsItsNamespaceAndSparesAWrittenOne(t *testing.T) {
 	editObject(a.in(2), "web", func(imp *mcsv1beta1.ServiceImport) {
 		imp.Spec.IPs, imp.Spec.IPFamilies = nil, []corev1.IPFamily{corev1.IPv6Protocol}
 	})
-	awaitObject(a.in(2), "web", importSays("Ready=False/IPFamilyNotSupported"))
+	refused := awaitObject(a.in(2), "web", importSays("Ready=False/IPFamilyNotSupported"))
+	awaitObject[corev1.Service](a.in(2), refused.Annotations["multicluster.kubernetes.io/derived-service"])
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
+	"github.com/flotilla-sh/flotilla/test/fleet"
 	"github.com/flotilla-sh/flotilla/test/stock"
 )
 
@@ -263,4 +264,17 @@ func TestDatastoreRoundTripThroughBackups(t *testing.T) {
 			assert.Equal(t, want, got)
 		})
 	}
+}
+
+func TestDatastoreThatHasLostItsDataIsNotTakenForANewOne(t *testing.T) {
+	used, empty := datastorePostgres(t), datastorePostgres(t)
+	hub := stock.TestHub(t, stock.HubOptions{Binary: fleet.Binary(t), Args: []string{"--datastore", used.url}})
+	require.NoError(t, hub.Stop())
+	archive := filepath.Join(t.TempDir(), "hub.tar.gz")
+	hub.Flotilla("backup", archive, "--datastore", used.url).Must(t)
+
+	assert.Contains(t, hub.Flotilla("up", "--listen", "127.0.0.1:0", "--datastore", empty.url).Fails(t), "is empty")
+	assert.Contains(t, hub.Flotilla("backup", archive, "--datastore", empty.url).Fails(t), "is empty")
+	hub.Flotilla("restore", archive, "--data-dir", filepath.Join(t.TempDir(), "new"), "--datastore", empty.url).Must(t)
+	assert.Contains(t, hub.Flotilla("up", "--listen", "127.0.0.1:0", "--data-dir", t.TempDir(), "--datastore", empty.url).Fails(t), "pki, are missing")
 }

@@ -17,7 +17,7 @@ func TestAHubOnADatastoreRunsNoSandboxesAndErasesNone(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(database.Close)
 	hub := stock.TestHub(t, stock.HubOptions{Binary: fleet.Binary(t), Args: []string{"--datastore", database.URL}})
-	earlier := filepath.Join(hub.DataDir, "sandboxes", "of-an-earlier-hub")
+	earlier := filepath.Join(hub.DataDir, "sandboxes", "7b3e1c52-0000-4000-8000-000000000000")
 	require.NoError(t, os.MkdirAll(earlier, 0o700))
 	require.NoError(t, hub.Stop())
 	require.NoError(t, hub.Start(t.Context()))

@@ -92,7 +92,8 @@ func TestStandbyHubsOnADatastore(t *testing.T) {
 			require.NoError(t, first.AwaitOutput(ctx, "flotilla is ready"))
 			assert.Equal(t, sources, standbyVersions(t, first.kube, uid))
 
-			assert.Contains(t, second.up.Fails(t), "other keys")
+			require.NoError(t, os.MkdirAll(in("second", "pki"), 0o700))
+			assert.Contains(t, second.up.Fails(t), "belongs to hubs with other keys")
 			require.NoError(t, os.RemoveAll(in("second", "pki")))
 			require.NoError(t, os.CopyFS(in("second", "pki"), os.DirFS(in("first", "pki"))))
 			second.standBy(t)

@@ -10,6 +10,7 @@ package schedule
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -53,6 +54,8 @@ type Outcome struct {
 	Decision *corev1alpha1.Decision
 	// Problems are all that stand now, whether or not the decision is new.
 	Problems []corev1alpha1.Problem
+	// Unknown are the names in the placement list that no member has.
+	Unknown []string
 	// Deferred describes changes that the policy keeps from taking effect. It
 	// changes with the fleet, so it is for showing and not for storing.
 	Deferred []string
@@ -75,6 +78,11 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 	}
 	f := readFleet(w)
 	why := triggers(w, f)
+	for _, placement := range w.placements {
+		if !f.has(placement.Cluster) && !slices.Contains(out.Unknown, placement.Cluster) {
+			out.Unknown = append(out.Unknown, placement.Cluster)
+		}
+	}
 
 	var next *draft
 	switch {

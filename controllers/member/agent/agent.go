@@ -112,7 +112,7 @@ func newAgent(ctx context.Context, options Options) (*agent, error) {
 		return nil, errors.New("it carries no pod traffic; start it with --pod-traffic")
 	}
 	if a.PodTraffic {
-		if dial, err = endpointDialer(ctx, a.kube); err != nil {
+		if dial, err = endpointDialer(ctx, a.kube, dialTCP); err != nil {
 			return nil, err
 		}
 	}
@@ -202,9 +202,11 @@ func (a *agent) rejected(ctx context.Context, address string, err error) error {
 	case gone:
 		a.identity.certificate = nil
 	case apierrors.IsUnauthorized(err):
-		// The certificate has expired, or the hub's clock is wrong, which may pass.
-		if again := a.register(ctx, address); again != nil {
-			return apierrors.NewUnauthorized("the hub rejects the agent's certificate, and registering again failed: " + again.Error())
+		// The certificate has expired, which the hub overlooks for a renewal.
+		if again := a.renew(ctx, address); apierrors.IsGone(again) {
+			return a.rejected(ctx, address, again)
+		} else if again != nil {
+			return apierrors.NewUnauthorized("the hub rejects the agent's certificate, and renewing it failed: " + again.Error())
 		}
 	}
 	return err

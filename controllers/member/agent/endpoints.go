@@ -16,13 +16,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 )
 
 const byAddress = "address"
 
 // endpointDialer dials only the addresses and TCP ports in the cluster's own EndpointSlices.
-func endpointDialer(ctx context.Context, kube kubernetes.Interface) (member.PodDialer, error) {
+func endpointDialer(ctx context.Context, kube kubernetes.Interface, dial member.PodDialer) (member.PodDialer, error) {
 	informer := discoveryinformers.NewEndpointSliceInformer(kube, metav1.NamespaceAll, 0, cache.Indexers{
 		byAddress: func(object any) ([]string, error) { return addressesOf(object.(*discoveryv1.EndpointSlice)), nil },
 	})
@@ -43,13 +44,17 @@ func endpointDialer(ctx context.Context, kube kubernetes.Interface) (member.PodD
 		}) != nil {
 			return nil, fmt.Errorf("%s is in none of the cluster's EndpointSlices", target)
 		}
-		return (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, "tcp", target.String())
+		return dial(ctx, target.String())
 	}, nil
+}
+
+func dialTCP(ctx context.Context, address string) (net.Conn, error) {
+	return (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, "tcp", address)
 }
 
 func addressesOf(slice *discoveryv1.EndpointSlice) []string {
 	// Slices that stand for a multi-cluster Service hold other clusters' addresses.
-	if slice.Labels["multicluster.kubernetes.io/source-cluster"] != "" {
+	if slice.Labels["multicluster.kubernetes.io/source-cluster"] != "" || slice.Labels[discoveryv1.LabelManagedBy] == networkingv1alpha1.EndpointSliceDispatchController {
 		return nil
 	}
 	var addresses []string

@@ -79,6 +79,10 @@ func (d *Desk) Guard(next http.Handler) http.Handler {
 		case isAgent:
 			proxy.WriteError(w, refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "an agent can hold its own tunnel and renew its certificate, and nothing else"))
 			return
+		case r.URL.Path == RenewPath:
+			// The caller's certificate may have expired, so it gets no further.
+			proxy.WriteError(w, refusal(http.StatusForbidden, metav1.StatusReasonForbidden, "only an agent can renew its certificate"))
+			return
 		default:
 			next.ServeHTTP(w, r)
 			return

@@ -46,8 +46,8 @@ type Response struct {
 
 const (
 	agentPrefix = "flotilla:agent:"
-	// keyAnnotation on a FederatedCluster is the fingerprint of the one key that may register it again.
-	keyAnnotation = "flotilla.sh/agent-key"
+	// KeyAnnotation on a FederatedCluster is the fingerprint of the one key that may register it again.
+	KeyAnnotation = "flotilla.sh/agent-key"
 )
 
 func agentUser(name string, uid types.UID) string { return agentPrefix + name + ":" + string(uid) }

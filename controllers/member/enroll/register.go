@@ -44,7 +44,7 @@ func (h *Hub) register(ctx context.Context, tokenID string, asked Request, dryRu
 	if err != nil {
 		return Response{}, err
 	}
-	if cluster.Annotations[keyAnnotation] != key || cluster.Spec.Connection != corev1alpha1.ConnectionAgent || cluster.DeletionTimestamp != nil {
+	if cluster.Annotations[KeyAnnotation] != key || cluster.Spec.Connection != corev1alpha1.ConnectionAgent || cluster.DeletionTimestamp != nil {
 		return Response{}, refusal(http.StatusConflict, metav1.StatusReasonConflict, access.NameTaken(asked.Name).Error())
 	}
 	if dryRun {
@@ -55,7 +55,7 @@ func (h *Hub) register(ctx context.Context, tokenID string, asked Request, dryRu
 
 func (h *Hub) create(ctx context.Context, asked Request, key string, dryRun bool) (*corev1alpha1.FederatedCluster, error) {
 	cluster := &corev1alpha1.FederatedCluster{
-		ObjectMeta: metav1.ObjectMeta{Name: asked.Name, Labels: asked.Labels, Annotations: map[string]string{keyAnnotation: key}},
+		ObjectMeta: metav1.ObjectMeta{Name: asked.Name, Labels: asked.Labels, Annotations: map[string]string{KeyAnnotation: key}},
 		Spec:       corev1alpha1.FederatedClusterSpec{Connection: corev1alpha1.ConnectionAgent},
 	}
 	// This is a courtesy, not a check of the agent's word: the hub reads the claim itself through the tunnel.

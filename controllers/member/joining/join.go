@@ -120,6 +120,10 @@ func (a *attempt) check(ctx context.Context) (err error) {
 	if a.before != nil && member.IsSandbox(a.before) {
 		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name", a.Name)
 	}
+	// Granting the hub its own account would take the agent's away, and that could not be undone.
+	if a.before != nil && a.before.Spec.Connection == corev1alpha1.ConnectionAgent {
+		return fmt.Errorf("the name %s is taken by a member that has an agent. To join it directly, first run: flotilla unjoin %[1]s", a.Name)
+	}
 	// The hub has not yet learned which cluster this name stands for.
 	if a.before != nil && a.bid.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host {
 		return access.NameTaken(a.Name)

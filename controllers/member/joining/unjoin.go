@@ -34,7 +34,7 @@ type Left struct {
 	WasMember bool `json:"wasMember"`
 	// Copies are the objects from the hub that remain in the cluster, as far as the hub knows.
 	Copies []string `json:"copies,omitempty"`
-	// Access is what the hub could not take out of the cluster after a forced unjoin.
+	// Access is what the hub could not take out of the cluster.
 	Access []string `json:"access,omitempty"`
 	// Note says why the system namespace was kept, if it was.
 	Note string `json:"note,omitempty"`
@@ -66,6 +66,10 @@ func unjoin(ctx context.Context, hub Hub, cluster *corev1alpha1.FederatedCluster
 	if left.Copies, err = copiesIn(ctx, hub, how.Name); err != nil {
 		return left, err
 	}
+	// Where another cluster answers, or an earlier unjoin has let the copies go, the hub cleans nothing.
+	replaced := cluster.Condition(corev1alpha1.ClusterReady) != nil && cluster.Condition(corev1alpha1.ClusterReady).Reason == member.ReasonIdentityChanged
+	empties := how.DeleteCopies && cluster.IsJoined() && !replaced &&
+		(cluster.DeletionTimestamp == nil || slices.Contains(cluster.Finalizers, corev1alpha1.CascadingDeleteFinalizer))
 	if cluster, err = edit(ctx, hub, cluster, func(cluster *corev1alpha1.FederatedCluster) {
 		delete(cluster.Annotations, corev1alpha1.CascadingDeleteAnnotation)
 		if how.DeleteCopies {
@@ -85,16 +89,13 @@ func unjoin(ctx context.Context, hub Hub, cluster *corev1alpha1.FederatedCluster
 	if leaving := last.Condition(member.ConditionLeaving); leaving != nil && strings.HasPrefix(leaving.Message, member.NamespaceKept) {
 		left.Note = leaving.Message
 	}
-	if err == nil && how.DeleteCopies {
+	if empties && (err == nil || !slices.Contains(last.Finalizers, corev1alpha1.CascadingDeleteFinalizer)) {
 		left.Copies = nil
 	}
-	if err == nil || !how.Force {
+	if err == nil && !replaced || err != nil && !how.Force {
 		return left, err
 	}
 
-	if how.DeleteCopies && !slices.Contains(last.Finalizers, corev1alpha1.CascadingDeleteFinalizer) {
-		left.Copies = nil
-	}
 	left.Access = []string{"namespace/" + access.Namespace}
 	if cluster.Spec.UseServiceAccountToken || cluster.Spec.Connection == corev1alpha1.ConnectionAgent {
 		left.Access = append(left.Access, "clusterrolebinding/"+access.RoleName, "clusterrole/"+access.RoleName)

@@ -23,7 +23,7 @@ func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName) (time.Dura
 	}
 	h, _ := k.host(pod.Spec.NodeName)
 	if !h.running {
-		return 0, nil
+		return k.clearAway(ctx, pod)
 	}
 
 	var wake time.Time

@@ -19,7 +19,6 @@ func controllers(f informers.SharedInformerFactory) []controller {
 		{name: "scheduler", build: newScheduler},
 		{name: "node lifecycle", build: newNodeLifecycle},
 		{name: "taint eviction", build: newTaintEviction},
-		{name: "pod clean-up", build: newPodGC},
 		{name: "service account", build: newServiceAccounts},
 		{name: "root certificate", build: newRootCAPublisher},
 		{name: "Deployment", build: newDeployments},

@@ -6,7 +6,6 @@ import (
 
 	"k8s.io/client-go/tools/events"
 	"k8s.io/kubernetes/pkg/controller/nodelifecycle"
-	"k8s.io/kubernetes/pkg/controller/podgc"
 	"k8s.io/kubernetes/pkg/controller/tainteviction"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/profile"
@@ -22,7 +21,6 @@ const (
 	slowEvictionsPerSecond = 0.01
 	largeClusterNodes      = 50
 	unhealthyZoneShare     = 0.55
-	finishedPodsKept       = 12500
 )
 
 func newScheduler(ctx context.Context, c Cluster) (loop, error) {
@@ -55,9 +53,4 @@ func newTaintEviction(ctx context.Context, c Cluster) (loop, error) {
 	core := c.Informers.Core().V1()
 	eviction, err := tainteviction.New(ctx, c.Client, core.Pods(), core.Nodes(), "taint-eviction-controller")
 	return eviction.Run, err
-}
-
-func newPodGC(ctx context.Context, c Cluster) (loop, error) {
-	core := c.Informers.Core().V1()
-	return podgc.NewPodGC(ctx, c.Client, core.Pods(), core.Nodes(), finishedPodsKept).Run, nil
 }

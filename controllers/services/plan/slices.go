@@ -90,6 +90,7 @@ func (t Target) Diff(copies []Copy, held []*discoveryv1.EndpointSlice) Changes {
 		}
 	}
 	changes.Delete = slices.AppendSeq(changes.Delete, maps.Values(unclaimed))
+	slices.SortFunc(changes.Delete, func(a, b *discoveryv1.EndpointSlice) int { return strings.Compare(a.Name, b.Name) })
 	return changes
 }
 

@@ -17,8 +17,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
 )
 
-const reasonUnknownMember = "UnknownMember"
-
 func policyRef(policy corev1alpha1.GenericPropagationPolicy) Ref {
 	kind := "PropagationPolicy"
 	if policy.GetNamespace() == "" {
@@ -36,12 +34,12 @@ func (s *state) policy(ref Ref) corev1alpha1.GenericPropagationPolicy {
 	return nil
 }
 
-// strangers are the names in a policy that no member has. The scheduler passes over them without a word.
+// strangers are the names in a policy that no member has.
 func (s *state) strangers(policy corev1alpha1.GenericPropagationPolicy) []Problem {
 	var problems []Problem
 	for _, placement := range policy.GetSpec().Placements {
 		if s.memberNamed[placement.Cluster] == nil {
-			problems = append(problems, Problem{Warning, policyRef(policy), "", reasonUnknownMember,
+			problems = append(problems, Problem{Warning, policyRef(policy), "", decide.ReasonUnknownMember,
 				fmt.Sprintf("Policy %s names %q, which is not a member.%s", policy.GetName(), placement.Cluster, suggest.Hint(placement.Cluster, s.chosen(nil)))})
 		}
 	}

@@ -218,7 +218,7 @@ func adviseNext(e *Explanation, o *object, w Workload, lagging []string) {
 		e.next("To see what is wrong with "+first.Member+":", first.Object.ExplainCommand())
 	case len(o.spec.Problems) > 0 && w.BoundBy.groupKind() == placementKind:
 		e.next("To see why its Placement has no member:", w.BoundBy.ExplainCommand())
-	case first.Reason == reasonUnknownMember || len(o.spec.Problems) > 0 && w.BoundBy.Name != "":
+	case first.Reason == decide.ReasonUnknownMember || len(o.spec.Problems) > 0 && w.BoundBy.Name != "":
 		e.next("To compare the policy with the members:", w.BoundBy.kubectl("get", "-o", "yaml")+" && kubectl get federatedclusters --show-labels")
 	case first.Member != "":
 		e.next("To look closer in "+first.Member+":", inMember(first.Member))

@@ -63,7 +63,7 @@ func (s *sheet) problems(problems []Problem, named bool) {
 		if named && p.Object.groupKind() != memberKind {
 			subject = strings.ToLower(p.Object.Kind) + " " + p.Object.source().Key() + ": "
 		}
-		if p.Member != "" && !strings.Contains(p.Message, p.Member) {
+		if p.Member != "" && !slices.Contains(strings.Fields(strings.NewReplacer(",", " ", ":", " ").Replace(p.Message)), p.Member) {
 			subject += p.Member + ": "
 		}
 		s.line("  %-7s  %s%s", strings.ToLower(string(p.Severity)), subject, p.Message)

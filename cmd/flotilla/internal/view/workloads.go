@@ -57,6 +57,10 @@ func (s *state) survey(o *object) (Workload, []Problem) {
 func (o *object) ownProblems() []Problem {
 	var problems []Problem
 	for _, p := range o.spec.Problems {
+		// A policy's mistake is told once, on the policy.
+		if p.Reason == decide.ReasonUnknownMember && o.federated.GetAnnotations()[corev1alpha1.PlacementsAnnotation] == "" {
+			continue
+		}
 		severity := Warning
 		if decide.KeepsLastPlacement(p) || len(o.placed) == 0 || p.Reason == decide.ReasonOverrideFailed {
 			severity = Error
