@@ -39,6 +39,8 @@ metadata:
   namespace: shop
   labels:
     kubeadmiral.io/propagation-policy-name: weighted
+  annotations:
+    kubeadmiral.io/followers: '[{"kind": "Service", "name": "web"}]'
 spec:
   replicas: 6
   selector:
@@ -60,8 +62,6 @@ kind: Service
 metadata:
   name: web
   namespace: shop
-  labels:
-    kubeadmiral.io/propagation-policy-name: weighted
 spec:
   selector: {app: web}
   ports:

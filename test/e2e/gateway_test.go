@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -192,6 +193,31 @@ func TestGateway(t *testing.T) {
 		})
 		patch(t, sandbox, `{"spec": {"stopped": false}}`)
 		await(t, url, both...)
+	})
+
+	t.Run("nor does a move, however long the new pods take", func(t *testing.T) {
+		a := app{spot{t, f.Client, namespace}, f}
+		only := func(member string) {
+			a.apply("{apiVersion: core.kubeadmiral.io/v1alpha1, kind: PropagationPolicy, metadata: {name: site}, spec: {schedulingMode: Duplicate, placement: [{cluster: " + member + "}]}}")
+		}
+		only("member-1")
+		awaitAbsent[appsv1.Deployment](a.in(2), "site")
+		awaitAbsent[corev1.Service](a.in(2), "site")
+		await(t, url, "member-1")
+		cordon := func(unschedulable bool) {
+			for _, node := range []string{"member-2-node-0", "member-2-node-1"} {
+				editObject(a.in(2).clusterWide(), node, func(n *corev1.Node) { n.Spec.Unschedulable = unschedulable })
+			}
+		}
+		cordon(true)
+		only("member-2")
+		awaitObject[corev1.Service](a.in(2), "site")
+		awaitObject[appsv1.Deployment](a.in(2), "site")
+		assert.Equal(t, []string{"member-1"}, gatewayAnswers(t, url))
+
+		cordon(false)
+		await(t, url, "member-2")
+		awaitAbsent[corev1.Service](a.in(1), "site")
 	})
 }
 

@@ -160,7 +160,7 @@ func TestDemo(t *testing.T) {
 		flotilla, home := upUser(t)
 		demo := flotilla.With("demo", "--keep").Background(t)
 		require.NoError(t, demo.AwaitOutput(context.Background(), "flotilla explain"), demo.Stdout())
-		assert.Regexp(t, `(?s)member-1 +3/3.*member-3 +1/1.*member-1 +6/6.*from 6 pods.*does not answer.*member-2 +8/8.*from 8 pods.*member-2 +4/4`, demo.Stdout())
+		assert.Regexp(t, `(?s)member-1 +3/3.*member-3 +1/1.*member-1 +6/6.*from 6 pods.*all answered:\s+member-1 +0 from.*does not answer.*member-2 +8/8.*member-2 +4/4`, demo.Stdout())
 
 		dirs, err := filepath.Glob(filepath.Join(home, "*"))
 		require.NoError(t, err)

@@ -104,7 +104,8 @@ func TestDashboardInChromium(t *testing.T) {
 
 	// A member's error, and an annotation, reached by keyboard alone.
 	shows("#problems", regexp.QuoteMeta(dashboardMarkup))
-	do(chromedp.KeyEvent("/"), chromedp.KeyEvent("we"))
+	// A synthetic key types its character even though the page has cancelled it.
+	do(chromedp.KeyEvent("/"), chromedp.KeyEvent(kb.Backspace), chromedp.KeyEvent("we"))
 	shows("#workloads .open", "^web$")
 	do(chromedp.KeyEvent(kb.ArrowDown), chromedp.KeyEvent(kb.Enter))
 	shows("dialog[open]", "4 of 4 replicas are ready.*"+regexp.QuoteMeta(dashboardMarkup))

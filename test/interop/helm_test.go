@@ -119,6 +119,9 @@ func TestHelmRunsUnmodifiedChartsAcrossTheFleet(t *testing.T) {
 
 			r.helm("uninstall", "web", "--wait")
 			assert.Equal(t, []string{"-", "-", "-"}, r.running(members))
+			for n := range members {
+				assert.Empty(t, r.kubectl(n+1, "get", "service,serviceaccount,hpa,ingress", "--selector", "app.kubernetes.io/instance=web", "-o", "name").Must(t))
+			}
 		})
 	}
 

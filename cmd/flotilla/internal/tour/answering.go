@@ -10,44 +10,64 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 )
 
 const requests = 120
 
-// answering counts who answers at the gateway, until every pod of want does and no request fails.
+// errRequestLost ends the tour: asking again would hide it.
+var errRequestLost = errors.New("a request failed during the outage")
+
+// answering waits until every pod of want answers at the gateway, and no request fails.
 func (t *tour) answering(want shares) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
-		url, err := t.gatewayURL(ctx)
-		if err != nil {
-			return "", err
-		}
-		// Its own transport, so that no proxy from the environment gets in between.
-		caller := &http.Client{Transport: &http.Transport{}}
-		defer caller.CloseIdleConnections()
-
-		answers, pods := map[string]int{}, map[string]map[string]bool{}
-		for range requests {
-			cluster, pod, err := call(ctx, caller, url)
-			if err != nil {
-				return "", err
-			}
-			if answers[cluster]++; pods[cluster] == nil {
-				pods[cluster] = map[string]bool{}
-			}
-			pods[cluster][pod] = true
-		}
-
-		var text strings.Builder
-		fmt.Fprintf(&text, "%d requests to %s, all answered:\n", requests, url)
+		report, pods, err := t.callMany(ctx)
 		for _, name := range members {
-			fmt.Fprintf(&text, "%s   %3d from %d pods\n", name, answers[name], len(pods[name]))
-			if len(pods[name]) != int(want[name]) {
+			if err == nil && len(pods[name]) != int(want[name]) {
 				err = fmt.Errorf("%d pods of %s answer, and %d should", len(pods[name]), name, want[name])
 			}
 		}
-		return text.String(), err
+		return report, err
 	}
+}
+
+// answeringAtOnce does not wait for the hub to notice the outage.
+func (t *tour) answeringAtOnce(ctx context.Context) (string, error) {
+	report, _, err := t.callMany(ctx)
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", errRequestLost, err)
+	}
+	return report, nil
+}
+
+// callMany returns who answered: in words, and each member's pods.
+func (t *tour) callMany(ctx context.Context) (string, map[string]sets.Set[string], error) {
+	url, err := t.gatewayURL(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	// Its own transport, so that no proxy from the environment gets in between.
+	caller := &http.Client{Transport: &http.Transport{}}
+	defer caller.CloseIdleConnections()
+
+	answers, pods := map[string]int{}, map[string]sets.Set[string]{}
+	for range requests {
+		cluster, pod, err := call(ctx, caller, url)
+		if err != nil {
+			return "", nil, err
+		}
+		answers[cluster]++
+		pods[cluster] = pods[cluster].Clone().Insert(pod)
+	}
+
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d requests to %s, all answered:\n", requests, url)
+	for _, name := range members {
+		fmt.Fprintf(&text, "%s   %3d from %d pods\n", name, answers[name], len(pods[name]))
+	}
+	return text.String(), pods, nil
 }
 
 func (t *tour) gatewayURL(ctx context.Context) (string, error) {

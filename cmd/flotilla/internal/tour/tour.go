@@ -63,8 +63,8 @@ func Run(ctx context.Context, hub *embed.Hub, out io.Writer, patience time.Durat
 		{"Apply a Deployment of 6 replicas, its ConfigMap and Service, and a policy that divides them 3:2:1.", t.apply, t.running(six)},
 		{"Scale the Deployment to 12, on the hub.", t.scale, t.running(twelve)},
 		{"Call the application through the hub's gateway.", nil, t.answering(twelve)},
-		{"Switch member-1 off. Its replicas move to the others.", stop, t.running(outage)},
-		{"Call the application again.", nil, t.answering(outage)},
+		{"Switch member-1 off, and call again at once.", stop, t.answeringAtOnce},
+		{"Wait for its replicas to move to the others.", nil, t.running(outage)},
 		{"Switch member-1 on. The split goes back to the weights.", resume, t.running(twelve)},
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, s.story)
@@ -107,7 +107,7 @@ func (s step) run(ctx context.Context, out io.Writer, patience time.Duration) er
 			if report, lacking := s.look(ctx); lacking == nil || ctx.Err() == nil || err == nil {
 				seen, err = report, lacking
 			}
-			return err == nil, nil
+			return err == nil || errors.Is(err, errRequestLost), nil
 		})
 	}
 	for line := range strings.Lines(seen) {
