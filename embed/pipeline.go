@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/admission"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
@@ -28,6 +30,9 @@ type pipelineParts struct {
 func preparePipeline(p *parts) error {
 	p.server.Admission = append(p.server.Admission, &p.pipeline.admission)
 	p.server.Propagated = admission.Propagated
+	p.server.OwnershipRanks = map[schema.GroupResource]int{
+		corev1alpha1.Resource("federatedobjects"): 1, corev1alpha1.Resource("collectedstatuses"): 2, corev1alpha1.Resource("propagatedversions"): 2,
+	}
 	return nil
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 
 	"github.com/flotilla-sh/flotilla/server/pki"
@@ -72,6 +73,10 @@ type Config struct {
 	// The plane neither issues nor accepts tokens for one that is. Unset means
 	// none is.
 	Propagated func(*corev1.ServiceAccount) bool
+	// OwnershipRanks ranks the resources whose objects have owners; those not listed
+	// have rank 0. The garbage collector first reads them in that order, since it
+	// fetches every owner that it has not seen yet.
+	OwnershipRanks map[schema.GroupResource]int
 	// Metrics are served on /metrics beside Kubernetes' own.
 	Metrics prometheus.Gatherer
 

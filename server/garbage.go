@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,7 +30,7 @@ const (
 // collectGarbage runs Kubernetes' garbage collector, and tells it of new kinds
 // as they come. Left to itself it would look every 30 seconds.
 func (p *Plane) collectGarbage(objects metadata.Interface) error {
-	watches := &ownerWatches{client: objects, log: logr.FromContextOrDiscard(p.life)}
+	watches := &ownerWatches{client: objects, log: logr.FromContextOrDiscard(p.life), ranks: p.config.OwnershipRanks}
 	started := make(chan struct{})
 	close(started)
 	collector, err := garbagecollector.NewGarbageCollector(p.life, p.client, objects, p.catalog.mapper,
@@ -86,6 +87,9 @@ type ownerWatches struct {
 	log    logr.Logger
 	// syncing spares a pass its wait for new watches to fill, which nothing needs.
 	syncing atomic.Bool
+	ranks   map[schema.GroupResource]int
+	// watches holds the rank of each informer that has not ended.
+	watches sync.Map
 }
 
 // Start has nothing to do: the collector runs each watch.
@@ -103,7 +107,19 @@ func (w *ownerWatches) ForResource(resource schema.GroupVersionResource) (inform
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 		}
 	})
-	return ownerWatch{informer, generic.Lister(), w}, err
+	rank := w.ranks[resource.GroupResource()]
+	w.watches.Store(informer, rank)
+	return ownerWatch{informer, generic.Lister(), w, rank}, err
+}
+
+// readBelow reports whether every resource of a lower rank has been listed.
+func (w *ownerWatches) readBelow(rank int) bool {
+	for informer, other := range w.watches.Range {
+		if other.(int) < rank && !informer.(cache.SharedIndexInformer).HasSynced() {
+			return false
+		}
+	}
+	return true
 }
 
 func ownershipOnly(object any) (any, error) {
@@ -118,6 +134,7 @@ type ownerWatch struct {
 	cache.SharedIndexInformer
 	lister  cache.GenericLister
 	watches *ownerWatches
+	rank    int
 }
 
 func (w ownerWatch) Informer() cache.SharedIndexInformer { return w }
@@ -129,5 +146,13 @@ func (w ownerWatch) HasSynced() bool {
 }
 
 func (w ownerWatch) Run(stop <-chan struct{}) {
-	w.RunWithContext(logr.NewContext(wait.ContextForChannel(stop), w.watches.log))
+	defer w.watches.watches.Delete(w.SharedIndexInformer)
+	ctx := logr.NewContext(wait.ContextForChannel(stop), w.watches.log)
+	if w.rank > 0 {
+		// The order only saves work, so it is not waited for long.
+		_ = wait.PollUntilContextTimeout(ctx, kindsSettle, time.Duration(w.rank)*graphWait/3, false, func(context.Context) (bool, error) {
+			return w.watches.readBelow(w.rank), nil
+		})
+	}
+	w.RunWithContext(ctx)
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -32,7 +34,24 @@ func readHeapUse() heapUse {
 // enough to give back to be worth a collection.
 func worthReturning(before, now heapUse) bool {
 	atRest := now.allocated-before.allocated < now.live/16
-	return atRest && now.held > now.live+max(now.live/4, 16<<20)
+	return atRest && now.held > now.live+max(now.live/8, 8<<20)
+}
+
+// headroom is the garbage that a small heap may gather between collections. Collecting
+// every few dozen MiB, as Go would, costs a tenth of the CPU in a burst.
+const headroom = 256 << 20
+
+// gcPercent is never below Go's default, so a large heap grows no more than usual.
+func gcPercent(live uint64) int {
+	return int(min(max(100*headroom/max(live, 1), 100), 400))
+}
+
+// paceCollections sets the pace now and after each collection, unless the user has.
+func paceCollections() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent(readHeapUse().live))
+		runtime.AddCleanup(new(heapUse), func(struct{}) { paceCollections() }, struct{}{})
+	}
 }
 
 // returnIdleMemory gives the system back what a start or a burst of work left

@@ -14,11 +14,17 @@ func TestWorthReturning(t *testing.T) {
 	}{
 		"at rest after a burst":      {heapUse{live: 50 * mib, held: 100 * mib, allocated: mib}, true},
 		"still busy":                 {heapUse{live: 50 * mib, held: 100 * mib, allocated: 20 * mib}, false},
-		"little to give back":        {heapUse{live: 50 * mib, held: 60 * mib, allocated: mib}, false},
+		"little to give back":        {heapUse{live: 50 * mib, held: 55 * mib, allocated: mib}, false},
 		"little beside a large heap": {heapUse{live: 800 * mib, held: 900 * mib, allocated: mib}, false},
 	}
 	for name, tt := range tests {
 		assert.Equal(t, tt.want, worthReturning(heapUse{}, tt.now), name)
 	}
 	assert.NotZero(t, readHeapUse().held, "the runtime knows these metrics")
+}
+
+func TestOnlyASmallHeapIsCollectedLessOften(t *testing.T) {
+	for live, want := range map[uint64]int{0: 400, 50 << 20: 400, 128 << 20: 200, 1 << 30: 100} {
+		assert.Equal(t, want, gcPercent(live), live)
+	}
 }

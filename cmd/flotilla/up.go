@@ -56,6 +56,7 @@ touches ~/.kube/config. A restart keeps everything.`,
 			return err
 		}
 
+		paceCollections()
 		hub, err := embed.Start(cmd.Context(), options)
 		if errors.Is(err, context.Canceled) || err != nil && errors.Is(err, context.Cause(cmd.Context())) {
 			return nil

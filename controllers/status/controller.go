@@ -42,7 +42,8 @@ type Controller struct {
 	Metrics *work.Metrics
 
 	// putOff holds, by Ref, when a report was first delayed.
-	putOff sync.Map
+	putOff    sync.Map
+	decisions pace
 }
 
 // Start reports until ctx ends.
@@ -60,6 +61,7 @@ func (c *Controller) Start(ctx context.Context) error {
 	c.Catalog.Subscribe(func(change catalog.Change) {
 		switch change.Topic {
 		case catalog.Federated:
+			c.decisions.note(time.Now())
 			queue.AddAfter(batch, work.PriorityOf(change.Listed), change.Ref)
 			policies.AddAfter(countBatch, work.Backlog, rebound(change)...)
 		case catalog.Record:
@@ -100,10 +102,10 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, _ work.Priority
 			s.members = append(s.members, sighting{cluster, c.Deliverer.Sight(cluster.Name, ref, federated)})
 		}
 	}
-	if s.incomplete() || c.Deliverer.Backlog() > busyBacklog {
+	if s.incomplete() || c.Deliverer.Backlog() > busyBacklog || c.decisions.bursting(time.Now()) {
 		since, _ := c.putOff.LoadOrStore(ref, time.Now())
 		if waited := time.Since(since.(time.Time)); waited < patience {
-			return batch + waited/2, nil
+			return min(batch+waited/2, time.Second), nil
 		}
 	}
 	if !s.incomplete() {

@@ -22,7 +22,9 @@ func (c *Controller) writeFederated(ctx context.Context, stored corev1alpha1.Gen
 	if equality.Semantic.DeepEqual(stored.GetStatus(), &status) {
 		return nil
 	}
-	next := stored.DeepCopyObject().(corev1alpha1.GenericFederatedObject)
+	// The API server would only decode the spec to throw it away.
+	next := decide.NewFederated(stored.GetNamespace(), stored.GetName())
+	next.SetResourceVersion(stored.GetResourceVersion())
 	*next.GetStatus() = status
 	return c.Hub.Status().Update(ctx, next)
 }
