@@ -27,6 +27,10 @@ const (
 	connectTimeout = 15 * time.Second
 	// setupLock is the advisory lock under which hubs that start together create the table.
 	setupLock = 0x666c6f74696c6c61
+	// abandonAfter has the server end the transaction of a hub that froze or was
+	// cut off in the middle of a write. Its uncommitted row would hold up the
+	// watches of every other hub, and so the takeover, until TCP gave up.
+	abandonAfter = "idle_in_transaction_session_timeout=5s"
 )
 
 // DB is an open database.
@@ -42,6 +46,8 @@ type DB struct {
 
 // Open connects to the database at url, which must exist, and creates the table if need be.
 func Open(ctx context.Context, url string) (*DB, error) {
+	base, query, _ := strings.Cut(url, "?")
+	url = base + "?" + strings.TrimPrefix(query+"&"+abandonAfter, "&")
 	pool, err := connect(ctx, url)
 	if err != nil {
 		return nil, err

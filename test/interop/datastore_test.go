@@ -28,6 +28,8 @@ import (
 type datastoreServer struct {
 	url         string
 	stop, start func()
+	// duringAWrite calls its argument while a hub's write is unfinished, where writes have several steps.
+	duringAWrite func(func())
 }
 
 var datastoreServers = map[string]func(*testing.T) datastoreServer{"PostgreSQL": datastorePostgres, "etcd": datastoreEtcd}
@@ -40,6 +42,22 @@ func datastorePostgres(t *testing.T) datastoreServer {
 		url:   server.URL,
 		stop:  func() { require.NoError(t, server.Stop()) },
 		start: func() { require.NoError(t, server.Start(t.Context())) },
+		duringAWrite: func(do func()) {
+			ctx := t.Context()
+			connection, err := pgx.Connect(ctx, server.URL)
+			require.NoError(t, err)
+			defer func() { assert.NoError(t, connection.Close(ctx)) }()
+			require.NoError(t, pgx.BeginFunc(ctx, connection, func(tx pgx.Tx) error {
+				// Inserts then wait inside their transactions, and the lease brings one a second.
+				_, err := tx.Exec(ctx, `LOCK TABLE kine IN EXCLUSIVE MODE`)
+				require.NoError(t, err)
+				require.Eventually(t, func() (waiting bool) {
+					return tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`).Scan(&waiting) == nil && waiting
+				}, stock.Patience, 10*time.Millisecond)
+				do()
+				return nil
+			}))
+		},
 	}
 }
 
@@ -83,7 +101,7 @@ func datastoreEtcd(t *testing.T) datastoreServer {
 		}))
 	}
 	start()
-	return datastoreServer{url: url, start: start, stop: func() { process.Kill() }}
+	return datastoreServer{url: url, start: start, stop: func() { process.Kill() }, duringAWrite: func(do func()) { do() }}
 }
 
 func datastoreOpen(t *testing.T, config storage.Config) *storage.Store {

@@ -117,7 +117,7 @@ func TestStandbyHubsOnADatastore(t *testing.T) {
 
 			// A hub that was frozen while another took over stops when it wakes.
 			first.standBy(t)
-			require.NoError(t, second.Signal(syscall.SIGSTOP))
+			datastore.duringAWrite(func() { require.NoError(t, second.Signal(syscall.SIGSTOP)) })
 			require.NoError(t, first.AwaitOutput(ctx, "flotilla is ready"))
 			require.NoError(t, second.Signal(syscall.SIGCONT))
 			assert.ErrorContains(t, second.Wait(ctx), "exit status 1")
