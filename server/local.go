@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"syscall"
 
-	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 // errPlaneClosed reads to client-go as a server that has gone, which it takes quietly.

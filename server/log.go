@@ -68,6 +68,7 @@ var routineMessages = []string{
 func routine(err error, message string) bool {
 	// Some libraries flatten the errors that they pass on.
 	closed := err != nil && strings.Contains(err.Error(), errPlaneClosed.Error())
-	return closed || errors.Is(err, context.Canceled) || apierrors.IsConflict(err) ||
+	cancelled := err == nil && strings.HasSuffix(strings.TrimSpace(message), context.Canceled.Error())
+	return closed || cancelled || errors.Is(err, context.Canceled) || apierrors.IsConflict(err) ||
 		slices.ContainsFunc(routineMessages, func(start string) bool { return strings.HasPrefix(message, start) })
 }

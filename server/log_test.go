@@ -22,6 +22,7 @@ func TestOnlyErrorsThatNeedSomeoneAreLogged(t *testing.T) {
 	library.Error(fmt.Errorf("list: %w", context.Canceled), "Failed to watch")
 	library.Error(errors.New("fetch: "+errPlaneClosed.Error()), "Failed to watch")
 	library.Error(nil, "Post-timeout activity")
+	library.Error(nil, "failed to sync with latest state: context canceled")
 	assert.Empty(t, log.take())
 
 	library.Error(broken, "Failed to watch")

@@ -162,7 +162,9 @@ func TestAQuietWatchLearnsTheRevision(t *testing.T) {
 	assert.Equal(t, revision, progress(), "on request")
 
 	revision = put(t, store, "/registry/busy/2", "", 0)
-	for progress() != revision { // unasked
+	unasked := progress()
+	for unasked != revision {
+		unasked = progress()
 	}
 }
 

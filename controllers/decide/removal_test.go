@@ -162,7 +162,7 @@ func TestWhatIsLeftRunningKeepsItsFollowers(t *testing.T) {
 			delete(h.Objects, web)
 		}},
 		"its federated object is being replaced": {placed: "lima", change: func(h *hub, web decide.Ref) { delete(h.Objects, web) }},
-		"its overrides fail as it stops using them": {placed: "lima", change: func(h *hub, web decide.Ref) {
+		"its overrides fail as it stops using them": {placed: "lima", change: func(h *hub, _ decide.Ref) {
 			h.overrides("bad", `{overrideRules: [{overriders: {jsonpatch: [{operator: remove, path: /spec/absent}]}}]}`)
 			h.add(deployment(bound+", kubeadmiral.io/override-policy-name: bad", ""))
 		}},

@@ -79,9 +79,9 @@ func (c *catalog) refresh(ctx context.Context, conn *connection, learned func())
 	defer cancel()
 	var lists []*metav1.APIResourceList
 	partial := &discovery.ErrGroupDiscoveryFailed{}
-	version, err := conn.kube.DiscoveryClient.ServerVersionWithContext(ctx)
+	version, err := conn.kube.ServerVersionWithContext(ctx)
 	if err == nil {
-		_, lists, err = conn.kube.DiscoveryClient.ServerGroupsAndResourcesWithContext(ctx)
+		_, lists, err = conn.kube.ServerGroupsAndResourcesWithContext(ctx)
 	}
 	if len(lists) == 0 || err != nil && !errors.As(err, &partial) {
 		c.err.Store(new(fmt.Errorf("discover its API: %w", cmp.Or(err, errors.New("it lists no resources")))))

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -113,10 +114,11 @@ func (l *link) check(ctx context.Context) (result *failure, settled bool) {
 		if err == nil {
 			return nil, false
 		}
-	} else if apierrors.IsUnauthorized(err) && l.replaceRejectedToken(ctx) {
-		return nil, false
-	} else if apierrors.IsUnauthorized(err) && l.notOurs != nil {
-		err = l.notOurs
+	} else if apierrors.IsUnauthorized(err) {
+		if l.replaceRejectedToken(ctx) {
+			return nil, false
+		}
+		err = cmp.Or(l.notOurs, err)
 	}
 	if err != nil {
 		return l.lost(corev1alpha1.ClusterNotReachableReason, err), true

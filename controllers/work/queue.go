@@ -70,7 +70,8 @@ func (q *Queue[T]) Run(ctx context.Context, workers int, handle Handler[T]) {
 	var running sync.WaitGroup
 	for range workers {
 		running.Go(func() {
-			for ctx.Err() == nil && q.next(ctx, handle) {
+			for open := true; open && ctx.Err() == nil; {
+				open = q.next(ctx, handle)
 			}
 		})
 	}

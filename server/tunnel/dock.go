@@ -110,7 +110,7 @@ func (d *Dock) remove(session *yamux.Session) {
 
 // hangUp does not wait: closing TLS on a dead link takes seconds.
 func hangUp(session *yamux.Session) {
-	go session.Close() //nolint:errcheck // It always returns nil.
+	go session.Close()
 }
 
 // Epoch changes whenever the tunnel in use comes, goes or is replaced.

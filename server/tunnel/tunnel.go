@@ -53,7 +53,7 @@ func (s *stream) Close() error {
 	s.closed.Store(true)
 	_ = s.SetDeadline(time.Unix(1, 0)) // Wakes a blocked Read or Write; it cannot fail.
 	// Saying goodbye waits for the link, which the caller must not.
-	go s.Stream.Close() //nolint:errcheck // It fails only when the whole tunnel has.
+	go s.Stream.Close() // It fails only when the whole tunnel has.
 	return nil
 }
 

@@ -54,7 +54,7 @@ func TestOneExplanationNamesTheCause(t *testing.T) {
 	const ending = `\n  (kubectl|flotilla) .*\n$`
 	for name, tt := range map[string]struct{ manifests, want []string }{
 		"no policy label": {
-			[]string{two, strings.Replace(web, "BOUND", "kubeadmiral.io/propogation-policy-name: main", 1)},
+			[]string{two, strings.Replace(web, "BOUND", "kubeadmiral.io/propagaton-policy-name: main", 1)},
 			[]string{"no policy label", "Did you mean kubeadmiral.io/propagation-policy-name", "kubectl label deployment/web kubeadmiral.io/propagation-policy-name=main"},
 		},
 		"a misspelt policy": {

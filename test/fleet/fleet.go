@@ -4,7 +4,6 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"net/url"
 	"regexp"
 	"strings"
@@ -107,7 +106,7 @@ func (f *Fleet) Member(t testing.TB, name string) client.WithWatch {
 	config, err := f.Hub.MemberRESTConfig(name)
 	require.NoError(t, err)
 	// A name may be given to another cluster during a test.
-	key := fmt.Sprint(config.Host, config.CAData)
+	key := config.Host + string(config.CAData)
 	if c, ok := f.members.Load(key); ok {
 		return c.(client.WithWatch)
 	}

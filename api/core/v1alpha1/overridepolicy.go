@@ -133,7 +133,7 @@ type Overriders struct {
 	// Changes to the object's own labels.
 	Labels []StringMapOverrider `json:"labels,omitempty"`
 	// Changes to any field.
-	JsonPatch []JsonPatchOverrider `json:"jsonpatch,omitempty"` //nolint:revive,staticcheck // The name that ported programs use.
+	JsonPatch []JsonPatchOverrider `json:"jsonpatch,omitempty"` //nolint:revive // The name that ported programs use.
 }
 
 // Operators of overriders.
@@ -206,7 +206,7 @@ type StringMapOverrider struct {
 }
 
 // JsonPatchOverrider is one JSON Patch operation.
-type JsonPatchOverrider struct { //nolint:revive,staticcheck // The name that ported programs use.
+type JsonPatchOverrider struct { //nolint:revive // The name that ported programs use.
 	// The operation. Unset means replace.
 	Operator string `json:"operator,omitempty"`
 	// A JSON Pointer to the field.

@@ -114,7 +114,7 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 	}
 
 	out.Problems = append(out.Problems, problems(w, out.Decision, next)...)
-	out.Deferred = append(why.deferred, unbalanced(out.Decision)...)
+	out.Deferred = slices.Concat(why.deferred, unbalanced(out.Decision))
 	out.RecheckAt = f.recheckAt(w, out.Decision)
 	if next != nil && next.nothingFits != "" && w.plugins.remote {
 		out.RecheckAt = earliest(out.RecheckAt, in.Now.Add(webhookRetry))

@@ -141,7 +141,7 @@ func readState(ctx context.Context, reader client.Reader, namespace string, prev
 	for _, federated := range l.global.Items {
 		add(&federated)
 	}
-	slices.SortFunc(s.objects, func(a, b *object) int { return a.Ref.compare(b.Ref) })
+	slices.SortFunc(s.objects, func(a, b *object) int { return a.compare(b.Ref) })
 	return s, nil
 }
 
