@@ -68,7 +68,8 @@ var routineMessages = []string{
 func routine(err error, message string) bool {
 	// Some libraries flatten the errors that they pass on.
 	closed := err != nil && strings.Contains(err.Error(), errPlaneClosed.Error())
+	left := err != nil && (strings.Contains(err.Error(), "http2: stream closed") || strings.Contains(err.Error(), "client disconnected"))
 	cancelled := err == nil && strings.HasSuffix(strings.TrimSpace(message), context.Canceled.Error())
-	return closed || cancelled || errors.Is(err, context.Canceled) || apierrors.IsConflict(err) ||
+	return closed || left || cancelled || errors.Is(err, context.Canceled) || apierrors.IsConflict(err) ||
 		slices.ContainsFunc(routineMessages, func(start string) bool { return strings.HasPrefix(message, start) })
 }

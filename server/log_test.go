@@ -21,6 +21,7 @@ func TestOnlyErrorsThatNeedSomeoneAreLogged(t *testing.T) {
 	library.Error(apierrors.NewConflict(corev1.Resource("namespaces"), "a", broken), "Couldn't update status")
 	library.Error(fmt.Errorf("list: %w", context.Canceled), "Failed to watch")
 	library.Error(errors.New("fetch: "+errPlaneClosed.Error()), "Failed to watch")
+	library.Error(errors.New("http2: stream closed"), "Failed to encode watch event")
 	library.Error(nil, "Post-timeout activity")
 	library.Error(nil, "failed to sync with latest state: context canceled")
 	assert.Empty(t, log.take())

@@ -85,7 +85,7 @@ func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unst
 
 func printSplit(out io.Writer, spec *corev1alpha1.GenericFederatedObjectSpec) error {
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "CLUSTER\tREPLICAS\tWHY")
+	fmt.Fprintln(table, "MEMBER\tREPLICAS\tWHY")
 	if spec.Decision != nil {
 		for _, member := range spec.Decision.Members {
 			replicas := "-"
@@ -97,8 +97,11 @@ func printSplit(out io.Writer, spec *corev1alpha1.GenericFederatedObjectSpec) er
 			fmt.Fprintf(table, "%s\t%s\t%s\n", member.Cluster, replicas, member.Message)
 		}
 	}
+	if len(spec.Held) > 0 {
+		fmt.Fprintln(table)
+	}
 	for _, held := range spec.Held {
-		fmt.Fprintf(table, "\n%s keeps its replicas until their replacements are ready.\n", held.Cluster)
+		fmt.Fprintf(table, "%s keeps its replicas until their replacements are ready.\n", held.Cluster)
 	}
 	for _, problem := range spec.Problems {
 		fmt.Fprintf(table, "\n%s\n", problem.Message)

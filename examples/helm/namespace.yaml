@@ -1,18 +1,17 @@
 # Everything installed in namespace "charts" runs in every member.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: charts
-  labels:
-    flotilla.sh/propagation-policy: everywhere
----
 apiVersion: core.kubeadmiral.io/v1alpha1
-kind: PropagationPolicy
+kind: ClusterPropagationPolicy
 metadata:
-  name: everywhere
-  namespace: charts
+  name: all-members
 spec:
   schedulingMode: Duplicate
   reschedulePolicy:
     rescheduleWhen:
       clusterJoined: true
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: charts
+  labels:
+    flotilla.sh/propagation-policy: all-members

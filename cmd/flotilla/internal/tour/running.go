@@ -16,7 +16,7 @@ func (t *tour) running(want shares) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
 		var text strings.Builder
 		table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-		fmt.Fprintln(table, "CLUSTER\tREADY\tSERVICE\tCONFIGMAP")
+		fmt.Fprintln(table, "MEMBER\tREADY\tSERVICE\tCONFIGMAP")
 
 		var lacking error
 		var total int32
