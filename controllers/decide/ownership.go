@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 )
 
 // Conflict is why the hub leaves an object in a member alone.
@@ -37,7 +41,7 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 			"The object of this name is labelled %s=false, so it is left alone. Remove that label to let the hub manage it.", corev1alpha1.ManagedLabel)}
 	}
 	// An import that the hub generated gives way to one that a user wrote, and keeps its address.
-	if live.GetLabels()["flotilla.sh/generated-by"] != "" && d.Type.GVK().GroupKind() == serviceImportKind {
+	if live.GetLabels()[networkingv1alpha1.GeneratedImportLabel] != "" && d.Type.GVK().GroupKind() == serviceImportKind {
 		return nil
 	}
 	exists := func(format string, args ...any) *Conflict {
@@ -67,6 +71,15 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 		return nil
 	}
 	return exists("Annotation %s does not name %s.", corev1alpha1.ClustersToAdoptAnnotation, d.Member)
+}
+
+// ByProduct reports whether objects of a kind only ever tell of others, so that they are nobody's loss.
+func ByProduct(kind schema.GroupKind) bool {
+	switch kind.String() {
+	case "Event", "Event.events.k8s.io", "Endpoints", "Lease.coordination.k8s.io":
+		return true
+	}
+	return strings.HasSuffix(kind.Group, "metrics.k8s.io")
 }
 
 // Stranger reports whether an object that is left in a member's namespace, once

@@ -12,6 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/metadata"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 )
@@ -58,24 +62,48 @@ func (s *session) strangerIn(ctx context.Context, namespace string) (string, err
 	if err != nil {
 		return "", err
 	}
-	for _, config := range s.Catalog.Types() {
-		if !config.IsNamespaced() {
-			continue
-		}
-		list, err := client.Resource(config.GVR()).Namespace(namespace).List(ctx, metav1.ListOptions{})
-		if apierrors.IsNotFound(err) {
+	for _, kind := range s.contentKinds() {
+		configured := s.Catalog.Type(kind.GroupKind) != nil
+		list, err := client.Resource(kind.resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
+		// Some of a member's kinds are only ever posted, and an aggregated API may be down for good.
+		unreadable := apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)
+		if apierrors.IsNotFound(err) || unreadable && !configured {
 			continue
 		}
 		if err != nil {
-			return "", fmt.Errorf("check for %s that the hub does not manage: %w", config.Name, err)
+			return "", fmt.Errorf("check for %s that the hub does not manage: %w", kind.resource.GroupResource(), err)
 		}
 		for i := range list.Items {
 			item := &list.Items[i]
-			ref := decide.Ref{GroupKind: config.GVK().GroupKind(), Namespace: namespace, Name: item.Name}
-			if decide.Stranger(ref, item) {
+			if ref := (decide.Ref{GroupKind: kind.GroupKind, Namespace: namespace, Name: item.Name}); decide.Stranger(ref, item) {
 				return strings.ToLower(ref.Kind) + "/" + ref.Name, nil
 			}
 		}
 	}
 	return "", nil
+}
+
+type contentKind struct {
+	schema.GroupKind
+	resource schema.GroupVersionResource
+}
+
+// contentKinds includes those that only the member knows: an operator's resource there can own a whole application.
+func (s *session) contentKinds() (kinds []contentKind) {
+	var resources []corev1alpha1.APIResource
+	for _, config := range s.Catalog.Types() {
+		resources = append(resources, config.Spec.SourceType)
+	}
+	if cluster := s.Catalog.Member(s.member.Name); cluster != nil {
+		resources = append(resources, cluster.Status.APIResourceTypes...)
+	}
+	seen := sets.New[schema.GroupKind]()
+	for _, r := range resources {
+		kind := schema.GroupKind{Group: r.Group, Kind: r.Kind}
+		if r.Scope == apiextensionsv1.NamespaceScoped && !seen.Has(kind) && !decide.ByProduct(kind) {
+			seen.Insert(kind)
+			kinds = append(kinds, contentKind{kind, schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.PluralName}})
+		}
+	}
+	return kinds
 }

@@ -86,7 +86,7 @@ func Start(ctx context.Context, running *sync.WaitGroup, o Options) (*Watch, err
 		return nil, err
 	}
 	err := informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, _ *cache.Reflector, err error) {
-		if ctx.Err() == nil && w.failure.Swap(&err) == nil {
+		if ctx.Err() == nil && !w.Listed() && w.failure.Swap(&err) == nil {
 			o.Settled()
 		}
 	})
@@ -108,7 +108,6 @@ func Start(ctx context.Context, running *sync.WaitGroup, o Options) (*Watch, err
 		select {
 		case <-handler.HasSyncedChecker().Done():
 			w.listed.Store(true)
-			w.failure.Store(nil)
 			o.Settled()
 		case <-ctx.Done():
 		}
@@ -159,9 +158,9 @@ func (w *Watch) Listed() bool {
 	return w.listed.Load()
 }
 
-// Failure is why the last attempt to list failed, if one has.
+// Failure is why the first listing keeps failing. After that the informer mends itself.
 func (w *Watch) Failure() error {
-	if err := w.failure.Load(); err != nil {
+	if err := w.failure.Load(); err != nil && !w.Listed() {
 		return *err
 	}
 	return nil

@@ -33,14 +33,14 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || decide.Finished(source) || decide.KeptOnHub(source) {
 			continue
 		}
-		next := p.Deliverer.Sight(incoming, ref, federated)
+		next, config := p.Deliverer.Sight(incoming, ref, federated), p.Catalog.Type(ref.GroupKind)
 		switch {
 		case next.Tried && next.Status != corev1alpha1.ClusterPropagationOK && next.Message != "":
 			return fmt.Sprintf("%s %s cannot be applied (%s)", ref.Kind, ref.Name, strings.TrimSuffix(next.Message, "."))
 		case !next.Current() || !decide.Placed(federated.GetSpec()).Has(incoming):
 			return fmt.Sprintf("%s %s is not applied yet", ref.Kind, ref.Name)
-		case ref.Group == "apps" && (ref.Kind == "Deployment" || ref.Kind == "StatefulSet"):
-			if !replaces(next.Copy.Decode(), p.Deliverer.Sight(outgoing, ref, federated), serving) {
+		case config != nil && config.Spec.PathDefinition.ReadyReplicasStatus != "":
+			if !replaces(next.Copy.Decode(), p.Deliverer.Sight(outgoing, ref, federated), serving, config.Spec.PathDefinition) {
 				return fmt.Sprintf("%s %s has too few ready replicas", ref.Kind, ref.Name)
 			}
 		}
@@ -49,22 +49,25 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 }
 
 // replaces reports whether a workload's new copy serves as much as its old one.
-func replaces(next *unstructured.Unstructured, old deliver.Sighting, serving bool) bool {
-	needed := count(next, "spec", "replicas")
+func replaces(next *unstructured.Unstructured, old deliver.Sighting, serving bool, paths corev1alpha1.PathDefinition) bool {
+	needed := count(next, paths.ReplicasSpec)
 	switch {
 	case !serving:
 		needed = 0
 	case old.Copy != nil:
-		needed = min(needed, count(old.Copy.Decode(), "status", "readyReplicas"))
+		needed = min(needed, count(old.Copy.Decode(), paths.ReadyReplicasStatus))
 	case old.Tried && old.Status != corev1alpha1.ClusterPropagationOK:
 		needed = 0
 	}
 	// Otherwise the old copy is not known yet, as after a restart, and may be serving in full.
-	return count(next, "status", "observedGeneration") >= next.GetGeneration() && count(next, "status", "readyReplicas") >= needed
+	observed := count(next, "status.observedGeneration")
+	// A custom resource need not report a generation.
+	current := observed >= next.GetGeneration() || observed == 0 && next.GroupVersionKind().Group != "apps"
+	return current && count(next, paths.ReadyReplicasStatus) >= needed
 }
 
-func count(object *unstructured.Unstructured, path ...string) int64 {
-	n, _, _ := unstructured.NestedInt64(object.Object, path...)
+func count(object *unstructured.Unstructured, dotted string) int64 {
+	n, _, _ := unstructured.NestedInt64(object.Object, strings.Split(dotted, ".")...)
 	return n
 }
 
@@ -79,8 +82,7 @@ func (p *progress) sweptIn(namespace string) []corev1alpha1.GenericFederatedObje
 	})
 	for _, federated := range all {
 		spec := federated.GetSpec()
-		dryRun := federated.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && len(federated.GetStatus().Clusters) == 0
-		if spec.Binding != nil && spec.Binding.Via == corev1alpha1.BoundByPlacement && !dryRun && len(decide.PlacedBy(spec, corev1alpha1.PlacementController)) > 0 {
+		if spec.Binding != nil && spec.Binding.Via == corev1alpha1.BoundByPlacement && !decide.DryRun(federated) && len(decide.PlacedBy(spec, corev1alpha1.PlacementController)) > 0 {
 			p.swept[spec.Binding.Namespace] = append(p.swept[spec.Binding.Namespace], federated)
 		}
 	}

@@ -70,17 +70,22 @@ func (k *standardKind[T, P]) source() observed.Source[P] {
 func (k *standardKind[T, P]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	// Credentials that may not touch CRDs are enough where somebody has installed them.
 	installErr := k.install(ctx)
-	for _, alpha := range []bool{false, true} {
-		list, err := k.dynamic.Resource(version(alpha).WithResource(k.plural)).List(ctx, options)
-		if err == nil {
-			k.alpha.Store(alpha)
-			return list, nil
-		}
-		if !apierrors.IsNotFound(err) {
-			return nil, err
-		}
+	// The old version is asked first: a CRD that came to be served between the two
+	// questions would otherwise pass for one that lacks the new.
+	_, oldErr := k.dynamic.Resource(version(true).WithResource(k.plural)).List(ctx, metav1.ListOptions{Limit: 1})
+	list, err := k.dynamic.Resource(version(false).WithResource(k.plural)).List(ctx, options)
+	alpha := apierrors.IsNotFound(err) && oldErr == nil
+	if alpha {
+		list, err = k.dynamic.Resource(version(true).WithResource(k.plural)).List(ctx, options)
 	}
-	return nil, cmp.Or(installErr, fmt.Errorf("the CRD of %s is not established", k.plural))
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, cmp.Or(installErr, fmt.Errorf("the CRD of %s is not established", k.plural))
+	case err != nil:
+		return nil, err
+	}
+	k.alpha.Store(alpha)
+	return list, nil
 }
 
 func (k *standardKind[T, P]) install(ctx context.Context) error {

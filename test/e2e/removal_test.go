@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
@@ -64,8 +66,12 @@ func TestDeletingOnlyTheFederatedObjectRemovesNothing(t *testing.T) {
 
 func TestDeletingANamespaceSparesWhatTheHubNeverMade(t *testing.T) {
 	a := sharedApp(t)
-	a.apply(appPolicy("Duplicate", 1, 1), appDeployment("web", 1, ""), `{apiVersion: v1, kind: Service, metadata: {name: web, labels: {BOUND}}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
+	a.apply(appPolicy("Duplicate", 1, 1, 1), appDeployment("web", 1, ""), `{apiVersion: v1, kind: Service, metadata: {name: web, labels: {BOUND}}, spec: {selector: {app: web}, ports: [{port: 80}]}}`)
 	awaitObject(a.spot, "web", isRolledOut)
+	// No type config covers this kind, as none does an operator's own.
+	require.NoError(t, a.in(3).client.Create(t.Context(), &appsv1.ControllerRevision{
+		ObjectMeta: metav1.ObjectMeta{Namespace: a.namespace, Name: "unheard-of"}, Data: runtime.RawExtension{Raw: []byte("{}")},
+	}))
 	theirs := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: a.namespace, Name: "theirs"}}
 	require.NoError(t, a.in(1).client.Create(t.Context(), theirs))
 
@@ -76,6 +82,7 @@ func TestDeletingANamespaceSparesWhatTheHubNeverMade(t *testing.T) {
 	assert.Nil(t, awaitObject[corev1.Namespace](a.in(1).clusterWide(), a.namespace).DeletionTimestamp)
 	awaitObject[corev1.ConfigMap](a.in(1), "theirs")
 	a.clusterWide().awaitWarning(a.namespace, "member-1", "configmap/theirs")
+	assert.Nil(t, awaitObject[corev1.Namespace](a.in(3).clusterWide(), a.namespace).DeletionTimestamp)
 }
 
 func TestAnOwnersDeletionReachesTheCopiesOfWhatItOwns(t *testing.T) {

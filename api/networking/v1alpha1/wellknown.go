@@ -31,6 +31,8 @@ const (
 	EndpointSliceProvisionClusterAnnotation = "endpointslice.karmada.io/provision-cluster"
 	SourceClusterLabel                      = "kubeadmiral.io/source-cluster"
 	DerivedServiceAnnotation                = "kubeadmiral.io/derived-service"
+	// GeneratedImportLabel tells a ServiceImport made from exports from one that somebody wrote.
+	GeneratedImportLabel = "flotilla.sh/generated-by"
 )
 
 // Conditions of a MultiClusterService.

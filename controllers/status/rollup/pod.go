@@ -38,7 +38,8 @@ func pod(in Input, source *corev1.Pod, reports []report[corev1.Pod]) corev1.PodS
 	status.Conditions = []corev1.PodCondition{ready}
 
 	var phases []string
-	for _, phase := range []corev1.PodPhase{corev1.PodFailed, corev1.PodPending, corev1.PodRunning, corev1.PodSucceeded} {
+	// Failed is final, and would take the followers from under the copies that still run.
+	for _, phase := range []corev1.PodPhase{corev1.PodPending, corev1.PodRunning, corev1.PodFailed, corev1.PodSucceeded} {
 		if len(members[phase]) == 0 {
 			continue
 		}

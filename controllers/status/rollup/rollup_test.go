@@ -130,11 +130,19 @@ func TestAClaimIsBoundOnceItIsWhereverItIsUsed(t *testing.T) {
 	assert.Equal(t, corev1.ClaimBound, status[corev1.PersistentVolumeClaimStatus](t, in).Phase)
 }
 
-func TestAPodShowsItsWorstPhase(t *testing.T) {
+func TestAPodShowsItsLeastAdvancedPhase(t *testing.T) {
 	s := status[corev1.PodStatus](t, input(t, "apiVersion: v1, kind: Pod", "", "status: {phase: Succeeded}", "status: {phase: Running, containerStatuses: [{name: a}]}"))
 	assert.Equal(t, corev1.PodRunning, s.Phase)
 	assert.Equal(t, "Running in m1; Succeeded in m0.", s.Message)
 	assert.Equal(t, "a (m1)", s.ContainerStatuses[0].Name)
+}
+
+func TestAPodFailsOnlyOnceEveryCopyHasEnded(t *testing.T) {
+	phase := func(other string) corev1.PodPhase {
+		return status[corev1.PodStatus](t, input(t, "apiVersion: v1, kind: Pod", "", "status: {phase: Failed}", "status: {phase: "+other+"}")).Phase
+	}
+	assert.Equal(t, corev1.PodRunning, phase("Running"))
+	assert.Equal(t, corev1.PodFailed, phase("Succeeded"))
 }
 
 func TestAServiceShowsEveryMembersAddressOnce(t *testing.T) {
