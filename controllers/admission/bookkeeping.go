@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
@@ -16,13 +18,13 @@ func admitOwnKind(a admission.Attributes, object *unstructured.Unstructured) err
 	creating := a.GetOperation() == admission.Create
 	switch kind := strings.TrimPrefix(a.GetKind().Kind, "Cluster"); {
 	case kind == "FederatedTypeConfig" && !deleting(a):
-		addFinalizer(object, kinds.Finalizer)
+		controllerutil.AddFinalizer(object, kinds.Finalizer)
 	case byHub(a) && creating && (kind == "FederatedObject" || kind == "CollectedStatus" || kind == "PropagatedVersion"):
 		// With none to begin with, the API server tracks no field owners on later writes, which is most of their cost.
 		object.SetManagedFields(nil)
 	case kind == "FederatedObject" && !byHub(a):
 		if !deleting(a) {
-			addFinalizer(object, corev1alpha1.SyncFinalizer)
+			controllerutil.AddFinalizer(object, corev1alpha1.SyncFinalizer)
 		}
 		if !creating {
 			return recordWithdrawals(a.GetOldObject(), object)

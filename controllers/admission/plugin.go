@@ -48,7 +48,7 @@ func (*Plugin) Handles(operation admission.Operation) bool {
 
 // Admit implements admission.MutationInterface.
 func (p *Plugin) Admit(_ context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	object, ok := a.GetObject().(metav1.Object)
+	object, ok := a.GetObject().(client.Object)
 	switch h := p.hub.Load(); {
 	case !ok || a.GetSubresource() != "":
 		return nil
@@ -101,12 +101,6 @@ func byHub(a admission.Attributes) bool {
 func deleting(a admission.Attributes) bool {
 	old, ok := a.GetOldObject().(metav1.Object)
 	return ok && old.GetDeletionTimestamp() != nil
-}
-
-func addFinalizer(object metav1.Object, finalizer string) {
-	if !slices.Contains(object.GetFinalizers(), finalizer) {
-		object.SetFinalizers(append(object.GetFinalizers(), finalizer))
-	}
 }
 
 // decode reads a custom resource as its Go type.

@@ -15,6 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 )
@@ -62,14 +65,14 @@ func external(a admission.Attributes, o admission.ObjectInterfaces, object runti
 }
 
 // holdSource adds the finalizer that keeps a source until its copies have gone.
-func (h *hub) holdSource(a admission.Attributes, o admission.ObjectInterfaces, object metav1.Object) error {
+func (h *hub) holdSource(a admission.Attributes, o admission.ObjectInterfaces, object client.Object) error {
 	config := h.Type(a.GetKind().GroupKind())
 	if config == nil || config.DeletionTimestamp != nil || slices.Contains(object.GetFinalizers(), corev1alpha1.FederateFinalizer) {
 		return nil
 	}
 	// "kubectl replace" sends none of the finalizers that are there.
 	if old, ok := a.GetOldObject().(metav1.Object); ok && slices.Contains(old.GetFinalizers(), corev1alpha1.FederateFinalizer) {
-		addFinalizer(object, corev1alpha1.FederateFinalizer)
+		controllerutil.AddFinalizer(object, corev1alpha1.FederateFinalizer)
 		return nil
 	}
 	if !h.bound(a, object) {
@@ -77,7 +80,7 @@ func (h *hub) holdSource(a admission.Attributes, o admission.ObjectInterfaces, o
 	}
 	source, err := external(a, o, a.GetObject())
 	if err == nil && h.sends(source) {
-		addFinalizer(object, corev1alpha1.FederateFinalizer)
+		controllerutil.AddFinalizer(object, corev1alpha1.FederateFinalizer)
 	}
 	return err
 }

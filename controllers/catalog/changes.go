@@ -33,7 +33,7 @@ const (
 	Type
 	// Members is anything about the members that can cause a new decision.
 	Members
-	// Capacity is the members' resources, which never cause one.
+	// Capacity is the members' resources, which matter only to an object that waits for room.
 	Capacity
 )
 

@@ -84,14 +84,19 @@ func governed(namespace *corev1.Namespace) bool {
 }
 
 func defaultPolicy(world Hub, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
-	name := namespace.Labels[corev1alpha1.DefaultPropagationPolicyLabel]
+	return namedBy(namespace, corev1alpha1.DefaultPropagationPolicyLabel, "PropagationPolicy", world.PropagationPolicy)
+}
+
+// namedBy reads a namespace's label as its own policy or, failing that, as a cluster-wide one.
+func namedBy[P any](namespace *corev1.Namespace, label, kind string, find func(namespace, name string) *P) *corev1alpha1.PolicyReference {
+	name := namespace.Labels[label]
 	if name == "" {
 		return nil
 	}
-	if world.PropagationPolicy(namespace.Name, name) == nil && world.PropagationPolicy("", name) != nil {
-		return new(policyReference("PropagationPolicy", "", name))
+	if find(namespace.Name, name) == nil && find("", name) != nil {
+		return new(policyReference(kind, "", name))
 	}
-	return new(policyReference("PropagationPolicy", namespace.Name, name))
+	return new(policyReference(kind, namespace.Name, name))
 }
 
 // overridePolicies looks for a default only in the source's own namespace.
@@ -118,14 +123,7 @@ func overridePolicies(world Hub, source *unstructured.Unstructured) []corev1alph
 }
 
 func defaultOverridePolicy(world Hub, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
-	name := namespace.Labels[corev1alpha1.DefaultOverridePolicyLabel]
-	if name == "" {
-		return nil
-	}
-	if world.OverridePolicy(namespace.Name, name) == nil && world.OverridePolicy("", name) != nil {
-		return new(policyReference("OverridePolicy", "", name))
-	}
-	return new(policyReference("OverridePolicy", namespace.Name, name))
+	return namedBy(namespace, corev1alpha1.DefaultOverridePolicyLabel, "OverridePolicy", world.OverridePolicy)
 }
 
 func policyReference(kind, namespace, name string) corev1alpha1.PolicyReference {

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 )
@@ -109,10 +111,7 @@ func keepMetadata(object, live *unstructured.Unstructured) {
 		for key := range strings.SplitSeq(sent[record], ",") {
 			delete(theirs, key)
 		}
-		merged := map[string]string{}
-		maps.Copy(merged, theirs)
-		maps.Copy(merged, ours)
-		return merged
+		return labels.Merge(theirs, ours)
 	}
 	object.SetLabels(merge(live.GetLabels(), object.GetLabels(), corev1alpha1.PropagatedLabelKeysAnnotation))
 	object.SetAnnotations(merge(live.GetAnnotations(), object.GetAnnotations(), corev1alpha1.PropagatedAnnotationKeysAnnotation))

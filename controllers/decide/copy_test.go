@@ -86,8 +86,16 @@ func TestEachMemberKeepsWhatIsItsOwn(t *testing.T) {
 func TestOnlyLabelsThatTheHubSentAreRemoved(t *testing.T) {
 	h := newHub(t)
 	h.policy("main", "Duplicate", "oslo")
-	web := h.add(deployment(bound+", tier: front, kustomize.toolkit.fluxcd.io/name: app", ""))
+	web := h.add(deployment(bound+", tier: front, kustomize.toolkit.fluxcd.io/name: app, argocd.argoproj.io/instance: app, applyset.kubernetes.io/part-of: app", ""))
+	marks := []string{"argocd.argoproj.io/tracking-id", "config.k8s.io/owning-inventory", "kubectl.kubernetes.io/last-applied-configuration"}
+	for _, mark := range marks {
+		h.set(web, "app", "metadata", "annotations", mark)
+	}
 	live := h.settle().copyIn(web, "oslo", nil)
+	for _, mark := range marks {
+		assert.NotContains(t, live.GetAnnotations(), mark)
+		assert.NotContains(t, h.Objects[web].GetAnnotations(), mark)
+	}
 	require.Equal(t, map[string]string{"tier": "front", corev1alpha1.ManagedLabel: "true"}, live.GetLabels())
 	assert.Equal(t, map[string]string{corev1alpha1.PropagationPolicyNameLabel: "main", "apps/v1": "Deployment"}, h.Objects[web].GetLabels())
 

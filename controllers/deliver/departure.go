@@ -21,11 +21,6 @@ const (
 	farewellTimeout = 5 * time.Second
 )
 
-func cascades(cluster *corev1alpha1.FederatedCluster) bool {
-	_, asked := cluster.Annotations[corev1alpha1.CascadingDeleteAnnotation]
-	return asked
-}
-
 // depart lets a member go, once its copies have if it asked for that.
 func (d *Deliverer) depart(ctx context.Context, name string, _ work.Priority) (time.Duration, error) {
 	cluster := d.Catalog.Member(name)
@@ -35,7 +30,7 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ work.Priority) (t
 
 	s := d.session(name)
 	switch {
-	case !cascades(cluster) || !cluster.IsJoined():
+	case !cluster.Cascades() || !cluster.IsJoined():
 		if s != nil {
 			s.freeRuns(ctx)
 		}

@@ -3,7 +3,6 @@ package deliver
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
+
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
@@ -78,6 +79,6 @@ func release(ctx context.Context, t task, live *unstructured.Unstructured) outco
 
 // letGo writes a copy without the finalizer that holds it for its result.
 func letGo(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	live.SetFinalizers(slices.DeleteFunc(live.GetFinalizers(), func(f string) bool { return f == corev1alpha1.RetainTerminatingObjectFinalizer }))
+	controllerutil.RemoveFinalizer(live, corev1alpha1.RetainTerminatingObjectFinalizer)
 	return client.Update(ctx, live, metav1.UpdateOptions{FieldManager: decide.FieldManager})
 }

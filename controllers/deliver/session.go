@@ -98,7 +98,7 @@ func (s *session) handle(ctx context.Context, ref decide.Ref, priority work.Prio
 	leaving := cluster.DeletionTimestamp != nil
 	remove := leaving || !decide.Placed(federated.GetSpec()).Has(s.member.Name)
 	// Unjoining moves workloads elsewhere, but leaves this member's copies running unless told otherwise.
-	if leaving && !cascades(cluster) || !remove && (decide.DryRun(federated) || len(decide.PendingStages(federated)) > 0) {
+	if leaving && !cluster.Cascades() || !remove && (decide.DryRun(federated) || len(decide.PendingStages(federated)) > 0) {
 		return 0, nil
 	}
 

@@ -3,7 +3,6 @@ package deliver
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 )
 
 // ConditionUnknownCopies is true on a member that holds copies that no stored object accounts for.
@@ -79,10 +79,7 @@ func (s *session) tellStrays(strays []string) {
 	if len(strays) == 0 {
 		return
 	}
-	named := strings.Join(strays[:min(len(strays), straysNamed)], ", ")
-	if more := len(strays) - straysNamed; more > 0 {
-		named += fmt.Sprintf(" and %d more", more)
-	}
+	named := brief.List(strays, ", ", straysNamed)
 	s.Fleet.Report(s.member.Name, metav1.Condition{
 		Type: ConditionUnknownCopies, Status: metav1.ConditionTrue, Reason: "NotOnHub",
 		Message: fmt.Sprintf("The hub has no record of these copies and leaves them running: %s. Apply their manifests to the hub again, or delete them in the member.", named),

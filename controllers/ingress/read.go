@@ -185,7 +185,7 @@ func (c *Controller) readService(ctx context.Context, name types.NamespacedName)
 		sticky: source.Spec.SessionAffinity == corev1.ServiceAffinityClientIP,
 	}
 	for _, entry := range federated.Status.Clusters {
-		if entry.Status == corev1alpha1.AlreadyExists || entry.Status == corev1alpha1.ManagedLabelFalse {
+		if entry.Status.Occupied() {
 			s.strangers = append(s.strangers, entry.Cluster)
 		}
 	}

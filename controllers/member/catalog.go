@@ -49,7 +49,7 @@ func (c *catalog) follow(ctx context.Context, running *sync.WaitGroup, conn *con
 		nameOnly := func(o *metav1.PartialObjectMetadata) *metav1.PartialObjectMetadata {
 			return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: o.Name, ResourceVersion: o.ResourceVersion}}
 		}
-		m := newMirror(source.Resource, "", objects.List, objects.Watch, nameOnly, func(_, _ *metav1.PartialObjectMetadata) { stale.raise() })
+		m := newFeed(source.Resource, "", objects.List, objects.Watch, nameOnly, func(_, _ *metav1.PartialObjectMetadata) { stale.raise() })
 		running.Go(func() { m.informer.RunWithContext(ctx) })
 	}
 

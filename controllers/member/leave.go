@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 )
 
@@ -123,7 +123,7 @@ func (l *link) release(ctx context.Context) error {
 
 	message := "The hub is removing its claim and its rights from the member."
 	if len(plan.Strangers) > 0 {
-		message = NamespaceKept + some(plan.Strangers) + "."
+		message = NamespaceKept + brief.List(plan.Strangers, ", ", 3) + "."
 		m.event(corev1.EventTypeWarning, "NamespaceReleased", message)
 	}
 	m.report(metav1.Condition{Type: string(ConditionLeaving), Status: metav1.ConditionTrue, Reason: ReasonRevoking, Message: message})
@@ -131,14 +131,6 @@ func (l *link) release(ctx context.Context) error {
 		return err
 	}
 	return plan.Run(ctx)
-}
-
-func some(names []string) string {
-	const shown = 3
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
 // NamespacedKinds lists the configured types that a namespace can hold.

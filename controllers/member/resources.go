@@ -15,7 +15,7 @@ func tally(nodes []*corev1.Node, pods []*corev1.Pod) corev1alpha1.Resources {
 	counted := map[string]bool{}
 	allocatable := corev1.ResourceList{}
 	for _, node := range nodes {
-		if !takesPods(node) {
+		if !TakesPods(node) {
 			continue
 		}
 		counted[node.Name] = true
@@ -45,7 +45,8 @@ func tally(nodes []*corev1.Node, pods []*corev1.Pod) corev1alpha1.Resources {
 	return corev1alpha1.Resources{SchedulableNodes: new(int64(len(counted))), Allocatable: allocatable, Available: available}
 }
 
-func takesPods(node *corev1.Node) bool {
+// TakesPods reports whether a node counts towards its member's capacity.
+func TakesPods(node *corev1.Node) bool {
 	repels := func(taint corev1.Taint) bool {
 		return taint.Effect == corev1.TaintEffectNoSchedule || taint.Effect == corev1.TaintEffectNoExecute
 	}

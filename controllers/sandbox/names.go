@@ -12,7 +12,6 @@ const (
 	// mirroredAnnotation lists a member's labels that came from its KinkCluster.
 	mirroredAnnotation = "flotilla.sh/mirrored-labels"
 	groupLabel         = "flotilla.sh/machine-group"
-	simulatedLabel     = "flotilla.sh/simulated"
 	controlPlaneRole   = "node-role.kubernetes.io/control-plane"
 )
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/ctrl"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/simulate"
@@ -75,7 +76,7 @@ func nodeFor(machine *infrav1.KinkMachine) *simulate.Machine {
 		node.Stopped = readyReason(machine.Status.Conditions) == infrav1.StoppedReason
 	}
 	maps.Copy(node.Labels, machine.Spec.NodeLabels)
-	node.Labels[simulatedLabel] = "true"
+	node.Labels[corev1alpha1.SimulatedLabel] = "true"
 	if zone := machine.Status.FailureDomain; zone != "" {
 		node.Labels[corev1.LabelTopologyZone] = zone
 	}

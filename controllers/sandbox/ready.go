@@ -17,6 +17,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	fleet "github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/controlplane"
 )
@@ -111,7 +112,7 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) err
 		}
 	}
 	nodes, err := plane.Server.Informers().Core().V1().Nodes().Lister().List(labels.Everything())
-	if want := len(slices.DeleteFunc(nodes, unschedulable)); err == nil && ptr.Deref(member.Status.Resources.SchedulableNodes, 0) != int64(want) {
+	if want := len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !fleet.TakesPods(node) })); err == nil && ptr.Deref(member.Status.Resources.SchedulableNodes, 0) != int64(want) {
 		return problemf(infrav1.StartingReason, "its member does not report its %d nodes yet", want)
 	}
 	return err
@@ -132,13 +133,4 @@ func (s *Sandboxes) lacksNodes(ctx context.Context, cluster *infrav1.KinkCluster
 		}
 	}
 	return nil
-}
-
-// unschedulable is true of the nodes that a member's capacity leaves out.
-func unschedulable(node *corev1.Node) bool {
-	return node.Spec.Unschedulable ||
-		slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }) ||
-		slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-		})
 }

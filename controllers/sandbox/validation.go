@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
 )
@@ -110,7 +111,7 @@ func (f *findings) machineSpec(spec *infrav1.KinkMachineSpec, path *field.Path) 
 	}
 	f.invalid(path.Child("zone"), spec.Zone, content.IsLabelValue(spec.Zone)...)
 	f.errs = append(f.errs, metavalidation.ValidateLabels(spec.NodeLabels, path.Child("nodeLabels"))...)
-	for _, key := range []string{"beta.kubernetes.io/os", "beta.kubernetes.io/arch", simulatedLabel} {
+	for _, key := range []string{"beta.kubernetes.io/os", "beta.kubernetes.io/arch", corev1alpha1.SimulatedLabel} {
 		if value, set := spec.NodeLabels[key]; set {
 			f.invalid(path.Child("nodeLabels").Key(key), value, "is set by the sandbox itself")
 		}

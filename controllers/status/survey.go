@@ -11,6 +11,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 )
 
@@ -86,10 +87,9 @@ func (s survey) standing(m sighting) (corev1alpha1.PropagationStatus, bool) {
 
 func (s survey) entry(m sighting) corev1alpha1.PropagationStatus {
 	entry := corev1alpha1.PropagationStatus{Cluster: m.cluster.Name}
-	_, cascading := m.cluster.Annotations[corev1alpha1.CascadingDeleteAnnotation]
 	stored, stands := s.standing(m)
 	switch leaving := m.cluster.DeletionTimestamp != nil; {
-	case leaving && cascading:
+	case leaving && m.cluster.Cascades():
 		entry.Status, entry.Message = corev1alpha1.WaitingForCascadingDeletion, "The member is being unjoined with its copies."
 	case leaving:
 		entry.Status, entry.Message = corev1alpha1.ClusterTerminating, "The member is being unjoined."
@@ -129,7 +129,7 @@ func (s survey) status() corev1alpha1.GenericFederatedObjectStatus {
 		}
 		switch {
 		case len(troubles) > 0:
-			reason, message = string(corev1alpha1.CheckClusters), sentences(troubles)
+			reason, message = string(corev1alpha1.CheckClusters), brief.Sentences(troubles, mostSentences)
 		case len(next.Clusters) == 0:
 			reason, message = ReasonNotPlaced, "It is placed in no member."
 		}
@@ -145,7 +145,7 @@ func (s survey) scheduled() corev1alpha1.GenericFederatedObjectCondition {
 		for _, problem := range spec.Problems {
 			messages = append(messages, problem.Message)
 		}
-		return s.condition(corev1alpha1.ScheduledConditionType, spec.Problems[0].Reason, sentences(messages))
+		return s.condition(corev1alpha1.ScheduledConditionType, spec.Problems[0].Reason, brief.Sentences(messages, mostSentences))
 	}
 	message := ""
 	if len(spec.Held) > 0 {
@@ -182,12 +182,5 @@ func describe(entry corev1alpha1.PropagationStatus) string {
 	return fmt.Sprintf("%s (%s): %s", entry.Cluster, entry.Status, entry.Message)
 }
 
-// sentences joins the first few, which is as many as anyone reads.
-func sentences(all []string) string {
-	const most = 5
-	text := strings.Join(all[:min(len(all), most)], " ")
-	if len(all) > most {
-		text += fmt.Sprintf(" And %d more.", len(all)-most)
-	}
-	return text
-}
+// mostSentences is as many as anyone reads.
+const mostSentences = 5

@@ -15,6 +15,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 )
 
 // Events expire after an hour, and a warning must last until its cause is fixed.
@@ -46,7 +47,7 @@ func warning(status *corev1alpha1.GenericFederatedObjectStatus) complaint {
 			reason, messages = cmp.Or(reason, string(entry.Status)), append(messages, describe(entry))
 		}
 	}
-	return complaint{reason, sentences(messages)}
+	return complaint{reason, brief.Sentences(messages, mostSentences)}
 }
 
 // warningEvent is a source's one standing event.

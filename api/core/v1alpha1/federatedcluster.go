@@ -170,6 +170,12 @@ func (c *FederatedCluster) IsJoined() bool { return c.is(ClusterJoined) }
 // IsReady reports whether the Ready condition is true.
 func (c *FederatedCluster) IsReady() bool { return c.is(ClusterReady) }
 
+// Cascades reports whether the member's copies are to be deleted when it leaves.
+func (c *FederatedCluster) Cascades() bool {
+	_, asked := c.Annotations[CascadingDeleteAnnotation]
+	return asked
+}
+
 func (c *FederatedCluster) is(conditionType ClusterConditionType) bool {
 	condition := c.Condition(conditionType)
 	return condition != nil && condition.Status == corev1.ConditionTrue

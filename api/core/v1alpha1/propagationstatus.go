@@ -94,6 +94,9 @@ const (
 	SetLastReplicasetNameFailed PropagationStatusType = "SetLastReplicasetNameFailed"
 )
 
+// Occupied reports whether the member has somebody else's object where the copy would be.
+func (t PropagationStatusType) Occupied() bool { return t == AlreadyExists || t == ManagedLabelFalse }
+
 // Condition returns the condition of that type, or nil.
 func (s *GenericFederatedObjectStatus) Condition(conditionType FederatedObjectConditionType) *GenericFederatedObjectCondition {
 	for i := range s.Conditions {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 )
 
 // draft is a decision in the making.
@@ -116,7 +117,7 @@ func (d *draft) summarise(f fleet) string {
 	}
 	var parts []string
 	for _, message := range messages[:min(len(messages), mostShown)] {
-		parts = append(parts, fmt.Sprintf("%s: %s", someOf(names[message], ", "), message))
+		parts = append(parts, fmt.Sprintf("%s: %s", brief.List(names[message], ", ", mostShown), message))
 	}
 	if len(messages) > mostShown {
 		parts = append(parts, "flotilla explain lists the rest")
@@ -126,13 +127,6 @@ func (d *draft) summarise(f fleet) string {
 
 // mostShown keeps a message short however large the fleet is.
 const mostShown = 3
-
-func someOf(items []string, separator string) string {
-	if len(items) > mostShown {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:mostShown], separator), len(items)-mostShown)
-	}
-	return strings.Join(items, separator)
-}
 
 // freeze repeats the previous decision for the members that remain.
 func freeze(w *workload, f fleet) *draft {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 )
 
 // problems lists what is wrong with the decision that stands. attempt is the
@@ -42,7 +43,7 @@ func shares(members []corev1alpha1.MemberDecision) string {
 	for i, entry := range members {
 		parts[i] = entry.Cluster + ": " + entry.Message
 	}
-	return someOf(parts, "; ")
+	return brief.List(parts, "; ", mostShown)
 }
 
 // unbalanced tells how to get the split that the policy describes.

@@ -92,7 +92,6 @@ func (c *causes) notePinned(w *workload, m *member) {
 func (c *causes) followHealth(w *workload, m *member) {
 	last, known := w.last.Members[m.Name]
 	fits := m.rejected.reason == ""
-	_, cascades := m.Annotations[corev1alpha1.CascadingDeleteAnnotation]
 	failback := w.Policy.Failover != nil && w.Policy.Failover.Failback
 
 	switch reason := m.before.Reason; {
@@ -100,7 +99,7 @@ func (c *causes) followHealth(w *workload, m *member) {
 		reason == ReasonStranded && !w.failsOver(),
 		m.before.Chosen && m.taints.expired && !last.Expired,
 		// Its copies are about to be deleted, so their replacements should not wait.
-		m.before.Chosen && cascades && m.rejected.reason == ReasonTerminating && !last.Rejected,
+		m.before.Chosen && m.Cascades() && m.rejected.reason == ReasonTerminating && !last.Rejected,
 		known && hashTaints(m.Spec.Taints) != last.Taints && (fits || !last.Rejected):
 		c.decide = true
 	}

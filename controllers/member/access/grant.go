@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
@@ -89,17 +91,17 @@ func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string)
 	// An earlier hub may still hold a token, which a new account voids. An account
 	// with an owner is what an unjoin has left for the garbage collector.
 	existing, err := accounts.Get(ctx, AccountName, metav1.GetOptions{})
-	if ignoreNotFound(err) != nil {
+	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	if err != nil || existing.Annotations[hubIDAnnotation] != hubID || len(existing.OwnerReferences) > 0 {
-		if err := secrets.Delete(ctx, AccountName, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
+		if err := secrets.Delete(ctx, AccountName, metav1.DeleteOptions{}); client.IgnoreNotFound(err) != nil {
 			return err
 		}
-		if err := accounts.Delete(ctx, AccountName, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
+		if err := accounts.Delete(ctx, AccountName, metav1.DeleteOptions{}); client.IgnoreNotFound(err) != nil {
 			return err
 		}
-		if _, err := accounts.Create(ctx, account, metav1.CreateOptions{}); ignoreExists(err) != nil {
+		if _, err := accounts.Create(ctx, account, metav1.CreateOptions{}); client.IgnoreAlreadyExists(err) != nil {
 			return err
 		}
 	}
@@ -107,7 +109,7 @@ func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string)
 		ObjectMeta: metav1.ObjectMeta{Name: AccountName, Annotations: map[string]string{corev1.ServiceAccountNameKey: AccountName}},
 		Type:       corev1.SecretTypeServiceAccountToken,
 	}
-	if _, err := secrets.Create(ctx, secret, metav1.CreateOptions{}); ignoreExists(err) != nil {
+	if _, err := secrets.Create(ctx, secret, metav1.CreateOptions{}); client.IgnoreAlreadyExists(err) != nil {
 		return err
 	}
 
@@ -135,7 +137,7 @@ func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string)
 func lastingToken(ctx context.Context, kube kubernetes.Interface) (string, error) {
 	secret, err := kube.CoreV1().Secrets(Namespace).Get(ctx, AccountName, metav1.GetOptions{})
 	if err != nil {
-		return "", ignoreNotFound(err)
+		return "", client.IgnoreNotFound(err)
 	}
 	return string(secret.Data[corev1.ServiceAccountTokenKey]), nil
 }
@@ -195,18 +197,4 @@ func halfLife(token string) (due time.Time, expires bool) {
 		return time.Time{}, false
 	}
 	return time.Unix(claims.Iat+(claims.Exp-claims.Iat)/2, 0), true
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-func ignoreExists(err error) error {
-	if apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return err
 }

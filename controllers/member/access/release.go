@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // expected lists, as resource/name, what we or Kubernetes put in the system namespace.
@@ -59,7 +60,7 @@ func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, kinds []
 
 	// Controllers give every namespace a default account. kube-system is old enough to tell.
 	_, err = kube.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(ctx, "default", metav1.GetOptions{})
-	if ignoreNotFound(err) != nil {
+	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
 	plan.bare = err != nil
@@ -98,14 +99,14 @@ func (r *Release) Run(ctx context.Context) error {
 		secrets = append(secrets, AccountName) // Never filled in, so nobody is using it.
 	}
 	for _, name := range secrets {
-		if err := core.Secrets(Namespace).Delete(ctx, name, now); ignoreNotFound(err) != nil {
+		if err := core.Secrets(Namespace).Delete(ctx, name, now); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("delete Secret %s/%s: %w", Namespace, name, err)
 		}
 	}
-	if err := r.releaseNamespace(ctx); ignoreNotFound(err) != nil {
+	if err := r.releaseNamespace(ctx); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("release namespace %s: %w", Namespace, err)
 	}
-	if err := rbac.ClusterRoleBindings().Delete(ctx, RoleName, now); ignoreNotFound(err) != nil {
+	if err := rbac.ClusterRoleBindings().Delete(ctx, RoleName, now); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete ClusterRoleBinding %s: %w", RoleName, err)
 	}
 	// These grant nothing now, and only a caller with rights of its own can still delete them.
@@ -117,7 +118,7 @@ func (r *Release) Run(ctx context.Context) error {
 func (r *Release) chainToBinding(ctx context.Context) error {
 	binding, err := r.kube.RbacV1().ClusterRoleBindings().Get(ctx, RoleName, metav1.GetOptions{})
 	if err != nil {
-		return ignoreNotFound(err)
+		return client.IgnoreNotFound(err)
 	}
 	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {OwnerReferences: []metav1.OwnerReference{
 		{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "ClusterRoleBinding", Name: RoleName, UID: binding.UID},
@@ -125,14 +126,14 @@ func (r *Release) chainToBinding(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := r.kube.RbacV1().ClusterRoles().Patch(ctx, RoleName, types.MergePatchType, patch, metav1.PatchOptions{}); ignoreNotFound(err) != nil {
+	if _, err := r.kube.RbacV1().ClusterRoles().Patch(ctx, RoleName, types.MergePatchType, patch, metav1.PatchOptions{}); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if _, err := r.kube.CoreV1().ServiceAccounts(Namespace).Patch(ctx, AccountName, types.MergePatchType, patch, metav1.PatchOptions{}); ignoreNotFound(err) != nil {
+	if _, err := r.kube.CoreV1().ServiceAccounts(Namespace).Patch(ctx, AccountName, types.MergePatchType, patch, metav1.PatchOptions{}); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	_, err = r.kube.AppsV1().Deployments(Namespace).Patch(ctx, AgentName, types.MergePatchType, patch, metav1.PatchOptions{})
-	return ignoreNotFound(err)
+	return client.IgnoreNotFound(err)
 }
 
 func (r *Release) releaseNamespace(ctx context.Context) error {

@@ -169,7 +169,7 @@ func copiesIn(ctx context.Context, hub Hub, name string) ([]string, error) {
 			slices.ContainsFunc(spec.Withdrawn, func(w corev1alpha1.Withdrawal) bool { return w.Cluster == name }) ||
 			slices.ContainsFunc(spec.Held, func(h corev1alpha1.HeldReplicas) bool { return h.Cluster == name })
 		strangers := slices.ContainsFunc(object.GetStatus().Clusters, func(s corev1alpha1.PropagationStatus) bool {
-			return s.Cluster == name && (s.Status == corev1alpha1.AlreadyExists || s.Status == corev1alpha1.ManagedLabelFalse)
+			return s.Cluster == name && s.Status.Occupied()
 		})
 		if !placed || strangers {
 			return

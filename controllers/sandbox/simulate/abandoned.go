@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // nodeWait is how long a pod that names its node may wait for that node to appear.
@@ -30,7 +31,7 @@ func (k *Kubelet) clearAway(ctx context.Context, pod *corev1.Pod) (time.Duration
 	if !finished(pod) {
 		failed := pod.DeepCopy()
 		failed.Status.Phase = corev1.PodFailed
-		if _, err := k.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, failed, metav1.UpdateOptions{}); ignoreNotFound(err) != nil {
+		if _, err := k.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, failed, metav1.UpdateOptions{}); client.IgnoreNotFound(err) != nil {
 			return 0, fmt.Errorf("fail a pod without a node: %w", err)
 		}
 	}

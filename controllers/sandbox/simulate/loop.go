@@ -73,10 +73,3 @@ func onChange(informer cache.SharedInformer, changed func(cache.ObjectName)) err
 	}, 0)
 	return err
 }
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}

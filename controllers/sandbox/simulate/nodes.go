@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
 )
 
@@ -106,7 +108,7 @@ func (k *Kubelet) node(ctx context.Context, name string) (*corev1.Node, error) {
 		node, err = k.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	}
 	if err != nil {
-		return nil, ignoreNotFound(err)
+		return nil, client.IgnoreNotFound(err)
 	}
 	return node, nil
 }
@@ -207,11 +209,11 @@ func (k *Kubelet) renewLease(ctx context.Context, node *corev1.Node, now time.Ti
 // removeNode deletes the Node first, so that its pods' replacements go elsewhere.
 func (k *Kubelet) removeNode(ctx context.Context, name string) error {
 	core := k.Client.CoreV1()
-	if err := core.Nodes().Delete(ctx, name, metav1.DeleteOptions{}); ignoreNotFound(err) != nil {
+	if err := core.Nodes().Delete(ctx, name, metav1.DeleteOptions{}); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete node: %w", err)
 	}
 	err := k.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Delete(ctx, name, metav1.DeleteOptions{})
-	if ignoreNotFound(err) != nil {
+	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete lease: %w", err)
 	}
 	pods, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})

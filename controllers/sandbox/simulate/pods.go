@@ -10,13 +10,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
 	pod, err := k.pods.Pods(name.Namespace).Get(name.Name)
 	if err != nil {
 		k.addresses.release(name)
-		return 0, ignoreNotFound(err)
+		return 0, client.IgnoreNotFound(err)
 	}
 	if finished(pod) {
 		k.addresses.release(name)
@@ -79,7 +80,7 @@ func (k *Kubelet) deletePod(ctx context.Context, pod *corev1.Pod) error {
 		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
 	})
 	// A conflict means that another pod has the name by now.
-	if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+	if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 		return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 const (
@@ -75,7 +76,7 @@ func (v *Volumes) Run(ctx context.Context) {
 func (v *Volumes) provide(ctx context.Context, name cache.ObjectName) error {
 	claim, err := v.claims.PersistentVolumeClaims(name.Namespace).Get(name.Name)
 	if err != nil {
-		return ignoreNotFound(err)
+		return client.IgnoreNotFound(err)
 	}
 	// The binder sets the annotation once no existing volume fits and any wait for a consumer is over.
 	if claim.Annotations[volumehelpers.AnnStorageProvisioner] != provisioner || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
@@ -114,7 +115,7 @@ func volumeFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 func (v *Volumes) reclaim(ctx context.Context, name string) error {
 	volume, err := v.volumes.Get(name)
 	if err != nil {
-		return ignoreNotFound(err)
+		return client.IgnoreNotFound(err)
 	}
 	if volume.Annotations[volumehelpers.AnnDynamicallyProvisioned] != provisioner || volume.DeletionTimestamp != nil ||
 		volume.Status.Phase != corev1.VolumeReleased || volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {

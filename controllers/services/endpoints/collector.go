@@ -29,8 +29,7 @@ type Source struct {
 	// Known is false until the member's slices have been listed. Until then, no slices does not mean no endpoints.
 	Known bool
 	// Silent says that the member has not been ready for longer than the grace period.
-	Silent    bool
-	Simulated bool
+	Silent bool
 	// Slices are sorted by name, and must not be changed.
 	Slices []*discoveryv1.EndpointSlice
 	// Refused says that some addresses failed the check and were left out.
@@ -134,7 +133,7 @@ func (c *Collector) Slices(service types.NamespacedName) []Source {
 		if m.Leaving {
 			continue
 		}
-		source := Source{Member: m.Name, Silent: m.Silent, Simulated: m.Simulated}
+		source := Source{Member: m.Name, Silent: m.Silent}
 		if from := c.origins[m.UID]; m.Surveyed && from != nil && from.namespaces[service.Namespace] != nil {
 			from.namespaces[service.Namespace].fill(&source, service)
 		}

@@ -97,21 +97,18 @@ func (c *Collector) wakeAt(when time.Time) {
 
 // describe also returns when the member will turn silent, if it is on its way there.
 func describe(cluster *corev1alpha1.FederatedCluster, grace time.Duration, started, now time.Time) (Member, time.Time) {
-	_, cascade := cluster.Annotations[corev1alpha1.CascadingDeleteAnnotation]
 	m := Member{
 		Name: cluster.Name, UID: cluster.UID, Joined: cluster.IsJoined(), Ready: cluster.IsReady(), Simulated: cluster.Status.Simulated,
 		Surveyed: cluster.Status.Resources.SchedulableNodes != nil,
-		Leaving:  cluster.DeletionTimestamp != nil, Emptying: cluster.DeletionTimestamp != nil && cascade,
+		Leaving:  cluster.DeletionTimestamp != nil, Emptying: cluster.DeletionTimestamp != nil && cluster.Cascades(),
 	}
 	if m.Ready {
 		return m, time.Time{}
 	}
 	// The hub's own downtime says nothing about a member.
 	since := started
-	for _, condition := range cluster.Status.Conditions {
-		if condition.Type == corev1alpha1.ClusterReady && condition.LastTransitionTime.After(since) {
-			since = condition.LastTransitionTime.Time
-		}
+	if ready := cluster.Condition(corev1alpha1.ClusterReady); ready != nil && ready.LastTransitionTime.After(since) {
+		since = ready.LastTransitionTime.Time
 	}
 	if silentAt := since.Add(grace); now.Before(silentAt) {
 		return m, silentAt

@@ -76,13 +76,8 @@ func (c CrossCluster) delivery(member string) corev1alpha1.PropagationStatus {
 // takesPart keeps endpoints from flowing to or from a stranger's Service of the
 // same name. A member whose Service is merely out of date goes on as it was.
 func (c CrossCluster) takesPart(member string, already bool) bool {
-	switch c.delivery(member).Status {
-	case corev1alpha1.ClusterPropagationOK:
-		return true
-	case corev1alpha1.AlreadyExists, corev1alpha1.ManagedLabelFalse:
-		return false
-	}
-	return already
+	status := c.delivery(member).Status
+	return status == corev1alpha1.ClusterPropagationOK || already && !status.Occupied()
 }
 
 // Copies returns what one member should hold, given what it holds.

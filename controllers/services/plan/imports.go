@@ -14,11 +14,12 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 )
 
 // Generated reports whether the hub made an import from exports, and so may change or delete it.
 func Generated(imp *mcsv1beta1.ServiceImport) bool {
-	return imp.Labels[GeneratedLabel] == ImportController && imp.Labels[corev1alpha1.ManagedLabel] == ""
+	return imp.Labels[networkingv1alpha1.GeneratedImportLabel] == ImportController && imp.Labels[corev1alpha1.ManagedLabel] == ""
 }
 
 // Served reports whether a written import is the hub's concern even with no export in the fleet.
@@ -58,7 +59,7 @@ func Import(service types.NamespacedName, merged *Merged, live *mcsv1beta1.Servi
 	imp.Labels, imp.Annotations = replaced(imp.Labels, labels, merged.Labels), replaced(imp.Annotations, notes, merged.Annotations)
 	record(imp.Annotations, labelKeysAnnotation, merged.Labels)
 	record(imp.Annotations, notesKeysAnnotation, merged.Annotations)
-	imp.Labels[GeneratedLabel], imp.Annotations[DerivedAnnotation] = ImportController, HashedName(service)
+	imp.Labels[networkingv1alpha1.GeneratedImportLabel], imp.Annotations[DerivedAnnotation] = ImportController, HashedName(service)
 	return imp
 }
 
@@ -104,9 +105,9 @@ func Addressed(imp *mcsv1beta1.ServiceImport, derived *corev1.Service, merged *M
 		next.Spec.IPs = addressesOf(derived)
 		next.Annotations[allocatedAnnotation] = cmp.Or(strings.Join(next.Spec.IPs, ","), corev1.ClusterIPNone)
 	}
-	if !Generated(imp) && imp.Labels[GeneratedLabel] != "" {
+	if !Generated(imp) && imp.Labels[networkingv1alpha1.GeneratedImportLabel] != "" {
 		// An import written on the hub has taken over the generated one.
-		delete(next.Labels, GeneratedLabel)
+		delete(next.Labels, networkingv1alpha1.GeneratedImportLabel)
 	}
 	switch {
 	case !headless && (Generated(imp) || len(imp.Spec.IPFamilies) == 0):

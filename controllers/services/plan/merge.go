@@ -16,9 +16,7 @@ import (
 type Merged struct {
 	Spec                mcsv1beta1.ServiceImportSpec
 	Labels, Annotations map[string]string
-	// Exporters are oldest first.
-	Exporters []string
-	Conflicts []Conflict
+	Conflicts           []Conflict
 }
 
 // Conflict is one thing that exports disagree on.
@@ -54,7 +52,6 @@ func Merge(exports []Export) *Merged {
 	m := &Merged{Spec: oldest.Spec, Labels: oldest.Labels, Annotations: oldest.Annotations}
 	m.Spec.Ports, m.Spec.IPFamilies = []mcsv1beta1.ServicePort{}, nil
 	for _, e := range exports {
-		m.Exporters = append(m.Exporters, e.Member)
 		for _, port := range e.Spec.Ports {
 			if !slices.ContainsFunc(m.Spec.Ports, func(taken mcsv1beta1.ServicePort) bool { return clash(taken, port) }) {
 				m.Spec.Ports = append(m.Spec.Ports, port)

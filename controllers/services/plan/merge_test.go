@@ -110,7 +110,6 @@ func TestAnExporterNotYetHeardFromChangesNoImport(t *testing.T) {
 			}
 		}
 		again := Merge(WithStandIns(known, unheard, imp))
-		require.Equal(t, merged.Exporters, again.Exporters)
 		require.Equal(t, imp, Import(web, again, imp))
 	})
 }

@@ -18,10 +18,8 @@ import (
 
 // Marks on what the hub makes in members.
 const (
-	// ImportController is the managed-by of imported slices, and the value of GeneratedLabel.
+	// ImportController is the managed-by of imported slices, and the value of the label on generated imports.
 	ImportController = "service-import.flotilla.sh"
-	// GeneratedLabel tells a generated import from one that somebody wrote.
-	GeneratedLabel = "flotilla.sh/generated-by"
 	// ImportLabel is on a derived Service, and ImportAnnotation names its import.
 	ImportLabel      = "flotilla.sh/derived"
 	ImportAnnotation = "flotilla.sh/service-import"

@@ -2,6 +2,8 @@ package rollup
 
 import (
 	"strings"
+
+	"k8s.io/utils/ptr"
 )
 
 // tally is the replica counts of one copy, or of the whole source.
@@ -91,12 +93,7 @@ func leastAdvanced(want int32, members []progress) tally {
 }
 
 // wanted is a copy's replica count. A member without a copy lacks at least one.
-func wanted(replicas *int32) int32 {
-	if replicas == nil {
-		return 1
-	}
-	return *replicas
-}
+func wanted(replicas *int32) int32 { return ptr.Deref(replicas, 1) }
 
 // generation moves on only once every member has seen the source's latest spec.
 func generation(observed bool, latest, previous int64) int64 {

@@ -59,7 +59,7 @@ func delivered(federated corev1alpha1.GenericFederatedObject, member string) boo
 // refused reports whether the member has a stranger's object where the copy would be.
 func refused(federated corev1alpha1.GenericFederatedObject, member string) bool {
 	return slices.ContainsFunc(federated.GetStatus().Clusters, func(entry corev1alpha1.PropagationStatus) bool {
-		return entry.Cluster == member && (entry.Status == corev1alpha1.AlreadyExists || entry.Status == corev1alpha1.ManagedLabelFalse)
+		return entry.Cluster == member && entry.Status.Occupied()
 	})
 }
 

@@ -49,7 +49,7 @@ func (h *Hub) explain(ctx context.Context, s *state, ref Ref) (*Explanation, err
 		}
 		if exported >= 0 {
 			x := s.exports[exported]
-			e.note("Export", "Exported by "+Few(slices.Sorted(maps.Keys(x.providers)))+".", "Imported by "+Few(slices.Sorted(maps.Keys(x.consumers)))+".")
+			e.note("Export", "Exported by "+few(slices.Sorted(maps.Keys(x.providers)))+".", "Imported by "+few(slices.Sorted(maps.Keys(x.consumers)))+".")
 		}
 		e.note("Annotations", telling(source.GetAnnotations())...)
 	}
@@ -153,7 +153,7 @@ func (h *Hub) explainUnpropagated(ctx context.Context, s *state, ref Ref, source
 			e.Problems = s.strangers(policy)
 		}
 		if strings.HasSuffix(ref.Kind, "Policy") {
-			e.note("Objects that it applies to", Few(s.boundTo(ref)))
+			e.note("Objects that it applies to", few(s.boundTo(ref)))
 		}
 		e.next("To see it:", ref.kubectl("get", "-o", "yaml"))
 	case decide.KeptOnHub(source) || decide.Builtin(ref.source(), source) && decide.Bind(world, source).Via == "":

@@ -100,7 +100,7 @@ func (s *state) explainMember(cluster *corev1alpha1.FederatedCluster) *Explanati
 		conditions = append(conditions, fmt.Sprintf("%s=%s: %s", c.Type, c.Status, c.Message))
 	}
 	if len(runs) > 0 {
-		e.note("Workloads", Few(runs))
+		e.note("Workloads", few(runs))
 	}
 	e.note("Conditions", conditions...)
 	e.note("Labels", labels...)

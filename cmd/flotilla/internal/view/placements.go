@@ -106,7 +106,7 @@ func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanat
 		}
 		e.Members = append(e.Members, v)
 	}
-	e.note("Namespaces", Few(p.Namespaces))
+	e.note("Namespaces", few(p.Namespaces))
 	e.note("Locations", locations...)
 	if len(p.Namespaces) > 0 && len(problems) == 0 {
 		e.next("To see what runs there:", command("flotilla", "status", "-n", p.Namespaces[0]))

@@ -108,7 +108,7 @@ func (h *Hub) overrideLines(ctx context.Context, s *state, o *object) []string {
 		}
 	}
 	for _, change := range changes {
-		lines = append(lines, fmt.Sprintf("%s in %s.", change, Few(slices.Compact(where[change]))))
+		lines = append(lines, fmt.Sprintf("%s in %s.", change, few(slices.Compact(where[change]))))
 	}
 	if len(lines) == 0 && len(policies) > 0 {
 		return []string{"No rule changes any copy."}

@@ -109,7 +109,7 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 		case corev1alpha1.PlacementController:
 			reason, why = "Placement", "a Placement sends its namespace there"
 		case corev1alpha1.FollowerController:
-			reason, why = "Follows", "follows "+Few(s.leadersIn(o, member))
+			reason, why = "Follows", "follows "+few(s.leadersIn(o, member))
 		case corev1alpha1.NamespaceController:
 			reason, why = "Namespace", "every member gets every namespace"
 		case corev1alpha1.MultiClusterServiceController:

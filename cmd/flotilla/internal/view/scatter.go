@@ -61,7 +61,7 @@ func (s *state) scattered() []scattering {
 		}
 		found.Problem = Problem{Warning, service.Ref, "", "ServiceWithoutPods", fmt.Sprintf(
 			"Service %s has none of its pods in %s, so callers there get no answer. Keep the application together with a Placement, or export the Service.",
-			service.Name, Few(without))}
+			service.Name, few(without))}
 		all = append(all, found)
 	}
 	return all

@@ -114,7 +114,7 @@ func (s *state) explainExposure(x exposure) *Explanation {
 	case x.Type == string(networkingv1alpha1.ExposureTypeCrossCluster):
 		e.Summary = fmt.Sprintf("Service %s is offered from %s to %s.", x.Name, serving, Count(len(x.Consumers), "member"))
 	case len(x.Addresses) > 0:
-		e.Summary = fmt.Sprintf("The gateway at %s sends its traffic to %s.", Few(x.Addresses), serving)
+		e.Summary = fmt.Sprintf("The gateway at %s sends its traffic to %s.", few(x.Addresses), serving)
 	default:
 		e.Summary = "The gateway does not serve it."
 	}

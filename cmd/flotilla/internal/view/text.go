@@ -97,16 +97,16 @@ func (f *Fleet) Text(now time.Time) string {
 				providers[i] += " (blocked)"
 			}
 		}
-		consumers := Few(service.Consumers)
+		consumers := few(service.Consumers)
 		if len(service.Addresses) > 0 {
-			consumers = "gateway " + Few(service.Addresses)
+			consumers = "gateway " + few(service.Addresses)
 		}
-		services = append(services, []string{service.Namespace, service.Name, service.Type, string(service.Health), Few(providers), consumers})
+		services = append(services, []string{service.Namespace, service.Name, service.Type, string(service.Health), few(providers), consumers})
 	}
 	s.table(services)
 	placements := [][]string{{"PLACEMENT", "PHASE", "LOCATION", "MEMBER", "NAMESPACES"}}
 	for _, p := range f.Placements {
-		placements = append(placements, []string{p.Name, p.Phase, p.Location, p.Member, Few(p.Namespaces)})
+		placements = append(placements, []string{p.Name, p.Phase, p.Location, p.Member, few(p.Namespaces)})
 	}
 	s.table(placements)
 
@@ -179,7 +179,7 @@ func (f *Fleet) workloadRows() [][]string {
 			}
 		}
 		if !grid {
-			row[4] = Few(slices.Concat(others, well))
+			row[4] = few(slices.Concat(others, well))
 		}
 		rows = append(rows, row)
 	}

@@ -12,6 +12,7 @@ import (
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 )
 
 // The kinds that are explained in their own terms.
@@ -76,16 +77,9 @@ func Count[N int | int64](n N, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Few lists the first names, and counts the rest.
-func Few(names []string) string {
-	const most = 6
-	switch {
-	case len(names) == 0:
-		return "none"
-	case len(names) > most:
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), len(names)-most+1)
-	}
-	return strings.Join(names, ", ")
+// few lists the first names, and counts the rest.
+func few(names []string) string {
+	return cmp.Or(brief.List(names, ", ", 6), "none")
 }
 
 func (r Replicas) String() string { return fmt.Sprintf("%d/%d", r.Ready, r.Desired) }
