@@ -32,8 +32,9 @@ soak: build
 	$(TEST) -timeout 2h -v ./test/interop -run 'TestCrashesLoseNothing|TestDiskSyncs' -crash-rounds 200 -disk-stall 30s
 	$(TEST) -timeout 1h -v ./test/soak
 
-race: build
-	CGO_ENABLED=1 $(TEST) -race -timeout 2h ./test/e2e
+race:
+	CGO_ENABLED=1 go build -race -o bin/flotilla-race ./cmd/flotilla
+	CGO_ENABLED=1 FLOTILLA_BINARY=$(CURDIR)/bin/flotilla-race $(TEST) -race -timeout 2h ./test/e2e
 
 bench: build
 	go run ./test/bench $(BENCHFLAGS)

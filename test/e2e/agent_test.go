@@ -117,6 +117,9 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 		info, err := os.Stat(joinFile)
 		require.NoError(t, err)
 		assert.Equal(t, os.FileMode(0o600), info.Mode().Perm())
+		stored, _, err := enroll.LookUpToken(ctx, kubernetes.NewForConfigOrDie(f.Hub.RESTConfig()), enroll.TokenID(token.BearerToken))
+		require.NoError(t, err)
+		assert.WithinDuration(t, info.ModTime().Add(24*time.Hour), stored.Expires, fleet.Patience)
 		for _, path := range append([]string{enroll.TunnelPath}, offLimits...) {
 			assert.True(t, apierrors.IsForbidden(agentGet(ctx, token, path)), path)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -251,7 +253,22 @@ func TestJoinIsExclusiveRepeatableAndAllOrNothing(t *testing.T) {
 	})
 
 	t.Run("an unjoin killed halfway completes, and the name can be used again", func(t *testing.T) {
-		require.NoError(t, f.Client.Delete(ctx, joined))
+		oslo.breakWith(nil)
+		joinCommand(t, f, "oslo", oslo.frontConfig()).Must(t)
+		var reached atomic.Bool
+		oslo.breakWith(func(_ http.ResponseWriter, r *http.Request) bool {
+			if r.Method != http.MethodDelete {
+				return false
+			}
+			reached.Store(true)
+			_, _ = io.Copy(io.Discard, r.Body) // Only then is a dropped connection noticed.
+			<-r.Context().Done()
+			return true
+		})
+		killed := joinCLI(t, f, "unjoin", "oslo").Background(t)
+		require.Eventually(t, reached.Load, fleet.Patience, 10*time.Millisecond)
+		killed.Kill()
+		oslo.breakWith(nil)
 		joinCLI(t, f, "unjoin", "oslo").Must(t)
 		assert.Contains(t, joinCLI(t, f, "unjoin", "oslo").Must(t), "nothing to do")
 		only(t)

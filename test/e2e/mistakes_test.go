@@ -42,7 +42,6 @@ func TestWhatMayNotWorkYetGetsAWarning(t *testing.T) {
 		`{apiVersion: v1, kind: Secret, metadata: {name: a, labels: {kubeadmiral.io/propagation-policy-name: mian}}}`:                       `Did you mean "main"?`,
 		`{apiVersion: v1, kind: Secret, metadata: {name: b, labels: {BOUND, kubeadmiral.io/override-policy-name: site}}}`:                   `Did you mean "sites"?`,
 		`{apiVersion: v1, kind: PodTemplate, metadata: {name: a, labels: {BOUND}}, template: {spec: {containers: [{name: a, image: a}]}}}`:  `flotilla enable podtemplate`,
-		`{apiVersion: v1, kind: Namespace, metadata: {name: NS, labels: {flotilla.sh/override-policy: site}}}`:                              `Did you mean "sites"?`,
 		appConfigMap("plain", "x"): "no replicas to divide",
 		appDeployment("huge", 0, `initContainers: [{name: i, image: i, resources: {requests: {cpu: "500"}}}]`): "more than any member has free",
 		`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: a}, spec: {maxReplicas: 5,
@@ -52,6 +51,8 @@ func TestWhatMayNotWorkYetGetsAWarning(t *testing.T) {
 	} {
 		assert.Contains(t, a.apply(manifest), want)
 	}
+	// Last, because it holds back everything else in the namespace.
+	assert.Contains(t, a.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: NS, labels: {flotilla.sh/override-policy: site}}}`), `Did you mean "sites"?`)
 }
 
 func TestAFailureStandsOnTheUsersObjectUntilItIsFixed(t *testing.T) {

@@ -73,6 +73,7 @@ func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 		names := append(slices.Sorted(maps.Keys(m.values)), fmt.Sprint("new-", step))
 		return names[random.IntN(len(names))]
 	}
+	outages, restarts := 0, 0
 	for step := range *modelSteps {
 		switch roll := random.IntN(100); {
 		case roll < 40:
@@ -108,12 +109,15 @@ func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 			a.apply(web())
 		case roll < 86:
 			gates[1+random.IntN(3)].fail(func(*http.Request) bool { return true })
+			outages++
 		case roll < 96:
 			gates[1+random.IntN(3)].fail(nil)
 		default:
 			f.Restart(t)
+			restarts++
 		}
 	}
+	require.Positive(t, min(outages, restarts), "these steps leave out outages or restarts: take more")
 
 	for _, g := range gates {
 		g.fail(nil)
@@ -132,6 +136,7 @@ func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 			assert.Equal(c, m.want(n), got, "member-%d", n)
 			for _, item := range deployments.Items {
 				total += int(*item.Spec.Replicas)
+				assert.InDelta(c, float64(m.replicas)/3, *item.Spec.Replicas, 1, "member-%d's third", n)
 			}
 		}
 		assert.Equal(c, m.replicas, total)

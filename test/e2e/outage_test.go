@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +46,7 @@ func (a app) awaitIdle() {
 		for _, stage := range []string{"federate", "deliver", "status"} {
 			assert.True(c, strings.Contains(string(metrics), `flotilla_queue_depth{stage="`+stage+`"} 0`), stage)
 		}
-		assert.True(c, strings.Contains(string(metrics), "flotilla_propagation_delay_seconds_count"))
+		assert.True(c, regexp.MustCompile(`(?s)flotilla_propagation_delay_seconds_count \d.*flotilla_storage_revision [1-9]`).Match(metrics))
 	})
 }
 

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sigs.k8s.io/yaml"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/test/fleet"
@@ -42,7 +44,11 @@ func planCopies(c require.TestingT, a app) map[string]string {
 			list.SetKind(kind + "List")
 			require.NoError(c, a.in(n).client.List(a.t.Context(), list, client.InNamespace(a.namespace), client.MatchingLabels{corev1alpha1.ManagedLabel: "true"}))
 			for _, item := range list.Items {
-				copies[fmt.Sprintf("member-%d %s/%s", n, kind, item.GetName())] = fmt.Sprint(item.Object["spec"], item.Object["data"], item.GetLabels())
+				delete(item.Object, "status")
+				item.Object["metadata"] = map[string]any{"name": item.GetName(), "labels": item.GetLabels()}
+				text, err := yaml.Marshal(item.Object)
+				require.NoError(c, err)
+				copies[fmt.Sprintf("member-%d %s/%s", n, kind, item.GetName())] = string(text)
 			}
 		}
 	}
@@ -60,11 +66,12 @@ func planThenDo(a app, args []string, input string, do func()) planned {
 
 	var plan planned
 	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &plan))
-	promised := map[string]string{}
+	promised, diffs := map[string]string{}, map[string]string{}
 	for _, object := range plan.Objects {
 		for _, effect := range object.Copies {
 			if effect.Action != "blocked" {
-				promised[fmt.Sprintf("%s %s/%s", effect.Member, object.Kind, object.Name)] = strings.Replace(effect.Action, "release", "delete", 1)
+				key := fmt.Sprintf("%s %s/%s", effect.Member, object.Kind, object.Name)
+				promised[key], diffs[key] = strings.Replace(effect.Action, "release", "delete", 1), effect.Diff
 			}
 		}
 	}
@@ -85,6 +92,13 @@ func planThenDo(a app, args []string, input string, do func()) planned {
 			}
 		}
 		assert.Equal(c, promised, happened)
+		for key, diff := range diffs {
+			for line := range strings.Lines(diff) {
+				if added, ok := strings.CutPrefix(line, "+"); ok && !strings.Contains(added, "***") {
+					assert.Contains(c, after[key], added, key)
+				}
+			}
+		}
 	})
 	return plan
 }
@@ -114,7 +128,11 @@ func TestMembersEndUpAsThePlanSaid(t *testing.T) {
 	applying(fmt.Sprintf(overrides, 2), web(6))
 	applying(fmt.Sprintf(overrides, 3))
 	assert.Equal(t, []string{"member-2", "member-3"}, applying(appPolicy("Divide", 0, 1, 1)).Objects[0].MovesTo)
-	assert.Contains(t, applying(strings.ReplaceAll(appPolicy("Divide", 1), "member", "membre")).Objects[0].Problems[0], "member")
+	misspelt := strings.ReplaceAll(appPolicy("Divide", 1), "member", "membre")
+	assert.Contains(t, planThenDo(a, []string{"-f", "-"}, a.manifest(misspelt), func() {
+		a.apply(misspelt)
+		a.awaitWarning("web", "member")
+	}).Objects[0].Problems[0], "member")
 	applying(appPolicy("Duplicate", 1, 1), appConfigMap("settings", "one"))
 
 	require.NoError(t, a.in(1).client.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: a.namespace, Name: "taken"}}))

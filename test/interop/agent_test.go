@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/flotilla-sh/flotilla/test/fleet"
 	"github.com/flotilla-sh/flotilla/test/stock"
 )
@@ -24,7 +26,7 @@ func TestAgentJoinsASiteThatTheHubCannotDial(t *testing.T) {
 	centre, site := stock.TestNamespace(t), stock.TestNamespace(t)
 	link := stock.TestLink(t, centre, site)
 	cluster := stock.TestCluster(t, stock.ClusterOptions{Namespace: site})
-	hub := stock.TestHub(t, stock.HubOptions{Binary: fleet.Binary(t), Namespace: centre, IP: link.A, Args: []string{"--unready-after", "10s"}})
+	hub := stock.TestHub(t, stock.HubOptions{Binary: fleet.Binary(t), Namespace: centre, IP: link.A, Args: []string{"--unready-after", "10s", "-v", "2"}})
 	api, err := url.Parse(cluster.Config.Host)
 	require.NoError(t, err)
 	_, err = centre.DialContext(ctx, "tcp", net.JoinHostPort(link.B, api.Port()))
@@ -36,7 +38,7 @@ func TestAgentJoinsASiteThatTheHubCannotDial(t *testing.T) {
 	inPod := joinKubeconfig(t, t.TempDir(), fmt.Sprintf("server: %q, certificate-authority-data: %s",
 		cluster.Config.Host, base64.StdEncoding.EncodeToString(cluster.Config.CAData)), "token: "+token)
 	command := stock.Command{Program: fleet.Binary(t), Namespace: site, Args: []string{
-		"agent", "--join", hub.JoinKubeconfig, "--name", "edge-1", "--member-kubeconfig", inPod, "--label", "site=plant",
+		"agent", "--join", hub.JoinKubeconfig, "--name", "edge-1", "--member-kubeconfig", inPod, "--label", "site=plant", "-v", "2",
 	}}
 	agent := command.Background(t)
 	require.NoError(t, agent.AwaitOutput(ctx, "connected"))
@@ -97,6 +99,9 @@ func TestAgentJoinsASiteThatTheHubCannotDial(t *testing.T) {
 	awaitReady("True")
 
 	t.Log("Both restart: the agent with its token revoked, behind a proxy, and with a dead hub first in its list.")
+	joining, err := clientcmd.BuildConfigFromFlags("", hub.JoinKubeconfig)
+	require.NoError(t, err)
+	told := agent.Stdout() + agent.Stderr() + hub.Stderr() + hub.Kubectl("get", "events,fcluster", "-A", "-o", "yaml").Must(t)
 	hub.Kubectl("-n", "kube-system", "delete", "secrets", "--field-selector", "type=bootstrap.kubernetes.io/token").Must(t)
 	require.NoError(t, agent.Stop())
 	put("added", "new")
@@ -114,5 +119,8 @@ func TestAgentJoinsASiteThatTheHubCannotDial(t *testing.T) {
 	assert.Contains(t, agent.Stdout(), "unjoined")
 	converges(map[string]string{})
 	joinReleased(t, cluster)
-	assert.NotContains(t, agent.Stderr()+hub.Stderr(), token)
+	told += agent.Stderr() + hub.Stderr()
+	for _, secret := range []string{token, joining.BearerToken, "PRIVATE KEY"} {
+		assert.False(t, strings.Contains(told, secret), "a log, event or status holds %s", secret)
+	}
 }

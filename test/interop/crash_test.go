@@ -1,14 +1,21 @@
 package interop
 
 import (
+	"context"
 	"flag"
+	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/flotilla-sh/flotilla/test/fleet"
 	"github.com/flotilla-sh/flotilla/test/stock"
@@ -32,21 +39,23 @@ func TestCrashesLoseNothing(t *testing.T) {
 	revision := ledger.audit(t, hub.Kube)
 
 	for range *crashRounds {
-		watch, err := hub.Kube.CoreV1().ConfigMaps(ledgerNamespace).Watch(t.Context(), metav1.ListOptions{LabelSelector: ledgerSelector, ResourceVersion: revision})
+		changes, err := hub.Kube.CoreV1().ConfigMaps(ledgerNamespace).Watch(t.Context(), metav1.ListOptions{LabelSelector: ledgerSelector, ResourceVersion: revision})
 		require.NoError(t, err)
-		watched := make(chan map[int64]ledgerWrite)
+		watched, live := make(chan map[int64]ledgerWrite), atomic.Bool{}
 		go func() {
 			seen := map[int64]ledgerWrite{}
-			for event := range watch.ResultChan() {
+			for event := range changes.ResultChan() {
 				if object, ok := event.Object.(*corev1.ConfigMap); ok {
 					at := ledgerNumber(object.ResourceVersion)
 					seen[at] = ledgerWrite{name: object.Name, count: int(ledgerNumber(object.Data["count"])), revision: at}
+					live.Store(true)
 				}
 			}
 			watched <- seen
 		}()
 
 		wait := ledger.write(t.Context(), hub.Kube)
+		require.Eventually(t, live.Load, stock.Patience, time.Millisecond)
 		ledger.await(t, 10+random.IntN(150))
 		hub.Kill()
 		wait()
@@ -71,10 +80,34 @@ func TestCrashesLoseNothing(t *testing.T) {
 		require.NoError(t, hub.Start(t.Context()))
 		revision = ledger.audit(t, hub.Kube)
 		require.GreaterOrEqual(t, ledgerNumber(revision), last, "the watch saw a write that was then lost")
+		resumeWatch(t, hub, ledger, last)
 	}
 
 	for _, member := range members {
 		ledger.converged(t, member)
 	}
 	t.Logf("%d acknowledged writes survived %d kills", len(ledger.acknowledged), *crashRounds)
+}
+
+// resumeWatch checks that a watch from before the kill gets every later write, or is told to list again.
+func resumeWatch(t *testing.T, hub *stock.Hub, ledger *ledger, after int64) {
+	missing := sets.New[int64]()
+	for _, written := range ledger.acknowledged {
+		if written.revision > after {
+			missing.Insert(written.revision)
+		}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), stock.Patience)
+	defer cancel()
+	resumed, err := hub.Kube.CoreV1().ConfigMaps(ledgerNamespace).Watch(ctx, metav1.ListOptions{ResourceVersion: fmt.Sprint(after)})
+	require.NoError(t, err)
+	for missing.Len() > 0 {
+		event, open := <-resumed.ResultChan()
+		require.True(t, open, "the watch never showed %v", missing)
+		if event.Type == watch.Error {
+			require.True(t, apierrors.IsResourceExpired(apierrors.FromObject(event.Object)), event.Object)
+			return
+		}
+		missing.Delete(ledgerNumber(event.Object.(*corev1.ConfigMap).ResourceVersion))
+	}
 }

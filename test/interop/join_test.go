@@ -110,7 +110,6 @@ func TestJoinTwoStockClustersAndRunAChartOnThem(t *testing.T) {
 	recorded := versions.Must(t)
 	require.NoError(t, hub.Stop())
 	require.NoError(t, hub.Start(ctx))
-	assert.Equal(t, before, deployed(3))
 
 	// Delete.
 	shop.With("delete", "service", "web").Must(t)
@@ -118,6 +117,7 @@ func TestJoinTwoStockClustersAndRunAChartOnThem(t *testing.T) {
 		_, err := cluster.Kube.CoreV1().Services("shop").Get(ctx, "web", metav1.GetOptions{})
 		assert.True(t, apierrors.IsNotFound(err), "the Service's copy: %v", err)
 	}
+	assert.Equal(t, before, deployed(3))
 	assert.Equal(t, recorded, versions.Must(t))
 
 	assert.Contains(t, hub.Flotilla("unjoin", "oslo").Must(t), "keep running")

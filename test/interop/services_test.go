@@ -70,8 +70,11 @@ func (s site) awaitAnswer(t *testing.T, object, path string) (ip string) {
 func (s site) awaitSilence(t *testing.T, ip string) {
 	t.Helper()
 	fleet.Eventually(t, func(c *assert.CollectT) {
-		_, err := s.call(ip)
-		assert.Error(c, err)
+		// Several, since on a busy machine one can fail while the route is still there.
+		for range 3 {
+			_, err := s.call(ip)
+			require.Error(c, err)
+		}
 	})
 }
 
