@@ -1,5 +1,5 @@
 // Package postgres is kine's PostgreSQL backend, with the decisions that kine
-// leaves open: at which revision a list is whole, and when history goes.
+// leaves open: the order in which writes commit, and when history goes.
 //
 // Writes are kine's. Compaction is not, because kine's ends the process when
 // the server goes away in the middle of a pass.
@@ -27,9 +27,11 @@ const (
 	connectTimeout = 15 * time.Second
 	// setupLock is the advisory lock under which hubs that start together create the table.
 	setupLock = 0x666c6f74696c6c61
+	// writeLock is the one that a write holds from drawing its revision until it commits.
+	writeLock = setupLock + 1
 	// abandonAfter has the server end the transaction of a hub that froze or was
-	// cut off in the middle of a write. Its uncommitted row would hold up the
-	// watches of every other hub, and so the takeover, until TCP gave up.
+	// cut off in the middle of a write. It would hold up every other hub's
+	// writes, and so the takeover, until TCP gave up.
 	abandonAfter = "idle_in_transaction_session_timeout=5s"
 )
 
@@ -100,6 +102,9 @@ func (db *DB) start(life context.Context, url string) error {
 	if err != nil {
 		return fmt.Errorf("create its table: %w", err)
 	}
+	if err := db.commitInOrder(life); err != nil {
+		return fmt.Errorf("prepare its table: %w", err)
+	}
 	if err := db.Start(life); err != nil {
 		return err
 	}
@@ -111,6 +116,22 @@ func (db *DB) start(life context.Context, url string) error {
 	changes := db.Watch(life, revision+1)
 	db.running.Go(func() { db.follow(life, changes) })
 	return nil
+}
+
+// commitInOrder lets no write draw a revision before the one ahead has ended, so
+// that a missing revision is missing for good. kine takes a slow one for that:
+// it either skips it in watches, or fills its place, which drops the write and
+// still acknowledges a creation.
+func (db *DB) commitInOrder(ctx context.Context) error {
+	var done bool
+	err := db.pool.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_attrdef WHERE adrelid = 'kine'::regclass AND pg_get_expr(adbin, adrelid) LIKE '%advisory%')`).Scan(&done)
+	if err != nil || done {
+		return err
+	}
+	_, err = db.pool.Exec(ctx, fmt.Sprintf(`
+		ALTER TABLE kine ALTER id SET DEFAULT CASE WHEN pg_advisory_xact_lock(%d)::text = '' THEN nextval('kine_id_seq') END`, int64(writeLock)))
+	return err
 }
 
 // follow feeds kine's changes to the watches. kine ends a subscription that

@@ -13,16 +13,11 @@ func (db *DB) CurrentRevision(ctx context.Context) (int64, error) {
 	return revision, err
 }
 
-// List reads at a revision below which every write has finished. PostgreSQL
-// numbers a write before it commits, so a list of the latest rows could lack
-// one that the watch after it would then skip.
+// List reads at one revision, and fails rather than return a part.
 func (db *DB) List(ctx context.Context, key, end string, limit, revision int64, keysOnly bool) (int64, []*kine.KeyValue, error) {
 	if revision == 0 {
 		var err error
 		if revision, err = db.CurrentRevision(ctx); err != nil {
-			return 0, nil, err
-		}
-		if err := db.Feed.Await(ctx, revision); err != nil {
 			return 0, nil, err
 		}
 	}

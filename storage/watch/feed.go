@@ -37,8 +37,7 @@ type Feed struct {
 	mu       sync.Mutex
 	revision int64
 	streams  map[*stream]struct{}
-	progress *time.Timer   // set while a progress report is due
-	advanced chan struct{} // set while somebody awaits a revision
+	progress *time.Timer // set while a progress report is due
 	closed   bool
 }
 
@@ -56,7 +55,7 @@ func (f *Feed) Publish(batch kine.EventBatch) {
 	if f.closed || batch.CurrentRev <= f.revision {
 		return
 	}
-	f.advance(batch.CurrentRev)
+	f.revision = batch.CurrentRev
 	for s := range f.streams {
 		for _, w := range s.watches {
 			switch matching := w.match(events); {
@@ -75,35 +74,6 @@ func (f *Feed) Publish(batch kine.EventBatch) {
 			f.progress = nil
 			f.report(func(*watcher) bool { return true })
 		})
-	}
-}
-
-func (f *Feed) advance(revision int64) {
-	f.revision = revision
-	if f.advanced != nil {
-		close(f.advanced)
-		f.advanced = nil
-	}
-}
-
-// Await returns once every change up to revision has been published.
-func (f *Feed) Await(ctx context.Context, revision int64) error {
-	for {
-		f.mu.Lock()
-		if f.revision >= revision {
-			f.mu.Unlock()
-			return nil
-		}
-		if f.advanced == nil {
-			f.advanced = make(chan struct{})
-		}
-		advanced := f.advanced
-		f.mu.Unlock()
-		select {
-		case <-advanced:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
 }
 
@@ -129,7 +99,7 @@ func (f *Feed) report(wanted func(*watcher) bool) {
 func (f *Feed) Skip(revision int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.advance(max(f.revision, revision))
+	f.revision = max(f.revision, revision)
 	for s := range f.streams {
 		s.end(errReconnect)
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -35,6 +36,9 @@ func TestWhatMayNotWorkYetGetsAWarning(t *testing.T) {
 	require.Empty(t, a.apply(appPolicy("Divide", 1, 1), appDeployment("web", 2, ""), `{`+ours+`, kind: OverridePolicy, metadata: {name: sites}, spec: {}}`))
 	awaitObject(a.spot, "web", isRolledOut)
 
+	// A dry run, or its pod would take the room of the tests that share this fleet.
+	huge := strings.Replace(appDeployment("huge", 1, `initContainers: [{name: i, image: i, resources: {requests: {cpu: "500"}}}]`),
+		"{BOUND}", `{BOUND}, annotations: {kubeadmiral.io/dry-run: "true"}`, 1)
 	for manifest, want := range map[string]string{
 		`{` + ours + `, kind: PropagationPolicy, metadata: {name: a}, spec: {schedulingMode: Divide, placement: [{cluster: membre-2}]}}`:    `no member "membre-2". Did you mean "member-2"?`,
 		`{` + ours + `, kind: PropagationPolicy, metadata: {name: b}, spec: {schedulingMode: Divide, schedulingProfile: absent}}`:           `no SchedulingProfile "absent"`,
@@ -43,7 +47,7 @@ func TestWhatMayNotWorkYetGetsAWarning(t *testing.T) {
 		`{apiVersion: v1, kind: Secret, metadata: {name: b, labels: {BOUND, kubeadmiral.io/override-policy-name: site}}}`:                   `Did you mean "sites"?`,
 		`{apiVersion: v1, kind: PodTemplate, metadata: {name: a, labels: {BOUND}}, template: {spec: {containers: [{name: a, image: a}]}}}`:  `flotilla enable podtemplate`,
 		appConfigMap("plain", "x"): "no replicas to divide",
-		appDeployment("huge", 0, `initContainers: [{name: i, image: i, resources: {requests: {cpu: "500"}}}]`): "more than any member has free",
+		huge:                       "more than any member has free",
 		`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: a}, spec: {maxReplicas: 5,
 			scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`: "bounds apply to each",
 		`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: b, labels: {kubeadmiral.io/hpa-mode: centralized}}, spec: {maxReplicas: 5,

@@ -51,9 +51,7 @@ func datastorePostgres(t *testing.T) datastoreServer {
 				// Inserts then wait inside their transactions, and the lease brings one a second.
 				_, err := tx.Exec(ctx, `LOCK TABLE kine IN EXCLUSIVE MODE`)
 				require.NoError(t, err)
-				require.Eventually(t, func() (waiting bool) {
-					return tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`).Scan(&waiting) == nil && waiting
-				}, stock.Patience, 10*time.Millisecond)
+				awaitBlockedWrite(t, tx)
 				do()
 				return nil
 			}))
@@ -163,6 +161,47 @@ func TestDatastoreListsAndWatchesAgreeUnderParallelWrites(t *testing.T) {
 			assert.EqualValues(t, writers*writes, count)
 		})
 	}
+}
+
+func TestDatastorePostgresWritesWaitForASlowOneAhead(t *testing.T) {
+	ctx, url := t.Context(), datastorePostgres(t).url
+	client := datastoreOpen(t, storage.Config{URL: url}).Client()
+	watch := client.Watch(ctx, "/registry/things/", clientv3.WithPrefix(), clientv3.WithCreatedNotify())
+	<-watch
+	connection, err := pgx.Connect(ctx, url)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, connection.Close(ctx)) }()
+
+	second := make(chan error, 1)
+	require.NoError(t, pgx.BeginFunc(ctx, connection, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `
+			INSERT INTO kine (name, created, deleted, create_revision, prev_revision, lease, value) VALUES ('/registry/things/slow', 1, 0, 0, 0, 0, 'x')`)
+		require.NoError(t, err)
+		go func() {
+			_, err := client.Put(ctx, "/registry/things/second", "x")
+			second <- err
+		}()
+		awaitBlockedWrite(t, tx)
+		assert.Empty(t, second, "it was acknowledged ahead of its turn")
+		return nil
+	}))
+	require.NoError(t, <-second)
+
+	var keys []string
+	for len(keys) < 2 {
+		response, open := <-watch
+		require.True(t, open)
+		for _, event := range response.Events {
+			keys = append(keys, string(event.Kv.Key))
+		}
+	}
+	assert.Equal(t, []string{"/registry/things/slow", "/registry/things/second"}, keys)
+}
+
+func awaitBlockedWrite(t *testing.T, tx pgx.Tx) {
+	require.Eventually(t, func() (waiting bool) {
+		return tx.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`).Scan(&waiting) == nil && waiting
+	}, stock.Patience, 10*time.Millisecond)
 }
 
 func TestDatastorePostgresCompactionRemovesOnlyThePast(t *testing.T) {
