@@ -66,7 +66,7 @@ func newMetrics(db *DB) *metrics {
 func (db *DB) Collectors() []prometheus.Collector { return db.metrics.all }
 
 // DbSize returns the bytes that the database and its write-ahead log take.
-func (db *DB) DbSize(context.Context) (int64, error) { //nolint:staticcheck // kine chose the name.
+func (db *DB) DbSize(context.Context) (int64, error) {
 	return fileSize(db.options.Path) + fileSize(db.options.Path+"-wal"), nil
 }
 

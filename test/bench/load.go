@@ -54,7 +54,10 @@ func (f *fleet) direct(ctx context.Context, namespace string) (*load, error) {
 func (f *fleet) federated(ctx context.Context, namespace string, watched []member, labels map[string]string) (*load, error) {
 	return f.load(ctx, &load{namespace: namespace}, watched, &corev1alpha1.PropagationPolicy{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "bench"},
-		Spec:       corev1alpha1.PropagationPolicySpec{SchedulingMode: corev1alpha1.SchedulingModeDuplicate, ClusterSelector: labels},
+		Spec: corev1alpha1.PropagationPolicySpec{
+			SchedulingMode: corev1alpha1.SchedulingModeDuplicate, ClusterSelector: labels,
+			ReschedulePolicy: &corev1alpha1.ReschedulePolicy{Trigger: &corev1alpha1.RescheduleTrigger{ClusterJoined: true, ClusterLabelsChanged: true}},
+		},
 	})
 }
 
