@@ -191,11 +191,12 @@ func (g *Gateway) Update(table Table) map[uint16]error {
 
 	if !g.started {
 		g.started = true
-		if g.plain != nil {
-			g.serve(g.plain)
-		}
+		// This one first: the server writes to its TLSConfig as it begins to serve.
 		if g.secure != nil {
 			g.serve(tls.NewListener(g.secure, g.server.TLSConfig.Clone()))
+		}
+		if g.plain != nil {
+			g.serve(g.plain)
 		}
 	}
 	return failures
