@@ -116,8 +116,10 @@ func TestJoinTwoStockClustersAndRunAChartOnThem(t *testing.T) {
 	for _, cluster := range []*stock.Cluster{oslo, lima} {
 		_, err := cluster.Kube.CoreV1().Services("shop").Get(ctx, "web", metav1.GetOptions{})
 		assert.True(t, apierrors.IsNotFound(err), "the Service's copy: %v", err)
+		deployment, err := cluster.Kube.AppsV1().Deployments("shop").Get(ctx, "web", metav1.GetOptions{})
+		require.NoError(t, err)
+		assert.Equal(t, before[cluster], deployment)
 	}
-	assert.Equal(t, before, deployed(3))
 	assert.Equal(t, recorded, versions.Must(t))
 
 	assert.Contains(t, hub.Flotilla("unjoin", "oslo").Must(t), "keep running")
