@@ -172,7 +172,8 @@ func TestServicesThroughOutages(t *testing.T) {
 	oldMember, newMember := startGatedMember(t), startGatedMember(t)
 	oldMember.old.Store(true)
 	newMember.refusesCRDs.Store(true)
-	f := fleet.Start(t, embed.Options{Sandboxes: 1, UnreadyAfter: 5 * time.Second, FailoverAfter: time.Hour})
+	// Writes are counted first, and on a starved machine a member that turned unready would add some.
+	f := fleet.Start(t, embed.Options{Sandboxes: 1, UnreadyAfter: fleet.Patience, FailoverAfter: time.Hour})
 	oldMember.join(t, f, "old")
 	newMember.join(t, f, "new")
 	a := newApp(t, f)
@@ -227,9 +228,11 @@ func TestServicesThroughOutages(t *testing.T) {
 	current.awaitEndpoints(servicesImported, "192.0.2.1 http,admin", "192.0.2.4 http,admin")
 	settle()
 	assert.Len(t, oldMember.takeWrites(), 2+4, "two updates, then two creations and two deletions")
-	assert.Equal(t, exposure.ResourceVersion, awaitObject[multiClusterService](a.spot, "web").ResourceVersion)
+	assert.Equal(t, exposure, awaitObject[multiClusterService](a.spot, "web"))
 
 	t.Log("within the grace period an unreachable provider's endpoints stay ready")
+	f.Options.UnreadyAfter = 5 * time.Second
+	f.Restart(t)
 	oldMember.cut()
 	awaitObject(a.spot, "web", exposureSays("EndpointSliceDispatched=False", "old is not ready"))
 	current.awaitEndpoints(servicesDispatched, "192.0.2.1 http,admin")
