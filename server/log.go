@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -65,11 +64,15 @@ var routineMessages = []string{
 	"Post-timeout activity", "FinishRequest: post-timeout activity", "Timeout or abort while handling",
 }
 
+// routineCauses are matched by their text, because some libraries flatten the errors that they pass on.
+var routineCauses = []string{errPlaneClosed.Error(), context.Canceled.Error(), "http2: stream closed", "client disconnected"}
+
 func routine(err error, message string) bool {
-	// Some libraries flatten the errors that they pass on.
-	closed := err != nil && strings.Contains(err.Error(), errPlaneClosed.Error())
-	left := err != nil && (strings.Contains(err.Error(), "http2: stream closed") || strings.Contains(err.Error(), "client disconnected"))
-	cancelled := err == nil && strings.HasSuffix(strings.TrimSpace(message), context.Canceled.Error())
-	return closed || left || cancelled || errors.Is(err, context.Canceled) || apierrors.IsConflict(err) ||
+	cause := message
+	if err != nil {
+		cause = err.Error()
+	}
+	return apierrors.IsConflict(err) ||
+		slices.ContainsFunc(routineCauses, func(part string) bool { return strings.Contains(cause, part) }) ||
 		slices.ContainsFunc(routineMessages, func(start string) bool { return strings.HasPrefix(message, start) })
 }

@@ -34,7 +34,8 @@ func listAt(object map[string]any, path ...string) []map[string]any {
 	return list
 }
 
-func countAt(object *unstructured.Unstructured, dotted string) int64 {
+// CountAt is the whole number at a dotted path, or 0.
+func CountAt(object *unstructured.Unstructured, dotted string) int64 {
 	count, _ := valueAt(object.Object, strings.Split(dotted, ".")...).(int64)
 	return count
 }

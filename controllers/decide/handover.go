@@ -24,7 +24,7 @@ func (f *federation) handOver(target shares) {
 		case !placed:
 			return 0
 		case share == nil:
-			return countAt(f.source, replicasPath)
+			return CountAt(f.source, replicasPath)
 		}
 		return *share
 	}
@@ -103,7 +103,7 @@ func replicasReady(live *unstructured.Unstructured, config *corev1alpha1.Federat
 	paths := config.Spec.PathDefinition
 	for _, path := range []string{paths.ReadyReplicasStatus, paths.AvailableReplicasStatus, paths.ReplicasStatus} {
 		if path != "" {
-			return countAt(live, path) >= countAt(live, paths.ReplicasSpec)
+			return CountAt(live, path) >= CountAt(live, paths.ReplicasSpec)
 		}
 	}
 	return true

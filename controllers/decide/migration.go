@@ -46,8 +46,8 @@ func (f *federation) estimate(policy *corev1alpha1.PropagationPolicySpec) *sched
 			carry(next.ScheduledReplicas, last.ScheduledReplicas, member)
 			continue
 		}
-		desired := countAt(seen.Copy, paths.ReplicasSpec)
-		if countAt(seen.Copy, paths.ReplicasStatus) == desired && countAt(seen.Copy, paths.ReadyReplicasStatus) == desired {
+		desired := CountAt(seen.Copy, paths.ReplicasSpec)
+		if CountAt(seen.Copy, paths.ReplicasStatus) == desired && CountAt(seen.Copy, paths.ReadyReplicasStatus) == desired {
 			next.ScheduledReplicas[member] = desired
 			continue
 		}

@@ -111,13 +111,13 @@ func (f *federation) checkRoom() {
 
 // idleOrRunning reports whether the source asks for no pod, or shows that one has run.
 func (f *federation) idleOrRunning() bool {
-	if path := f.config.Spec.PathDefinition.ReplicasSpec; path != "" && countAt(f.source, path) == 0 {
+	if path := f.config.Spec.PathDefinition.ReplicasSpec; path != "" && CountAt(f.source, path) == 0 {
 		return true
 	}
 	return hasRun(f.source)
 }
 
 func hasRun(source *unstructured.Unstructured) bool {
-	counted := slices.ContainsFunc([]string{"readyReplicas", "numberReady", "ready", "succeeded"}, func(field string) bool { return countAt(source, "status."+field) > 0 })
+	counted := slices.ContainsFunc([]string{"readyReplicas", "numberReady", "ready", "succeeded"}, func(field string) bool { return CountAt(source, "status."+field) > 0 })
 	return counted || Finished(source) || stringAt(source.Object, "status", "phase") == "Running" || stringAt(source.Object, "status", "lastSuccessfulTime") != ""
 }

@@ -62,6 +62,11 @@ func (r Ref) Key() string {
 	return r.Namespace + "/" + r.Name
 }
 
+// GetNamespace is empty for a cluster-scoped object.
+func (r Ref) GetNamespace() string {
+	return r.Namespace
+}
+
 // RefOf names a source or a copy.
 func RefOf(object *unstructured.Unstructured) Ref {
 	return Ref{object.GroupVersionKind().GroupKind(), object.GetNamespace(), object.GetName()}

@@ -149,7 +149,7 @@ func (d Delivery) StartAtScale(wanted *unstructured.Unstructured, copyIn func(me
 		relieved.Insert(held.Cluster)
 	}
 	for member := range relieved.Delete(d.Member) {
-		if other := copyIn(member); other != nil && countAt(other, path) > countAt(wanted, path) {
+		if other := copyIn(member); other != nil && CountAt(other, path) > CountAt(wanted, path) {
 			keep(wanted.Object, other.Object, path)
 		}
 	}

@@ -20,7 +20,7 @@ const conflictPoll = 10 * time.Second
 // apply makes the member hold a matching copy.
 func (s *session) apply(ctx context.Context, t task, watch *kindWatch) outcome {
 	if !watch.Listed() {
-		return s.unlisted(t, watch.Failure())
+		return s.unlisted(ctx, t, watch.Failure())
 	}
 	hash := t.Hash()
 	cached := watch.Get(t.ref)
@@ -35,9 +35,9 @@ func (s *session) apply(ctx context.Context, t task, watch *kindWatch) outcome {
 }
 
 // unlisted explains a kind that cannot be watched. The other kinds go on.
-func (s *session) unlisted(t task, failure error) outcome {
+func (s *session) unlisted(ctx context.Context, t task, failure error) outcome {
 	if failure == nil {
-		return outcome{after: listingPoll}
+		return s.applyAhead(ctx, t)
 	}
 	if !apierrors.IsNotFound(failure) {
 		return standing(corev1alpha1.CachedRetrievalFailed, failure.Error())
@@ -47,6 +47,19 @@ func (s *session) unlisted(t task, failure error) outcome {
 	}
 	kind := t.Type.GVK()
 	return standing(corev1alpha1.CreationFailed, fmt.Sprintf("The member does not serve %s in %s. Install or propagate its CRD.", kind.Kind, kind.GroupVersion()))
+}
+
+// applyAhead asks for one copy, rather than wait until thousands have been listed.
+func (s *session) applyAhead(ctx context.Context, t task) outcome {
+	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
+	if err == nil {
+		return s.update(ctx, t, t.Hash(), live)
+	}
+	// An object that runs elsewhere starts at the scale it has there, which only the listings tell.
+	if apierrors.IsNotFound(err) && s.Catalog.Version(t.Federated) == nil {
+		return s.create(ctx, t, t.Hash())
+	}
+	return outcome{after: longListing}
 }
 
 // lastWritten falls back on the PropagatedVersion, which is what spares the copies a write after a restart.

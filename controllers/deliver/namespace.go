@@ -1,26 +1,30 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/metadata"
-
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/metadata"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 )
 
-const contentsPoll = 250 * time.Millisecond
+const (
+	contentsPoll = 250 * time.Millisecond
+	listsAtOnce  = 8
+)
 
 // removeNamespace deletes a namespace only if that destroys nothing of anyone else's.
 func (s *session) removeNamespace(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
@@ -62,22 +66,38 @@ func (s *session) strangerIn(ctx context.Context, namespace string) (string, err
 	if err != nil {
 		return "", err
 	}
-	for _, kind := range s.contentKinds() {
-		configured := s.Catalog.Type(kind.GroupKind) != nil
-		list, err := client.Resource(kind.resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
-		// Some of a member's kinds are only ever posted, and an aggregated API may be down for good.
-		unreadable := apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)
-		if apierrors.IsNotFound(err) || unreadable && !configured {
-			continue
-		}
-		if err != nil {
-			return "", fmt.Errorf("check for %s that the hub does not manage: %w", kind.resource.GroupResource(), err)
-		}
-		for i := range list.Items {
-			item := &list.Items[i]
-			if ref := (decide.Ref{GroupKind: kind.GroupKind, Namespace: namespace, Name: item.Name}); decide.Stranger(ref, item) {
-				return strings.ToLower(ref.Kind) + "/" + ref.Name, nil
-			}
+	// In turn, a distant member's hundred kinds would outlast the operation.
+	kinds := s.contentKinds()
+	strangers := make([]string, len(kinds))
+	var lists errgroup.Group
+	lists.SetLimit(listsAtOnce)
+	for i, kind := range kinds {
+		lists.Go(func() (err error) {
+			strangers[i], err = s.strangerOfKind(ctx, client, kind, namespace)
+			return err
+		})
+	}
+	err = lists.Wait()
+	if stranger := cmp.Or(strangers...); stranger != "" {
+		return stranger, nil
+	}
+	return "", err
+}
+
+func (s *session) strangerOfKind(ctx context.Context, client metadata.Interface, kind contentKind, namespace string) (string, error) {
+	list, err := client.Resource(kind.resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
+	// Some of a member's kinds are only ever posted, and an aggregated API may be down for good.
+	unreadable := apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)
+	if apierrors.IsNotFound(err) || unreadable && s.Catalog.Type(kind.GroupKind) == nil {
+		return "", nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("check for %s that the hub does not manage: %w", kind.resource.GroupResource(), err)
+	}
+	for i := range list.Items {
+		item := &list.Items[i]
+		if ref := (decide.Ref{GroupKind: kind.GroupKind, Namespace: namespace, Name: item.Name}); decide.Stranger(ref, item) {
+			return strings.ToLower(ref.Kind) + "/" + ref.Name, nil
 		}
 	}
 	return "", nil

@@ -17,7 +17,7 @@ func (s *session) awaitPrerequisites(t task) time.Duration {
 	if !s.prerequisitePending(t) {
 		return 0
 	}
-	waited := time.Since(s.waitingSince(t.ref))
+	waited := s.since(s.held, t.ref)
 	if waited > longestWait {
 		return 0
 	}

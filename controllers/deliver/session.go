@@ -31,8 +31,8 @@ type session struct {
 	state   sync.RWMutex
 	watches map[schema.GroupKind]*kindWatch
 	results map[decide.Ref]Result
-	// waiting is when each undelivered change was stored, or first tried.
-	waiting map[decide.Ref]time.Time
+	// waiting is when each undelivered change was stored, and held when its copy was first put off for another's.
+	waiting, held map[decide.Ref]time.Time
 }
 
 // task is one attempt on one copy.
@@ -44,8 +44,9 @@ type task struct {
 
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s := &session{
-		Deliverer: d, member: m, queue: work.NewQueue[decide.Ref](ctx),
-		watches: map[schema.GroupKind]*kindWatch{}, results: map[decide.Ref]Result{}, waiting: map[decide.Ref]time.Time{},
+		Deliverer: d, member: m, queue: work.NewFairQueue(ctx, decide.Ref.GetNamespace),
+		watches: map[schema.GroupKind]*kindWatch{}, results: map[decide.Ref]Result{},
+		waiting: map[decide.Ref]time.Time{}, held: map[decide.Ref]time.Time{},
 	}
 	d.setSession(m.Name, s)
 	s.addInvolved(work.Backlog, d.Catalog.AllFederated())
@@ -71,7 +72,7 @@ func (s *session) hubChanged(change catalog.Change) {
 	switch change.Topic {
 	case catalog.Federated:
 		if s.involved(change.After) {
-			s.waitingSince(change.Ref)
+			s.since(s.waiting, change.Ref)
 		} else if !s.involved(change.Before) {
 			return
 		}
@@ -112,10 +113,12 @@ func (s *session) handle(ctx context.Context, ref decide.Ref, priority work.Prio
 	}
 	if !watch.Listed() && watch.Failure() == nil {
 		// The listing queues every object of the kind, but would not keep a fresh change at the front.
-		if priority == work.Fresh {
+		if priority != work.Fresh {
+			return 0, nil
+		}
+		if remove || time.Since(watch.started) < longListing {
 			return listingPoll, nil
 		}
-		return 0, nil
 	}
 
 	operation, cancel := context.WithTimeout(ctx, operationTimeout)
@@ -148,6 +151,7 @@ func (s *session) publish(ref decide.Ref, result Result, priority work.Priority)
 	since, waited := s.waiting[ref]
 	if result.Status == corev1alpha1.ClusterPropagationOK || result.Gone {
 		delete(s.waiting, ref)
+		delete(s.held, ref)
 	}
 	s.state.Unlock()
 
@@ -164,13 +168,15 @@ func (s *session) forget(ref decide.Ref) {
 	defer s.state.Unlock()
 	delete(s.results, ref)
 	delete(s.waiting, ref)
+	delete(s.held, ref)
 }
 
-func (s *session) waitingSince(ref decide.Ref) time.Time {
+// since starts an object's clock unless it runs already, and reads it.
+func (s *session) since(clocks map[decide.Ref]time.Time, ref decide.Ref) time.Duration {
 	s.state.Lock()
 	defer s.state.Unlock()
-	if _, ok := s.waiting[ref]; !ok {
-		s.waiting[ref] = time.Now()
+	if _, ok := clocks[ref]; !ok {
+		clocks[ref] = time.Now()
 	}
-	return s.waiting[ref]
+	return time.Since(clocks[ref])
 }

@@ -14,12 +14,17 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/work"
 )
 
-const listingPoll = 10 * time.Millisecond
+const (
+	listingPoll = 10 * time.Millisecond
+	// longListing is how long a fresh change waits for a member's copies to be listed.
+	longListing = 200 * time.Millisecond
+)
 
 // kindWatch mirrors the copies of one kind. It starts when the member first gets one.
 type kindWatch struct {
 	*mirror.Watch
-	config *corev1alpha1.FederatedTypeConfig
+	config  *corev1alpha1.FederatedTypeConfig
+	started time.Time
 }
 
 func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) (*kindWatch, error) {
@@ -40,7 +45,7 @@ func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeC
 	if err != nil {
 		return nil, fmt.Errorf("watch %s in %s: %w", config.Name, s.member.Name, err)
 	}
-	s.watches[kind] = &kindWatch{watch, config}
+	s.watches[kind] = &kindWatch{watch, config, time.Now()}
 	return s.watches[kind], nil
 }
 
@@ -64,10 +69,14 @@ func (s *session) cached(ref decide.Ref) *mirror.Object {
 }
 
 func (s *session) copyChanged(before, after *mirror.Object, listed bool) {
+	ref := cmp.Or(after, before).Ref
 	if listed {
+		// It was written ahead of the listing, so nobody has seen its status yet.
+		if s.attempted(ref) {
+			s.notify(ref, work.Fresh)
+		}
 		return
 	}
-	ref := cmp.Or(after, before).Ref
 	s.queue.Add(work.Fresh, ref)
 	s.notify(ref, work.Fresh)
 

@@ -44,7 +44,7 @@ func (c *Controller) Start(ctx context.Context) error {
 	if !c.Catalog.Wait(ctx) {
 		return nil
 	}
-	c.queue = work.NewQueue[decide.Ref](ctx)
+	c.queue = work.NewFairQueue(ctx, decide.Ref.GetNamespace)
 	c.Metrics.Depth("federate", c.queue.Len)
 	c.Catalog.Subscribe(c.hubChanged)
 	c.Deliverer.Subscribe(func(ref decide.Ref, priority work.Priority) {

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/flotilla-sh/flotilla/controllers/mirror"
 )
 
 // A feed is a trimmed cache of one resource that knows whether it can be read.
@@ -69,18 +71,7 @@ func newFeed[T any, Object interface {
 	_, _ = m.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(object any) { changed(nil, object.(Object)) },
 		UpdateFunc: func(before, after any) { changed(before.(Object), after.(Object)) },
-		DeleteFunc: func(object any) {
-			if last, ok := lastKnown(object).(Object); ok {
-				changed(last, nil)
-			}
-		},
+		DeleteFunc: func(object any) { changed(mirror.Deleted[Object](object), nil) },
 	})
 	return m
-}
-
-func lastKnown(object any) any {
-	if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-		return missed.Obj
-	}
-	return object
 }

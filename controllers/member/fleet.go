@@ -25,6 +25,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/controllers/mirror"
 	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
@@ -124,11 +125,7 @@ func onChange[T any](present, absent func(T)) cache.ResourceEventHandler {
 	return cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(object any) { present(object.(T)) },
 		UpdateFunc: func(_, object any) { present(object.(T)) },
-		DeleteFunc: func(object any) {
-			if last, ok := lastKnown(object).(T); ok {
-				absent(last)
-			}
-		},
+		DeleteFunc: func(object any) { absent(mirror.Deleted[T](object)) },
 	}
 }
 

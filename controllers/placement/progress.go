@@ -50,25 +50,20 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 
 // replaces reports whether a workload's new copy serves as much as its old one.
 func replaces(next *unstructured.Unstructured, old deliver.Sighting, serving bool, paths corev1alpha1.PathDefinition) bool {
-	needed := count(next, paths.ReplicasSpec)
+	needed := decide.CountAt(next, paths.ReplicasSpec)
 	switch {
 	case !serving:
 		needed = 0
 	case old.Copy != nil:
-		needed = min(needed, count(old.Copy.Decode(), paths.ReadyReplicasStatus))
+		needed = min(needed, decide.CountAt(old.Copy.Decode(), paths.ReadyReplicasStatus))
 	case old.Tried && old.Status != corev1alpha1.ClusterPropagationOK:
 		needed = 0
 	}
 	// Otherwise the old copy is not known yet, as after a restart, and may be serving in full.
-	observed := count(next, "status.observedGeneration")
+	observed := decide.CountAt(next, "status.observedGeneration")
 	// A custom resource need not report a generation.
 	current := observed >= next.GetGeneration() || observed == 0 && next.GroupVersionKind().Group != "apps"
-	return current && count(next, paths.ReadyReplicasStatus) >= needed
-}
-
-func count(object *unstructured.Unstructured, dotted string) int64 {
-	n, _, _ := unstructured.NestedInt64(object.Object, strings.Split(dotted, ".")...)
-	return n
+	return current && decide.CountAt(next, paths.ReadyReplicasStatus) >= needed
 }
 
 func (p *progress) sweptIn(namespace string) []corev1alpha1.GenericFederatedObject {

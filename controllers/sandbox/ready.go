@@ -17,7 +17,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	fleet "github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/controlplane"
 )
@@ -100,19 +100,19 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) err
 		return err
 	}
 
-	var member corev1alpha1.FederatedCluster
-	if err := s.client.Get(ctx, client.ObjectKey{Name: cluster.Spec.MemberName}, &member); client.IgnoreNotFound(err) != nil {
+	var joined corev1alpha1.FederatedCluster
+	if err := s.client.Get(ctx, client.ObjectKey{Name: cluster.Spec.MemberName}, &joined); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	for _, kind := range []corev1alpha1.ClusterConditionType{corev1alpha1.ClusterJoined, corev1alpha1.ClusterReady} {
-		if condition := member.Condition(kind); condition == nil {
+		if condition := joined.Condition(kind); condition == nil {
 			return problemf(infrav1.StartingReason, "its member is not %s yet", kind)
 		} else if condition.Status != corev1.ConditionTrue {
 			return problemf(infrav1.StartingReason, "its member is not %s: %s", kind, condition.Message)
 		}
 	}
 	nodes, err := plane.Server.Informers().Core().V1().Nodes().Lister().List(labels.Everything())
-	if want := len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !fleet.TakesPods(node) })); err == nil && ptr.Deref(member.Status.Resources.SchedulableNodes, 0) != int64(want) {
+	if want := len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !member.TakesPods(node) })); err == nil && ptr.Deref(joined.Status.Resources.SchedulableNodes, 0) != int64(want) {
 		return problemf(infrav1.StartingReason, "its member does not report its %d nodes yet", want)
 	}
 	return err

@@ -29,6 +29,9 @@ const (
 	batch = 200 * time.Millisecond
 	// patience is the longest that a report waits for a slow member, or for delivery to catch up.
 	patience = 10 * time.Second
+	// burstPatience is the same for an object that came in a burst. Its reports cost
+	// as much as its copies, so the last workload runs in half the time if they wait.
+	burstPatience = 2 * time.Minute
 	// busyBacklog is the number of undelivered copies at which reports give way.
 	busyBacklog = 8
 )
@@ -51,7 +54,7 @@ func (c *Controller) Start(ctx context.Context) error {
 	if !c.Catalog.Wait(ctx) {
 		return nil
 	}
-	queue, policies := work.NewQueue[decide.Ref](ctx), work.NewQueue[decide.Ref](ctx)
+	queue, policies := work.NewFairQueue(ctx, decide.Ref.GetNamespace), work.NewQueue[decide.Ref](ctx)
 	c.Metrics.Depth("status", queue.Len)
 	c.Deliverer.Subscribe(func(ref decide.Ref, priority work.Priority) {
 		if c.Catalog.Federated(ref) != nil {
@@ -86,7 +89,7 @@ func (c *Controller) Start(ctx context.Context) error {
 	return nil
 }
 
-func (c *Controller) handle(ctx context.Context, ref decide.Ref, _ work.Priority) (time.Duration, error) {
+func (c *Controller) handle(ctx context.Context, ref decide.Ref, priority work.Priority) (time.Duration, error) {
 	federated, config := c.Catalog.Federated(ref), c.Catalog.Type(ref.GroupKind)
 	if federated == nil {
 		c.putOff.Delete(ref)
@@ -96,20 +99,25 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, _ work.Priority
 		return 0, nil
 	}
 
+	if c.Deliverer.Backlog() > busyBacklog || c.decisions.bursting(time.Now()) {
+		limit := patience
+		if priority == work.Crowded {
+			limit = burstPatience
+		}
+		if wait := c.giveWay(ref, limit); wait > 0 {
+			return wait, nil
+		}
+	}
 	s := survey{federated: federated, config: config, now: metav1.Now().Rfc3339Copy()}
 	for _, cluster := range c.Catalog.Members() {
 		if s.involves(cluster) {
 			s.members = append(s.members, sighting{cluster, c.Deliverer.Sight(cluster.Name, ref, federated)})
 		}
 	}
-	if s.incomplete() || c.Deliverer.Backlog() > busyBacklog || c.decisions.bursting(time.Now()) {
-		since, _ := c.putOff.LoadOrStore(ref, time.Now())
-		if waited := time.Since(since.(time.Time)); waited < patience {
-			return min(batch+waited/2, time.Second), nil
-		}
-	}
 	if !s.incomplete() {
 		c.putOff.Delete(ref)
+	} else if wait := c.giveWay(ref, patience); wait > 0 {
+		return wait, nil
 	}
 
 	source := c.Catalog.Source(ref)
@@ -128,6 +136,16 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, _ work.Priority
 		unlessEnding(c.writeCollected(ctx, s)),
 		unlessEnding(c.writeSource(ctx, s, source)),
 	)
+}
+
+// giveWay returns how long to put a report off, or 0 once it has waited for limit in all.
+func (c *Controller) giveWay(ref decide.Ref, limit time.Duration) time.Duration {
+	since, _ := c.putOff.LoadOrStore(ref, time.Now())
+	waited := time.Since(since.(time.Time))
+	if waited >= limit {
+		return 0
+	}
+	return min(batch+waited/2, max(time.Second, waited/10))
 }
 
 // unlessEnding ignores the failures that come of the object or its namespace being deleted.

@@ -1,7 +1,8 @@
 // Package work decides in which order the pipeline gets to things.
 //
-// Fresh changes go before the backlog that a restart or a new member brings,
-// one key is never handled twice at once, and a failure is retried with backoff.
+// A single change goes before a burst of them, and both before the backlog that
+// a restart or a new member brings. One key is never handled twice at once, and a
+// failure is retried with backoff.
 package work
 
 import (
@@ -21,6 +22,8 @@ type Priority int
 const (
 	// Fresh is for a change that somebody has just made.
 	Fresh Priority = 0
+	// Crowded is what a fair queue makes of a change that came with many others.
+	Crowded Priority = -50
 	// Backlog is for going over what exists already.
 	Backlog Priority = -100
 )
@@ -36,6 +39,8 @@ type Handler[T comparable] func(ctx context.Context, key T, priority Priority) (
 // Queue holds the keys that need a look.
 type Queue[T comparable] struct {
 	keys priorityqueue.PriorityQueue[T]
+	// crowds is nil unless the queue is fair.
+	crowds *crowds[T]
 }
 
 // NewQueue returns a queue that lives as long as ctx.
@@ -48,6 +53,13 @@ func NewQueue[T comparable](ctx context.Context) *Queue[T] {
 	return &Queue[T]{keys: keys}
 }
 
+// NewFairQueue is NewQueue, but a burst in one group does not hold up the others.
+func NewFairQueue[T comparable](ctx context.Context, group func(T) string) *Queue[T] {
+	q := NewQueue[T](ctx)
+	q.crowds = &crowds[T]{group: group, waiting: map[T]struct{}{}, sizes: map[string]int{}}
+	return q
+}
+
 // Add makes keys due now.
 func (q *Queue[T]) Add(priority Priority, keys ...T) {
 	q.AddAfter(0, priority, keys...)
@@ -55,8 +67,8 @@ func (q *Queue[T]) Add(priority Priority, keys ...T) {
 
 // AddAfter makes keys due after delay, unless they are due sooner.
 func (q *Queue[T]) AddAfter(delay time.Duration, priority Priority, keys ...T) {
-	if len(keys) > 0 {
-		q.keys.AddWithOpts(priorityqueue.AddOpts{After: delay, Priority: new(int(priority))}, keys...)
+	for _, key := range keys {
+		q.keys.AddWithOpts(priorityqueue.AddOpts{After: delay, Priority: new(int(q.crowds.join(key, priority)))}, key)
 	}
 }
 
@@ -84,6 +96,7 @@ func (q *Queue[T]) next(ctx context.Context, handle Handler[T]) bool {
 		return false
 	}
 	defer q.keys.Done(key)
+	q.crowds.leave(key)
 
 	after, err := handle(ctx, key, Priority(priority))
 	if err != nil && ctx.Err() == nil {

@@ -19,7 +19,7 @@ func init() {
 
 // growthInObjects compares a small burst with a large one, each on a new fleet.
 func growthInObjects(ctx context.Context, l *lab) error {
-	small, err := timeForEachCopy(ctx, l, 3, *fewObjects)
+	small, smallReported, err := timeBurst(ctx, l, 3, *fewObjects)
 	if err != nil {
 		return err
 	}
@@ -36,6 +36,7 @@ func growthInObjects(ctx context.Context, l *lab) error {
 		return err
 	}
 
+	start := time.Now()
 	var large time.Duration
 	var waits []time.Duration
 	if err := f.profiled(ctx, "backlog", func() (err error) {
@@ -44,13 +45,16 @@ func growthInObjects(ctx context.Context, l *lab) error {
 	}); err != nil {
 		return err
 	}
-	at := fmt.Sprintf("%d objects", *manyObjects)
-	l.report(figure{"Time for each object, at " + at, "ms", ms(large) / float64(*manyObjects), fmt.Sprintf("at %d", *fewObjects), 3 * ms(small), atMost(1.5)})
-	l.report(figure{name: "Median time for a new object while those drain", unit: "ms", value: ms(median(waits)), goal: atMost(1000)})
-
-	if _, err := f.quiet(ctx); err != nil {
+	reported, err := f.lastWrite(ctx)
+	if err != nil {
 		return err
 	}
+	at, beside := fmt.Sprintf("%d objects", *manyObjects), fmt.Sprintf("at %d", *fewObjects)
+	many, few := float64(*manyObjects), float64(*fewObjects)
+	l.report(figure{"Time for each object, at " + at, "ms", ms(large) / many, beside, ms(small) / few, atMost(1.5)})
+	l.report(figure{"The same, until its status is stored too", "ms", ms(reported.Sub(start)) / many, beside, ms(smallReported) / few, atMost(1.5)})
+	l.report(figure{name: "Median time for a new object while those drain", unit: "ms", value: ms(median(waits)), goal: atMost(1000)})
+
 	var held usage
 	if err := f.profiled(ctx, "held", func() (err error) {
 		if err = pause(ctx, *idleTime); err == nil {
@@ -97,35 +101,41 @@ func burstWithNewcomers(ctx context.Context, backlog, newcomers *load) (took tim
 }
 
 func growthInMembers(ctx context.Context, l *lab) error {
-	few, err := timeForEachCopy(ctx, l, 3, *objects)
+	few, _, err := timeBurst(ctx, l, 3, *objects)
 	if err != nil {
 		return err
 	}
-	many, err := timeForEachCopy(ctx, l, *manyMembers, *objects)
+	many, _, err := timeBurst(ctx, l, *manyMembers, *objects)
 	if err != nil {
 		return err
 	}
-	l.report(figure{fmt.Sprintf("Time for each copy, at %d members", *manyMembers), "ms", ms(many), "at 3", ms(few), atMost(1.5)})
+	l.report(figure{fmt.Sprintf("Time for each copy, at %d members", *manyMembers), "ms", ms(many) / float64(*objects**manyMembers), "at 3", ms(few) / float64(*objects*3), atMost(1.5)})
 	return nil
 }
 
-func timeForEachCopy(ctx context.Context, l *lab, members, count int) (took time.Duration, err error) {
+// timeBurst returns how long a new fleet takes to deliver a burst, and to store the last word about it.
+func timeBurst(ctx context.Context, l *lab, members, count int) (arrived, reported time.Duration, err error) {
 	f, err := l.fleet(ctx, members)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	defer f.close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	load, err := f.federated(ctx, "load", f.members, nil)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
+	start := time.Now()
 	err = f.profiled(ctx, fmt.Sprintf("%dx%d", count, members), func() (err error) {
-		took, err = load.burst(ctx, count)
+		if arrived, err = load.burst(ctx, count); err != nil {
+			return err
+		}
+		last, err := f.lastWrite(ctx)
+		reported = last.Sub(start)
 		return err
 	})
-	return took / time.Duration(count*members), err
+	return arrived, reported, err
 }
 
 // hangingMember compares the rate to two members while a third answers and while it hangs.

@@ -62,6 +62,25 @@ func (f *fleet) quiet(ctx context.Context) (usage, error) {
 	}
 }
 
+// lastWrite is quiet for a caller that wants the time. It looks often, which costs the hub a little CPU.
+func (f *fleet) lastWrite(ctx context.Context) (time.Time, error) {
+	var writes int64
+	last := time.Now()
+	for time.Since(last) < quietTime {
+		now, err := f.usage(ctx)
+		if err != nil {
+			return last, err
+		}
+		if now.writes != writes {
+			writes, last = now.writes, time.Now()
+		}
+		if err := pause(ctx, quietTime/20); err != nil {
+			return last, err
+		}
+	}
+	return last, nil
+}
+
 // versions holds the resourceVersion of every object in a namespace, on the hub
 // and in the members.
 type versions map[types.UID]string

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"net/http"
 	"regexp"
 	"strings"
@@ -46,8 +47,36 @@ func (a app) awaitIdle() {
 		for _, stage := range []string{"federate", "deliver", "status"} {
 			assert.True(c, strings.Contains(string(metrics), `flotilla_queue_depth{stage="`+stage+`"} 0`), stage)
 		}
-		assert.True(c, regexp.MustCompile(`(?s)flotilla_propagation_delay_seconds_count \d.*flotilla_storage_revision [1-9]`).Match(metrics))
+		assert.True(c, regexp.MustCompile(`flotilla_storage_revision [1-9]`).Match(metrics))
 	})
+}
+
+func TestAChangeDoesNotWaitForASlowListing(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, embed.Options{UnreadyAfter: fleet.Patience})
+	g, a := joinGated(t, f, "member-1"), newApp(t, f)
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	g.refuse.Store(new(func(r *http.Request) bool {
+		if r.URL.Path == "/apis/apps/v1/deployments" {
+			<-held.Done()
+		}
+		return false
+	}))
+
+	for replicas := 1; replicas <= 2; replicas++ {
+		a.apply(appPolicy("Duplicate", 1), appDeployment("web", replicas, ""))
+		awaitObject(g.in(a), "web", func(c *assert.CollectT, d *appsv1.Deployment) { assert.EqualValues(c, replicas, *d.Spec.Replicas) })
+	}
+	release()
+	a.awaitRecords("web-deployments.apps", "member-1=OK")
+	assert.EqualValues(t, 2, awaitObject[appsv1.Deployment](g.in(a), "web").Generation, "the listing caused no further write")
+
+	kube, err := kubernetes.NewForConfig(f.Hub.RESTConfig())
+	require.NoError(t, err)
+	metrics, err := kube.RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
+	require.NoError(t, err)
+	assert.Regexp(t, `flotilla_propagation_delay_seconds_count [1-9]`, string(metrics))
 }
 
 func TestANewDeploymentCostsSevenWritesAndARestartNone(t *testing.T) {

@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"github.com/jackc/pgx/v5"
-
 	certutil "k8s.io/client-go/util/cert"
 )
 
