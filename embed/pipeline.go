@@ -3,6 +3,8 @@ package embed
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,6 +35,7 @@ func preparePipeline(p *parts) error {
 	p.server.OwnershipRanks = map[schema.GroupResource]int{
 		corev1alpha1.Resource("federatedobjects"): 1, corev1alpha1.Resource("collectedstatuses"): 2, corev1alpha1.Resource("propagatedversions"): 2,
 	}
+	p.server.Packed = slices.Collect(maps.Keys(p.server.OwnershipRanks))
 	return nil
 }
 

@@ -77,6 +77,9 @@ type Config struct {
 	// have rank 0. The garbage collector first reads them in that order, since it
 	// fetches every owner that it has not seen yet.
 	OwnershipRanks map[schema.GroupResource]int
+	// Packed are custom resources that come in thousands and have few watchers. They
+	// are cached as JSON, which each watcher decodes, and can have no selectable fields.
+	Packed []schema.GroupResource
 	// Metrics are served on /metrics beside Kubernetes' own.
 	Metrics prometheus.Gatherer
 

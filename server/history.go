@@ -35,6 +35,11 @@ func (s *cacheSource) Watch(ctx context.Context, key string, options storage.Lis
 	if err != nil {
 		return nil, err
 	}
+	return mapEvents(stored, s.age), nil
+}
+
+// mapEvents is not watch.Filter, whose goroutine is left behind when nobody takes its last event.
+func mapEvents(stored watch.Interface, change func(watch.Event) watch.Event) watch.Interface {
 	events := make(chan watch.Event)
 	proxy := watch.NewProxyWatcher(events)
 	go func() {
@@ -49,14 +54,14 @@ func (s *cacheSource) Watch(ctx context.Context, key string, options storage.Lis
 					return
 				}
 				select {
-				case events <- s.age(event):
+				case events <- change(event):
 				case <-proxy.StopChan():
 					return
 				}
 			}
 		}
 	}()
-	return proxy, nil
+	return proxy
 }
 
 func (s *cacheSource) age(event watch.Event) watch.Event {

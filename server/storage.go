@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 // factory would open a connection for each.
 type resourceStorage struct {
 	client *kubernetes.Client
+	packed []schema.GroupResource
 
 	mu   sync.Mutex
 	open map[storage.Interface]func()
@@ -60,8 +62,13 @@ func (s *resourceStorage) create(
 		return raw, s.track(raw, raw.Close), nil
 	}
 
+	var source, writer storage.Interface = raw, raw
+	packed := slices.Contains(s.packed, config.GroupResource)
+	if packed {
+		source, writer = packingSource{raw}, unpackingWriter{raw}
+	}
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
-		Storage: &cacheSource{Interface: raw}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
+		Storage: &cacheSource{Interface: source}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
 		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
 		KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
 	})
@@ -69,11 +76,15 @@ func (s *resourceStorage) create(
 		raw.Close()
 		return nil, nil, err
 	}
-	cached := &cachedResource{cacher.NewCacheDelegator(watchCache, raw), watchCache}
+	cached := &cachedResource{cacher.NewCacheDelegator(watchCache, writer), watchCache}
 	// This stops only a checker that would decode the whole store every five
 	// minutes, to compare it with the cache for a metric.
 	cached.Stop()
-	return cached, s.track(cached, func() {
+	var served storage.Interface = cached
+	if packed {
+		served = unpackingReader{cached}
+	}
+	return served, s.track(cached, func() {
 		watchCache.Stop()
 		raw.Close()
 	}), nil

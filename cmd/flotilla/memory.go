@@ -39,11 +39,12 @@ func worthReturning(before, now heapUse) bool {
 
 // headroom is the garbage that a small heap may gather between collections. Collecting
 // every few dozen MiB, as Go would, costs a tenth of the CPU in a burst.
-const headroom = 256 << 20
+const headroom = 192 << 20
 
-// gcPercent is never below Go's default, so a large heap grows no more than usual.
+// gcPercent lets a large heap grow by a third. Pages that it grows into are seldom emptied
+// again, since what stays is scattered among the garbage.
 func gcPercent(live uint64) int {
-	return int(min(max(100*headroom/max(live, 1), 100), 400))
+	return int(min(max(100*headroom/max(live, 1), 33), 400))
 }
 
 // paceCollections sets the pace now and after each collection, unless the user has.

@@ -23,8 +23,8 @@ func TestWorthReturning(t *testing.T) {
 	assert.NotZero(t, readHeapUse().held, "the runtime knows these metrics")
 }
 
-func TestOnlyASmallHeapIsCollectedLessOften(t *testing.T) {
-	for live, want := range map[uint64]int{0: 400, 50 << 20: 400, 128 << 20: 200, 1 << 30: 100} {
+func TestALargeHeapIsCollectedSoonerThanASmallOne(t *testing.T) {
+	for live, want := range map[uint64]int{0: 400, 40 << 20: 400, 96 << 20: 200, 384 << 20: 50, 1 << 30: 33} {
 		assert.Equal(t, want, gcPercent(live), live)
 	}
 }
