@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
 )
@@ -14,7 +15,10 @@ const longestWait = 10 * time.Second
 // awaitPrerequisites returns how long to put off creating a copy, so that its
 // namespace, its followers and its namespace's RBAC get there first.
 func (s *session) awaitPrerequisites(t task) time.Duration {
-	if !s.prerequisitePending(t) {
+	if first, pending := s.pendingGroundwork(t); pending {
+		// It may be at the end of a restart's backlog.
+		s.queue.Add(t.priority, first)
+	} else if !s.followerPending(t) {
 		return 0
 	}
 	waited := s.since(s.held, t.ref)
@@ -24,28 +28,31 @@ func (s *session) awaitPrerequisites(t task) time.Duration {
 	return min(listingPoll+waited/4, time.Second)
 }
 
-func (s *session) prerequisitePending(t task) bool {
+// pendingGroundwork returns the copy's namespace, or one of that namespace's RBAC objects, if it has yet to come.
+func (s *session) pendingGroundwork(t task) (decide.Ref, bool) {
 	namespace := decide.Ref{GroupKind: decide.NamespaceKind, Name: t.ref.Namespace}
 	if t.ref.Namespace != "" && s.onItsWay(namespace) {
-		return true
+		return namespace, true
 	}
+	binding := t.Federated.GetSpec().Binding
+	if _, hasPods := podspec.Path(t.ref.GroupKind); hasPods && binding != nil && binding.Namespace != "" {
+		for _, ref := range s.Catalog.Groundwork(t.ref.Namespace) {
+			if !s.attempted(ref) && (s.onItsWay(ref) || s.followsHere(ref)) {
+				return ref, true
+			}
+		}
+	}
+	return decide.Ref{}, false
+}
 
-	spec := t.Federated.GetSpec()
-	for _, need := range spec.Needs {
+func (s *session) followerPending(t task) bool {
+	return slices.ContainsFunc(t.Federated.GetSpec().Needs, func(need corev1alpha1.Need) bool {
 		ref := decide.NeedRef(need)
 		if len(need.Clusters) > 0 && !slices.Contains(need.Clusters, t.Member) || s.attempted(ref) {
-			continue
+			return false
 		}
-		if source := s.Catalog.Source(ref); source != nil && decide.Follows(source, t.Federated) && !slices.Contains(s.Catalog.Attached(t.ref), ref) {
-			return true
-		}
-	}
-
-	if _, hasPods := podspec.Path(t.ref.GroupKind); !hasPods || spec.Binding == nil || spec.Binding.Namespace == "" {
-		return false
-	}
-	return slices.ContainsFunc(s.Catalog.Groundwork(t.ref.Namespace), func(ref decide.Ref) bool {
-		return !s.attempted(ref) && (s.onItsWay(ref) || s.followsHere(ref))
+		source := s.Catalog.Source(ref)
+		return source != nil && decide.Follows(source, t.Federated) && !slices.Contains(s.Catalog.Attached(t.ref), ref)
 	})
 }
 

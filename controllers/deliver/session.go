@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,8 +39,9 @@ type session struct {
 // task is one attempt on one copy.
 type task struct {
 	decide.Delivery
-	ref    decide.Ref
-	client dynamic.ResourceInterface
+	ref      decide.Ref
+	client   dynamic.ResourceInterface
+	priority work.Priority
 }
 
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
@@ -49,7 +51,12 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 		waiting: map[decide.Ref]time.Time{}, held: map[decide.Ref]time.Time{},
 	}
 	d.setSession(m.Name, s)
-	s.addInvolved(work.Backlog, d.Catalog.AllFederated())
+	all := d.Catalog.AllFederated()
+	s.addInvolved(work.Backlog, all)
+	// A change that came just before the session is as fresh as one just after.
+	s.addInvolved(work.Fresh, slices.DeleteFunc(all, func(federated corev1alpha1.GenericFederatedObject) bool {
+		return federated.GetStatus().SyncedGeneration == federated.GetGeneration()
+	}))
 	s.running.Go(func() { s.reportStrays(ctx) })
 	s.queue.Run(ctx, workersPerMember, s.handle)
 	s.running.Wait()
@@ -105,7 +112,7 @@ func (s *session) handle(ctx context.Context, ref decide.Ref, priority work.Prio
 
 	t := task{
 		Delivery: decide.Delivery{Federated: federated, Type: config, Member: s.member.Name, HubID: s.HubID},
-		ref:      ref, client: s.member.Dynamic.Resource(config.GVR()).Namespace(ref.Namespace),
+		ref:      ref, client: s.member.Dynamic.Resource(config.GVR()).Namespace(ref.Namespace), priority: priority,
 	}
 	watch, err := s.watch(ctx, config)
 	if err != nil {

@@ -37,6 +37,7 @@ type Controller struct {
 
 	queue   *work.Queue[decide.Ref]
 	readers readers
+	echoes  echoes
 }
 
 // Start federates until ctx ends.
@@ -76,6 +77,7 @@ func (c *Controller) hubChanged(change catalog.Change) {
 	case catalog.Source:
 		c.queue.Add(priority, change.Ref)
 	case catalog.Federated:
+		c.echoes.hear(change.Ref)
 		c.queue.Add(priority, change.Ref)
 		for _, leader := range []corev1alpha1.GenericFederatedObject{change.Before, change.After} {
 			if leader != nil {

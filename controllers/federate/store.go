@@ -42,7 +42,7 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 	case w.stored.GetDeletionTimestamp() != nil && !result.Leaving:
 		err = c.replace(ctx, w, next)
 	case !decide.Same(w.stored, next):
-		if err = c.Hub.Update(ctx, next); err == nil {
+		if err = c.echoes.write(ctx, w.ref, func() error { return c.Hub.Update(ctx, next) }); err == nil {
 			c.announceMove(w, next)
 		}
 	}
@@ -61,7 +61,7 @@ func (c *Controller) create(ctx context.Context, w *world, next corev1alpha1.Gen
 		c.warn(w, "It is not propagated: its federated object's name, %s, is taken by the one for %s. Rename one of them.", next.GetName(), decide.SourceRef(taken))
 		return nil
 	}
-	return c.Hub.Create(ctx, next)
+	return c.echoes.write(ctx, w.ref, func() error { return c.Hub.Create(ctx, next) })
 }
 
 // replace answers the deletion of a living source's federated object with a new one that has the same decision.

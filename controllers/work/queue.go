@@ -7,6 +7,7 @@ package work
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -97,6 +98,10 @@ func (q *Queue[T]) next(ctx context.Context, handle Handler[T]) bool {
 	}
 	defer q.keys.Done(key)
 	q.crowds.leave(key)
+	if Priority(priority) != Fresh {
+		// A backlog that needs no I/O would hold the processor for a whole time slice, at each hop of a fresh change.
+		runtime.Gosched()
+	}
 
 	after, err := handle(ctx, key, Priority(priority))
 	if err != nil && ctx.Err() == nil {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -77,6 +78,31 @@ func TestAChangeDoesNotWaitForASlowListing(t *testing.T) {
 	metrics, err := kube.RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
 	require.NoError(t, err)
 	assert.Regexp(t, `flotilla_propagation_delay_seconds_count [1-9]`, string(metrics))
+}
+
+func TestAChangeAfterARestartTakesItsNamespaceToTheFront(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, embed.Options{UnreadyAfter: fleet.Patience})
+	g, a := joinGated(t, f, "member-1"), newApp(t, f)
+	a.apply(appPolicy("Duplicate", 1), appDeployment("old", 1, ""))
+	a.awaitRecords("old-deployments.apps", "member-1=OK")
+	a.awaitIdle()
+
+	// The backlog of namespaces never gets its turn.
+	var checked atomic.Bool
+	g.refuse.Store(new(func(r *http.Request) bool {
+		switch r.URL.Path {
+		case "/api/v1/namespaces":
+			<-t.Context().Done()
+		case "/api/v1/namespaces/" + a.namespace:
+			checked.Store(true)
+		}
+		return false
+	}))
+	f.Restart(t)
+	a.apply(appDeployment("new", 1, ""))
+	awaitObject[appsv1.Deployment](g.in(a), "new")
+	assert.True(t, checked.Load(), "the copy was made only when the wait for its namespace ran out")
 }
 
 func TestANewDeploymentCostsSevenWritesAndARestartNone(t *testing.T) {
