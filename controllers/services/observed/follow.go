@@ -13,9 +13,9 @@ import (
 
 const (
 	firstRetry = 25 * time.Millisecond
-	// lastingRetry is the delay from which a failure counts as more than a hiccup.
-	lastingRetry = time.Second
-	lastRetry    = 15 * time.Second
+	lastRetry  = 15 * time.Second
+	// lasting is how long attempts must go on failing to count as more than a hiccup.
+	lasting = time.Second
 )
 
 // Source is where a Cache's objects come from.
@@ -42,7 +42,10 @@ func (c *Cache[T]) Follow(ctx context.Context, source Source[T]) {
 		switch {
 		case ctx.Err() != nil:
 			return
-		case err != nil && max(delay, time.Since(began)) >= lastingRetry:
+		case err == nil:
+		case feed.failingSince.IsZero():
+			feed.failingSince = time.Now()
+		case time.Since(feed.failingSince) >= lasting:
 			c.setErr(err)
 		}
 		if time.Since(began) > lastRetry {
@@ -73,6 +76,8 @@ func (c *Cache[T]) setErr(err error) {
 type feed[T metav1.Object] struct {
 	cache  *Cache[T]
 	source Source[T]
+	// failingSince is when the first attempt after the last good watch failed.
+	failingSince time.Time
 }
 
 // IsWatchListSemanticsUnSupported asks for plain lists: the oldest members would never end a streamed one.
@@ -87,6 +92,7 @@ func (f *feed[T]) ListWithContext(ctx context.Context, options metav1.ListOption
 func (f *feed[T]) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	events, err := f.source.Watch(ctx, options)
 	if err == nil {
+		f.failingSince = time.Time{}
 		f.cache.setErr(nil)
 	}
 	return events, err
