@@ -99,6 +99,16 @@ func TestNothingBehindAServiceOrANodeIsCalled(t *testing.T) {
 		noNode string
 	}{"hub": {Hub, "the hub has no nodes"}, "sandbox": {Sandbox, "the node is simulated"}} {
 		t.Run(name, func(t *testing.T) {
+			// It outlives the plane: a kind that cannot be converted cannot be listed, and then no namespace can be deleted.
+			converter := webhookConfig(t, review(t, func(r *apiextensionsv1.ConversionReview) {
+				r.Response = &apiextensionsv1.ConversionResponse{UID: r.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
+				for _, raw := range r.Request.Objects {
+					var widget unstructured.Unstructured
+					assert.NoError(t, widget.UnmarshalJSON(raw.Raw))
+					widget.Object["apiVersion"], widget.Object["size"] = r.Request.DesiredAPIVersion, 7
+					r.Response.ConvertedObjects = append(r.Response.ConvertedObjects, runtime.RawExtension{Object: &widget})
+				}
+			}))
 			p := startPlane(t, newConfig(t, tt.role))
 
 			t.Run("admission webhooks", func(t *testing.T) {
@@ -142,15 +152,7 @@ func TestNothingBehindAServiceOrANodeIsCalled(t *testing.T) {
 				warned.create(t, `{apiVersion: service.example.com/v2, kind: Widget, metadata: {name: c, namespace: default}}`)
 				assert.Contains(t, warnings.take(), "write it as v1")
 
-				p.define(t, "url.example.com", fmt.Sprintf(conversion, webhookConfig(t, review(t, func(r *apiextensionsv1.ConversionReview) {
-					r.Response = &apiextensionsv1.ConversionResponse{UID: r.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
-					for _, raw := range r.Request.Objects {
-						var widget unstructured.Unstructured
-						assert.NoError(t, widget.UnmarshalJSON(raw.Raw))
-						widget.Object["apiVersion"], widget.Object["size"] = r.Request.DesiredAPIVersion, 7
-						r.Response.ConvertedObjects = append(r.Response.ConvertedObjects, runtime.RawExtension{Object: &widget})
-					}
-				}))))
+				p.define(t, "url.example.com", fmt.Sprintf(conversion, converter))
 				p.create(t, `{apiVersion: url.example.com/v1, kind: Widget, metadata: {name: a, namespace: default}, size: 1}`)
 				_, body = get(t.Context(), p.RESTConfig(), "/apis/url.example.com/v2/namespaces/default/widgets/a")
 				assert.Contains(t, body, `"size":7`)
