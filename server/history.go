@@ -23,7 +23,18 @@ const historyLimit = 3200
 // earlier ones by their share of that time.
 type cacheSource struct {
 	storage.Interface
-	aged atomic.Int64
+	reportsOnRead bool
+	aged          atomic.Int64
+}
+
+// RequestWatchProgress asks for this cache alone where it can. The stock request
+// is answered to every cache, so a few that lag make all of them lag and ask in turn.
+func (s *cacheSource) RequestWatchProgress(ctx context.Context) error {
+	if !s.reportsOnRead {
+		return s.Interface.RequestWatchProgress(ctx)
+	}
+	_, err := s.GetCurrentResourceVersion(ctx)
+	return err
 }
 
 // EnableResourceSizeEstimation keeps no size for each object: only priority and

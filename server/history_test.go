@@ -3,10 +3,12 @@ package server
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -45,4 +47,29 @@ func TestHistoryOfABusyResourceIsBounded(t *testing.T) {
 		assert.True(c, apierrors.IsResourceExpired(apierrors.FromObject(event.Object)))
 	})
 	assert.Equal(t, watch.Added, resume(t, near).Type)
+}
+
+// broadcasts counts the requests for progress, each of which wakes every cache.
+type broadcasts struct {
+	clientv3.Watcher
+	count atomic.Int64
+}
+
+func (b *broadcasts) RequestProgress(ctx context.Context) error {
+	b.count.Add(1)
+	return b.Watcher.RequestProgress(ctx)
+}
+
+func TestACacheCatchesUpWithoutWakingTheOthers(t *testing.T) {
+	config := newConfig(t, Hub)
+	sent := &broadcasts{Watcher: config.Store.Client().Watcher}
+	config.Store.Client().Watcher = sent
+	core := startPlane(t, config).client.CoreV1()
+	for i := range 5 {
+		written, err := core.ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("c", i)}}, metav1.CreateOptions{})
+		require.NoError(t, err)
+		_, err = core.Secrets("default").List(t.Context(), metav1.ListOptions{ResourceVersion: written.ResourceVersion, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan})
+		require.NoError(t, err)
+	}
+	assert.Zero(t, sent.count.Load())
 }

@@ -77,7 +77,7 @@ func (p *Plane) start(ctx context.Context) (err error) {
 	p.informers = informers.NewSharedInformerFactoryWithOptions(p.client, 0, informers.WithTransform(asActedOn))
 	p.tokens = bootstrapTokenInformers(p.client)
 	p.catalog = newCatalog(p.client.Discovery())
-	p.storage = &resourceStorage{client: p.config.Store.Client(), packed: p.config.Packed}
+	p.storage = &resourceStorage{client: p.config.Store.Client(), reportsOnRead: p.config.Store.ReportsOnRead(), packed: p.config.Packed}
 
 	if p.api, err = p.assemble(ctx); err != nil {
 		return err

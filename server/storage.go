@@ -23,8 +23,9 @@ import (
 // resourceStorage gives every resource its storage over one client. The stock
 // factory would open a connection for each.
 type resourceStorage struct {
-	client *kubernetes.Client
-	packed []schema.GroupResource
+	client        *kubernetes.Client
+	reportsOnRead bool
+	packed        []schema.GroupResource
 
 	mu   sync.Mutex
 	open map[storage.Interface]func()
@@ -68,7 +69,7 @@ func (s *resourceStorage) create(
 		source, writer = packingSource{raw}, unpackingWriter{raw}
 	}
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
-		Storage: &cacheSource{Interface: source}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
+		Storage: &cacheSource{Interface: source, reportsOnRead: s.reportsOnRead}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
 		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
 		KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
 	})

@@ -40,6 +40,7 @@ const (
 func (s *Store) serve(backend kine.Backend, feed *watch.Feed) error {
 	bridge := kine.New(backend, "http", 0, emulatedVersion)
 	kv := &keyValues{KVServer: bridge, feed: feed}
+	s.reportsOnRead = true
 
 	listener := bufconn.Listen(32 << 10)
 	server := grpc.NewServer(

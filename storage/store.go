@@ -48,6 +48,8 @@ type Store struct {
 	name      string // of a datastore, without its password
 	inherited bool   // a datastore that some hub had used before
 
+	reportsOnRead bool
+
 	closers []func() error
 	once    sync.Once
 	closed  error
@@ -124,6 +126,10 @@ func (s *Store) Transport() storagebackend.TransportConfig { return s.transport 
 // Client returns the one shared client, which Close closes. For SQLite and
 // PostgreSQL its reads, writes and watches are plain function calls.
 func (s *Store) Client() *kubernetes.Client { return s.client }
+
+// ReportsOnRead says whether reading the current revision at a prefix also tells
+// it to the watches on that prefix, and to no others. etcd does not.
+func (s *Store) ReportsOnRead() bool { return s.reportsOnRead }
 
 func (s *Store) onClose(closer func() error) { s.closers = append(s.closers, closer) }
 

@@ -140,7 +140,7 @@ func wantsReplicas(count int32) func(*assert.CollectT, *appsv1.Deployment) {
 func isRolledOut(c *assert.CollectT, d *appsv1.Deployment) {
 	s, want := d.Status, *d.Spec.Replicas
 	assert.Equal(c, d.Generation, s.ObservedGeneration)
-	assert.Equal(c, []int32{want, want, want}, []int32{s.Replicas, s.UpdatedReplicas, s.AvailableReplicas})
+	assert.Equal(c, []int32{want, want, want}, []int32{s.Replicas, s.UpdatedReplicas, s.AvailableReplicas}, "%+v", s.Conditions)
 }
 
 // hasEntries checks a federated object's status for each member, as "member-1=OK member-2=OK".
