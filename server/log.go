@@ -65,7 +65,11 @@ var routineMessages = []string{
 }
 
 // routineCauses are matched by their text, because some libraries flatten the errors that they pass on.
-var routineCauses = []string{errPlaneClosed.Error(), context.Canceled.Error(), "http2: stream closed", "client disconnected"}
+var routineCauses = []string{
+	errPlaneClosed.Error(), context.Canceled.Error(), "http2: stream closed", "client disconnected",
+	// controller-runtime calls it a timeout when a stop ends the wait for a cache. A real one fails the controller, which says so.
+	"Informer to sync",
+}
 
 func routine(err error, message string) bool {
 	cause := message

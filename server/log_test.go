@@ -24,6 +24,7 @@ func TestOnlyErrorsThatNeedSomeoneAreLogged(t *testing.T) {
 	library.Error(errors.New("http2: stream closed"), "Failed to encode watch event")
 	library.Error(nil, "Post-timeout activity")
 	library.Error(nil, "failed to sync with latest state: context canceled")
+	library.Error(errors.New("Timeout: failed waiting for *v1alpha1.Location Informer to sync"), "failed to get informer from cache")
 	assert.Empty(t, log.take())
 
 	library.Error(broken, "Failed to watch")
