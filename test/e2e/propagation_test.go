@@ -118,6 +118,9 @@ func TestWhatIsLeftToAMemberStopsTheWrites(t *testing.T) {
 	awaitObject(a.spot, "web-deployments.apps", func(c *assert.CollectT, f *corev1alpha1.FederatedObject) {
 		assert.Equal(c, "true", f.Annotations[corev1alpha1.RetainReplicasAnnotation])
 	})
+	// Once a later change has arrived, delivery knows of the autoscaler too.
+	editObject(a.spot, "web", func(d *appsv1.Deployment) { d.Labels["later"] = "true" })
+	awaitObject(member, "web", func(c *assert.CollectT, d *appsv1.Deployment) { assert.Contains(c, d.Labels, "later") })
 
 	editObject(member, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(3)) })
 	editObject(member, "web", func(s *corev1.ServiceAccount) { s.Secrets = []corev1.ObjectReference{{Name: "token"}} })
