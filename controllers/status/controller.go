@@ -47,6 +47,7 @@ type Controller struct {
 	// putOff holds, by Ref, when a report was first delayed.
 	putOff    sync.Map
 	decisions pace
+	written   written
 }
 
 // Start reports until ctx ends.
@@ -93,7 +94,11 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, priority work.P
 	federated, config := c.Catalog.Federated(ref), c.Catalog.Type(ref.GroupKind)
 	if federated == nil {
 		c.putOff.Delete(ref)
-		return 0, c.forget(ctx, ref, config)
+		err := c.forget(ctx, ref, config)
+		if err == nil {
+			c.written.forget(ref)
+		}
+		return 0, err
 	}
 	if config != nil && config.DeletionTimestamp != nil {
 		return 0, nil
@@ -131,9 +136,9 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, priority work.P
 		return 0, eventErr
 	}
 	return after, errors.Join(
-		unlessEnding(c.writeVersion(ctx, s)),
-		unlessEnding(c.writeFederated(ctx, federated, next)),
-		unlessEnding(c.writeCollected(ctx, s)),
+		unlessEnding(c.writeVersion(ctx, ref, s)),
+		unlessEnding(c.writeFederated(ctx, ref, federated, next)),
+		unlessEnding(c.writeCollected(ctx, ref, s)),
 		unlessEnding(c.writeSource(ctx, s, source)),
 	)
 }
@@ -146,6 +151,14 @@ func (c *Controller) giveWay(ref decide.Ref, limit time.Duration) time.Duration 
 		return 0
 	}
 	return min(batch+waited/2, max(time.Second, waited/10))
+}
+
+// stored passes on the outcome of a write, and remembers the version that it made.
+func (c *Controller) stored(ref decide.Ref, p part, next client.Object, err error) error {
+	if err == nil {
+		c.written.note(ref, p, next.GetResourceVersion())
+	}
+	return err
 }
 
 // unlessEnding ignores the failures that come of the object or its namespace being deleted.

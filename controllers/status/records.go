@@ -18,15 +18,15 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 )
 
-func (c *Controller) writeFederated(ctx context.Context, stored corev1alpha1.GenericFederatedObject, status corev1alpha1.GenericFederatedObjectStatus) error {
+func (c *Controller) writeFederated(ctx context.Context, ref decide.Ref, stored corev1alpha1.GenericFederatedObject, status corev1alpha1.GenericFederatedObjectStatus) error {
 	if equality.Semantic.DeepEqual(stored.GetStatus(), &status) {
-		return nil
+		return c.written.confirm(ref, federatedPart, stored.GetResourceVersion())
 	}
 	// The API server would only decode the spec to throw it away.
 	next := decide.NewFederated(stored.GetNamespace(), stored.GetName())
 	next.SetResourceVersion(stored.GetResourceVersion())
 	*next.GetStatus() = status
-	return c.Hub.Status().Update(ctx, next)
+	return c.stored(ref, federatedPart, next, c.Hub.Status().Update(ctx, next))
 }
 
 // recordMeta names a record after its federated object, which takes it along when it goes.
@@ -61,7 +61,7 @@ func (s survey) versions(stored []corev1alpha1.ClusterObjectVersion) corev1alpha
 	return status
 }
 
-func (c *Controller) writeVersion(ctx context.Context, s survey) error {
+func (c *Controller) writeVersion(ctx context.Context, ref decide.Ref, s survey) error {
 	if !s.recorded() {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (c *Controller) writeVersion(ctx context.Context, s survey) error {
 	var err error
 	if stored == nil {
 		if status = s.versions(nil); len(status.ClusterVersions) == 0 {
-			return nil
+			return c.written.confirm(ref, versionPart, "")
 		}
 		err = c.Hub.Create(ctx, next)
 	} else {
@@ -84,14 +84,14 @@ func (c *Controller) writeVersion(ctx context.Context, s survey) error {
 		if !metav1.IsControlledBy(stored, s.federated) {
 			err = c.Hub.Update(ctx, next)
 		} else if equality.Semantic.DeepEqual(stored.GetStatus(), &status) {
-			return nil
+			return c.written.confirm(ref, versionPart, stored.GetResourceVersion())
 		}
 	}
 	if err != nil {
 		return err
 	}
 	*next.GetStatus() = status
-	return c.Hub.Status().Update(ctx, next)
+	return c.stored(ref, versionPart, next, c.Hub.Status().Update(ctx, next))
 }
 
 // collected keeps the last report of a member that has gone quiet, and marks it stale once that member is not Ready.
@@ -136,16 +136,17 @@ func collect(member string, live *unstructured.Unstructured, paths []string) cor
 	return report
 }
 
-func (c *Controller) writeCollected(ctx context.Context, s survey) error {
+func (c *Controller) writeCollected(ctx context.Context, ref decide.Ref, s survey) error {
 	if !s.recorded() {
 		return nil
 	}
 	stored := c.Catalog.Collected(s.federated)
 	if !s.config.IsStatusCollectionEnabled() {
 		if stored != nil && metav1.IsControlledBy(stored, s.federated) {
+			c.written.note(ref, collectedPart, "")
 			return c.Hub.Delete(ctx, stored)
 		}
-		return nil
+		return c.written.confirm(ref, collectedPart, "")
 	}
 
 	meta := recordMeta(s.federated)
@@ -163,12 +164,12 @@ func (c *Controller) writeCollected(ctx context.Context, s survey) error {
 
 	switch {
 	case stored == nil && len(reports) == 0:
-		return nil
+		return c.written.confirm(ref, collectedPart, "")
 	case stored == nil:
-		return c.Hub.Create(ctx, next)
+		return c.stored(ref, collectedPart, next, c.Hub.Create(ctx, next))
 	case equality.Semantic.DeepEqual(last, reports) && maps.Equal(stored.GetLabels(), meta.Labels) && metav1.IsControlledBy(stored, s.federated):
-		return nil
+		return c.written.confirm(ref, collectedPart, stored.GetResourceVersion())
 	}
 	next.SetResourceVersion(stored.GetResourceVersion())
-	return c.Hub.Update(ctx, next)
+	return c.stored(ref, collectedPart, next, c.Hub.Update(ctx, next))
 }

@@ -33,6 +33,7 @@ func rebound(change catalog.Change) []decide.Ref {
 func (c *Controller) count(ctx context.Context, ref decide.Ref, _ work.Priority) (time.Duration, error) {
 	policy := c.Catalog.Policy(ref)
 	if policy == nil {
+		c.written.forget(ref)
 		return 0, nil
 	}
 	bound := c.Catalog.BoundTo(ref)
@@ -48,11 +49,11 @@ func (c *Controller) count(ctx context.Context, ref decide.Ref, _ work.Priority)
 		status.TypedRefCount = append(status.TypedRefCount, corev1alpha1.TypedRefCount{Group: resource.Group, Resource: resource.Resource, Count: byResource[resource]})
 	}
 	if equality.Semantic.DeepEqual(counts(policy), &status) {
-		return 0, nil
+		return 0, c.written.confirm(ref, ownPart, policy.GetResourceVersion())
 	}
 	next := policy.DeepCopyObject().(client.Object)
 	*counts(next) = status
-	return 0, client.IgnoreNotFound(c.Hub.Status().Update(ctx, next))
+	return 0, client.IgnoreNotFound(c.stored(ref, ownPart, next, c.Hub.Status().Update(ctx, next)))
 }
 
 func counts(policy client.Object) *corev1alpha1.GenericRefCountedStatus {

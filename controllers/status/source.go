@@ -99,6 +99,11 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 		}
 	}
 
+	ref := decide.RefOf(source)
+	// Even a write may leave out what the cache wrongly shows as stored.
+	if err := c.written.confirm(ref, ownPart, source.GetResourceVersion()); err != nil {
+		return err
+	}
 	resource := c.Catalog.Dynamic().Resource(config.GVR()).Namespace(source.GetNamespace())
 	// On a built-in workload the status write carries the annotations, which would otherwise raise its generation.
 	carries := rollup.Covers(config.GVK().GroupKind())
@@ -107,8 +112,9 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 			source.Object["status"] = status
 		}
 		annotate(source, changes)
-		if _, err := resource.UpdateStatus(ctx, source, metav1.UpdateOptions{FieldManager: decide.FieldManager}); err != nil {
-			return fmt.Errorf("update the status of %s: %w", decide.RefOf(source), err)
+		next, err := resource.UpdateStatus(ctx, source, metav1.UpdateOptions{FieldManager: decide.FieldManager})
+		if err := c.stored(ref, ownPart, next, err); err != nil {
+			return fmt.Errorf("update the status of %s: %w", ref, err)
 		}
 	}
 	if carries || len(changes) == 0 {
@@ -118,8 +124,8 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 	if err != nil {
 		return err
 	}
-	_, err = resource.Patch(ctx, source.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: decide.FieldManager})
-	return err
+	next, err := resource.Patch(ctx, source.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: decide.FieldManager})
+	return c.stored(ref, ownPart, next, err)
 }
 
 func annotate(source *unstructured.Unstructured, changes map[string]*string) {
