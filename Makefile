@@ -32,9 +32,13 @@ soak: build
 	$(TEST) -timeout 2h -v ./test/interop -run 'TestCrashesLoseNothing|TestDiskSyncs' -crash-rounds 200 -disk-stall 30s
 	$(TEST) -timeout 1h -v ./test/soak
 
+# Tests kill many of the programs they start, so races are read from report files, not from exit statuses.
 race:
 	CGO_ENABLED=1 go build -race -o bin/flotilla-race ./cmd/flotilla
-	CGO_ENABLED=1 FLOTILLA_BINARY=$(CURDIR)/bin/flotilla-race $(TEST) -race -timeout 2h ./test/e2e
+	rm -f bin/race.*
+	CGO_ENABLED=1 FLOTILLA_BINARY=$(CURDIR)/bin/flotilla-race GORACE=log_path=$(CURDIR)/bin/race \
+		$(TEST) -race -timeout 2h ./test/e2e; status=$$?; \
+		if cat bin/race.* 2>/dev/null; then exit 1; fi; exit $$status
 
 bench: build
 	go run ./test/bench $(BENCHFLAGS)
