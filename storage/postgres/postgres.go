@@ -1,5 +1,6 @@
 // Package postgres is kine's PostgreSQL backend, with the decisions that kine
-// leaves open: the order in which writes commit, and when history goes.
+// leaves open: the order in which writes commit, which requests are tried
+// again, and when history goes.
 //
 // Writes are kine's. Compaction is not, because kine's ends the process when
 // the server goes away in the middle of a pass.
@@ -42,6 +43,7 @@ type DB struct {
 	Feed *watch.Feed
 
 	pool    *pgxpool.Pool
+	turns   chan struct{} // one for each request that is with the server
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -55,7 +57,7 @@ func Open(ctx context.Context, url string) (*DB, error) {
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.Background())
-	db := &DB{pool: pool, stop: stop}
+	db := &DB{pool: pool, turns: make(chan struct{}, connections), stop: stop}
 	defer context.AfterFunc(ctx, stop)()
 	if err := db.start(life, url); err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -67,7 +69,13 @@ func Open(ctx context.Context, url string) (*DB, error) {
 func connect(ctx context.Context, url string) (*pgxpool.Pool, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	pool, err := pgxpool.New(context.WithoutCancel(ctx), url)
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, err
+	}
+	// This pool is used seldom, so it can afford never to hand out a dead connection.
+	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	if err != nil {
 		return nil, err
 	}
@@ -90,8 +98,10 @@ func (db *DB) start(life context.Context, url string) error {
 
 	_, source, _ := strings.Cut(url, "://")
 	_, db.Backend, err = pgsql.New(life, &db.running, &drivers.Config{
-		DataSourceName:       source,
-		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: 16, MaxOpen: 16, MaxIdleTime: 5 * time.Minute},
+		DataSourceName: source,
+		// db.turns is the limit, not MaxOpen: kine's poll never gives back a dead
+		// connection that it drew, and the pool would count each one for ever.
+		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: connections, MaxIdleTime: 5 * time.Minute},
 		// This hub's own writes wake the poll at once.
 		PollInterval: time.Second,
 		// After a full batch kine's poll stops waiting, so an error then, even

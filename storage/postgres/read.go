@@ -21,13 +21,16 @@ func (db *DB) List(ctx context.Context, key, end string, limit, revision int64, 
 			return 0, nil, err
 		}
 	}
-	// kine's List takes a connection that drops midway for the end of the rows; its stream does not.
-	result := db.ListStream(ctx, key, end, limit, revision, keysOnly)
 	var kvs []*kine.KeyValue
-	for kv := range result.KVc {
-		kvs = append(kvs, kv)
-	}
-	if err := <-result.Errorc; err != nil {
+	if err := db.read(ctx, func() error {
+		// kine's List takes a connection that drops midway for the end of the rows; its stream does not.
+		result := db.ListStream(ctx, key, end, limit, revision, keysOnly)
+		kvs = nil
+		for kv := range result.KVc {
+			kvs = append(kvs, kv)
+		}
+		return <-result.Errorc
+	}); err != nil {
 		return 0, nil, err
 	}
 	return revision, kvs, nil

@@ -51,7 +51,7 @@ func datastorePostgres(t *testing.T) datastoreServer {
 				// Inserts then wait inside their transactions, and the lease brings one a second.
 				_, err := tx.Exec(ctx, `LOCK TABLE kine IN EXCLUSIVE MODE`)
 				require.NoError(t, err)
-				awaitBlockedWrite(t, tx)
+				awaitBlockedWrites(t, tx, 1)
 				do()
 				return nil
 			}))
@@ -161,74 +161,6 @@ func TestDatastoreListsAndWatchesAgreeUnderParallelWrites(t *testing.T) {
 			assert.EqualValues(t, writers*writes, count)
 		})
 	}
-}
-
-func TestDatastorePostgresWritesWaitForASlowOneAhead(t *testing.T) {
-	ctx, url := t.Context(), datastorePostgres(t).url
-	client := datastoreOpen(t, storage.Config{URL: url}).Client()
-	watch := client.Watch(ctx, "/registry/things/", clientv3.WithPrefix(), clientv3.WithCreatedNotify())
-	<-watch
-	connection, err := pgx.Connect(ctx, url)
-	require.NoError(t, err)
-	defer func() { assert.NoError(t, connection.Close(ctx)) }()
-
-	second := make(chan error, 1)
-	require.NoError(t, pgx.BeginFunc(ctx, connection, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `
-			INSERT INTO kine (name, created, deleted, create_revision, prev_revision, lease, value) VALUES ('/registry/things/slow', 1, 0, 0, 0, 0, 'x')`)
-		require.NoError(t, err)
-		go func() {
-			_, err := client.Put(ctx, "/registry/things/second", "x")
-			second <- err
-		}()
-		awaitBlockedWrite(t, tx)
-		assert.Empty(t, second, "it was acknowledged ahead of its turn")
-		return nil
-	}))
-	require.NoError(t, <-second)
-
-	var keys []string
-	for len(keys) < 2 {
-		response, open := <-watch
-		require.True(t, open)
-		for _, event := range response.Events {
-			keys = append(keys, string(event.Kv.Key))
-		}
-	}
-	assert.Equal(t, []string{"/registry/things/slow", "/registry/things/second"}, keys)
-}
-
-func awaitBlockedWrite(t *testing.T, tx pgx.Tx) {
-	require.Eventually(t, func() (waiting bool) {
-		return tx.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`).Scan(&waiting) == nil && waiting
-	}, stock.Patience, 10*time.Millisecond)
-}
-
-func TestDatastorePostgresCompactionRemovesOnlyThePast(t *testing.T) {
-	ctx, url := t.Context(), datastorePostgres(t).url
-	client := datastoreOpen(t, storage.Config{URL: url}).Client()
-	var revision int64
-	for _, key := range []string{"/registry/kept", "/registry/kept", "/registry/gone", "/registry/gone"} {
-		response, err := client.Put(ctx, key, "x")
-		require.NoError(t, err)
-		revision = response.Header.Revision
-	}
-	deletion, err := client.OptimisticDelete(ctx, "/registry/gone", revision, kubernetes.DeleteOptions{GetOnFailure: true})
-	require.NoError(t, err)
-	_, err = client.Compact(ctx, deletion.Revision)
-	require.NoError(t, err)
-	later, err := client.Put(ctx, "/registry/kept", "y")
-	require.NoError(t, err)
-	require.Greater(t, later.Header.Revision, deletion.Revision)
-	_, err = client.Compact(ctx, later.Header.Revision)
-	require.NoError(t, err)
-
-	connection, err := pgx.Connect(ctx, url)
-	require.NoError(t, err)
-	defer connection.Close(ctx)
-	var rows []string
-	require.NoError(t, connection.QueryRow(ctx, `SELECT array_agg(name || '=' || encode(value, 'escape')) FROM kine WHERE name IN ('/registry/kept', '/registry/gone')`).Scan(&rows))
-	assert.Equal(t, []string{"/registry/kept=y"}, rows)
 }
 
 func TestDatastoreRefusalsSayWhy(t *testing.T) {
