@@ -13,6 +13,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // WaitDelivered returns when the hub's current version of object has reached
@@ -34,7 +35,7 @@ func (h *Hub) WaitDelivered(ctx context.Context, object client.Object, members .
 			return fmt.Errorf("wait for %s: set its TypeMeta: %w", object.GetName(), err)
 		}
 	}
-	ref := decide.Ref{GroupKind: kind.GroupKind(), Namespace: object.GetNamespace(), Name: object.GetName()}
+	ref := resource.Ref{GroupKind: kind.GroupKind(), Namespace: object.GetNamespace(), Name: object.GetName()}
 	action := "wait for " + ref.String()
 
 	var configs corev1alpha1.FederatedTypeConfigList
@@ -57,7 +58,7 @@ func (h *Hub) WaitDelivered(ctx context.Context, object client.Object, members .
 		if config.IsNamespaced() {
 			federated = &corev1alpha1.FederatedObject{}
 		}
-		key := client.ObjectKey{Namespace: ref.Namespace, Name: decide.ObjectName(ref.Name, config.Name)}
+		key := client.ObjectKey{Namespace: ref.Namespace, Name: resource.ObjectName(ref.Name, config.Name)}
 		if err := c.Get(ctx, key, federated); client.IgnoreNotFound(err) != nil {
 			return err
 		} else if err != nil {
@@ -81,7 +82,7 @@ func describes(federated corev1alpha1.GenericFederatedObject, source *unstructur
 		}
 	}
 	template, err := federated.GetSpec().TemplateObject()
-	return err == nil && decide.SourceUID(federated) == source.GetUID() && equality.Semantic.DeepEqual(template, decide.Template(source))
+	return err == nil && resource.SourceUID(federated) == source.GetUID() && equality.Semantic.DeepEqual(template, decide.Template(source))
 }
 
 func undelivered(federated corev1alpha1.GenericFederatedObject, members []string) error {

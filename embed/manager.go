@@ -15,6 +15,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 )
 
 // ownConfig is how the hub's controllers reach its API.
@@ -27,10 +28,12 @@ func (p *parts) ownConfig() *rest.Config {
 }
 
 func newManager(p *parts) (ctrl.Manager, error) {
+	queues := queue.NewMetrics()
+	p.metrics.MustRegister(queues)
 	return ctrl.NewManager(p.ownConfig(), ctrl.Options{
 		Scheme:      p.client.Scheme(),
 		Logger:      p.log,
-		BaseContext: func() context.Context { return logr.NewContext(context.Background(), p.log) },
+		BaseContext: func() context.Context { return queue.WithMetrics(logr.NewContext(context.Background(), p.log), queues) },
 		Metrics:     metricsserver.Options{BindAddress: "0"},
 		Cache:       cache.Options{DefaultTransform: dropManagedFields},
 		Controller: config.Controller{

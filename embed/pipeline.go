@@ -17,8 +17,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/federate"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/status"
-	"github.com/flotilla-sh/flotilla/controllers/work"
 )
 
 // pipelineParts take an object from "kubectl apply" to the members, and its status back.
@@ -40,7 +40,7 @@ func preparePipeline(p *parts) error {
 }
 
 func setupPipeline(ctx context.Context, p *parts) error {
-	hub := client.WithFieldOwner(p.client, decide.FieldManager)
+	hub := client.WithFieldOwner(p.client, resource.FieldManager)
 	if err := kinds.Install(ctx, hub, kinds.Defaults()); err != nil {
 		return err
 	}
@@ -48,20 +48,20 @@ func setupPipeline(ctx context.Context, p *parts) error {
 	if err != nil {
 		return err
 	}
-	metrics := work.NewMetrics()
-	if err := p.metrics.Register(metrics); err != nil {
+	delay := deliver.NewDelayHistogram()
+	if err := p.metrics.Register(delay); err != nil {
 		return fmt.Errorf("register the pipeline's metrics: %w", err)
 	}
 	p.pipeline.catalog = contents
 	p.pipeline.settings = decide.Settings{HubStarted: p.started, FailoverAfter: p.options.FailoverAfter, HandoverTimeout: p.options.HandoverTimeout}
 
-	events, fleet := p.manager.GetEventRecorder(decide.FieldManager), p.members.fleet
-	deliverer := &deliver.Deliverer{Catalog: contents, Fleet: fleet, Hub: hub, Events: events, Metrics: metrics, HubID: p.hubID}
+	events, fleet := p.manager.GetEventRecorder(resource.FieldManager), p.members.fleet
+	deliverer := &deliver.Deliverer{Catalog: contents, Fleet: fleet, Hub: hub, Events: events, Delay: delay, HubID: p.hubID}
 	p.pipeline.deliverer = deliverer
 	for _, stage := range []manager.Runnable{
-		&federate.Controller{Catalog: contents, Deliverer: deliverer, Fleet: fleet, Hub: hub, Events: events, Metrics: metrics, Settings: p.pipeline.settings},
+		&federate.Controller{Catalog: contents, Deliverer: deliverer, Fleet: fleet, Hub: hub, Events: events, Settings: p.pipeline.settings},
 		deliverer,
-		&status.Controller{Catalog: contents, Deliverer: deliverer, Hub: hub, Metrics: metrics},
+		&status.Controller{Catalog: contents, Deliverer: deliverer, Hub: hub},
 	} {
 		if err := p.manager.Add(stage); err != nil {
 			return err

@@ -11,7 +11,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/drain"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // A shell must not hang on a hub that is away.
@@ -85,7 +85,7 @@ func memberNames(ctx context.Context, hub client.Reader, _ string) (names []stri
 func objectNames(ctx context.Context, hub client.Reader, namespace string) (names []string, err error) {
 	all, err := drain.Federated(ctx, hub, namespace)
 	for _, federated := range all {
-		ref := decide.SourceRef(federated)
+		ref := resource.SourceRef(federated)
 		names = append(names, strings.ToLower(ref.Kind)+"/"+ref.Name)
 	}
 	return names, err

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/cli-runtime/pkg/printers"
-	"k8s.io/cli-runtime/pkg/resource"
+	cliresource "k8s.io/cli-runtime/pkg/resource"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,7 +19,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/plan"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func planCommand() *cobra.Command {
@@ -38,7 +38,7 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		Annotations: map[string]string{failureStatus: "2"},
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
-	var files resource.FilenameOptions
+	var files cliresource.FilenameOptions
 	cmd.Flags().StringSliceVarP(&files.Filenames, "filename", "f", nil, "a `file` or directory of manifests, or - for standard input")
 	cmd.Flags().StringVarP(&files.Kustomize, "kustomize", "k", "", "a kustomization `directory`")
 	cmd.Flags().BoolVarP(&files.Recursive, "recursive", "R", false, "read the directories under those named too")
@@ -48,7 +48,7 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
-		var manifests []*resource.Info
+		var manifests []*cliresource.Info
 		if len(files.Filenames) > 0 || files.Kustomize != "" {
 			var err error
 			if manifests, err = readManifests(&files); err != nil {
@@ -102,8 +102,8 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 	return cmd
 }
 
-func readManifests(files *resource.FilenameOptions) ([]*resource.Info, error) {
-	manifests, err := resource.NewLocalBuilder().Unstructured().FilenameParam(false, files).Flatten().Do().Infos()
+func readManifests(files *cliresource.FilenameOptions) ([]*cliresource.Info, error) {
+	manifests, err := cliresource.NewLocalBuilder().Unstructured().FilenameParam(false, files).Flatten().Do().Infos()
 	if err == nil && len(manifests) == 0 {
 		err = errors.New("the files hold no objects")
 	}
@@ -125,7 +125,7 @@ func planDrain(ctx context.Context, hub client.Reader, contents *snapshot.Hub, n
 // lookInMembers asks through the hub's proxy, and gives up on a member that does not answer.
 func lookInMembers(ctx context.Context, hub *rest.Config) plan.Lookup {
 	silent := sets.New[string]()
-	return func(member string, config *corev1alpha1.FederatedTypeConfig, ref decide.Ref) *unstructured.Unstructured {
+	return func(member string, config *corev1alpha1.FederatedTypeConfig, ref resource.Ref) *unstructured.Unstructured {
 		remote, err := dynamic.NewForConfig(memberConfig(hub, member))
 		if err != nil || silent.Has(member) {
 			return nil

@@ -15,7 +15,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/drain"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func rebalanceCommand() *cobra.Command {
@@ -49,11 +49,11 @@ until their replacements are ready.`,
 
 // rebalance asks for a new decision, and returns the federated object's spec once it has been made.
 func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unstructured) (*corev1alpha1.GenericFederatedObjectSpec, error) {
-	ref := decide.RefOf(source)
+	ref := resource.RefOf(source)
 	find := func(ctx context.Context) (corev1alpha1.GenericFederatedObject, error) {
 		all, err := drain.Federated(ctx, hub, ref.Namespace)
 		for _, federated := range all {
-			if decide.SourceRef(federated) == ref && federated.GetSpec().Decision != nil {
+			if resource.SourceRef(federated) == ref && federated.GetSpec().Decision != nil {
 				return federated, nil
 			}
 		}
@@ -75,7 +75,7 @@ func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unst
 		return nil, err
 	}
 	err = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		next := decide.NewFederated(federated.GetNamespace(), federated.GetName())
+		next := resource.NewFederated(federated.GetNamespace(), federated.GetName())
 		err := hub.Get(ctx, client.ObjectKeyFromObject(next), next)
 		federated = next
 		return next.GetAnnotations()[corev1alpha1.RebalanceAnnotation] == request, err

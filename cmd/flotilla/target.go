@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
 // findKind resolves a kind as kubectl would: singular, plural or short, with or without its group.
@@ -40,7 +40,7 @@ func findKind(config *rest.Config, typed string) (*meta.RESTMapping, error) {
 				known = append(known, strings.ToLower(resource.Kind))
 			}
 		}
-		return nil, fmt.Errorf("there is no kind %q.%s", typed, suggest.Hint(typed, known))
+		return nil, fmt.Errorf("there is no kind %q.%s", typed, message.Hint(typed, known))
 	} else if err != nil {
 		return nil, fmt.Errorf("look up kind %q: %w", typed, err)
 	}
@@ -62,7 +62,7 @@ func findMember(ctx context.Context, hub client.Reader, name string) (*corev1alp
 	for _, other := range members.Items {
 		names = append(names, other.Name)
 	}
-	return nil, fmt.Errorf("there is no member %q.%s\nSee \"flotilla status\".", name, suggest.Hint(name, names))
+	return nil, fmt.Errorf("there is no member %q.%s\nSee \"flotilla status\".", name, message.Hint(name, names))
 }
 
 // findSource gets the object that KIND/NAME means.
@@ -100,7 +100,7 @@ func findSource(flags *clientFlags, hub client.Client, typed string) (*unstructu
 	for _, other := range others.Items {
 		names = append(names, other.Name)
 	}
-	return nil, fmt.Errorf("there is no %s %q.%s", mapping.GroupVersionKind.Kind, path.Join(key.Namespace, name), suggest.Hint(name, names))
+	return nil, fmt.Errorf("there is no %s %q.%s", mapping.GroupVersionKind.Kind, path.Join(key.Namespace, name), message.Hint(name, names))
 }
 
 // memberConfig reaches a member through the hub's proxy.

@@ -21,6 +21,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Plugin is an admission plugin for the hub. Until Connect is called it does what needs no knowledge of the fleet.
@@ -91,9 +92,9 @@ func Propagated(account *corev1.ServiceAccount) bool {
 func byHub(a admission.Attributes) bool {
 	switch options := a.GetOperationOptions().(type) {
 	case *metav1.CreateOptions:
-		return options.FieldManager == decide.FieldManager
+		return options.FieldManager == resource.FieldManager
 	case *metav1.UpdateOptions:
-		return options.FieldManager == decide.FieldManager
+		return options.FieldManager == resource.FieldManager
 	}
 	return false
 }

@@ -18,8 +18,9 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
 )
 
@@ -94,7 +95,7 @@ func propagationPolicy(ctx context.Context, h *hub, policy *corev1alpha1.Propaga
 	}
 	if name := policy.Spec.SchedulingProfile; name != "" && (&preview{hub: h, ctx: ctx}).Profile(name) == nil {
 		v.warnings = append(v.warnings, fmt.Sprintf("spec.schedulingProfile: there is no SchedulingProfile %q, so nothing is scheduled by this policy yet.%s",
-			name, suggest.Hint(name, h.Names(catalog.ProfileKind.Kind, ""))))
+			name, message.Hint(name, h.Names(catalog.ProfileKind.Kind, ""))))
 	}
 	return v
 }
@@ -120,7 +121,7 @@ func (h *hub) unknownMember(path *field.Path, name string) []string {
 	if slices.Contains(names, name) {
 		return nil
 	}
-	return []string{fmt.Sprintf("%s: there is no member %q.%s", path, name, suggest.Hint(name, names))}
+	return []string{fmt.Sprintf("%s: there is no member %q.%s", path, name, message.Hint(name, names))}
 }
 
 func profile(ctx context.Context, h *hub, profile *corev1alpha1.SchedulingProfile) verdict {
@@ -132,7 +133,7 @@ func profile(ctx context.Context, h *hub, profile *corev1alpha1.SchedulingProfil
 	for _, name := range decide.EnabledPlugins(&profile.Spec) {
 		if !slices.Contains(known, name) && h.live.Get(ctx, client.ObjectKey{Name: name}, &corev1alpha1.SchedulerPluginWebhookConfiguration{}) != nil {
 			v.warnings = append(v.warnings, fmt.Sprintf("spec.plugins: %q is neither a built-in plugin nor a webhook, so scheduling with this profile fails.%s",
-				name, suggest.Hint(name, known)))
+				name, message.Hint(name, known)))
 		}
 	}
 	return v
@@ -178,21 +179,21 @@ func typeConfig(_ context.Context, h *hub, config *corev1alpha1.FederatedTypeCon
 
 func federatedObject(_ context.Context, h *hub, federated *corev1alpha1.FederatedObject) verdict {
 	var v verdict
-	head, path := decide.TemplateHead(federated), specPath.Child("template")
+	head, path := resource.TemplateHead(federated), specPath.Child("template")
 	if head.APIVersion == "" || head.Kind == "" || head.Name == "" {
 		v.refusals = append(v.refusals, field.Required(path, "an object with apiVersion, kind and metadata.name"))
 	}
 	if head.Namespace != "" && head.Namespace != federated.Namespace {
 		v.refusals = append(v.refusals, field.Invalid(path.Child("metadata", "namespace"), head.Namespace, "must be the federated object's own namespace"))
 	}
-	if labels := federated.Labels; !decide.Generated(federated) &&
+	if labels := federated.Labels; !resource.Generated(federated) &&
 		(len(federated.Spec.Follows) > 0 || labels[corev1alpha1.PropagationPolicyNameLabel]+labels[corev1alpha1.ClusterPropagationPolicyNameLabel] != "") {
 		v.warnings = append(v.warnings, "A federated object without a source goes where spec.placements says; policy labels and spec.follows have no effect on it.")
 	}
 	if h == nil {
 		return v
 	}
-	ref := decide.SourceRef(federated)
+	ref := resource.SourceRef(federated)
 	if rival := h.Federated(ref); rival != nil && rival.GetName() != federated.Name {
 		v.refusals = append(v.refusals, field.Forbidden(path, fmt.Sprintf("%s stands for %s already", rival.GetName(), ref)))
 	}

@@ -11,6 +11,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 var errNotAsked = errors.New("it is not asked during admission")
@@ -22,8 +23,8 @@ type preview struct {
 	source *unstructured.Unstructured
 }
 
-func (p *preview) Source(ref decide.Ref) *unstructured.Unstructured {
-	if p.source != nil && ref == decide.RefOf(p.source) {
+func (p *preview) Source(ref resource.Ref) *unstructured.Unstructured {
+	if p.source != nil && ref == resource.RefOf(p.source) {
 		return p.source
 	}
 	return p.hub.Source(ref)
@@ -70,7 +71,7 @@ func (p *preview) Webhook(name string) (schedule.Webhook, error) {
 	return nil, errNotAsked
 }
 
-func (*preview) Observe(string, decide.Ref) decide.Observation {
+func (*preview) Observe(string, resource.Ref) decide.Observation {
 	return decide.Observation{}
 }
 

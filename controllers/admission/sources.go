@@ -19,6 +19,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // LargestSource is the most JSON that a propagated object may come to. Its
@@ -41,7 +42,7 @@ func (h *hub) bound(a admission.Attributes, object metav1.Object) bool {
 }
 
 func (h *hub) sends(source *unstructured.Unstructured) bool {
-	return decide.Bind(h, source).Via != "" || source.GroupVersionKind().GroupKind() == decide.NamespaceKind && !decide.KeptOnHub(source)
+	return decide.Bind(h, source).Via != "" || source.GroupVersionKind().GroupKind() == resource.NamespaceKind && !resource.KeptOnHub(source)
 }
 
 // external converts an object from the form that the API server works on.
@@ -89,12 +90,12 @@ func (h *hub) checkSource(ctx context.Context, a admission.Attributes, o admissi
 	kind := a.GetKind().GroupKind()
 	config := h.Type(kind)
 	if config == nil {
-		if !slices.Contains(transientGroups, kind.Group) && !decide.HubGroup(kind.Group) && kind.Kind != "Binding" && h.bound(a, object) {
+		if !slices.Contains(transientGroups, kind.Group) && !resource.HubGroup(kind.Group) && kind.Kind != "Binding" && h.bound(a, object) {
 			return []string{notEnabled(kind)}, nil
 		}
 		return nil, nil
 	}
-	if kind != decide.NamespaceKind && !decide.IsAutoscaler(config) && !h.bound(a, object) {
+	if kind != resource.NamespaceKind && !resource.IsAutoscaler(config) && !h.bound(a, object) {
 		return nil, nil
 	}
 	source, err := external(a, o, a.GetObject())
@@ -103,7 +104,7 @@ func (h *hub) checkSource(ctx context.Context, a admission.Attributes, o admissi
 	}
 
 	world := &preview{hub: h, ctx: ctx, source: source}
-	if kind == decide.NamespaceKind {
+	if kind == resource.NamespaceKind {
 		return messages(decide.DefaultPolicyProblems(world, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: source.GetName(), Labels: source.GetLabels()}})), nil
 	}
 	if decide.Centralized(source, config) {
@@ -111,14 +112,14 @@ func (h *hub) checkSource(ctx context.Context, a admission.Attributes, o admissi
 	}
 	settings := h.settings
 	settings.Now = time.Now()
-	result, err := decide.Federate(ctx, world, settings, decide.RefOf(source))
+	result, err := decide.Federate(ctx, world, settings, resource.RefOf(source))
 	if err != nil || result.Object == nil {
 		return nil, err
 	}
 	spec := result.Object.GetSpec()
 	if size := len(spec.Template.Raw); size > LargestSource {
 		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
-			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", decide.RefOf(source), size>>10, LargestSource>>10))
+			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", resource.RefOf(source), size>>10, LargestSource>>10))
 	}
 
 	return append(messages(spec.Problems), dividedAutoscaler(world, source, config)...), nil
@@ -140,10 +141,10 @@ func notEnabled(kind schema.GroupKind) string {
 }
 
 func dividedAutoscaler(world decide.Hub, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []string {
-	if !decide.IsAutoscaler(config) {
+	if !resource.IsAutoscaler(config) {
 		return nil
 	}
-	for _, anchor := range decide.Anchors(source, config) {
+	for _, anchor := range resource.ReferencedLeaders(source, config) {
 		target := world.Source(anchor)
 		if target == nil {
 			continue

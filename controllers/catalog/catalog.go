@@ -21,8 +21,8 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/ctrl"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
 )
 
@@ -47,8 +47,8 @@ type Catalog struct {
 
 	mu          sync.RWMutex
 	types       map[schema.GroupKind]*watchedType
-	changedCRDs sets.Set[decide.Ref]
-	attached    map[decide.Ref]sets.Set[decide.Ref]
+	changedCRDs sets.Set[resource.Ref]
+	attached    map[resource.Ref]sets.Set[resource.Ref]
 	subscribers []func(Change)
 }
 
@@ -60,7 +60,7 @@ func New(ctx context.Context, manager ctrl.Manager) (*Catalog, error) {
 	}
 	c := &Catalog{
 		dynamic: dynamicClient, revise: make(chan struct{}, 1), ready: make(chan struct{}),
-		types: map[schema.GroupKind]*watchedType{}, changedCRDs: sets.New[decide.Ref](), attached: map[decide.Ref]sets.Set[decide.Ref]{},
+		types: map[schema.GroupKind]*watchedType{}, changedCRDs: sets.New[resource.Ref](), attached: map[resource.Ref]sets.Set[resource.Ref]{},
 	}
 	c.members.Store(new([]*corev1alpha1.FederatedCluster))
 

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Topic says which of the catalog's answers has changed.
@@ -49,7 +49,7 @@ var (
 // Change tells a subscriber to look again.
 type Change struct {
 	Topic Topic
-	Ref   decide.Ref
+	Ref   resource.Ref
 	// Listed is set when the object is not new, only newly read.
 	Listed bool
 	// Before and After are set for Federated; nil where it does not exist.
@@ -86,7 +86,7 @@ func (c *Catalog) federatedChanged(before, after client.Object, listed bool) {
 	change := Change{Topic: Federated, Listed: listed}
 	change.Before, _ = before.(corev1alpha1.GenericFederatedObject)
 	change.After, _ = after.(corev1alpha1.GenericFederatedObject)
-	change.Ref = decide.SourceRef(cmp.Or(change.After, change.Before))
+	change.Ref = resource.SourceRef(cmp.Or(change.After, change.Before))
 	c.publish(change)
 }
 
@@ -94,13 +94,13 @@ func (c *Catalog) settingChanged(kind schema.GroupKind) func(before, after clien
 	return func(before, after client.Object, listed bool) {
 		if !sameSpec(before, after) {
 			object := cmp.Or(after, before)
-			c.publish(Change{Topic: Setting, Ref: decide.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Listed: listed})
+			c.publish(Change{Topic: Setting, Ref: resource.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Listed: listed})
 		}
 	}
 }
 
 func (c *Catalog) namespaceChanged(before, after client.Object, listed bool) {
-	c.settingChanged(decide.NamespaceKind)(before, after, listed)
+	c.settingChanged(resource.NamespaceKind)(before, after, listed)
 }
 
 func (c *Catalog) recordChanged(before, after client.Object, _ bool) {
@@ -108,7 +108,7 @@ func (c *Catalog) recordChanged(before, after client.Object, _ bool) {
 		return
 	}
 	if owner := c.FederatedNamed(before.GetNamespace(), before.GetName()); owner != nil && metav1.IsControlledBy(before, owner) {
-		c.publish(Change{Topic: Record, Ref: decide.SourceRef(owner)})
+		c.publish(Change{Topic: Record, Ref: resource.SourceRef(owner)})
 	}
 }
 

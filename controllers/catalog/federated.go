@@ -8,8 +8,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // index is the one index on federated objects; a prefix keeps its kinds of key apart.
@@ -17,13 +17,13 @@ const index = "catalog"
 
 var federatedIndexes = cache.Indexers{index: func(item any) ([]string, error) {
 	federated := item.(corev1alpha1.GenericFederatedObject)
-	ref := decide.SourceRef(federated)
+	ref := resource.SourceRef(federated)
 	keys := []string{"source " + ref.String(), "kind " + ref.GroupKind.String(), "namespace " + ref.Namespace}
 	if _, hasPods := podspec.Path(ref.GroupKind); hasPods {
 		keys = append(keys, "workloads "+ref.Namespace)
 	}
 	for _, need := range federated.GetSpec().Needs {
-		keys = append(keys, "needs "+decide.NeedRef(need).String())
+		keys = append(keys, "needs "+resource.NeedRef(need).String())
 	}
 	for _, policy := range BoundPolicies(federated) {
 		keys = append(keys, "policy "+policy.String())
@@ -32,17 +32,17 @@ var federatedIndexes = cache.Indexers{index: func(item any) ([]string, error) {
 }}
 
 // BoundPolicies returns the policies that a federated object counts towards, as a Setting names them.
-func BoundPolicies(federated corev1alpha1.GenericFederatedObject) []decide.Ref {
+func BoundPolicies(federated corev1alpha1.GenericFederatedObject) []resource.Ref {
 	if federated == nil || federated.GetSpec().Binding == nil {
 		return nil
 	}
-	var policies []decide.Ref
+	var policies []resource.Ref
 	binding := federated.GetSpec().Binding
 	if policy := binding.Policy; policy != nil {
-		policies = append(policies, decide.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.Namespace, Name: policy.Name})
+		policies = append(policies, resource.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.Namespace, Name: policy.Name})
 	}
 	for _, policy := range binding.OverridePolicies {
-		policies = append(policies, decide.Ref{GroupKind: OverridePolicyKind, Namespace: policy.Namespace, Name: policy.Name})
+		policies = append(policies, resource.Ref{GroupKind: OverridePolicyKind, Namespace: policy.Namespace, Name: policy.Name})
 	}
 	return policies
 }
@@ -55,7 +55,7 @@ func (c *Catalog) federatedBy(key string) []corev1alpha1.GenericFederatedObject 
 }
 
 // Federated returns a source's federated object; the oldest, should someone have written a second.
-func (c *Catalog) Federated(ref decide.Ref) corev1alpha1.GenericFederatedObject {
+func (c *Catalog) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
 	found := c.Rivals(ref)
 	if len(found) == 0 {
 		return nil
@@ -66,7 +66,7 @@ func (c *Catalog) Federated(ref decide.Ref) corev1alpha1.GenericFederatedObject 
 }
 
 // Rivals returns every federated object whose template has this kind and name.
-func (c *Catalog) Rivals(ref decide.Ref) []corev1alpha1.GenericFederatedObject {
+func (c *Catalog) Rivals(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
 	return c.federatedBy("source " + ref.String())
 }
 
@@ -96,12 +96,12 @@ func (c *Catalog) Workloads(namespace string) []corev1alpha1.GenericFederatedObj
 }
 
 // Needing returns the federated objects that need a source.
-func (c *Catalog) Needing(ref decide.Ref) []corev1alpha1.GenericFederatedObject {
+func (c *Catalog) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
 	return c.federatedBy("needs " + ref.String())
 }
 
 // BoundTo returns the federated objects bound to a policy.
-func (c *Catalog) BoundTo(policy decide.Ref) []corev1alpha1.GenericFederatedObject {
+func (c *Catalog) BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObject {
 	return c.federatedBy("policy " + policy.String())
 }
 
@@ -116,10 +116,10 @@ func (c *Catalog) Version(of corev1alpha1.GenericFederatedObject) corev1alpha1.G
 }
 
 // Refs names the sources of federated objects.
-func Refs(federated []corev1alpha1.GenericFederatedObject) []decide.Ref {
-	refs := make([]decide.Ref, len(federated))
+func Refs(federated []corev1alpha1.GenericFederatedObject) []resource.Ref {
+	refs := make([]resource.Ref, len(federated))
 	for i, object := range federated {
-		refs[i] = decide.SourceRef(object)
+		refs[i] = resource.SourceRef(object)
 	}
 	return refs
 }

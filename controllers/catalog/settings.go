@@ -10,8 +10,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Members returns the members, sorted by name.
@@ -46,7 +46,7 @@ func (c *Catalog) OverridePolicy(namespace, name string) *corev1alpha1.OverrideP
 }
 
 // Policy finds a policy of either kind, as a Setting names it.
-func (c *Catalog) Policy(ref decide.Ref) client.Object {
+func (c *Catalog) Policy(ref resource.Ref) client.Object {
 	if ref.GroupKind == OverridePolicyKind {
 		return twin[client.Object](c.overrides, ref.Namespace, ref.Name)
 	}
@@ -54,13 +54,13 @@ func (c *Catalog) Policy(ref decide.Ref) client.Object {
 }
 
 // Policies names every policy.
-func (c *Catalog) Policies() []decide.Ref {
-	var refs []decide.Ref
+func (c *Catalog) Policies() []resource.Ref {
+	var refs []resource.Ref
 	for _, policy := range all[metav1.Object](append(c.propagation.namespaced.List(), c.propagation.cluster.List()...)) {
-		refs = append(refs, decide.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
+		refs = append(refs, resource.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
 	}
 	for _, policy := range all[metav1.Object](append(c.overrides.namespaced.List(), c.overrides.cluster.List()...)) {
-		refs = append(refs, decide.Ref{GroupKind: OverridePolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
+		refs = append(refs, resource.Ref{GroupKind: OverridePolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
 	}
 	return refs
 }

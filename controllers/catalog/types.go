@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 type watchedType struct {
@@ -34,15 +34,15 @@ func (c *Catalog) reviseSoon() {
 func (c *Catalog) reviseTypes(ctx context.Context, running *sync.WaitGroup) (settled bool, err error) {
 	c.mu.Lock()
 	before, changedCRDs := c.types, c.changedCRDs
-	c.changedCRDs = sets.New[decide.Ref]()
+	c.changedCRDs = sets.New[resource.Ref]()
 	c.mu.Unlock()
 
 	after := map[schema.GroupKind]*watchedType{}
 	settled = true
-	for kind, config := range InForce(all[*corev1alpha1.FederatedTypeConfig](c.configs.List())) {
+	for kind, config := range resource.TypeConfigsInForce(all[*corev1alpha1.FederatedTypeConfig](c.configs.List())) {
 		next := &watchedType{config: config}
 		// A kind whose CRD has just arrived need not wait out the failed watch's backoff.
-		if old := before[kind]; old != nil && sameSources(old.config, config) && (old.sources.Failure() == nil || !changedCRDs.Has(decide.CRDRef(config))) {
+		if old := before[kind]; old != nil && sameSources(old.config, config) && (old.sources.Failure() == nil || !changedCRDs.Has(resource.CRDRef(config))) {
 			next.sources = old.sources
 		} else if next.sources, err = mirror.Start(ctx, running, mirror.Options{Client: c.dynamic, Type: config, Changed: c.sourceChanged, Settled: c.reviseSoon}); err != nil {
 			return false, fmt.Errorf("watch %s: %w", config.Name, err)
@@ -61,7 +61,7 @@ func (c *Catalog) reviseTypes(ctx context.Context, running *sync.WaitGroup) (set
 			old.sources.Stop()
 		}
 		if old == nil || next == nil || *old != *next {
-			c.publish(Change{Topic: Type, Ref: decide.Ref{GroupKind: kind}})
+			c.publish(Change{Topic: Type, Ref: resource.Ref{GroupKind: kind}})
 		}
 	}
 	return settled, nil
@@ -72,21 +72,9 @@ func sameSources(a, b *corev1alpha1.FederatedTypeConfig) bool {
 	return a.Spec.SourceType == b.Spec.SourceType && a.Annotations[anchor] == b.Annotations[anchor]
 }
 
-// InForce picks one type config for each kind: the oldest.
-func InForce(configs []*corev1alpha1.FederatedTypeConfig) map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig {
-	byKind := map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig{}
-	for _, config := range configs {
-		kind := config.GVK().GroupKind()
-		if rival := byKind[kind]; rival == nil || cmp.Or(config.CreationTimestamp.Compare(rival.CreationTimestamp.Time), cmp.Compare(config.Name, rival.Name)) < 0 {
-			byKind[kind] = config
-		}
-	}
-	return byKind
-}
-
 func (c *Catalog) sourceChanged(before, after *mirror.Object, listed bool) {
 	ref := cmp.Or(after, before).Ref
-	var anchors []decide.Ref
+	var anchors []resource.Ref
 	c.mu.Lock()
 	if before != nil {
 		for _, anchor := range anchorKeys(before) {
@@ -100,12 +88,12 @@ func (c *Catalog) sourceChanged(before, after *mirror.Object, listed bool) {
 		for _, anchor := range anchorKeys(after) {
 			anchors = append(anchors, anchor)
 			if c.attached[anchor] == nil {
-				c.attached[anchor] = sets.New[decide.Ref]()
+				c.attached[anchor] = sets.New[resource.Ref]()
 			}
 			c.attached[anchor].Insert(ref)
 		}
 	}
-	if ref.GroupKind == decide.CRDKind && !listed {
+	if ref.GroupKind == resource.CRDKind && !listed {
 		c.changedCRDs.Insert(ref)
 		c.reviseSoon()
 	}
@@ -118,11 +106,11 @@ func (c *Catalog) sourceChanged(before, after *mirror.Object, listed bool) {
 }
 
 // anchorKeys files groundwork under its anchor's namespace as well.
-func anchorKeys(source *mirror.Object) []decide.Ref {
+func anchorKeys(source *mirror.Object) []resource.Ref {
 	keys := slices.Clone(source.Anchors)
 	for _, anchor := range source.Anchors {
-		if decide.Groundwork(anchor) {
-			keys = append(keys, decide.Ref{Namespace: anchor.Namespace})
+		if resource.IsPrerequisite(anchor) {
+			keys = append(keys, resource.Ref{Namespace: anchor.Namespace})
 		}
 	}
 	return keys
@@ -166,7 +154,7 @@ func (c *Catalog) Listing(kind schema.GroupKind) bool {
 }
 
 // Stored returns a source without decoding it.
-func (c *Catalog) Stored(ref decide.Ref) *mirror.Object {
+func (c *Catalog) Stored(ref resource.Ref) *mirror.Object {
 	if t := c.watched(ref.GroupKind); t != nil {
 		return t.sources.Get(ref)
 	}
@@ -182,18 +170,21 @@ func (c *Catalog) AllStored(kind schema.GroupKind) []*mirror.Object {
 }
 
 // Source returns a source, which the caller may keep.
-func (c *Catalog) Source(ref decide.Ref) *unstructured.Unstructured {
+func (c *Catalog) Source(ref resource.Ref) *unstructured.Unstructured {
 	return c.Stored(ref).Decode()
 }
 
+// HasSource reports whether a source exists.
+func (c *Catalog) HasSource(ref resource.Ref) bool { return c.Stored(ref) != nil }
+
 // Attached returns the sources anchored to an object.
-func (c *Catalog) Attached(anchor decide.Ref) []decide.Ref {
+func (c *Catalog) Attached(anchor resource.Ref) []resource.Ref {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.attached[anchor].UnsortedList()
 }
 
 // Groundwork returns the role bindings, webhooks and the like that are anchored in a namespace.
-func (c *Catalog) Groundwork(namespace string) []decide.Ref {
-	return c.Attached(decide.Ref{Namespace: namespace})
+func (c *Catalog) Groundwork(namespace string) []resource.Ref {
+	return c.Attached(resource.Ref{Namespace: namespace})
 }

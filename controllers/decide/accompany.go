@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // One change to a policy or a member decides many objects again, in any order.
@@ -19,11 +20,11 @@ const turnToDecide = 10 * time.Second
 func (f *federation) accompany(target shares) {
 	namespace := cmp.Or(f.spec.Binding.Namespace, f.ref.Namespace)
 	// Work that runs to an end would be done twice.
-	if namespace == "" || RunsOnce(f.source) || f.ref.GroupKind == cronJobKind || f.settings.HandoverTimeout == 0 || f.dryRun() {
+	if namespace == "" || resource.RunsOnce(f.source) || f.ref.GroupKind == resource.CronJobKind || f.settings.HandoverTimeout == 0 || f.dryRun() {
 		return
 	}
 	since := map[string]corev1alpha1.HeldReplicas{}
-	for member := range PlacedBy(f.previous, corev1alpha1.PlacementController).Union(sets.KeySet(chosen(f.previous.Decision))) {
+	for member := range resource.PlacedBy(f.previous, corev1alpha1.PlacementController).Union(sets.KeySet(chosen(f.previous.Decision))) {
 		since[member] = corev1alpha1.HeldReplicas{Cluster: member, Since: f.now()}
 	}
 	for _, hold := range f.previous.Held {
@@ -37,15 +38,15 @@ func (f *federation) accompany(target shares) {
 			held.Insert(member)
 		}
 	}
-	f.place(HandoverController, held)
+	f.place(resource.HandoverController, held)
 }
 
 // stillServes reports whether a workload is held in the member, or may be about to be.
 func (f *federation) stillServes(namespace string, hold corev1alpha1.HeldReplicas) bool {
 	deadline := hold.Since.Add(min(turnToDecide, f.settings.HandoverTimeout))
 	for _, candidate := range f.world.Workloads(namespace) {
-		ref := SourceRef(candidate)
-		if !Placed(candidate.GetSpec()).Has(hold.Cluster) {
+		ref := resource.SourceRef(candidate)
+		if !resource.IsPlaced(candidate.GetSpec(), hold.Cluster) {
 			continue
 		}
 		// Reading it by name is what brings this object up again when it changes.
@@ -57,7 +58,7 @@ func (f *federation) stillServes(namespace string, hold corev1alpha1.HeldReplica
 		if slices.ContainsFunc(spec.Held, func(h corev1alpha1.HeldReplicas) bool { return h.Cluster == hold.Cluster }) {
 			return true
 		}
-		if f.settings.Now.Before(deadline) && Placed(spec).Has(hold.Cluster) && f.boundAlike(orZero(spec.Binding)) {
+		if f.settings.Now.Before(deadline) && resource.IsPlaced(spec, hold.Cluster) && f.boundAlike(orZero(spec.Binding)) {
 			f.recheckAt(deadline)
 			return true
 		}

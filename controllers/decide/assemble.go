@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // derivedAnnotations are worked out afresh on every pass.
@@ -29,7 +30,7 @@ type Scheduling struct {
 // assemble puts the decided spec in a federated object. Of the source's labels
 // it takes only the policy names, so that no GitOps tool believes it owns it.
 func (f *federation) assemble() corev1alpha1.GenericFederatedObject {
-	object := NewFederated(f.ref.Namespace, ObjectName(f.ref.Name, f.config.Name))
+	object := resource.NewFederated(f.ref.Namespace, resource.ObjectName(f.ref.Name, f.config.Name))
 	if f.stored != nil {
 		object = clone(f.stored)
 	}
@@ -58,7 +59,7 @@ func (f *federation) assemble() corev1alpha1.GenericFederatedObject {
 		delete(annotations, key)
 	}
 	// On other kinds it is a third party's.
-	if f.ref.GroupKind == NamespaceKind {
+	if f.ref.GroupKind == resource.NamespaceKind {
 		delete(annotations, corev1alpha1.InternalOrphanAnnotation)
 	}
 	maps.Copy(annotations, f.notes)
@@ -102,7 +103,7 @@ func (f *federation) pendingStages() string {
 	configured := sets.New(slices.Concat(f.config.Spec.Controllers...)...)
 	stages := f.config.Spec.Controllers
 	if bytes.Equal(f.previous.Template.Raw, f.spec.Template.Raw) && equality.Semantic.DeepEqual(builtinEntries(f.previous), builtinEntries(f.spec)) {
-		stages = PendingStages(f.stored)
+		stages = resource.PendingStages(f.stored)
 	}
 
 	pending := [][]string{}
@@ -116,20 +117,6 @@ func (f *federation) pendingStages() string {
 	return string(text)
 }
 
-// PendingStages returns the stages that delivery waits for.
-func PendingStages(federated metav1.Object) [][]string {
-	var stages [][]string
-	if json.Unmarshal([]byte(federated.GetAnnotations()[corev1alpha1.PendingControllersAnnotation]), &stages) != nil {
-		return nil
-	}
-	return slices.DeleteFunc(stages, func(stage []string) bool { return len(stage) == 0 })
-}
-
-// DryRun reports whether an object is scheduled but not delivered. It has no effect once there are copies.
-func DryRun(federated corev1alpha1.GenericFederatedObject) bool {
-	return federated.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && len(federated.GetStatus().Clusters) == 0
-}
-
 func (f *federation) dryRun() bool {
 	return f.source.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && (f.stored == nil || len(f.stored.GetStatus().Clusters) == 0)
 }
@@ -139,14 +126,6 @@ func (f *federation) storedAnnotation(key string) string {
 		return ""
 	}
 	return f.stored.GetAnnotations()[key]
-}
-
-// NewFederated returns an empty federated object of the scope that namespace implies.
-func NewFederated(namespace, name string) corev1alpha1.GenericFederatedObject {
-	if namespace == "" {
-		return &corev1alpha1.ClusterFederatedObject{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	}
-	return &corev1alpha1.FederatedObject{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
 }
 
 func clone(federated corev1alpha1.GenericFederatedObject) corev1alpha1.GenericFederatedObject {

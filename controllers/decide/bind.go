@@ -8,7 +8,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
@@ -17,7 +18,7 @@ const releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
 // its namespace's default policy, else a Placement. Via is empty if nothing
 // does; the object may then still follow another.
 func Bind(world Hub, source *unstructured.Unstructured) corev1alpha1.Binding {
-	if KeptOnHub(source) {
+	if resource.KeptOnHub(source) {
 		return corev1alpha1.Binding{}
 	}
 	binding := corev1alpha1.Binding{OverridePolicies: overridePolicies(world, source)}
@@ -46,17 +47,6 @@ func Bind(world Hub, source *unstructured.Unstructured) corev1alpha1.Binding {
 	return binding
 }
 
-// KeptOnHub reports whether a source is never propagated, whatever binds it.
-func KeptOnHub(source *unstructured.Unstructured) bool {
-	if source.GroupVersionKind().GroupKind() == NamespaceKind {
-		switch source.GetName() {
-		case "default", "kube-system", "kube-public", corev1alpha1.SystemNamespace:
-			return true
-		}
-	}
-	return source.GetNamespace() == corev1alpha1.SystemNamespace || source.GetAnnotations()[corev1alpha1.NoFederatedResourceAnnotation] != ""
-}
-
 // homes are the namespaces whose application an object may be part of, nearest first.
 func homes(source *unstructured.Unstructured) []string {
 	var names []string
@@ -66,7 +56,7 @@ func homes(source *unstructured.Unstructured) []string {
 		}
 	}
 	// The default ServiceAccount never travels, so a binding to it cannot follow it.
-	for _, subject := range subjects(source) {
+	for _, subject := range resource.ServiceAccountSubjects(source) {
 		if subject.Name == "default" {
 			names = append(names, subject.Namespace)
 		}
@@ -76,7 +66,7 @@ func homes(source *unstructured.Unstructured) []string {
 
 // governed reports whether a namespace is placed as a whole.
 func governed(namespace *corev1.Namespace) bool {
-	if namespace == nil || ReservedNamespace(namespace.Name) {
+	if namespace == nil || resource.ReservedNamespace(namespace.Name) {
 		return false
 	}
 	_, placed := namespace.Annotations[schedulingv1alpha1.PlacementAnnotationKey]
@@ -111,7 +101,7 @@ func overridePolicies(world Hub, source *unstructured.Unstructured) []corev1alph
 	if name := labels[corev1alpha1.OverridePolicyNameLabel]; name != "" && namespace != "" {
 		policies = append(policies, policyReference("OverridePolicy", namespace, name))
 	}
-	if len(policies) > 0 || namespace == "" || ReservedNamespace(namespace) {
+	if len(policies) > 0 || namespace == "" || resource.ReservedNamespace(namespace) {
 		return policies
 	}
 	if home := world.Namespace(namespace); home != nil {
@@ -137,7 +127,7 @@ func policyReference(kind, namespace, name string) corev1alpha1.PolicyReference 
 func DefaultPolicyProblems(world Hub, namespace *corev1.Namespace) []corev1alpha1.Problem {
 	var problems []corev1alpha1.Problem
 	policy, overrides := defaultPolicy(world, namespace), defaultOverridePolicy(world, namespace)
-	if ReservedNamespace(namespace.Name) && (policy != nil || overrides != nil) {
+	if resource.ReservedNamespace(namespace.Name) && (policy != nil || overrides != nil) {
 		return []corev1alpha1.Problem{{Reason: ReasonUnsupported, Message: fmt.Sprintf(
 			"Namespace %s is reserved, so its default policy has no effect. Label the objects in it instead.", namespace.Name)}}
 	}
@@ -153,5 +143,5 @@ func DefaultPolicyProblems(world Hub, namespace *corev1.Namespace) []corev1alpha
 func missing(reason string, policy corev1alpha1.PolicyReference, world Hub) corev1alpha1.Problem {
 	return corev1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(
 		"%s does not exist. Copies stay as they are until you create it or correct the label.%s",
-		policyName(policy), suggest.Hint(policy.Name, world.Names(policy.Kind, policy.Namespace)))}
+		policyName(policy), message.Hint(policy.Name, world.Names(policy.Kind, policy.Namespace)))}
 }

@@ -1,9 +1,6 @@
 package decide
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,6 +15,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Delivery is one federated object on its way to one member.
@@ -32,14 +30,7 @@ type Delivery struct {
 // Hash changes whenever this member's copy should, and not when only another member's should.
 func (d Delivery) Hash() string {
 	spec := d.Federated.GetSpec()
-	return Digest(spec.Template, patchesFor(spec, d.Type, d.Member), SourceUID(d.Federated), d.retainedPaths())
-}
-
-// Digest is a short fingerprint of values that encode as JSON.
-func Digest(values ...any) string {
-	hash := sha256.New()
-	_ = json.NewEncoder(hash).Encode(values) // They all come from the API.
-	return hex.EncodeToString(hash.Sum(nil)[:16])
+	return resource.Digest(spec.Template, patchesFor(spec, d.Type, d.Member), resource.SourceUID(d.Federated), d.retainedPaths())
 }
 
 // Copy returns what the member should hold. live is what it holds now, or nil;
@@ -70,7 +61,7 @@ func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructu
 	}
 
 	finalizers := sets.New(object.GetFinalizers()...)
-	if live == nil && RunsOnce(object) {
+	if live == nil && resource.RunsOnce(object) {
 		finalizers.Insert(corev1alpha1.RetainTerminatingObjectFinalizer)
 	}
 	if live != nil && finalizers.Equal(sets.New(live.GetFinalizers()...)) {
@@ -98,7 +89,7 @@ func (d Delivery) mark(object *unstructured.Unstructured, generation int64) {
 	annotations[corev1alpha1.PropagatedAnnotationKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(annotations)), ",")
 	annotations[corev1alpha1.PropagatedLabelKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(labels)), ",")
 	annotations[corev1alpha1.HubIDAnnotation] = d.HubID
-	annotations[corev1alpha1.SourceUIDAnnotation] = string(SourceUID(d.Federated))
+	annotations[corev1alpha1.SourceUIDAnnotation] = string(resource.SourceUID(d.Federated))
 	object.SetLabels(labels)
 	object.SetAnnotations(annotations)
 }
@@ -135,24 +126,4 @@ func SameCopy(wanted, live *unstructured.Unstructured) bool {
 	}
 	return SameMetadata(wanted, live) && slices.Equal(wanted.GetFinalizers(), live.GetFinalizers()) &&
 		equality.Semantic.DeepEqual(content(wanted), content(live))
-}
-
-// RunsOnce reports whether an object must not be made again once it has finished.
-func RunsOnce(object *unstructured.Unstructured) bool {
-	kind := object.GroupVersionKind().GroupKind()
-	return kind == jobKind || kind == podKind
-}
-
-// Finished reports whether a Job or a Pod has run to its end.
-func Finished(object *unstructured.Unstructured) bool {
-	switch object.GroupVersionKind().GroupKind() {
-	case podKind:
-		phase := stringAt(object.Object, "status", "phase")
-		return phase == "Succeeded" || phase == "Failed"
-	case jobKind:
-		return slices.ContainsFunc(listAt(object.Object, "status", "conditions"), func(c map[string]any) bool {
-			return (c["type"] == "Complete" || c["type"] == "Failed") && c["status"] == "True"
-		})
-	}
-	return false
 }

@@ -10,20 +10,20 @@ import (
 	"pgregory.net/rapid"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func TestObjectNames(t *testing.T) {
-	assert.Equal(t, "web-deployments.apps", decide.ObjectName("web", "deployments.apps"))
-	assert.Equal(t, "a.b-configmaps", decide.ObjectName("a.b", "configmaps"))
-	assert.Equal(t, "system.viewer-roles-2196183938", decide.ObjectName("system:Viewer", "roles"))
+	assert.Equal(t, "web-deployments.apps", resource.ObjectName("web", "deployments.apps"))
+	assert.Equal(t, "a.b-configmaps", resource.ObjectName("a.b", "configmaps"))
+	assert.Equal(t, "system.viewer-roles-2196183938", resource.ObjectName("system:Viewer", "roles"))
 
 	long := strings.Repeat("a", 252)
-	assert.NotEqual(t, decide.ObjectName(long+"b", "secrets"), decide.ObjectName(long+"c", "secrets"))
+	assert.NotEqual(t, resource.ObjectName(long+"b", "secrets"), resource.ObjectName(long+"c", "secrets"))
 
 	rapid.Check(t, func(t *rapid.T) {
 		source := rapid.OneOf(rapid.StringMatching(`[a-bA:._ é-]{1,8}`), rapid.StringMatching(`[a.-]{220,253}`)).Draw(t, "source")
-		assert.Empty(t, validation.IsDNS1123Subdomain(decide.ObjectName(source, "roles.rbac.authorization.k8s.io")))
+		assert.Empty(t, validation.IsDNS1123Subdomain(resource.ObjectName(source, "roles.rbac.authorization.k8s.io")))
 	})
 }
 

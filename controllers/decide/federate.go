@@ -11,6 +11,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // The reasons of the problems that this package finds. Scheduling has more.
@@ -59,13 +60,16 @@ type Result struct {
 	RecheckAt time.Time
 	// Retry is why scheduling failed. Object then keeps its members, and the pass should be repeated.
 	Retry error
+	// SkippedWebhook names the webhook that scheduling would have called, but for Settings.SkipWebhooks.
+	// Object then keeps its members, and must not be stored.
+	SkippedWebhook string
 }
 
 // federation is the working state of one pass.
 type federation struct {
 	world    World
 	settings Settings
-	ref      Ref
+	ref      resource.Ref
 	config   *corev1alpha1.FederatedTypeConfig
 	source   *unstructured.Unstructured
 	template *unstructured.Unstructured
@@ -87,7 +91,7 @@ type federation struct {
 }
 
 // Federate runs every built-in stage for one source, whose kind must have a type config.
-func Federate(ctx context.Context, world World, settings Settings, ref Ref) (Result, error) {
+func Federate(ctx context.Context, world World, settings Settings, ref resource.Ref) (Result, error) {
 	f := &federation{
 		world: world, settings: settings, ref: ref,
 		config: world.Type(ref.GroupKind), source: world.Source(ref), stored: world.Federated(ref),
@@ -100,7 +104,7 @@ func Federate(ctx context.Context, world World, settings Settings, ref Ref) (Res
 	switch {
 	case f.ending():
 		f.retire()
-	case f.source == nil || KeptOnHub(f.source) || f.stored != nil && !Generated(f.stored):
+	case f.source == nil || resource.KeptOnHub(f.source) || f.stored != nil && !resource.Generated(f.stored):
 		f.keep()
 	default:
 		if err := f.decide(ctx); err != nil {
@@ -114,12 +118,12 @@ func (f *federation) decide(ctx context.Context) error {
 	binding := Bind(f.world, f.source)
 	f.travels = binding.Namespace != ""
 	followed := f.findLeaders()
-	if IsAutoscaler(f.config) && binding.Via != corev1alpha1.BoundByLabel && len(followed) > 0 {
+	if resource.IsAutoscaler(f.config) && binding.Via != corev1alpha1.BoundByLabel && len(followed) > 0 {
 		// It belongs where its target runs, not everywhere that its namespace goes.
 		binding.Via, binding.Policy = "", nil
 	}
 	claim := f.claim()
-	wanted := binding.Via != "" || len(followed) > 0 || claim != nil || f.ref.GroupKind == NamespaceKind
+	wanted := binding.Via != "" || len(followed) > 0 || claim != nil || f.ref.GroupKind == resource.NamespaceKind
 	if !wanted && f.stored == nil {
 		return nil
 	}
@@ -130,7 +134,7 @@ func (f *federation) decide(ctx context.Context) error {
 	switch {
 	case Centralized(f.source, f.config):
 		f.problem(ReasonUnsupported, CentralizedUnsupported)
-	case Finished(f.source) && wanted:
+	case resource.Finished(f.source) && wanted:
 		f.spec.Placements, f.spec.Decision, f.spec.Follows = f.previous.Placements, f.previous.Decision, f.previous.Follows
 	default:
 		f.leads = len(followed) > 0 || claim != nil
@@ -183,7 +187,7 @@ func (f *federation) ending() bool {
 	switch {
 	case f.stored == nil:
 		return f.source != nil && f.source.GetDeletionTimestamp() != nil
-	case !Generated(f.stored) || f.source == nil:
+	case !resource.Generated(f.stored) || f.source == nil:
 		return f.stored.GetDeletionTimestamp() != nil
 	case f.source.GetDeletionTimestamp() != nil:
 		return true

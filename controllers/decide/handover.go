@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // handOver lets a member that loses replicas to another keep them until the new
@@ -24,12 +25,12 @@ func (f *federation) handOver(target shares) {
 		case !placed:
 			return 0
 		case share == nil:
-			return CountAt(f.source, replicasPath)
+			return resource.CountAt(f.source, replicasPath)
 		}
 		return *share
 	}
 
-	before := whole(PlacedBy(f.previous, corev1alpha1.PlacementController))
+	before := whole(resource.PlacedBy(f.previous, corev1alpha1.PlacementController))
 	maps.Copy(before, chosen(f.previous.Decision))
 	gained := false
 	for member := range target {
@@ -62,7 +63,7 @@ func (f *federation) handOver(target shares) {
 			f.recheckAt(deadline)
 		}
 	}
-	f.place(HandoverController, sets.KeySet(running).Difference(sets.KeySet(target)))
+	f.place(resource.HandoverController, sets.KeySet(running).Difference(sets.KeySet(target)))
 	f.patchReplicas(running)
 }
 
@@ -97,13 +98,13 @@ func (f *federation) takenOver(target shares) bool {
 }
 
 func replicasReady(live *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) bool {
-	if observed, reported := valueAt(live.Object, "status", "observedGeneration").(int64); reported && observed < live.GetGeneration() {
+	if observed, reported := resource.ValueAt(live.Object, "status", "observedGeneration").(int64); reported && observed < live.GetGeneration() {
 		return false
 	}
 	paths := config.Spec.PathDefinition
 	for _, path := range []string{paths.ReadyReplicasStatus, paths.AvailableReplicasStatus, paths.ReplicasStatus} {
 		if path != "" {
-			return CountAt(live, path) >= CountAt(live, paths.ReplicasSpec)
+			return resource.CountAt(live, path) >= resource.CountAt(live, paths.ReplicasSpec)
 		}
 	}
 	return true

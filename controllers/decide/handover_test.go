@@ -9,10 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // moving returns a hub on which web's replicas in lima have just been given to pune.
-func moving(t *testing.T) (h *hub, web, settings decide.Ref) {
+func moving(t *testing.T) (h *hub, web, settings resource.Ref) {
 	h = newHub(t)
 	h.settings.HandoverTimeout = 5 * time.Minute
 	h.policy("main", "Divide", "lima", "oslo")
@@ -24,7 +25,7 @@ func moving(t *testing.T) (h *hub, web, settings decide.Ref) {
 }
 
 func (h *hub) reportReady(ready map[string]int64) {
-	h.Observed = func(member string, ref decide.Ref) decide.Observation {
+	h.Observed = func(member string, ref resource.Ref) decide.Observation {
 		live := h.copyIn(ref, member, nil)
 		require.NoError(h.t, unstructured.SetNestedField(live.Object, ready[member], "status", "readyReplicas"))
 		return decide.Observation{Reachable: true, Current: true, Copy: live}
@@ -100,7 +101,7 @@ func TestNoTimeoutEndsAHandoverToAMemberThatRefusesTheCopy(t *testing.T) {
 	h, web, _ := moving(t)
 	h.reportReady(map[string]int64{"lima": 3, "oslo": 3})
 	running := h.Observed
-	h.Observed = func(member string, ref decide.Ref) decide.Observation {
+	h.Observed = func(member string, ref resource.Ref) decide.Observation {
 		if member == "pune" {
 			return decide.Observation{Reachable: true}
 		}

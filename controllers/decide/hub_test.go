@@ -20,6 +20,7 @@ import (
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // hub is a snapshot with three healthy members and a namespace "shop".
@@ -36,7 +37,7 @@ func newHub(t *testing.T) *hub {
 		PropagationPolicies:  map[types.NamespacedName]*corev1alpha1.PropagationPolicySpec{},
 		OverridePolicies:     map[types.NamespacedName]*corev1alpha1.OverridePolicySpec{},
 		MultiClusterServices: map[types.NamespacedName]*networkingv1alpha1.MultiClusterService{},
-		Sources:              map[decide.Ref]*unstructured.Unstructured{},
+		Sources:              map[resource.Ref]*unstructured.Unstructured{},
 	}}
 	var served []corev1alpha1.APIResource
 	for _, config := range kinds.Defaults() {
@@ -64,13 +65,13 @@ func object(t *testing.T, text string) *unstructured.Unstructured {
 }
 
 // add stores a source; a namespaced one goes in "shop" unless it says otherwise.
-func (h *hub) add(text string) decide.Ref {
+func (h *hub) add(text string) resource.Ref {
 	h.t.Helper()
 	source := object(h.t, text)
 	if h.Types[source.GroupVersionKind().GroupKind()].IsNamespaced() && source.GetNamespace() == "" {
 		source.SetNamespace("shop")
 	}
-	ref := decide.RefOf(source)
+	ref := resource.RefOf(source)
 	source.SetUID(types.UID(ref.String()))
 	h.Sources[ref] = source
 	return ref
@@ -102,7 +103,7 @@ func (h *hub) mark(members ...string) {
 	}
 }
 
-func (h *hub) set(ref decide.Ref, value any, path ...string) {
+func (h *hub) set(ref resource.Ref, value any, path ...string) {
 	h.t.Helper()
 	require.NoError(h.t, unstructured.SetNestedField(h.Sources[ref].Object, value, path...))
 }
@@ -114,7 +115,7 @@ func (h *hub) settle() *hub {
 	return h
 }
 
-func (h *hub) spec(ref decide.Ref) *corev1alpha1.GenericFederatedObjectSpec {
+func (h *hub) spec(ref resource.Ref) *corev1alpha1.GenericFederatedObjectSpec {
 	if federated := h.Objects[ref]; federated != nil {
 		return federated.GetSpec()
 	}
@@ -122,31 +123,31 @@ func (h *hub) spec(ref decide.Ref) *corev1alpha1.GenericFederatedObjectSpec {
 }
 
 // placed is the members that should hold a copy, joined by spaces.
-func (h *hub) placed(ref decide.Ref) string {
-	return strings.Join(sets.List(decide.Placed(h.spec(ref))), " ")
+func (h *hub) placed(ref resource.Ref) string {
+	return strings.Join(sets.List(resource.Placed(h.spec(ref))), " ")
 }
 
-func (h *hub) problems(ref decide.Ref) (reasons []string) {
+func (h *hub) problems(ref resource.Ref) (reasons []string) {
 	for _, problem := range h.spec(ref).Problems {
 		reasons = append(reasons, problem.Reason)
 	}
 	return reasons
 }
 
-func (h *hub) delivery(ref decide.Ref, member string) decide.Delivery {
+func (h *hub) delivery(ref resource.Ref, member string) decide.Delivery {
 	return decide.Delivery{Federated: h.Objects[ref], Type: h.Types[ref.GroupKind], Member: member, HubID: "this-hub"}
 }
 
-func (h *hub) copyIn(ref decide.Ref, member string, live *unstructured.Unstructured) *unstructured.Unstructured {
+func (h *hub) copyIn(ref resource.Ref, member string, live *unstructured.Unstructured) *unstructured.Unstructured {
 	h.t.Helper()
 	wanted, err := h.delivery(ref, member).Copy(live)
 	require.NoError(h.t, err)
 	return wanted
 }
 
-func (h *hub) replicas(ref decide.Ref) map[string]int64 {
+func (h *hub) replicas(ref resource.Ref) map[string]int64 {
 	counts := map[string]int64{}
-	for member := range decide.Placed(h.spec(ref)) {
+	for member := range resource.Placed(h.spec(ref)) {
 		counts[member], _, _ = unstructured.NestedInt64(h.copyIn(ref, member, nil).Object, "spec", "replicas")
 	}
 	return counts

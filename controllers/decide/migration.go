@@ -2,17 +2,14 @@ package decide
 
 import (
 	"encoding/json"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const defaultUnschedulableFor = time.Minute
@@ -35,7 +32,7 @@ func (f *federation) estimate(policy *corev1alpha1.PropagationPolicySpec) *sched
 	var last schedule.Migration
 	_ = json.Unmarshal([]byte(f.storedAnnotation(corev1alpha1.AutoMigrationInfoAnnotation)), &last) // Absent at first.
 	next := &schedule.Migration{EstimatedCapacity: map[string]int64{}, ScheduledReplicas: map[string]int64{}}
-	for member := range Placed(f.previous) {
+	for member := range resource.Placed(f.previous) {
 		seen := f.world.Observe(member, f.ref)
 		running, known := f.world.Pods(member, f.ref.Namespace)
 		if seen.Reachable && !known {
@@ -46,12 +43,12 @@ func (f *federation) estimate(policy *corev1alpha1.PropagationPolicySpec) *sched
 			carry(next.ScheduledReplicas, last.ScheduledReplicas, member)
 			continue
 		}
-		desired := CountAt(seen.Copy, paths.ReplicasSpec)
-		if CountAt(seen.Copy, paths.ReplicasStatus) == desired && CountAt(seen.Copy, paths.ReadyReplicasStatus) == desired {
+		desired := resource.CountAt(seen.Copy, paths.ReplicasSpec)
+		if resource.CountAt(seen.Copy, paths.ReplicasStatus) == desired && resource.CountAt(seen.Copy, paths.ReadyReplicasStatus) == desired {
 			next.ScheduledReplicas[member] = desired
 			continue
 		}
-		selector, _ := PodSelector(seen.Copy, paths.LabelSelector)
+		selector, _ := resource.PodSelector(seen.Copy, paths.LabelSelector)
 		pods, scheduled, stuck := f.countPods(running, selector, threshold)
 		next.ScheduledReplicas[member] = scheduled
 		if capacity := max(0, max(pods, desired)-stuck); capacity < desired {
@@ -89,22 +86,4 @@ func (f *federation) countPods(running []*corev1.Pod, selector labels.Selector, 
 		}
 	}
 	return pods, scheduled, stuck
-}
-
-// PodSelector reads a label selector, or the plain map that older kinds have. Without one it selects nothing.
-func PodSelector(live *unstructured.Unstructured, dotted string) (selects labels.Selector, found bool) {
-	path := strings.Split(dotted, ".")
-	if plain, found, err := unstructured.NestedStringMap(live.Object, path...); found && err == nil && len(plain) > 0 {
-		return labels.SelectorFromSet(plain), true
-	}
-	var selector metav1.LabelSelector
-	fields := objectAt(live.Object, path...)
-	if len(fields) == 0 || runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &selector) != nil {
-		return labels.Nothing(), false
-	}
-	parsed, err := metav1.LabelSelectorAsSelector(&selector)
-	if err != nil {
-		return labels.Nothing(), false
-	}
-	return parsed, true
 }

@@ -11,9 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 const (
@@ -71,7 +72,7 @@ func (f *federation) memberHint(name string) string {
 	for _, member := range f.world.Members() {
 		names = append(names, member.Name)
 	}
-	return suggest.Hint(name, names)
+	return message.Hint(name, names)
 }
 
 // checkRoom reports a pod that no member has room for. It is raised only by an edit, and only
@@ -111,13 +112,13 @@ func (f *federation) checkRoom() {
 
 // idleOrRunning reports whether the source asks for no pod, or shows that one has run.
 func (f *federation) idleOrRunning() bool {
-	if path := f.config.Spec.PathDefinition.ReplicasSpec; path != "" && CountAt(f.source, path) == 0 {
+	if path := f.config.Spec.PathDefinition.ReplicasSpec; path != "" && resource.CountAt(f.source, path) == 0 {
 		return true
 	}
 	return hasRun(f.source)
 }
 
 func hasRun(source *unstructured.Unstructured) bool {
-	counted := slices.ContainsFunc([]string{"readyReplicas", "numberReady", "ready", "succeeded"}, func(field string) bool { return CountAt(source, "status."+field) > 0 })
-	return counted || Finished(source) || stringAt(source.Object, "status", "phase") == "Running" || stringAt(source.Object, "status", "lastSuccessfulTime") != ""
+	counted := slices.ContainsFunc([]string{"readyReplicas", "numberReady", "ready", "succeeded"}, func(field string) bool { return resource.CountAt(source, "status."+field) > 0 })
+	return counted || resource.Finished(source) || resource.StringAt(source.Object, "status", "phase") == "Running" || resource.StringAt(source.Object, "status", "lastSuccessfulTime") != ""
 }

@@ -5,19 +5,20 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func TestAPodThatFitsNowhereIsAProblemUntilItDoes(t *testing.T) {
 	h := newHub(t)
 	free := func(cpu string) {
 		for _, member := range h.Clusters {
-			member.Status.Resources.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8")}
-			member.Status.Resources.Available = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}
+			member.Status.Resources.Allocatable = corev1.ResourceList{corev1.ResourceCPU: apiresource.MustParse("8")}
+			member.Status.Resources.Available = corev1.ResourceList{corev1.ResourceCPU: apiresource.MustParse(cpu)}
 		}
 	}
 	free("4")
@@ -41,10 +42,10 @@ func TestAThirdPartyStageSeesEveryNewCopy(t *testing.T) {
 	settings := h.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}`)
 	h.Types[settings.GroupKind].Spec.Controllers = [][]string{{"example.com/sealer"}}
 	h.settle().Objects[settings].GetAnnotations()[corev1alpha1.PendingControllersAnnotation] = "[]"
-	assert.Empty(t, decide.PendingStages(h.settle().Objects[settings]))
+	assert.Empty(t, resource.PendingStages(h.settle().Objects[settings]))
 
 	h.mark("lima", "oslo")
-	assert.Equal(t, [][]string{{"example.com/sealer"}}, decide.PendingStages(h.settle().Objects[settings]))
+	assert.Equal(t, [][]string{{"example.com/sealer"}}, resource.PendingStages(h.settle().Objects[settings]))
 }
 
 func TestAClusterWideOverrideRunsBeforeTheNamespaces(t *testing.T) {

@@ -3,8 +3,9 @@ package decide
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -12,22 +13,23 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // listable are the kinds that a followers annotation may name.
-var listable = []schema.GroupKind{configMapKind, secretKind, claimKind, serviceAccountKind, ServiceKind, ingressKind, autoscalerKind}
+var listable = []schema.GroupKind{resource.ConfigMapKind, resource.SecretKind, resource.PVCKind, resource.ServiceAccountKind, resource.ServiceKind, resource.IngressKind, resource.AutoscalerKind}
 
 // recordNeeds lists what must go wherever this object goes, and arrive first.
 func (f *federation) recordNeeds() {
-	if !f.leads || Finished(f.source) {
+	if !f.leads || resource.Finished(f.source) {
 		return
 	}
-	needs := map[Ref][]string{}
+	needs := map[resource.Ref][]string{}
 	for _, ref := range slices.Concat(usedByPods(f.template), f.listedFollowers(), f.definitions()) {
 		needs[ref] = nil
 	}
-	neededIn := func(member string, ref Ref) {
+	neededIn := func(member string, ref resource.Ref) {
 		if members, known := needs[ref]; !known || members != nil && !slices.Contains(members, member) {
 			needs[ref] = append(members, member)
 		}
@@ -49,12 +51,12 @@ func (f *federation) recordNeeds() {
 	}
 	// A copy that is held back goes on using what it did.
 	for _, problem := range f.spec.Problems {
-		if problem.Reason != ReasonOverrideFailed || !Placed(f.previous).Has(problem.Cluster) {
+		if problem.Reason != ReasonOverrideFailed || !resource.IsPlaced(f.previous, problem.Cluster) {
 			continue
 		}
 		for _, need := range f.previous.Needs {
 			if len(need.Clusters) == 0 || slices.Contains(need.Clusters, problem.Cluster) {
-				neededIn(problem.Cluster, NeedRef(need))
+				neededIn(problem.Cluster, resource.NeedRef(need))
 			}
 		}
 	}
@@ -63,10 +65,12 @@ func (f *federation) recordNeeds() {
 		slices.Sort(members)
 		f.spec.Needs = append(f.spec.Needs, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: members})
 	}
-	slices.SortFunc(f.spec.Needs, func(a, b corev1alpha1.Need) int { return cmp.Compare(NeedRef(a).String(), NeedRef(b).String()) })
+	slices.SortFunc(f.spec.Needs, func(a, b corev1alpha1.Need) int {
+		return cmp.Compare(resource.NeedRef(a).String(), resource.NeedRef(b).String())
+	})
 }
 
-func (f *federation) listedFollowers() []Ref {
+func (f *federation) listedFollowers() []resource.Ref {
 	text := f.source.GetAnnotations()[corev1alpha1.FollowersAnnotation]
 	if text == "" {
 		return nil
@@ -75,18 +79,18 @@ func (f *federation) listedFollowers() []Ref {
 	if err := json.Unmarshal([]byte(text), &listed); err != nil {
 		f.problem(ReasonInvalidAnnotation, `Annotation %s must be a JSON list of {"group", "kind", "name"}: %v.`, corev1alpha1.FollowersAnnotation, err)
 		// A typing mistake must not take the followers away.
-		var kept []Ref
+		var kept []resource.Ref
 		for _, need := range f.previous.Needs {
-			kept = append(kept, NeedRef(need))
+			kept = append(kept, resource.NeedRef(need))
 		}
 		return kept
 	}
 
-	var refs []Ref
+	var refs []resource.Ref
 	for _, entry := range listed {
-		ref := Ref{schema.GroupKind{Group: entry.Group, Kind: entry.Kind}, f.ref.Namespace, entry.Name}
+		ref := resource.Ref{GroupKind: schema.GroupKind{Group: entry.Group, Kind: entry.Kind}, Namespace: f.ref.Namespace, Name: entry.Name}
 		config := f.world.Type(ref.GroupKind)
-		if ref.Namespace == "" || !slices.Contains(listable, ref.GroupKind) && (config == nil || !IsAutoscaler(config)) {
+		if ref.Namespace == "" || !slices.Contains(listable, ref.GroupKind) && (config == nil || !resource.IsAutoscaler(config)) {
 			f.problem(ReasonInvalidAnnotation, "Annotation %s names %s %q, which cannot follow. Give it a policy label of its own.",
 				corev1alpha1.FollowersAnnotation, ref.GroupKind, ref.Name)
 			continue
@@ -97,57 +101,40 @@ func (f *federation) listedFollowers() []Ref {
 }
 
 // definitions are the role of a binding and the CRD of a custom resource, when these travel with an application.
-func (f *federation) definitions() []Ref {
+func (f *federation) definitions() []resource.Ref {
 	if !f.travels {
 		return nil
 	}
-	if f.ref.GroupKind == roleBindingKind || f.ref.GroupKind == clusterRoleBindingKind {
-		role := Ref{clusterRoleKind, "", stringAt(f.source.Object, "roleRef", "name")}
-		if stringAt(f.source.Object, "roleRef", "kind") == roleKind.Kind {
-			role.GroupKind, role.Namespace = roleKind, f.ref.Namespace
+	if f.ref.GroupKind == resource.RoleBindingKind || f.ref.GroupKind == resource.ClusterRoleBindingKind {
+		role := resource.Ref{GroupKind: resource.ClusterRoleKind, Name: resource.StringAt(f.source.Object, "roleRef", "name")}
+		if resource.StringAt(f.source.Object, "roleRef", "kind") == resource.RoleKind.Kind {
+			role.GroupKind, role.Namespace = resource.RoleKind, f.ref.Namespace
 		}
-		return []Ref{role}
+		return []resource.Ref{role}
 	}
 	if crd, ok := f.travellingCRD(); ok {
-		return []Ref{crd}
+		return []resource.Ref{crd}
 	}
 	return nil
 }
 
-func (f *federation) travellingCRD() (Ref, bool) {
-	ref := CRDRef(f.config)
-	crd := f.world.Source(ref)
-	return ref, f.travels && crd != nil && !Builtin(ref, crd)
-}
-
-// CRDRef names the CRD that defines a type, should it be a custom one.
-func CRDRef(config *corev1alpha1.FederatedTypeConfig) Ref {
-	return Ref{CRDKind, "", fmt.Sprintf("%s.%s", config.Spec.SourceType.PluralName, config.Spec.SourceType.Group)}
-}
-
-// StatusVersions lists the versions of a CRD that have a status subresource; none for any other object.
-func StatusVersions(crd *unstructured.Unstructured) []string {
-	var names []string
-	for _, version := range listAt(crd.Object, "spec", "versions") {
-		if crd.GetKind() == CRDKind.Kind && objectAt(version, "subresources", "status") != nil {
-			names = append(names, stringAt(version, "name"))
-		}
-	}
-	return names
+func (f *federation) travellingCRD() (resource.Ref, bool) {
+	ref := resource.CRDRef(f.config)
+	return ref, f.travels && f.world.HasSource(ref) && !resource.Builtin(ref, &metav1.ObjectMeta{})
 }
 
 // usedByPods returns what a workload's pods cannot start without.
-func usedByPods(workload *unstructured.Unstructured) []Ref {
+func usedByPods(workload *unstructured.Unstructured) []resource.Ref {
 	spec, err := podspec.Of(workload)
 	if spec == nil || err != nil {
 		return nil
 	}
 	used := references{namespace: workload.GetNamespace()}
 	if spec.ServiceAccountName != "default" {
-		used.add(serviceAccountKind, spec.ServiceAccountName)
+		used.add(resource.ServiceAccountKind, spec.ServiceAccountName)
 	}
 	for _, secret := range spec.ImagePullSecrets {
-		used.add(secretKind, secret.Name)
+		used.add(resource.SecretKind, secret.Name)
 	}
 	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
 		used.addEnvironment(container)
@@ -160,41 +147,41 @@ func usedByPods(workload *unstructured.Unstructured) []Ref {
 
 type references struct {
 	namespace string
-	refs      []Ref
+	refs      []resource.Ref
 }
 
 func (r *references) add(kind schema.GroupKind, name string) {
 	if name != "" {
-		r.refs = append(r.refs, Ref{kind, r.namespace, name})
+		r.refs = append(r.refs, resource.Ref{GroupKind: kind, Namespace: r.namespace, Name: name})
 	}
 }
 
 func (r *references) addEnvironment(container corev1.Container) {
 	for _, from := range container.EnvFrom {
-		r.add(configMapKind, orZero(from.ConfigMapRef).Name)
-		r.add(secretKind, orZero(from.SecretRef).Name)
+		r.add(resource.ConfigMapKind, orZero(from.ConfigMapRef).Name)
+		r.add(resource.SecretKind, orZero(from.SecretRef).Name)
 	}
 	for _, variable := range container.Env {
 		from := orZero(variable.ValueFrom)
-		r.add(configMapKind, orZero(from.ConfigMapKeyRef).Name)
-		r.add(secretKind, orZero(from.SecretKeyRef).Name)
+		r.add(resource.ConfigMapKind, orZero(from.ConfigMapKeyRef).Name)
+		r.add(resource.SecretKind, orZero(from.SecretKeyRef).Name)
 	}
 }
 
 func (r *references) addVolume(v corev1.VolumeSource) {
-	r.add(configMapKind, orZero(v.ConfigMap).Name)
-	r.add(claimKind, orZero(v.PersistentVolumeClaim).ClaimName)
-	r.add(secretKind, orZero(v.Secret).SecretName)
-	r.add(secretKind, orZero(v.AzureFile).SecretName)
+	r.add(resource.ConfigMapKind, orZero(v.ConfigMap).Name)
+	r.add(resource.PVCKind, orZero(v.PersistentVolumeClaim).ClaimName)
+	r.add(resource.SecretKind, orZero(v.Secret).SecretName)
+	r.add(resource.SecretKind, orZero(v.AzureFile).SecretName)
 	for _, part := range orZero(v.Projected).Sources {
-		r.add(configMapKind, orZero(part.ConfigMap).Name)
-		r.add(secretKind, orZero(part.Secret).Name)
+		r.add(resource.ConfigMapKind, orZero(part.ConfigMap).Name)
+		r.add(resource.SecretKind, orZero(part.Secret).Name)
 	}
 	for _, driver := range []*corev1.LocalObjectReference{
 		orZero(v.CSI).NodePublishSecretRef, orZero(v.CephFS).SecretRef, orZero(v.Cinder).SecretRef, orZero(v.FlexVolume).SecretRef,
 		orZero(v.ISCSI).SecretRef, orZero(v.RBD).SecretRef, orZero(v.ScaleIO).SecretRef, orZero(v.StorageOS).SecretRef,
 	} {
-		r.add(secretKind, orZero(driver).Name)
+		r.add(resource.SecretKind, orZero(driver).Name)
 	}
 }
 

@@ -9,7 +9,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // overridePolicies finds the bound override policies. Without one of them no
@@ -36,7 +37,7 @@ func (f *federation) overridePolicies(bound []corev1alpha1.PolicyReference, want
 }
 
 // OverridePolicies resolves the override policies bound to a source with these labels.
-func OverridePolicies(world Hub, ref Ref, labels map[string]string, bound []corev1alpha1.PolicyReference) (policies []override.Policy, absent []corev1alpha1.PolicyReference) {
+func OverridePolicies(world Hub, ref resource.Ref, labels map[string]string, bound []corev1alpha1.PolicyReference) (policies []override.Policy, absent []corev1alpha1.PolicyReference) {
 	byDefault := labels[corev1alpha1.OverridePolicyNameLabel] == "" && labels[corev1alpha1.ClusterOverridePolicyNameLabel] == ""
 	_, hasPods := podspec.Path(ref.GroupKind)
 	for _, named := range bound {
@@ -71,7 +72,7 @@ func (f *federation) override(policies []override.Policy) {
 	}
 	group := corev1alpha1.OverrideWithController{Controller: corev1alpha1.OverridePolicyController}
 	unmatched := sets.New[string]()
-	for _, name := range sets.List(Placed(f.spec)) {
+	for _, name := range sets.List(resource.Placed(f.spec)) {
 		member := f.member(name)
 		if member == nil {
 			continue

@@ -10,12 +10,13 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // placeOwn places an object on its own account, as against following another.
 func (f *federation) placeOwn(ctx context.Context, binding corev1alpha1.Binding) {
 	switch {
-	case f.ref.GroupKind == NamespaceKind:
+	case f.ref.GroupKind == resource.NamespaceKind:
 		f.placeNamespace(ctx, binding)
 	case binding.Policy != nil:
 		f.schedule(ctx, binding)
@@ -82,12 +83,12 @@ func (f *federation) placeNamespace(ctx context.Context, binding corev1alpha1.Bi
 	if binding.Policy != nil {
 		f.schedule(ctx, binding)
 	}
-	f.place(corev1alpha1.PlacementController, f.marked(namespace).Union(PlacedBy(f.previous, corev1alpha1.PlacementController)))
+	f.place(corev1alpha1.PlacementController, f.marked(namespace).Union(resource.PlacedBy(f.previous, corev1alpha1.PlacementController)))
 }
 
 // claim returns the MultiClusterService that sends this Service to members, if any.
 func (f *federation) claim() *networkingv1alpha1.MultiClusterService {
-	if f.ref.GroupKind != ServiceKind {
+	if f.ref.GroupKind != resource.ServiceKind {
 		return nil
 	}
 	service := f.world.MultiClusterService(f.ref.Namespace, f.ref.Name)
@@ -111,7 +112,7 @@ func (f *federation) placeClaim(service *networkingv1alpha1.MultiClusterService)
 // retainData leaves a claim or a volume wherever it has been, since its data is never copied.
 // A CRD stays too: deleting it would delete every resource of its kind, the member's own included.
 func (f *federation) retainData() {
-	if kind := f.ref.GroupKind; (kind == claimKind || kind == volumeKind || kind == CRDKind) && !f.dryRun() {
-		f.place(RetainController, Placed(f.previous).Difference(Placed(f.spec)))
+	if kind := f.ref.GroupKind; (kind == resource.PVCKind || kind == resource.PVKind || kind == resource.CRDKind) && !f.dryRun() {
+		f.place(resource.RetainController, resource.Placed(f.previous).Difference(resource.Placed(f.spec)))
 	}
 }

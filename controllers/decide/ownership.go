@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Conflict is why the hub leaves an object in a member alone.
@@ -30,7 +29,7 @@ func (d Delivery) Owns(live metav1.Object) bool {
 	case "true":
 		return annotations[corev1alpha1.HubIDAnnotation] == d.HubID || annotations[corev1alpha1.HubIDAnnotation] == ""
 	}
-	return annotations[corev1alpha1.SourceUIDAnnotation] == string(SourceUID(d.Federated))
+	return annotations[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(d.Federated))
 }
 
 // Adopts returns nil if the hub may take over an object that it does not own.
@@ -40,7 +39,7 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 			"The object of this name is labelled %s=false, so it is left alone. Remove that label to let the hub manage it.", corev1alpha1.ManagedLabel)}
 	}
 	// An import that the hub generated gives way to one that a user wrote, and keeps its address.
-	if live.GetLabels()[networkingv1alpha1.GeneratedImportLabel] != "" && d.Type.GVK().GroupKind() == serviceImportKind {
+	if live.GetLabels()[networkingv1alpha1.GeneratedImportLabel] != "" && d.Type.GVK().GroupKind() == resource.ServiceImportKind {
 		return nil
 	}
 	exists := func(format string, args ...any) *Conflict {
@@ -70,29 +69,4 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 		return nil
 	}
 	return exists("Annotation %s does not name %s.", corev1alpha1.ClustersToAdoptAnnotation, d.Member)
-}
-
-// ByProduct reports whether objects of a kind only ever tell of others, so that they are nobody's loss.
-func ByProduct(kind schema.GroupKind) bool {
-	switch kind.String() {
-	case "Event", "Event.events.k8s.io", "Endpoints", "Lease.coordination.k8s.io":
-		return true
-	}
-	return strings.HasSuffix(kind.Group, "metrics.k8s.io")
-}
-
-// Stranger reports whether an object that is left in a member's namespace, once
-// the hub's copies have gone, would be somebody's loss.
-func Stranger(ref Ref, object metav1.Object) bool {
-	if object.GetDeletionTimestamp() != nil || len(object.GetOwnerReferences()) > 0 || Builtin(ref, object) {
-		return false
-	}
-	switch ref.GroupKind {
-	case secretKind:
-		return object.GetAnnotations()["kubernetes.io/service-account.name"] == ""
-	case serviceImportKind:
-		return false
-	}
-	// Endpoints are written by controllers, from Services.
-	return object.GetLabels()["endpointslice.kubernetes.io/managed-by"] == ""
 }

@@ -7,54 +7,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-)
-
-// Two placement entries keep copies where nothing asks for new ones.
-const (
-	// HandoverController keeps an object in a member until its replacement is ready.
-	HandoverController = "flotilla.sh/handover"
-	// RetainController keeps a claim, volume or CRD in a member that nothing else places it in any more.
-	RetainController = "flotilla.sh/retained"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 var builtinControllers = sets.New(
 	corev1alpha1.SchedulerController, corev1alpha1.OverridePolicyController, corev1alpha1.NamespaceController,
 	corev1alpha1.FollowerController, corev1alpha1.HPAController,
-	corev1alpha1.PlacementController, HandoverController, RetainController, corev1alpha1.MultiClusterServiceController,
+	corev1alpha1.PlacementController, resource.HandoverController, resource.RetainController, corev1alpha1.MultiClusterServiceController,
 )
-
-// Placed returns every member that should hold a copy.
-func Placed(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
-	members := sets.New[string]()
-	for _, entry := range spec.Placements {
-		for _, member := range entry.Placement {
-			members.Insert(member.Cluster)
-		}
-	}
-	return members
-}
-
-// PlacedBy returns the members that one controller asks for.
-func PlacedBy(spec *corev1alpha1.GenericFederatedObjectSpec, controller string) sets.Set[string] {
-	members := sets.New[string]()
-	for _, entry := range spec.Placements {
-		if entry.Controller == controller {
-			for _, member := range entry.Placement {
-				members.Insert(member.Cluster)
-			}
-		}
-	}
-	return members
-}
-
-// Involved returns the members that hold a copy, should hold one, or have yet to give one up.
-func Involved(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
-	members := Placed(spec)
-	for _, withdrawal := range spec.Withdrawn {
-		members.Insert(withdrawal.Cluster)
-	}
-	return members
-}
 
 // place records one controller's members, leaving out those that have left the fleet.
 func (f *federation) place(controller string, members sets.Set[string]) {

@@ -3,6 +3,7 @@ package decide
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 
@@ -11,7 +12,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // schedule places an object by its propagation policy.
@@ -22,6 +24,11 @@ func (f *federation) schedule(ctx context.Context, binding corev1alpha1.Binding)
 		return
 	}
 	outcome, err := schedule.Decide(ctx, in)
+	if skipped, ok := errors.AsType[skippedWebhook](err); ok {
+		f.result.SkippedWebhook = string(skipped)
+		f.stall()
+		return
+	}
 	if err != nil {
 		f.result.Retry = err
 		f.schedulingFailed(err)
@@ -43,7 +50,7 @@ func (f *federation) schedule(ctx context.Context, binding corev1alpha1.Binding)
 	}
 
 	target := chosen(outcome.Decision)
-	if len(target) == 0 && len(PlacedBy(f.previous, corev1alpha1.PlacementController)) > 0 && len(outcome.Problems) > 0 {
+	if len(target) == 0 && len(resource.PlacedBy(f.previous, corev1alpha1.PlacementController)) > 0 && len(outcome.Problems) > 0 {
 		// The scheduler knows nothing of where a Placement ran this before the policy took over.
 		f.keepOwn()
 		return
@@ -78,7 +85,7 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding) (schedule.Inp
 	if name := policy.SchedulingProfile; name != "" {
 		if in.Profile = f.world.Profile(name); in.Profile == nil {
 			f.problem(ReasonProfileNotFound, "%s names SchedulingProfile %s, which does not exist. Copies stay as they are until it does.%s",
-				policyName(named), name, suggest.Hint(name, f.world.Names("SchedulingProfile", "")))
+				policyName(named), name, message.Hint(name, f.world.Names("SchedulingProfile", "")))
 			return in, false
 		}
 		in.Webhooks = map[string]schedule.Webhook{}
@@ -87,6 +94,9 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding) (schedule.Inp
 			if err != nil {
 				f.problem(ReasonSchedulingFailed, "Webhook %s cannot be used, so copies stay as they are: %v.", plugin, err)
 				return in, false
+			}
+			if webhook != nil && f.settings.SkipWebhooks {
+				webhook = skippedWebhook(plugin)
 			}
 			if webhook != nil {
 				in.Webhooks[plugin] = webhook
@@ -133,8 +143,8 @@ func (f *federation) stall() {
 
 func (f *federation) keepOwn() {
 	f.spec.Decision, f.spec.Held = f.previous.Decision, f.previous.Held
-	for _, controller := range []string{corev1alpha1.SchedulerController, corev1alpha1.PlacementController, HandoverController} {
-		f.place(controller, PlacedBy(f.previous, controller))
+	for _, controller := range []string{corev1alpha1.SchedulerController, corev1alpha1.PlacementController, resource.HandoverController} {
+		f.place(controller, resource.PlacedBy(f.previous, controller))
 	}
 	for _, group := range f.previous.Overrides {
 		if group.Controller == corev1alpha1.SchedulerController {

@@ -13,80 +13,81 @@ import (
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func TestWhatRemovesACopy(t *testing.T) {
 	both := []corev1alpha1.Withdrawal{{Cluster: "lima"}, {Cluster: "oslo"}}
 	tests := map[string]struct {
-		change    func(*hub, decide.Ref)
+		change    func(*hub, resource.Ref)
 		placed    string
 		withdrawn []corev1alpha1.Withdrawal
 		problem   string
 	}{
 		"deleting the source": {
-			change:    func(h *hub, web decide.Ref) { h.Sources[web].SetDeletionTimestamp(new(metav1.Now())) },
+			change:    func(h *hub, web resource.Ref) { h.Sources[web].SetDeletionTimestamp(new(metav1.Now())) },
 			withdrawn: both,
 		},
 		"removing the label": {
-			change:    func(h *hub, web decide.Ref) { h.Sources[web].SetLabels(nil) },
+			change:    func(h *hub, web resource.Ref) { h.Sources[web].SetLabels(nil) },
 			withdrawn: both,
 		},
 		"choosing other members": {
-			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "oslo", "pune") },
+			change: func(h *hub, _ resource.Ref) { h.policy("main", "Divide", "oslo", "pune") },
 			placed: "oslo pune", withdrawn: both[:1],
 		},
 		"not a missing policy": {
-			change: func(h *hub, _ decide.Ref) { clear(h.PropagationPolicies) },
+			change: func(h *hub, _ resource.Ref) { clear(h.PropagationPolicies) },
 			placed: "lima oslo", problem: decide.ReasonPolicyNotFound,
 		},
 		"not a missing override policy": {
-			change: func(h *hub, web decide.Ref) {
+			change: func(h *hub, web resource.Ref) {
 				h.set(web, "absent", "metadata", "labels", corev1alpha1.OverridePolicyNameLabel)
 				h.policy("main", "Divide", "pune")
 			},
 			placed: "lima oslo", problem: decide.ReasonOverridePolicyNotFound,
 		},
 		"not a missing profile": {
-			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "pune").SchedulingProfile = "absent" },
+			change: func(h *hub, _ resource.Ref) { h.policy("main", "Divide", "pune").SchedulingProfile = "absent" },
 			placed: "lima oslo", problem: decide.ReasonProfileNotFound,
 		},
 		"not a decision that finds no member": {
-			change: func(h *hub, _ decide.Ref) {
+			change: func(h *hub, _ resource.Ref) {
 				h.policy("main", "Divide").ClusterSelector = map[string]string{"tier": "none"}
 			},
 			placed: "lima oslo", problem: schedule.ProblemNoMemberFits,
 		},
 		"not a mistyped member": {
-			change: func(h *hub, _ decide.Ref) { h.policy("main", "Divide", "lmia", "oslo") },
+			change: func(h *hub, _ resource.Ref) { h.policy("main", "Divide", "lmia", "oslo") },
 			placed: "lima oslo", problem: decide.ReasonMisnamedMember,
 		},
 		"dropping a member beside one that has yet to join": {
-			change: func(h *hub, _ decide.Ref) {
+			change: func(h *hub, _ resource.Ref) {
 				h.policy("main", "Divide", "lima", "oslo", "reno")
 				h.settle().policy("main", "Divide", "oslo", "reno")
 			},
 			placed: "oslo", withdrawn: both[:1], problem: decide.ReasonUnknownMember,
 		},
 		"an orphan annotation with a wrong value says that it will": {
-			change: func(h *hub, web decide.Ref) {
+			change: func(h *hub, web resource.Ref) {
 				h.set(web, "true", "metadata", "annotations", corev1alpha1.OrphanAnnotation)
 			},
 			placed: "lima oslo", problem: decide.ReasonInvalidAnnotation,
 		},
 		"not scaling to zero": {
-			change: func(h *hub, web decide.Ref) { h.set(web, int64(0), "spec", "replicas") },
+			change: func(h *hub, web resource.Ref) { h.set(web, int64(0), "spec", "replicas") },
 			placed: "lima oslo",
 		},
 		"not a source missing from a cold cache": {
-			change: func(h *hub, web decide.Ref) { delete(h.Sources, web) },
+			change: func(h *hub, web resource.Ref) { delete(h.Sources, web) },
 			placed: "lima oslo",
 		},
 		"not deleting only the federated object": {
-			change: func(h *hub, web decide.Ref) { h.Objects[web].SetDeletionTimestamp(new(metav1.Now())) },
+			change: func(h *hub, web resource.Ref) { h.Objects[web].SetDeletionTimestamp(new(metav1.Now())) },
 			placed: "lima oslo",
 		},
 		"not a Placement without a member": {
-			change: func(h *hub, web decide.Ref) { h.Sources[web].SetLabels(nil); h.mark() },
+			change: func(h *hub, web resource.Ref) { h.Sources[web].SetLabels(nil); h.mark() },
 			placed: "lima oslo", problem: decide.ReasonNoPlacementTarget,
 		},
 	}
@@ -116,12 +117,12 @@ func TestAWithdrawalIsRememberedUntilItsCopyHasGone(t *testing.T) {
 	h.settle().Sources[web].SetLabels(nil)
 	h.settle()
 
-	h.Observed = func(member string, _ decide.Ref) decide.Observation {
+	h.Observed = func(member string, _ resource.Ref) decide.Observation {
 		return decide.Observation{Reachable: member == "lima", Gone: member == "lima"}
 	}
 	assert.Equal(t, []corev1alpha1.Withdrawal{{Cluster: "oslo"}}, h.settle().spec(web).Withdrawn)
 
-	h.Observed = func(string, decide.Ref) decide.Observation { return decide.Observation{Reachable: true, Gone: true} }
+	h.Observed = func(string, resource.Ref) decide.Observation { return decide.Observation{Reachable: true, Gone: true} }
 	assert.Empty(t, h.settle().Objects)
 }
 
@@ -141,32 +142,32 @@ func TestACRDOutlivesTheResourcesThatItFollowed(t *testing.T) {
 
 func TestWhatIsLeftRunningKeepsItsFollowers(t *testing.T) {
 	released := []corev1alpha1.Withdrawal{{Cluster: "lima", Release: true}}
-	orphan := func(h *hub, web decide.Ref) {
+	orphan := func(h *hub, web resource.Ref) {
 		h.set(web, "all", "metadata", "annotations", corev1alpha1.OrphanAnnotation)
 	}
 	tests := map[string]struct {
-		change    func(*hub, decide.Ref)
+		change    func(*hub, resource.Ref)
 		placed    string
 		withdrawn []corev1alpha1.Withdrawal
 	}{
-		"orphaned and deleted": {withdrawn: released, change: func(h *hub, web decide.Ref) {
+		"orphaned and deleted": {withdrawn: released, change: func(h *hub, web resource.Ref) {
 			orphan(h, web)
 			h.Sources[web].SetDeletionTimestamp(new(metav1.Now()))
 		}},
-		"orphaned and moved": {placed: "oslo", withdrawn: released, change: func(h *hub, web decide.Ref) {
+		"orphaned and moved": {placed: "oslo", withdrawn: released, change: func(h *hub, web resource.Ref) {
 			orphan(h, web)
 			h.policy("main", "Duplicate", "oslo")
 		}},
-		"its type is switched off": {placed: "lima", change: func(h *hub, web decide.Ref) {
+		"its type is switched off": {placed: "lima", change: func(h *hub, web resource.Ref) {
 			delete(h.Types, web.GroupKind)
 			delete(h.Objects, web)
 		}},
-		"its federated object is being replaced": {placed: "lima", change: func(h *hub, web decide.Ref) { delete(h.Objects, web) }},
-		"its overrides fail as it stops using them": {placed: "lima", change: func(h *hub, _ decide.Ref) {
+		"its federated object is being replaced": {placed: "lima", change: func(h *hub, web resource.Ref) { delete(h.Objects, web) }},
+		"its overrides fail as it stops using them": {placed: "lima", change: func(h *hub, _ resource.Ref) {
 			h.overrides("bad", `{overrideRules: [{overriders: {jsonpatch: [{operator: remove, path: /spec/absent}]}}]}`)
 			h.add(deployment(bound+", kubeadmiral.io/override-policy-name: bad", ""))
 		}},
-		"but not what is deleted": {withdrawn: []corev1alpha1.Withdrawal{{Cluster: "lima"}}, change: func(h *hub, web decide.Ref) {
+		"but not what is deleted": {withdrawn: []corev1alpha1.Withdrawal{{Cluster: "lima"}}, change: func(h *hub, web resource.Ref) {
 			h.Sources[web].SetDeletionTimestamp(new(metav1.Now()))
 		}},
 	}
@@ -236,11 +237,13 @@ func TestAServiceOutlivesItsMultiClusterService(t *testing.T) {
 }
 
 func TestOrphaningInTheSameBreathAsDeleting(t *testing.T) {
-	for name, orphan := range map[string]func(*hub, decide.Ref){
-		"by annotation": func(h *hub, web decide.Ref) {
+	for name, orphan := range map[string]func(*hub, resource.Ref){
+		"by annotation": func(h *hub, web resource.Ref) {
 			h.Sources[web].SetAnnotations(map[string]string{corev1alpha1.OrphanAnnotation: "all"})
 		},
-		"by cascade": func(h *hub, web decide.Ref) { h.Sources[web].SetFinalizers([]string{metav1.FinalizerOrphanDependents}) },
+		"by cascade": func(h *hub, web resource.Ref) {
+			h.Sources[web].SetFinalizers([]string{metav1.FinalizerOrphanDependents})
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHub(t)

@@ -10,44 +10,45 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // filledByMember are the fields that a member sets when the source leaves them empty.
 var filledByMember = map[schema.GroupKind][]string{
-	ServiceKind:        {"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.loadBalancerClass"},
-	serviceAccountKind: {"secrets", "imagePullSecrets"},
-	claimKind:          {"spec.storageClassName", "spec.volumeAttributesClassName", "spec.volumeName"},
-	ingressKind:        {"spec.ingressClassName"},
-	apiServiceKind:     {"spec.caBundle"},
-	serviceImportKind:  {"spec.ips", "spec.ipFamilies"},
-	volumeKind:         {"spec.claimRef"},
+	resource.ServiceKind:        {"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.loadBalancerClass"},
+	resource.ServiceAccountKind: {"secrets", "imagePullSecrets"},
+	resource.PVCKind:            {"spec.storageClassName", "spec.volumeAttributesClassName", "spec.volumeName"},
+	resource.IngressKind:        {"spec.ingressClassName"},
+	resource.APIServiceKind:     {"spec.caBundle"},
+	resource.ServiceImportKind:  {"spec.ips", "spec.ipFamilies"},
+	resource.PVKind:             {"spec.claimRef"},
 }
 
 // memberRules keep what takes more than a path to find.
 var memberRules = map[schema.GroupKind]func(object, live map[string]any){
-	ServiceKind:           keepNodePorts,
-	podKind:               keepPodSpec,
-	mutatingWebhookKind:   keepCABundles,
-	validatingWebhookKind: keepCABundles,
-	NamespaceKind:         func(object, live map[string]any) { keep(object, live, "spec") },
-	jobKind: func(object, live map[string]any) {
-		if valueAt(object, "spec", "manualSelector") != true {
+	resource.ServiceKind:           keepNodePorts,
+	resource.PodKind:               keepPodSpec,
+	resource.MutatingWebhookKind:   keepCABundles,
+	resource.ValidatingWebhookKind: keepCABundles,
+	resource.NamespaceKind:         func(object, live map[string]any) { keep(object, live, "spec") },
+	resource.JobKind: func(object, live map[string]any) {
+		if resource.ValueAt(object, "spec", "manualSelector") != true {
 			keep(object, live, "spec.selector")
 			keep(object, live, "spec.template.metadata.labels")
 		}
 	},
-	clusterRoleKind: func(object, live map[string]any) {
+	resource.ClusterRoleKind: func(object, live map[string]any) {
 		if object["aggregationRule"] != nil {
 			keep(object, live, "rules")
 		}
 	},
-	secretKind: func(object, live map[string]any) {
+	resource.SecretKind: func(object, live map[string]any) {
 		if object["type"] == "kubernetes.io/service-account-token" {
 			keep(object, live, "data")
 		}
 	},
-	CRDKind: func(object, live map[string]any) {
-		if stringAt(object, "spec", "conversion", "strategy") == "Webhook" {
+	resource.CRDKind: func(object, live map[string]any) {
+		if resource.StringAt(object, "spec", "conversion", "strategy") == "Webhook" {
 			keepIfEmpty(object, live, "spec.conversion.webhook.clientConfig.caBundle")
 		}
 	},
@@ -79,22 +80,22 @@ func (d Delivery) retain(object, live *unstructured.Unstructured) {
 
 func keep(object, live map[string]any, dotted string) {
 	path := strings.Split(dotted, ".")
-	if value := valueAt(live, path...); value != nil {
+	if value := resource.ValueAt(live, path...); value != nil {
 		// This fails only where the source has no object on the way, and then there is nothing to keep it in.
 		_ = unstructured.SetNestedField(object, value, path...)
 	}
 }
 
 func keepIfEmpty(object, live map[string]any, dotted string) {
-	value := valueAt(object, strings.Split(dotted, ".")...)
+	value := resource.ValueAt(object, strings.Split(dotted, ".")...)
 	if list, isList := value.([]any); value == nil || value == "" || isList && len(list) == 0 {
 		keep(object, live, dotted)
 	}
 }
 
 func keepNodePorts(object, live map[string]any) {
-	for _, port := range listAt(object, "spec", "ports") {
-		for _, had := range listAt(live, "spec", "ports") {
+	for _, port := range resource.ListAt(object, "spec", "ports") {
+		for _, had := range resource.ListAt(live, "spec", "ports") {
 			if port["name"] == had["name"] && port["protocol"] == had["protocol"] && port["port"] == had["port"] {
 				keepIfEmpty(port, had, "nodePort")
 			}
@@ -103,8 +104,8 @@ func keepNodePorts(object, live map[string]any) {
 }
 
 func keepCABundles(object, live map[string]any) {
-	for _, webhook := range listAt(object, "webhooks") {
-		for _, had := range listAt(live, "webhooks") {
+	for _, webhook := range resource.ListAt(object, "webhooks") {
+		for _, had := range resource.ListAt(live, "webhooks") {
 			if webhook["name"] == had["name"] {
 				keepIfEmpty(webhook, had, "clientConfig.caBundle")
 			}
@@ -115,10 +116,10 @@ func keepCABundles(object, live map[string]any) {
 // keepPodSpec starts from the member's spec, with all that its admission added,
 // and applies the few changes that a running pod allows.
 func keepPodSpec(object, live map[string]any) {
-	wanted, spec := objectAt(object, "spec"), runtime.DeepCopyJSON(objectAt(live, "spec"))
+	wanted, spec := resource.ObjectAt(object, "spec"), runtime.DeepCopyJSON(resource.ObjectAt(live, "spec"))
 	for _, field := range []string{"containers", "initContainers"} {
-		for _, container := range listAt(spec, field) {
-			for _, ours := range listAt(wanted, field) {
+		for _, container := range resource.ListAt(spec, field) {
+			for _, ours := range resource.ListAt(wanted, field) {
 				if container["name"] == ours["name"] {
 					container["image"] = ours["image"]
 				}
@@ -129,7 +130,7 @@ func keepPodSpec(object, live map[string]any) {
 	if wanted["schedulingGates"] == nil {
 		delete(spec, "schedulingGates")
 	}
-	for _, toleration := range listAt(wanted, "tolerations") {
+	for _, toleration := range resource.ListAt(wanted, "tolerations") {
 		if have, _ := spec["tolerations"].([]any); !slices.ContainsFunc(have, func(t any) bool { return equality.Semantic.DeepEqual(t, toleration) }) {
 			spec["tolerations"] = append(have, toleration)
 		}
@@ -144,12 +145,12 @@ func (d Delivery) StartAtScale(wanted *unstructured.Unstructured, copyIn func(me
 	if path == "" || !slices.Contains(d.retainedPaths(), path) {
 		return
 	}
-	relieved := PlacedBy(spec, corev1alpha1.PlacementController)
+	relieved := resource.PlacedBy(spec, corev1alpha1.PlacementController)
 	for _, held := range spec.Held {
 		relieved.Insert(held.Cluster)
 	}
 	for member := range relieved.Delete(d.Member) {
-		if other := copyIn(member); other != nil && CountAt(other, path) > CountAt(wanted, path) {
+		if other := copyIn(member); other != nil && resource.CountAt(other, path) > resource.CountAt(wanted, path) {
 			keep(wanted.Object, other.Object, path)
 		}
 	}

@@ -15,8 +15,9 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // The longest chain of followers is workload, ServiceAccount, binding, role.
@@ -35,24 +36,24 @@ type Snapshot struct {
 	Webhooks             map[string]schedule.Webhook
 	MultiClusterServices map[types.NamespacedName]*networkingv1alpha1.MultiClusterService
 	// A source that is being deleted stays here, with a deletion timestamp.
-	Sources map[Ref]*unstructured.Unstructured
-	Objects map[Ref]corev1alpha1.GenericFederatedObject
+	Sources map[resource.Ref]*unstructured.Unstructured
+	Objects map[resource.Ref]corev1alpha1.GenericFederatedObject
 	// Observed may be nil. No member then reports, so withdrawals stay on record.
-	Observed func(member string, ref Ref) Observation
+	Observed func(member string, ref resource.Ref) Observation
 
-	needing, attached map[Ref][]Ref
+	needing, attached map[resource.Ref][]resource.Ref
 }
 
 // Settle decides every source until nothing changes any more, as the hub would, and leaves the outcome in Objects.
-func (s *Snapshot) Settle(ctx context.Context, settings Settings) (map[Ref]Result, error) {
+func (s *Snapshot) Settle(ctx context.Context, settings Settings) (map[resource.Ref]Result, error) {
 	if s.Objects == nil {
-		s.Objects = map[Ref]corev1alpha1.GenericFederatedObject{}
+		s.Objects = map[resource.Ref]corev1alpha1.GenericFederatedObject{}
 	}
 	refs := slices.Concat(slices.Collect(maps.Keys(s.Sources)), slices.Collect(maps.Keys(s.Objects)))
-	slices.SortFunc(refs, func(a, b Ref) int { return cmp.Compare(a.String(), b.String()) })
-	refs = slices.DeleteFunc(slices.Compact(refs), func(ref Ref) bool { return s.Types[ref.GroupKind] == nil })
+	slices.SortFunc(refs, func(a, b resource.Ref) int { return cmp.Compare(a.String(), b.String()) })
+	refs = slices.DeleteFunc(slices.Compact(refs), func(ref resource.Ref) bool { return s.Types[ref.GroupKind] == nil })
 
-	results := map[Ref]Result{}
+	results := map[resource.Ref]Result{}
 	for range mostPasses {
 		s.Index()
 		changed := false
@@ -79,15 +80,15 @@ func (s *Snapshot) Settle(ctx context.Context, settings Settings) (map[Ref]Resul
 
 // Index prepares Needing and Attached. Settle calls it.
 func (s *Snapshot) Index() {
-	s.needing, s.attached = map[Ref][]Ref{}, map[Ref][]Ref{}
+	s.needing, s.attached = map[resource.Ref][]resource.Ref{}, map[resource.Ref][]resource.Ref{}
 	for ref, federated := range s.Objects {
 		for _, need := range federated.GetSpec().Needs {
-			s.needing[NeedRef(need)] = append(s.needing[NeedRef(need)], ref)
+			s.needing[resource.NeedRef(need)] = append(s.needing[resource.NeedRef(need)], ref)
 		}
 	}
 	for ref, source := range s.Sources {
 		if config := s.Types[ref.GroupKind]; config != nil {
-			for _, anchor := range Anchors(source, config) {
+			for _, anchor := range resource.ReferencedLeaders(source, config) {
 				s.attached[anchor] = append(s.attached[anchor], ref)
 			}
 		}
@@ -137,11 +138,15 @@ func (s *Snapshot) MultiClusterService(namespace, name string) *networkingv1alph
 	return s.MultiClusterServices[types.NamespacedName{Namespace: namespace, Name: name}]
 }
 
-func (s *Snapshot) Source(ref Ref) *unstructured.Unstructured { return s.Sources[ref] }
+func (s *Snapshot) Source(ref resource.Ref) *unstructured.Unstructured { return s.Sources[ref] }
 
-func (s *Snapshot) Federated(ref Ref) corev1alpha1.GenericFederatedObject { return s.Objects[ref] }
+func (s *Snapshot) HasSource(ref resource.Ref) bool { return s.Sources[ref] != nil }
 
-func (s *Snapshot) Needing(ref Ref) []corev1alpha1.GenericFederatedObject {
+func (s *Snapshot) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
+	return s.Objects[ref]
+}
+
+func (s *Snapshot) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
 	var leaders []corev1alpha1.GenericFederatedObject
 	for _, leader := range s.needing[ref] {
 		if federated := s.Objects[leader]; federated != nil {
@@ -161,9 +166,9 @@ func (s *Snapshot) Workloads(namespace string) []corev1alpha1.GenericFederatedOb
 	return workloads
 }
 
-func (s *Snapshot) Attached(ref Ref) []Ref { return s.attached[ref] }
+func (s *Snapshot) Attached(ref resource.Ref) []resource.Ref { return s.attached[ref] }
 
-func (s *Snapshot) Observe(member string, ref Ref) Observation {
+func (s *Snapshot) Observe(member string, ref resource.Ref) Observation {
 	if s.Observed == nil {
 		return Observation{}
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // movedLabels and movedAnnotations instruct the hub. They go on the federated object and never reach copies.
@@ -84,12 +85,12 @@ func orNil(entries map[string]string) map[string]string {
 
 // allocated drops what the hub filled in, and each member must fill in for itself.
 var allocated = map[schema.GroupKind]func(template, source *unstructured.Unstructured){
-	ServiceKind: dropServiceAllocations,
-	jobKind:     dropJobSelector,
-	podKind: func(template, _ *unstructured.Unstructured) {
+	resource.ServiceKind: dropServiceAllocations,
+	resource.JobKind:     dropJobSelector,
+	resource.PodKind: func(template, _ *unstructured.Unstructured) {
 		unstructured.RemoveNestedField(template.Object, "spec", "ephemeralContainers")
 	},
-	clusterRoleKind: func(template, _ *unstructured.Unstructured) {
+	resource.ClusterRoleKind: func(template, _ *unstructured.Unstructured) {
 		if template.Object["aggregationRule"] != nil {
 			delete(template.Object, "rules")
 		}
@@ -98,15 +99,15 @@ var allocated = map[schema.GroupKind]func(template, source *unstructured.Unstruc
 
 // dropServiceAllocations goes by managed fields: nobody owns a field that the API server allocated.
 func dropServiceAllocations(template, source *unstructured.Unstructured) {
-	spec := objectAt(template.Object, "spec")
+	spec := resource.ObjectAt(template.Object, "spec")
 	if spec["clusterIP"] != "None" {
 		delete(spec, "clusterIP")
 		delete(spec, "clusterIPs")
 	}
-	owners := listAt(source.Object, "metadata", "managedFields")
+	owners := resource.ListAt(source.Object, "metadata", "managedFields")
 	chosen := func(path ...string) bool {
 		return slices.ContainsFunc(owners, func(owner map[string]any) bool {
-			return valueAt(objectAt(owner, "fieldsV1", "f:spec"), path...) != nil
+			return resource.ValueAt(resource.ObjectAt(owner, "fieldsV1", "f:spec"), path...) != nil
 		})
 	}
 	for _, field := range []string{"healthCheckNodePort", "ipFamilies", "ipFamilyPolicy"} {
@@ -114,7 +115,7 @@ func dropServiceAllocations(template, source *unstructured.Unstructured) {
 			delete(spec, field)
 		}
 	}
-	for _, port := range listAt(spec, "ports") {
+	for _, port := range resource.ListAt(spec, "ports") {
 		number, _ := port["port"].(int64)
 		protocol, _ := port["protocol"].(string)
 		if !chosen("f:ports", `k:{"port":`+strconv.FormatInt(number, 10)+`,"protocol":"`+protocol+`"}`, "f:nodePort") {
@@ -124,12 +125,12 @@ func dropServiceAllocations(template, source *unstructured.Unstructured) {
 }
 
 func dropJobSelector(template, _ *unstructured.Unstructured) {
-	spec := objectAt(template.Object, "spec")
+	spec := resource.ObjectAt(template.Object, "spec")
 	if spec["manualSelector"] == true {
 		return
 	}
 	delete(spec, "selector")
-	for _, labels := range []map[string]any{objectAt(spec, "template", "metadata", "labels"), objectAt(template.Object, "metadata", "labels")} {
+	for _, labels := range []map[string]any{resource.ObjectAt(spec, "template", "metadata", "labels"), resource.ObjectAt(template.Object, "metadata", "labels")} {
 		delete(labels, "controller-uid")
 		delete(labels, "batch.kubernetes.io/controller-uid")
 	}

@@ -9,14 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Withdraw records every member that next drops, so that the order to remove a
 // copy is stored with the change that causes it and outlasts any outage.
 func Withdraw(previous, next *corev1alpha1.GenericFederatedObjectSpec) {
-	placed := Placed(next)
+	placed := resource.Placed(next)
 	next.Withdrawn = slices.DeleteFunc(next.Withdrawn, func(w corev1alpha1.Withdrawal) bool { return placed.Has(w.Cluster) })
-	for member := range Placed(previous).Difference(Involved(next)) {
+	for member := range resource.Placed(previous).Difference(resource.Involved(next)) {
 		next.Withdrawn = append(next.Withdrawn, corev1alpha1.Withdrawal{Cluster: member})
 	}
 	slices.SortFunc(next.Withdrawn, func(a, b corev1alpha1.Withdrawal) int { return cmp.Compare(a.Cluster, b.Cluster) })
@@ -31,9 +32,9 @@ func (f *federation) withdraw() {
 	}
 
 	// A namespace that opts out keeps its contents, and a Service outlives its MultiClusterService.
-	claimed, brought := PlacedBy(f.previous, corev1alpha1.MultiClusterServiceController), PlacedBy(f.previous, corev1alpha1.FollowerController)
+	claimed, brought := resource.PlacedBy(f.previous, corev1alpha1.MultiClusterServiceController), resource.PlacedBy(f.previous, corev1alpha1.FollowerController)
 	for i, w := range f.spec.Withdrawn {
-		if f.ref.GroupKind == NamespaceKind || claimed.Has(w.Cluster) && f.claim() == nil || f.orphaned && brought.Has(w.Cluster) {
+		if f.ref.GroupKind == resource.NamespaceKind || claimed.Has(w.Cluster) && f.claim() == nil || f.orphaned && brought.Has(w.Cluster) {
 			f.spec.Withdrawn[i].Release = true
 		}
 	}
@@ -70,7 +71,7 @@ func (f *federation) retire() {
 	f.spec = object.GetSpec()
 	*f.spec = corev1alpha1.GenericFederatedObjectSpec{Template: f.spec.Template}
 	f.withdraw()
-	if f.source != nil && Generated(object) {
+	if f.source != nil && resource.Generated(object) {
 		f.noteLastWish(object)
 	}
 	// Followers learn from this object that they are to be left running too.

@@ -17,6 +17,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Hub is what the hub stores. A lookup returns nil for what does not exist,
@@ -36,20 +37,22 @@ type Hub interface {
 	Webhook(name string) (schedule.Webhook, error)
 	MultiClusterService(namespace, name string) *networkingv1alpha1.MultiClusterService
 
-	Source(ref Ref) *unstructured.Unstructured
-	Federated(ref Ref) corev1alpha1.GenericFederatedObject
+	Source(ref resource.Ref) *unstructured.Unstructured
+	// HasSource is Source for those who need not decode it.
+	HasSource(ref resource.Ref) bool
+	Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject
 	// Needing returns the federated objects that list ref among their needs.
-	Needing(ref Ref) []corev1alpha1.GenericFederatedObject
+	Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject
 	// Workloads returns the federated objects in a namespace whose kind has pods.
 	Workloads(namespace string) []corev1alpha1.GenericFederatedObject
 	// Attached returns the sources whose Anchors include ref.
-	Attached(ref Ref) []Ref
+	Attached(ref resource.Ref) []resource.Ref
 }
 
 // World is all that a decision may look at: the hub, and what the members report.
 type World interface {
 	Hub
-	Observe(member string, ref Ref) Observation
+	Observe(member string, ref resource.Ref) Observation
 	// Pods returns the unfinished pods, and false while they are not known.
 	Pods(member, namespace string) ([]*corev1.Pod, bool)
 }
@@ -71,7 +74,6 @@ type Settings struct {
 	FailoverAfter   time.Duration
 	// HandoverTimeout bounds the wait for new replicas; zero never waits.
 	HandoverTimeout time.Duration
+	// SkipWebhooks is for callers that must not wait for a scheduler webhook. See Result.SkippedWebhook.
+	SkipWebhooks bool
 }
-
-// FieldManager is the name under which the hub writes, to itself and to members.
-const FieldManager = "flotilla"

@@ -12,6 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // A stranger's object is not watched, so its going is only seen by looking.
@@ -82,10 +83,10 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	if err != nil {
 		return standing(corev1alpha1.ApplyOverridesFailed, err.Error())
 	}
-	if decide.RunsOnce(wanted) && s.finished(t) {
+	if resource.RunsOnce(wanted) && s.finished(t) {
 		return standing(corev1alpha1.ClusterPropagationOK, "It has finished and is not run again.")
 	}
-	if decide.PlacedBy(t.Federated.GetSpec(), decide.RetainController).Has(t.Member) {
+	if resource.PlacedBy(t.Federated.GetSpec(), resource.RetainController).Has(t.Member) {
 		return standing(corev1alpha1.ClusterPropagationOK, "Nothing there uses it, so it is not created again.")
 	}
 	if wait := s.awaitPrerequisites(t); wait > 0 {
@@ -95,7 +96,7 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	t.StartAtScale(wanted, func(member string) *unstructured.Unstructured {
 		return s.Sight(member, t.ref, t.Federated).Copy.Decode()
 	})
-	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: decide.FieldManager})
+	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: resource.FieldManager})
 	if err == nil {
 		return delivered(hash, created)
 	}
@@ -120,17 +121,17 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		}
 	}
 
-	ours := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(decide.SourceUID(t.Federated))
+	ours := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(t.Federated))
 	terminating := live.GetDeletionTimestamp() != nil
 	// The result is stored, or there will never be one.
-	if retained(live) && (s.finished(t) || terminating && (!ours || !decide.Finished(live))) {
+	if retained(live) && (s.finished(t) || terminating && (!ours || !resource.Finished(live))) {
 		var err error
 		if live, err = letGo(ctx, t.client, live); err != nil {
 			return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
 		}
 	}
 	if terminating {
-		if ours && decide.Finished(live) {
+		if ours && resource.Finished(live) {
 			return delivered(hash, live)
 		}
 		o := standing(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.")
@@ -152,7 +153,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	if last.Hash == hash && last.Version == version(live) && decide.SameMetadata(wanted, live) || decide.SameCopy(wanted, live) {
 		return delivered(hash, live)
 	}
-	updated, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: decide.FieldManager})
+	updated, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 	if apierrors.IsNotFound(err) {
 		return outcome{err: err}
 	}
@@ -165,7 +166,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 // finished reports whether the hub has stored the end of a Job or Pod.
 func (s *session) finished(t task) bool {
 	source := s.Catalog.Source(t.ref)
-	return source != nil && source.GetUID() == decide.SourceUID(t.Federated) && decide.Finished(source)
+	return source != nil && source.GetUID() == resource.SourceUID(t.Federated) && resource.Finished(source)
 }
 
 // retained reports whether a copy is kept from vanishing until its result is on the hub.

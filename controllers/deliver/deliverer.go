@@ -15,12 +15,14 @@ import (
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/mirror"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Result is the outcome of the last attempt on one copy.
@@ -66,12 +68,21 @@ type Deliverer struct {
 	Fleet   *member.Fleet
 	Hub     client.Client
 	Events  events.EventRecorder
-	Metrics *work.Metrics
+	Delay   prometheus.Observer
 	HubID   string
 
 	mu          sync.RWMutex
 	sessions    map[string]*session
-	subscribers []func(decide.Ref, work.Priority)
+	subscribers []func(resource.Ref, queue.Priority)
+}
+
+// NewDelayHistogram returns a metric for Deliverer.Delay.
+func NewDelayHistogram() prometheus.Histogram {
+	return prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name:    "flotilla_propagation_delay_seconds",
+		Help:    "Time from a stored decision to its copy being written in a reachable member.",
+		Buckets: prometheus.ExponentialBuckets(0.005, 2, 14),
+	})
 }
 
 // Start delivers until ctx ends.
@@ -79,11 +90,11 @@ func (d *Deliverer) Start(ctx context.Context) error {
 	if !d.Catalog.Wait(ctx) {
 		return nil
 	}
-	departures := work.NewQueue[string](ctx)
+	departures := queue.New(ctx, queue.Options[string]{Name: "deliver"})
 	noteDepartures := func() {
 		for _, cluster := range d.Catalog.Members() {
 			if cluster.DeletionTimestamp != nil {
-				departures.Add(work.Fresh, cluster.Name)
+				departures.Add(queue.Normal, cluster.Name)
 			}
 		}
 	}
@@ -96,12 +107,6 @@ func (d *Deliverer) Start(ctx context.Context) error {
 		}
 	})
 	noteDepartures()
-	d.Metrics.Depth("deliver", func() (depth int) {
-		for _, s := range d.allSessions() {
-			depth += s.queue.Len()
-		}
-		return depth
-	})
 	d.Fleet.Each(func(session context.Context, m *member.Member) {
 		session, end := context.WithCancel(session)
 		defer end()
@@ -113,13 +118,13 @@ func (d *Deliverer) Start(ctx context.Context) error {
 }
 
 // Subscribe calls notify, which must not block, whenever a Sighting may have changed.
-func (d *Deliverer) Subscribe(notify func(decide.Ref, work.Priority)) {
+func (d *Deliverer) Subscribe(notify func(resource.Ref, queue.Priority)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.subscribers = append(slices.Clip(d.subscribers), notify)
 }
 
-func (d *Deliverer) notify(ref decide.Ref, priority work.Priority) {
+func (d *Deliverer) notify(ref resource.Ref, priority queue.Priority) {
 	d.mu.RLock()
 	subscribers := d.subscribers
 	d.mu.RUnlock()
@@ -129,7 +134,7 @@ func (d *Deliverer) notify(ref decide.Ref, priority work.Priority) {
 }
 
 // Sight says how a federated object stands in a member.
-func (d *Deliverer) Sight(memberName string, ref decide.Ref, federated corev1alpha1.GenericFederatedObject) Sighting {
+func (d *Deliverer) Sight(memberName string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) Sighting {
 	s := d.session(memberName)
 	if s == nil {
 		return Sighting{}
@@ -139,7 +144,7 @@ func (d *Deliverer) Sight(memberName string, ref decide.Ref, federated corev1alp
 		seen.Tried, seen.Result = true, result
 	}
 	// An earlier object of the same name may still be on its way out.
-	if live := s.cached(ref); live != nil && live.SourceUID == decide.SourceUID(federated) {
+	if live := s.cached(ref); live != nil && live.SourceUID == resource.SourceUID(federated) {
 		seen.Copy = live
 	}
 	return seen

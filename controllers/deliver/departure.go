@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 )
 
 // depart lets a member go, once its copies have if it asked for that.
-func (d *Deliverer) depart(ctx context.Context, name string, _ work.Priority) (time.Duration, error) {
+func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (time.Duration, error) {
 	cluster := d.Catalog.Member(name)
 	if cluster == nil || cluster.DeletionTimestamp == nil || !controllerutil.ContainsFinalizer(cluster, corev1alpha1.CascadingDeleteFinalizer) {
 		return 0, nil
@@ -50,14 +50,14 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ work.Priority) (t
 func (s *session) emptied() bool {
 	empty := true
 	for _, federated := range s.Catalog.AllFederated() {
-		ref := decide.SourceRef(federated)
+		ref := resource.SourceRef(federated)
 		if !s.involved(federated) || s.Catalog.Type(ref.GroupKind) == nil {
 			continue
 		}
 		if seen := s.Sight(s.member.Name, ref, federated); !seen.Gone {
 			empty = false
 			if !seen.Tried || seen.Status != corev1alpha1.WaitingForRemoval && seen.Status != corev1alpha1.DeletionFailed {
-				s.queue.Add(work.Fresh, ref)
+				s.queue.Add(queue.Normal, ref)
 			}
 		}
 	}
@@ -69,7 +69,7 @@ func (s *session) freeRuns(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
 	defer cancel()
 	for _, federated := range s.Catalog.AllFederated() {
-		ref := decide.SourceRef(federated)
+		ref := resource.SourceRef(federated)
 		live, config := s.cached(ref), s.Catalog.Type(ref.GroupKind)
 		if live == nil || config == nil || !retained(live) {
 			continue

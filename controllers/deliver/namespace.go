@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/metadata"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
@@ -33,7 +33,7 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	}
 	// The contents go first: some of them may be orphaned, and must then outlive the namespace's source.
 	for _, federated := range s.Catalog.FederatedIn(t.ref.Name) {
-		if s.involved(federated) && !s.Sight(t.Member, decide.SourceRef(federated), federated).Gone {
+		if s.involved(federated) && !s.Sight(t.Member, resource.SourceRef(federated), federated).Gone {
 			o := standing(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.")
 			o.after = contentsPoll
 			return o
@@ -47,7 +47,7 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	if stranger != "" {
 		released := release(ctx, t, live)
 		if released.Gone {
-			source := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.ref.Name, UID: decide.SourceUID(t.Federated)}}
+			source := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.ref.Name, UID: resource.SourceUID(t.Federated)}}
 			s.Events.Eventf(source, s.Catalog.Member(t.Member), corev1.EventTypeWarning, "NamespaceReleased", "Release",
 				"Namespace %s stays in %s because it holds %s, which the hub does not manage. Delete it there when you no longer need it.",
 				t.ref.Name, t.Member, stranger)
@@ -96,7 +96,7 @@ func (s *session) strangerOfKind(ctx context.Context, client metadata.Interface,
 	}
 	for i := range list.Items {
 		item := &list.Items[i]
-		if ref := (decide.Ref{GroupKind: kind.GroupKind, Namespace: namespace, Name: item.Name}); decide.Stranger(ref, item) {
+		if ref := (resource.Ref{GroupKind: kind.GroupKind, Namespace: namespace, Name: item.Name}); resource.IsUnmanaged(ref, item) {
 			return strings.ToLower(ref.Kind) + "/" + ref.Name, nil
 		}
 	}
@@ -120,7 +120,7 @@ func (s *session) contentKinds() (kinds []contentKind) {
 	seen := sets.New[schema.GroupKind]()
 	for _, r := range resources {
 		kind := schema.GroupKind{Group: r.Group, Kind: r.Kind}
-		if r.Scope == apiextensionsv1.NamespaceScoped && !seen.Has(kind) && !decide.ByProduct(kind) {
+		if r.Scope == apiextensionsv1.NamespaceScoped && !seen.Has(kind) && !resource.ByProduct(kind) {
 			seen.Insert(kind)
 			kinds = append(kinds, contentKind{kind, schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.PluralName}})
 		}

@@ -6,7 +6,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // Order is a courtesy: past this, a copy is created whether or not what it needs has come.
@@ -29,8 +30,8 @@ func (s *session) awaitPrerequisites(t task) time.Duration {
 }
 
 // pendingGroundwork returns the copy's namespace, or one of that namespace's RBAC objects, if it has yet to come.
-func (s *session) pendingGroundwork(t task) (decide.Ref, bool) {
-	namespace := decide.Ref{GroupKind: decide.NamespaceKind, Name: t.ref.Namespace}
+func (s *session) pendingGroundwork(t task) (resource.Ref, bool) {
+	namespace := resource.Ref{GroupKind: resource.NamespaceKind, Name: t.ref.Namespace}
 	if t.ref.Namespace != "" && s.onItsWay(namespace) {
 		return namespace, true
 	}
@@ -42,12 +43,12 @@ func (s *session) pendingGroundwork(t task) (decide.Ref, bool) {
 			}
 		}
 	}
-	return decide.Ref{}, false
+	return resource.Ref{}, false
 }
 
 func (s *session) followerPending(t task) bool {
 	return slices.ContainsFunc(t.Federated.GetSpec().Needs, func(need corev1alpha1.Need) bool {
-		ref := decide.NeedRef(need)
+		ref := resource.NeedRef(need)
 		if len(need.Clusters) > 0 && !slices.Contains(need.Clusters, t.Member) || s.attempted(ref) {
 			return false
 		}
@@ -56,24 +57,24 @@ func (s *session) followerPending(t task) bool {
 	})
 }
 
-func (s *session) followsHere(ref decide.Ref) bool {
+func (s *session) followsHere(ref resource.Ref) bool {
 	source := s.Catalog.Stored(ref)
 	return source != nil && slices.ContainsFunc(source.Anchors, s.placedHere) && decide.MayFollow(source.Decode())
 }
 
-func (s *session) placedHere(ref decide.Ref) bool {
+func (s *session) placedHere(ref resource.Ref) bool {
 	federated := s.Catalog.Federated(ref)
-	return federated != nil && decide.Placed(federated.GetSpec()).Has(s.member.Name)
+	return federated != nil && resource.IsPlaced(federated.GetSpec(), s.member.Name)
 }
 
 // attempted reports whether an object's turn has come, whatever came of it.
-func (s *session) attempted(ref decide.Ref) bool {
+func (s *session) attempted(ref resource.Ref) bool {
 	result, tried := s.result(ref)
 	return tried && !result.Gone
 }
 
 // onItsWay reports whether an object is bound for this member and has not had its turn.
-func (s *session) onItsWay(ref decide.Ref) bool {
+func (s *session) onItsWay(ref resource.Ref) bool {
 	if s.attempted(ref) {
 		return false
 	}
@@ -82,5 +83,5 @@ func (s *session) onItsWay(ref decide.Ref) bool {
 	}
 	// It was stored a moment ago, and has not been decided yet.
 	source := s.Catalog.Source(ref)
-	return source != nil && !decide.KeptOnHub(source) && (ref.GroupKind == decide.NamespaceKind || decide.Bind(s.Catalog, source).Via != "")
+	return source != nil && !resource.KeptOnHub(source) && (ref.GroupKind == resource.NamespaceKind || decide.Bind(s.Catalog, source).Via != "")
 }

@@ -14,6 +14,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 var gone = outcome{Result: Result{Gone: true}}
@@ -33,7 +34,7 @@ func (s *session) remove(ctx context.Context, t task) outcome {
 		return gone
 	case decide.Orphans(t.Federated, t.Member, live):
 		return release(ctx, t, live)
-	case t.ref.GroupKind == decide.NamespaceKind:
+	case t.ref.GroupKind == resource.NamespaceKind:
 		return s.removeNamespace(ctx, t, live)
 	}
 
@@ -79,5 +80,5 @@ func release(ctx context.Context, t task, live *unstructured.Unstructured) outco
 // letGo writes a copy without the finalizer that holds it for its result.
 func letGo(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	controllerutil.RemoveFinalizer(live, corev1alpha1.RetainTerminatingObjectFinalizer)
-	return client.Update(ctx, live, metav1.UpdateOptions{FieldManager: decide.FieldManager})
+	return client.Update(ctx, live, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/member"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
@@ -26,35 +27,35 @@ const (
 type session struct {
 	*Deliverer
 	member  *member.Member
-	queue   *work.Queue[decide.Ref]
+	queue   *queue.Queue[resource.Ref]
 	running sync.WaitGroup
 
 	state   sync.RWMutex
 	watches map[schema.GroupKind]*kindWatch
-	results map[decide.Ref]Result
+	results map[resource.Ref]Result
 	// waiting is when each undelivered change was stored, and held when its copy was first put off for another's.
-	waiting, held map[decide.Ref]time.Time
+	waiting, held map[resource.Ref]time.Time
 }
 
 // task is one attempt on one copy.
 type task struct {
 	decide.Delivery
-	ref      decide.Ref
+	ref      resource.Ref
 	client   dynamic.ResourceInterface
-	priority work.Priority
+	priority queue.Priority
 }
 
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s := &session{
-		Deliverer: d, member: m, queue: work.NewFairQueue(ctx, decide.Ref.GetNamespace),
-		watches: map[schema.GroupKind]*kindWatch{}, results: map[decide.Ref]Result{},
-		waiting: map[decide.Ref]time.Time{}, held: map[decide.Ref]time.Time{},
+		Deliverer: d, member: m, queue: queue.New(ctx, queue.Options[resource.Ref]{Name: "deliver", Group: resource.Ref.GetNamespace}),
+		watches: map[schema.GroupKind]*kindWatch{}, results: map[resource.Ref]Result{},
+		waiting: map[resource.Ref]time.Time{}, held: map[resource.Ref]time.Time{},
 	}
 	d.setSession(m.Name, s)
 	all := d.Catalog.AllFederated()
-	s.addInvolved(work.Backlog, all)
+	s.addInvolved(queue.Backlog, all)
 	// A change that came just before the session is as fresh as one just after.
-	s.addInvolved(work.Fresh, slices.DeleteFunc(all, func(federated corev1alpha1.GenericFederatedObject) bool {
+	s.addInvolved(queue.Normal, slices.DeleteFunc(all, func(federated corev1alpha1.GenericFederatedObject) bool {
 		return federated.GetStatus().SyncedGeneration == federated.GetGeneration()
 	}))
 	s.running.Go(func() { s.reportStrays(ctx) })
@@ -64,13 +65,13 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 }
 
 func (s *session) involved(federated corev1alpha1.GenericFederatedObject) bool {
-	return federated != nil && decide.Involved(federated.GetSpec()).Has(s.member.Name)
+	return federated != nil && resource.IsInvolved(federated.GetSpec(), s.member.Name)
 }
 
-func (s *session) addInvolved(priority work.Priority, federated []corev1alpha1.GenericFederatedObject) {
+func (s *session) addInvolved(priority queue.Priority, federated []corev1alpha1.GenericFederatedObject) {
 	for _, object := range federated {
 		if s.involved(object) {
-			s.queue.Add(priority, decide.SourceRef(object))
+			s.queue.Add(priority, resource.SourceRef(object))
 		}
 	}
 }
@@ -83,30 +84,30 @@ func (s *session) hubChanged(change catalog.Change) {
 		} else if !s.involved(change.Before) {
 			return
 		}
-		s.queue.Add(work.Fresh, change.Ref)
+		s.queue.Add(queue.Normal, change.Ref)
 	case catalog.Source:
 		// Once a run's result is stored on the hub, its copy may be let go.
 		if live := s.cached(change.Ref); live != nil && retained(live) {
-			s.queue.Add(work.Fresh, change.Ref)
+			s.queue.Add(queue.Normal, change.Ref)
 		}
 	case catalog.Type:
 		if s.Catalog.Type(change.Ref.GroupKind) == nil {
 			s.unwatch(change.Ref.GroupKind)
 		}
-		s.addInvolved(work.Backlog, s.Catalog.FederatedOfKind(change.Ref.GroupKind))
+		s.addInvolved(queue.Backlog, s.Catalog.FederatedOfKind(change.Ref.GroupKind))
 	}
 }
 
-func (s *session) handle(ctx context.Context, ref decide.Ref, priority work.Priority) (time.Duration, error) {
+func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.Priority) (time.Duration, error) {
 	federated, config, cluster := s.Catalog.Federated(ref), s.Catalog.Type(ref.GroupKind), s.Catalog.Member(s.member.Name)
 	if !s.involved(federated) || config == nil || config.DeletionTimestamp != nil || cluster == nil || cluster.UID != s.member.UID {
 		s.forget(ref)
 		return 0, nil
 	}
 	leaving := cluster.DeletionTimestamp != nil
-	remove := leaving || !decide.Placed(federated.GetSpec()).Has(s.member.Name)
+	remove := leaving || !resource.IsPlaced(federated.GetSpec(), s.member.Name)
 	// Unjoining moves workloads elsewhere, but leaves this member's copies running unless told otherwise.
-	if leaving && !cluster.Cascades() || !remove && (decide.DryRun(federated) || len(decide.PendingStages(federated)) > 0) {
+	if leaving && !cluster.Cascades() || !remove && (resource.DryRun(federated) || len(resource.PendingStages(federated)) > 0) {
 		return 0, nil
 	}
 
@@ -120,7 +121,7 @@ func (s *session) handle(ctx context.Context, ref decide.Ref, priority work.Prio
 	}
 	if !watch.Listed() && watch.Failure() == nil {
 		// The listing queues every object of the kind, but would not keep a fresh change at the front.
-		if priority != work.Fresh {
+		if priority != queue.Normal {
 			return 0, nil
 		}
 		if remove || time.Since(watch.started) < longListing {
@@ -144,14 +145,14 @@ func (s *session) handle(ctx context.Context, ref decide.Ref, priority work.Prio
 	return outcome.after, outcome.err
 }
 
-func (s *session) result(ref decide.Ref) (Result, bool) {
+func (s *session) result(ref resource.Ref) (Result, bool) {
 	s.state.RLock()
 	defer s.state.RUnlock()
 	result, ok := s.results[ref]
 	return result, ok
 }
 
-func (s *session) publish(ref decide.Ref, result Result, priority work.Priority) {
+func (s *session) publish(ref resource.Ref, result Result, priority queue.Priority) {
 	s.state.Lock()
 	previous := s.results[ref]
 	s.results[ref] = result
@@ -163,14 +164,14 @@ func (s *session) publish(ref decide.Ref, result Result, priority work.Priority)
 	s.state.Unlock()
 
 	if waited && result.Status == corev1alpha1.ClusterPropagationOK && result.Hash != previous.Hash {
-		s.Metrics.Delivered(time.Since(since))
+		s.Delay.Observe(time.Since(since).Seconds())
 	}
 	if result != previous {
 		s.notify(ref, priority)
 	}
 }
 
-func (s *session) forget(ref decide.Ref) {
+func (s *session) forget(ref resource.Ref) {
 	s.state.Lock()
 	defer s.state.Unlock()
 	delete(s.results, ref)
@@ -179,7 +180,7 @@ func (s *session) forget(ref decide.Ref) {
 }
 
 // since starts an object's clock unless it runs already, and reads it.
-func (s *session) since(clocks map[decide.Ref]time.Time, ref decide.Ref) time.Duration {
+func (s *session) since(clocks map[resource.Ref]time.Time, ref resource.Ref) time.Duration {
 	s.state.Lock()
 	defer s.state.Unlock()
 	if _, ok := clocks[ref]; !ok {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/metadata"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // ConditionUnknownCopies is true on a member that holds copies that no stored object accounts for.
@@ -65,7 +65,7 @@ func (s *session) findStrays(ctx context.Context) (sets.Set[string], error) {
 			return nil, err
 		}
 		for _, item := range list.Items {
-			ref := decide.Ref{GroupKind: config.GVK().GroupKind(), Namespace: item.Namespace, Name: item.Name}
+			ref := resource.Ref{GroupKind: config.GVK().GroupKind(), Namespace: item.Namespace, Name: item.Name}
 			ours := item.Annotations[corev1alpha1.HubIDAnnotation] == s.HubID && len(item.OwnerReferences) == 0
 			if ours && item.DeletionTimestamp == nil && !s.involved(s.Catalog.Federated(ref)) {
 				strays.Insert(ref.Kind + " " + ref.Key())
@@ -79,7 +79,7 @@ func (s *session) tellStrays(strays []string) {
 	if len(strays) == 0 {
 		return
 	}
-	named := brief.List(strays, ", ", straysNamed)
+	named := message.List(strays, ", ", straysNamed)
 	s.Fleet.Report(s.member.Name, metav1.Condition{
 		Type: ConditionUnknownCopies, Status: metav1.ConditionTrue, Reason: "NotOnHub",
 		Message: fmt.Sprintf("The hub has no record of these copies and leaves them running: %s. Apply their manifests to the hub again, or delete them in the member.", named),

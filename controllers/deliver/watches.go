@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/mirror"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
@@ -40,7 +40,7 @@ func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeC
 
 	watch, err := mirror.Start(ctx, &s.running, mirror.Options{
 		Client: s.member.Dynamic, Type: config, Copies: true, Changed: s.copyChanged,
-		Settled: func() { s.addInvolved(work.Backlog, s.Catalog.FederatedOfKind(kind)) },
+		Settled: func() { s.addInvolved(queue.Backlog, s.Catalog.FederatedOfKind(kind)) },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("watch %s in %s: %w", config.Name, s.member.Name, err)
@@ -58,7 +58,7 @@ func (s *session) unwatch(kind schema.GroupKind) {
 	}
 }
 
-func (s *session) cached(ref decide.Ref) *mirror.Object {
+func (s *session) cached(ref resource.Ref) *mirror.Object {
 	s.state.RLock()
 	w := s.watches[ref.GroupKind]
 	s.state.RUnlock()
@@ -73,25 +73,25 @@ func (s *session) copyChanged(before, after *mirror.Object, listed bool) {
 	if listed {
 		// It was written ahead of the listing, so nobody has seen its status yet.
 		if s.attempted(ref) {
-			s.notify(ref, work.Fresh)
+			s.notify(ref, queue.Normal)
 		}
 		return
 	}
-	s.queue.Add(work.Fresh, ref)
-	s.notify(ref, work.Fresh)
+	s.queue.Add(queue.Normal, ref)
+	s.notify(ref, queue.Normal)
 
 	// What failed for want of this object need not wait out its backoff.
 	switch {
-	case ref.GroupKind == decide.NamespaceKind && before == nil:
-		s.addInvolved(work.Backlog, s.Catalog.FederatedIn(ref.Name))
-	case ref.GroupKind == decide.CRDKind && after != nil:
+	case ref.GroupKind == resource.NamespaceKind && before == nil:
+		s.addInvolved(queue.Backlog, s.Catalog.FederatedIn(ref.Name))
+	case ref.GroupKind == resource.CRDKind && after != nil:
 		s.rewatch(ref)
 	}
 }
 
-func (s *session) rewatch(crd decide.Ref) {
+func (s *session) rewatch(crd resource.Ref) {
 	for _, config := range s.Catalog.Types() {
-		if decide.CRDRef(config) != crd {
+		if resource.CRDRef(config) != crd {
 			continue
 		}
 		kind := config.GVK().GroupKind()
@@ -101,6 +101,6 @@ func (s *session) rewatch(crd decide.Ref) {
 		if w != nil && w.Failure() != nil {
 			s.unwatch(kind)
 		}
-		s.addInvolved(work.Backlog, s.Catalog.FederatedOfKind(kind))
+		s.addInvolved(queue.Backlog, s.Catalog.FederatedOfKind(kind))
 	}
 }

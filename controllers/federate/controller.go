@@ -15,7 +15,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/member"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
@@ -31,11 +32,10 @@ type Controller struct {
 	Fleet     *member.Fleet
 	Hub       client.Client
 	Events    events.EventRecorder
-	Metrics   *work.Metrics
 	// Settings' Now is filled in for each decision.
 	Settings decide.Settings
 
-	queue   *work.Queue[decide.Ref]
+	queue   *queue.Queue[resource.Ref]
 	readers readers
 	echoes  echoes
 }
@@ -45,34 +45,33 @@ func (c *Controller) Start(ctx context.Context) error {
 	if !c.Catalog.Wait(ctx) {
 		return nil
 	}
-	c.queue = work.NewFairQueue(ctx, decide.Ref.GetNamespace)
-	c.Metrics.Depth("federate", c.queue.Len)
+	c.queue = queue.New(ctx, queue.Options[resource.Ref]{Name: "federate", Group: resource.Ref.GetNamespace})
 	c.Catalog.Subscribe(c.hubChanged)
-	c.Deliverer.Subscribe(func(ref decide.Ref, priority work.Priority) {
+	c.Deliverer.Subscribe(func(ref resource.Ref, priority queue.Priority) {
 		c.queue.AddAfter(reportBatch, priority, c.readers.of(fact{topicCopies, ref})...)
 	})
 	c.Fleet.OnUnschedulable(func(_, namespace string) {
-		c.queue.AddAfter(time.Second, work.Backlog, c.readers.of(fact{topicPods, decide.Ref{Namespace: namespace}})...)
+		c.queue.AddAfter(time.Second, queue.Backlog, c.readers.of(fact{topicPods, resource.Ref{Namespace: namespace}})...)
 	})
 	for _, config := range c.Catalog.Types() {
-		c.addKind(decide.Ref{GroupKind: config.GVK().GroupKind()})
+		c.addKind(resource.Ref{GroupKind: config.GVK().GroupKind()})
 	}
-	c.queue.Add(work.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
+	c.queue.Add(queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
 	c.queue.Run(ctx, workers, c.handle)
 	return nil
 }
 
-func (c *Controller) addKind(kind decide.Ref) {
+func (c *Controller) addKind(kind resource.Ref) {
 	for _, source := range c.Catalog.AllStored(kind.GroupKind) {
-		c.queue.Add(work.Backlog, source.Ref)
+		c.queue.Add(queue.Backlog, source.Ref)
 	}
-	c.queue.Add(work.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(kind.GroupKind))...)
+	c.queue.Add(queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(kind.GroupKind))...)
 	// A Ref without a name stands for the type config itself.
-	c.queue.Add(work.Backlog, kind)
+	c.queue.Add(queue.Backlog, kind)
 }
 
 func (c *Controller) hubChanged(change catalog.Change) {
-	priority := work.PriorityOf(change.Listed)
+	priority := queue.PriorityOf(change.Listed)
 	switch change.Topic {
 	case catalog.Source:
 		c.queue.Add(priority, change.Ref)
@@ -82,7 +81,7 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		for _, leader := range []corev1alpha1.GenericFederatedObject{change.Before, change.After} {
 			if leader != nil {
 				for _, need := range leader.GetSpec().Needs {
-					c.queue.Add(priority, decide.NeedRef(need))
+					c.queue.Add(priority, resource.NeedRef(need))
 				}
 			}
 		}
@@ -90,18 +89,18 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		c.addKind(change.Ref)
 	case catalog.Setting:
 		// Whoever suggested a name from this kind's list may now have a better one.
-		c.queue.Add(work.Backlog, c.readers.of(fact{catalog.Setting, decide.Ref{GroupKind: change.Ref.GroupKind, Namespace: change.Ref.Namespace}})...)
+		c.queue.Add(queue.Backlog, c.readers.of(fact{catalog.Setting, resource.Ref{GroupKind: change.Ref.GroupKind, Namespace: change.Ref.Namespace}})...)
 	}
 
 	// One change that touches many objects must not hold up somebody's single new one.
 	readers := c.readers.of(fact{change.Topic, change.Ref})
 	if len(readers) > workers {
-		priority = work.Backlog
+		priority = queue.Backlog
 	}
 	c.queue.Add(priority, readers...)
 }
 
-func (c *Controller) handle(ctx context.Context, ref decide.Ref, _ work.Priority) (time.Duration, error) {
+func (c *Controller) handle(ctx context.Context, ref resource.Ref, _ queue.Priority) (time.Duration, error) {
 	config := c.Catalog.Type(ref.GroupKind)
 	if ref.Name == "" && len(c.Catalog.Rivals(ref)) == 0 {
 		return c.finishType(ctx, config)
@@ -113,7 +112,7 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, _ work.Priority
 	switch {
 	case config == nil || config.DeletionTimestamp != nil:
 		return 0, c.disown(ctx, world)
-	case !c.Catalog.Listed(ref.GroupKind) && (world.stored == nil || decide.Generated(world.stored)):
+	case !c.Catalog.Listed(ref.GroupKind) && (world.stored == nil || resource.Generated(world.stored)):
 		return 0, nil
 	}
 

@@ -9,9 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const disownPoll = 250 * time.Millisecond
@@ -22,7 +22,7 @@ func (c *Controller) disown(ctx context.Context, w *world) error {
 	if w.stored == nil {
 		return c.setFinalizer(ctx, w, false)
 	}
-	if w.stored.GetDeletionTimestamp() != nil || w.config != nil && decide.Generated(w.stored) {
+	if w.stored.GetDeletionTimestamp() != nil || w.config != nil && resource.Generated(w.stored) {
 		return c.drop(ctx, w.stored)
 	}
 	return nil
@@ -37,7 +37,7 @@ func (c *Controller) finishType(ctx context.Context, config *corev1alpha1.Federa
 	held := func(source *mirror.Object) bool {
 		return slices.Contains(source.Finalizers, corev1alpha1.FederateFinalizer)
 	}
-	generated := func(federated corev1alpha1.GenericFederatedObject) bool { return decide.Generated(federated) }
+	generated := func(federated corev1alpha1.GenericFederatedObject) bool { return resource.Generated(federated) }
 	if c.Catalog.Listing(kind) || slices.ContainsFunc(c.Catalog.AllStored(kind), held) || slices.ContainsFunc(c.Catalog.FederatedOfKind(kind), generated) {
 		return disownPoll, nil
 	}
@@ -47,7 +47,7 @@ func (c *Controller) finishType(ctx context.Context, config *corev1alpha1.Federa
 }
 
 // dropIdleRivals lets a second federated object for the same source be deleted. It never had copies.
-func (c *Controller) dropIdleRivals(ctx context.Context, ref decide.Ref) error {
+func (c *Controller) dropIdleRivals(ctx context.Context, ref resource.Ref) error {
 	active := c.Catalog.Federated(ref)
 	for _, rival := range c.Catalog.Rivals(ref) {
 		if rival.GetDeletionTimestamp() != nil && (active == nil || rival.GetUID() != active.GetUID()) {

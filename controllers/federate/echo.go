@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // longestEcho ends the wait for a write that the catalog does not count as a change.
@@ -18,7 +18,7 @@ type echoes struct {
 }
 
 // write returns once the write has failed, or has come back through the catalog.
-func (e *echoes) write(ctx context.Context, ref decide.Ref, write func() error) error {
+func (e *echoes) write(ctx context.Context, ref resource.Ref, write func() error) error {
 	heard := make(chan struct{})
 	e.awaited.Store(ref, heard)
 	defer e.awaited.Delete(ref)
@@ -33,7 +33,7 @@ func (e *echoes) write(ctx context.Context, ref decide.Ref, write func() error) 
 	return nil
 }
 
-func (e *echoes) hear(ref decide.Ref) {
+func (e *echoes) hear(ref resource.Ref) {
 	if heard, ok := e.awaited.LoadAndDelete(ref); ok {
 		close(heard.(chan struct{}))
 	}

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // What members report has topics of its own, beside the catalog's.
@@ -18,26 +18,26 @@ const (
 // fact is one thing that a decision can look at.
 type fact struct {
 	topic catalog.Topic
-	ref   decide.Ref
+	ref   resource.Ref
 }
 
 // readers remembers what each source's last decision looked at, so that no
 // rule needs a matching watch written by hand.
 type readers struct {
 	mu     sync.Mutex
-	byFact map[fact]sets.Set[decide.Ref]
-	facts  map[decide.Ref][]fact
+	byFact map[fact]sets.Set[resource.Ref]
+	facts  map[resource.Ref][]fact
 }
 
 // add must come before the read, or a change in between would be missed.
-func (r *readers) add(reader decide.Ref, read fact) {
+func (r *readers) add(reader resource.Ref, read fact) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byFact == nil {
-		r.byFact, r.facts = map[fact]sets.Set[decide.Ref]{}, map[decide.Ref][]fact{}
+		r.byFact, r.facts = map[fact]sets.Set[resource.Ref]{}, map[resource.Ref][]fact{}
 	}
 	if r.byFact[read] == nil {
-		r.byFact[read] = sets.New[decide.Ref]()
+		r.byFact[read] = sets.New[resource.Ref]()
 	}
 	if !r.byFact[read].Has(reader) {
 		r.byFact[read].Insert(reader)
@@ -45,7 +45,7 @@ func (r *readers) add(reader decide.Ref, read fact) {
 	}
 }
 
-func (r *readers) forget(reader decide.Ref) {
+func (r *readers) forget(reader resource.Ref) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, read := range r.facts[reader] {
@@ -56,7 +56,7 @@ func (r *readers) forget(reader decide.Ref) {
 	delete(r.facts, reader)
 }
 
-func (r *readers) of(read fact) []decide.Ref {
+func (r *readers) of(read fact) []resource.Ref {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.byFact[read].UnsortedList()

@@ -18,6 +18,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // store takes one step towards the result. Each write comes back as an event, which brings the next.
@@ -29,7 +30,7 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 	case next == nil:
 		return c.setFinalizer(ctx, w, false)
 	}
-	if decide.Generated(next) {
+	if resource.Generated(next) {
 		if err := c.setFinalizer(ctx, w, true); err != nil {
 			return err
 		}
@@ -56,9 +57,9 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 }
 
 func (c *Controller) create(ctx context.Context, w *world, next corev1alpha1.GenericFederatedObject) error {
-	if taken := c.Catalog.FederatedNamed(next.GetNamespace(), next.GetName()); taken != nil && decide.SourceRef(taken) != w.ref {
-		w.read(catalog.Federated, decide.SourceRef(taken))
-		c.warn(w, "It is not propagated: its federated object's name, %s, is taken by the one for %s. Rename one of them.", next.GetName(), decide.SourceRef(taken))
+	if taken := c.Catalog.FederatedNamed(next.GetNamespace(), next.GetName()); taken != nil && resource.SourceRef(taken) != w.ref {
+		w.read(catalog.Federated, resource.SourceRef(taken))
+		c.warn(w, "It is not propagated: its federated object's name, %s, is taken by the one for %s. Rename one of them.", next.GetName(), resource.SourceRef(taken))
 		return nil
 	}
 	return c.echoes.write(ctx, w.ref, func() error { return c.Hub.Create(ctx, next) })
@@ -69,7 +70,7 @@ func (c *Controller) replace(ctx context.Context, w *world, next corev1alpha1.Ge
 	if err := c.drop(ctx, w.stored); err != nil {
 		return err
 	}
-	fresh := decide.NewFederated(next.GetNamespace(), next.GetName())
+	fresh := resource.NewFederated(next.GetNamespace(), next.GetName())
 	fresh.SetLabels(next.GetLabels())
 	fresh.SetAnnotations(next.GetAnnotations())
 	fresh.SetOwnerReferences(next.GetOwnerReferences())
@@ -109,7 +110,7 @@ func (c *Controller) setFinalizer(ctx context.Context, w *world, wanted bool) er
 		return err
 	}
 	_, err = c.Catalog.Dynamic().Resource(w.config.GVR()).Namespace(w.ref.Namespace).
-		Patch(ctx, w.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: decide.FieldManager})
+		Patch(ctx, w.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("update the finalizers of %s: %w", w.ref, err)
 	}
@@ -124,8 +125,8 @@ func (c *Controller) warn(w *world, format string, args ...any) {
 
 // announceMove tells of a change of members. A first placement is not news.
 func (c *Controller) announceMove(w *world, next corev1alpha1.GenericFederatedObject) {
-	before := decide.PlacedBy(w.stored.GetSpec(), corev1alpha1.SchedulerController)
-	after := decide.PlacedBy(next.GetSpec(), corev1alpha1.SchedulerController)
+	before := resource.PlacedBy(w.stored.GetSpec(), corev1alpha1.SchedulerController)
+	after := resource.PlacedBy(next.GetSpec(), corev1alpha1.SchedulerController)
 	if w.source != nil && len(before) > 0 && len(after) > 0 && !before.Equal(after) {
 		c.Events.Eventf(w.source, nil, corev1.EventTypeNormal, "ScheduleFederatedObject", "Schedule", "Now placed in %.400s; it was in %.400s.",
 			strings.Join(sets.List(after), ", "), strings.Join(sets.List(before), ", "))

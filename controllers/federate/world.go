@@ -13,20 +13,21 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // world is one decision's view of the hub and the members. It notes what is
 // read, and holds still the parts that the decision's write depends on.
 type world struct {
 	c       *Controller
-	ref     decide.Ref
+	ref     resource.Ref
 	config  *corev1alpha1.FederatedTypeConfig
 	source  *unstructured.Unstructured
 	stored  corev1alpha1.GenericFederatedObject
 	members []*corev1alpha1.FederatedCluster
 }
 
-func (c *Controller) newWorld(ref decide.Ref, config *corev1alpha1.FederatedTypeConfig) *world {
+func (c *Controller) newWorld(ref resource.Ref, config *corev1alpha1.FederatedTypeConfig) *world {
 	c.readers.forget(ref)
 	return &world{c: c, ref: ref, config: config, source: c.Catalog.Source(ref), stored: c.Catalog.Federated(ref)}
 }
@@ -37,35 +38,35 @@ func (w *world) finish(result decide.Result) {
 	}
 	// Free capacity never moves anything, but may be what an unplaced object waits for.
 	if result.Object != nil && slices.ContainsFunc(result.Object.GetSpec().Problems, decide.WaitsForRoom) {
-		w.read(catalog.Capacity, decide.Ref{})
+		w.read(catalog.Capacity, resource.Ref{})
 	}
 }
 
-func (w *world) read(topic catalog.Topic, ref decide.Ref) *catalog.Catalog {
+func (w *world) read(topic catalog.Topic, ref resource.Ref) *catalog.Catalog {
 	w.c.readers.add(w.ref, fact{topic, ref})
 	return w.c.Catalog
 }
 
 func (w *world) setting(kind schema.GroupKind, namespace, name string) *catalog.Catalog {
-	return w.read(catalog.Setting, decide.Ref{GroupKind: kind, Namespace: namespace, Name: name})
+	return w.read(catalog.Setting, resource.Ref{GroupKind: kind, Namespace: namespace, Name: name})
 }
 
 func (w *world) Members() []*corev1alpha1.FederatedCluster {
 	if w.members == nil {
-		w.members = w.read(catalog.Members, decide.Ref{}).Members()
+		w.members = w.read(catalog.Members, resource.Ref{}).Members()
 	}
 	return w.members
 }
 
 func (w *world) Namespace(name string) *corev1.Namespace {
-	return w.setting(decide.NamespaceKind, "", name).Namespace(name)
+	return w.setting(resource.NamespaceKind, "", name).Namespace(name)
 }
 
 func (w *world) Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig {
 	if kind == w.ref.GroupKind {
 		return w.config
 	}
-	return w.read(catalog.Type, decide.Ref{GroupKind: kind}).Type(kind)
+	return w.read(catalog.Type, resource.Ref{GroupKind: kind}).Type(kind)
 }
 
 func (w *world) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
@@ -92,14 +93,16 @@ func (w *world) MultiClusterService(namespace, name string) *networkingv1alpha1.
 	return w.setting(catalog.MultiClusterServiceKind, namespace, name).MultiClusterService(namespace, name)
 }
 
-func (w *world) Source(ref decide.Ref) *unstructured.Unstructured {
+func (w *world) Source(ref resource.Ref) *unstructured.Unstructured {
 	if ref == w.ref {
 		return w.source
 	}
 	return w.read(catalog.Source, ref).Source(ref)
 }
 
-func (w *world) Federated(ref decide.Ref) corev1alpha1.GenericFederatedObject {
+func (w *world) HasSource(ref resource.Ref) bool { return w.read(catalog.Source, ref).HasSource(ref) }
+
+func (w *world) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
 	if ref == w.ref {
 		return w.stored
 	}
@@ -107,7 +110,7 @@ func (w *world) Federated(ref decide.Ref) corev1alpha1.GenericFederatedObject {
 }
 
 // Needing notes nothing: a leader's change queues its needs directly.
-func (w *world) Needing(ref decide.Ref) []corev1alpha1.GenericFederatedObject {
+func (w *world) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
 	return w.c.Catalog.Needing(ref)
 }
 
@@ -116,11 +119,11 @@ func (w *world) Workloads(namespace string) []corev1alpha1.GenericFederatedObjec
 	return w.c.Catalog.Workloads(namespace)
 }
 
-func (w *world) Attached(ref decide.Ref) []decide.Ref {
+func (w *world) Attached(ref resource.Ref) []resource.Ref {
 	return w.read(catalog.Attached, ref).Attached(ref)
 }
 
-func (w *world) Observe(member string, ref decide.Ref) decide.Observation {
+func (w *world) Observe(member string, ref resource.Ref) decide.Observation {
 	w.read(topicCopies, ref)
 	federated := w.Federated(ref)
 	if federated == nil {
@@ -131,7 +134,7 @@ func (w *world) Observe(member string, ref decide.Ref) decide.Observation {
 }
 
 func (w *world) Pods(member, namespace string) ([]*corev1.Pod, bool) {
-	w.read(topicPods, decide.Ref{Namespace: namespace})
+	w.read(topicPods, resource.Ref{Namespace: namespace})
 	session, reachable := w.c.Fleet.Get(member)
 	if !reachable || !session.PodsSynced() {
 		return nil, false

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/server/gateway"
 )
 
@@ -158,7 +158,7 @@ func (f *findings) record(conditions *[]metav1.Condition, conditionType string, 
 	default:
 		c.Status, c.Reason, sentences = metav1.ConditionTrue, reasonServing, []string{"The gateway is serving it."}
 	}
-	c.Message = brief.Sentences(slices.Concat(sentences, f.remarks), mostProblems)
+	c.Message = message.Sentences(slices.Concat(sentences, f.remarks), mostProblems)
 	meta.SetStatusCondition(conditions, c)
 }
 

@@ -18,7 +18,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // interest keeps changes to unrelated Secrets and workloads from causing a pass.
@@ -177,7 +177,7 @@ func (c *Controller) readService(ctx context.Context, name types.NamespacedName)
 		return service{}, err
 	}
 	var federated corev1alpha1.FederatedObject
-	if _, err := c.get(ctx, types.NamespacedName{Namespace: name.Namespace, Name: decide.ObjectName(name.Name, "services")}, &federated); err != nil {
+	if _, err := c.get(ctx, types.NamespacedName{Namespace: name.Namespace, Name: resource.ObjectName(name.Name, "services")}, &federated); err != nil {
 		return service{}, err
 	}
 	s := service{

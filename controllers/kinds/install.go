@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // RecordName is the ConfigMap, in the system namespace, that holds a fingerprint
@@ -69,5 +69,5 @@ func install(ctx context.Context, hub client.Client, wanted *config, recorded st
 }
 
 func fingerprint(c *config) string {
-	return decide.Digest(c.Spec)
+	return resource.Digest(c.Spec)
 }

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
 const (
@@ -121,12 +121,12 @@ func (l *link) release(ctx context.Context) error {
 		return err
 	}
 
-	message := "The hub is removing its claim and its rights from the member."
+	text := "The hub is removing its claim and its rights from the member."
 	if len(plan.Strangers) > 0 {
-		message = NamespaceKept + brief.List(plan.Strangers, ", ", 3) + "."
-		m.event(corev1.EventTypeWarning, "NamespaceReleased", message)
+		text = NamespaceKept + message.List(plan.Strangers, ", ", 3) + "."
+		m.event(corev1.EventTypeWarning, "NamespaceReleased", text)
 	}
-	m.report(metav1.Condition{Type: string(ConditionLeaving), Status: metav1.ConditionTrue, Reason: ReasonRevoking, Message: message})
+	m.report(metav1.Condition{Type: string(ConditionLeaving), Status: metav1.ConditionTrue, Reason: ReasonRevoking, Message: text})
 	if err := m.publish(ctx); err != nil {
 		return err
 	}

@@ -19,17 +19,17 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Object is a stored object. Its ObjectMeta has no labels, annotations or owners.
 type Object struct {
 	metav1.ObjectMeta
-	Ref decide.Ref
+	Ref resource.Ref
 	// Marks is a fingerprint of the metadata that no generation counts.
 	Marks string
 	// Anchors is set for sources, and SourceUID for copies.
-	Anchors   []decide.Ref
+	Anchors   []resource.Ref
 	SourceUID types.UID
 	// StatusVersions are the versions of a CRD that have a status subresource.
 	StatusVersions []string
@@ -48,7 +48,7 @@ func (o *Object) Decode() *unstructured.Unstructured {
 
 // Marks fingerprints an object's labels, annotations and finalizers.
 func Marks(object metav1.Object) string {
-	return decide.Digest(object.GetLabels(), object.GetAnnotations(), object.GetFinalizers())
+	return resource.Digest(object.GetLabels(), object.GetAnnotations(), object.GetFinalizers())
 }
 
 // Options say what to watch and whom to tell.
@@ -135,15 +135,15 @@ func (o Options) compact(item any) (any, error) {
 		},
 		Marks: Marks(full),
 	}
-	object.Ref = decide.Ref{GroupKind: o.Type.GVK().GroupKind(), Namespace: object.Namespace, Name: object.Name}
+	object.Ref = resource.Ref{GroupKind: o.Type.GVK().GroupKind(), Namespace: object.Namespace, Name: object.Name}
 	if o.Copies {
 		uid, _, _ := unstructured.NestedString(full.Object, "metadata", "annotations", corev1alpha1.SourceUIDAnnotation)
 		object.SourceUID = types.UID(uid)
 	} else {
-		object.Anchors, object.StatusVersions = decide.Anchors(full, o.Type), decide.StatusVersions(full)
+		object.Anchors, object.StatusVersions = resource.ReferencedLeaders(full, o.Type), resource.StatusVersions(full)
 	}
 	// A Service's managed fields tell the ports that the user chose from those that the hub allocated.
-	if o.Copies || object.Ref.GroupKind != decide.ServiceKind {
+	if o.Copies || object.Ref.GroupKind != resource.ServiceKind {
 		unstructured.RemoveNestedField(full.Object, "metadata", "managedFields")
 	}
 	var err error
@@ -167,7 +167,7 @@ func (w *Watch) Failure() error {
 }
 
 // Get returns nil if there is no such object.
-func (w *Watch) Get(ref decide.Ref) *Object {
+func (w *Watch) Get(ref resource.Ref) *Object {
 	item, _, _ := w.store.GetByKey(ref.Key()) // An in-memory store does not fail.
 	object, _ := item.(*Object)
 	return object

@@ -25,10 +25,10 @@ import (
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/ctrl"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Config is what the controller needs of the hub.
@@ -70,16 +70,16 @@ func Setup(manager ctrl.Manager, config Config) error {
 		Complete(r)
 }
 
-func (r *reconciler) followPipeline(_ context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+func (r *reconciler) followPipeline(_ context.Context, requests workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
 	progressed := func() {
 		if r.moving.Load() {
-			queue.AddAfter(ctrl.Request{}, progressDelay)
+			requests.AddAfter(ctrl.Request{}, progressDelay)
 		}
 	}
-	r.Deliverer.Subscribe(func(decide.Ref, work.Priority) { progressed() })
+	r.Deliverer.Subscribe(func(resource.Ref, queue.Priority) { progressed() })
 	r.Catalog.Subscribe(func(change catalog.Change) {
 		if change.Topic == catalog.Members {
-			queue.Add(ctrl.Request{})
+			requests.Add(ctrl.Request{})
 		}
 		progressed()
 	})
@@ -125,7 +125,7 @@ func (r *reconciler) read(ctx context.Context) (choose.Input, error) {
 	}
 	return choose.Input{
 		Members: r.Catalog.Members(), Locations: pointers(locations.Items), Placements: pointers(placements.Items),
-		Namespaces: slices.DeleteFunc(pointers(namespaces.Items), func(n *corev1.Namespace) bool { return decide.ReservedNamespace(n.Name) }),
+		Namespaces: slices.DeleteFunc(pointers(namespaces.Items), func(n *corev1.Namespace) bool { return resource.ReservedNamespace(n.Name) }),
 		Now:        time.Now(), HubStarted: r.HubStarted, FailoverAfter: r.FailoverAfter,
 	}, nil
 }

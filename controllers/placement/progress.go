@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // progress tells, for one pass, how far the copies of moving namespaces have come.
@@ -28,16 +28,16 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 	member := p.Catalog.Member(outgoing)
 	serving := member != nil && member.IsReady()
 	for _, federated := range p.sweptIn(namespace) {
-		ref := decide.SourceRef(federated)
+		ref := resource.SourceRef(federated)
 		// What has finished, or is now kept on the hub, is never sent again.
-		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || decide.Finished(source) || decide.KeptOnHub(source) {
+		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || resource.Finished(source) || resource.KeptOnHub(source) {
 			continue
 		}
 		next, config := p.Deliverer.Sight(incoming, ref, federated), p.Catalog.Type(ref.GroupKind)
 		switch {
 		case next.Tried && next.Status != corev1alpha1.ClusterPropagationOK && next.Message != "":
 			return fmt.Sprintf("%s %s cannot be applied (%s)", ref.Kind, ref.Name, strings.TrimSuffix(next.Message, "."))
-		case !next.Current() || !decide.Placed(federated.GetSpec()).Has(incoming):
+		case !next.Current() || !resource.IsPlaced(federated.GetSpec(), incoming):
 			return fmt.Sprintf("%s %s is not applied yet", ref.Kind, ref.Name)
 		case config != nil && config.Spec.PathDefinition.ReadyReplicasStatus != "":
 			if !replaces(next.Copy.Decode(), p.Deliverer.Sight(outgoing, ref, federated), serving, config.Spec.PathDefinition) {
@@ -50,20 +50,20 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 
 // replaces reports whether a workload's new copy serves as much as its old one.
 func replaces(next *unstructured.Unstructured, old deliver.Sighting, serving bool, paths corev1alpha1.PathDefinition) bool {
-	needed := decide.CountAt(next, paths.ReplicasSpec)
+	needed := resource.CountAt(next, paths.ReplicasSpec)
 	switch {
 	case !serving:
 		needed = 0
 	case old.Copy != nil:
-		needed = min(needed, decide.CountAt(old.Copy.Decode(), paths.ReadyReplicasStatus))
+		needed = min(needed, resource.CountAt(old.Copy.Decode(), paths.ReadyReplicasStatus))
 	case old.Tried && old.Status != corev1alpha1.ClusterPropagationOK:
 		needed = 0
 	}
 	// Otherwise the old copy is not known yet, as after a restart, and may be serving in full.
-	observed := decide.CountAt(next, "status.observedGeneration")
+	observed := resource.CountAt(next, "status.observedGeneration")
 	// A custom resource need not report a generation.
 	current := observed >= next.GetGeneration() || observed == 0 && next.GroupVersionKind().Group != "apps"
-	return current && decide.CountAt(next, paths.ReadyReplicasStatus) >= needed
+	return current && resource.CountAt(next, paths.ReadyReplicasStatus) >= needed
 }
 
 func (p *progress) sweptIn(namespace string) []corev1alpha1.GenericFederatedObject {
@@ -77,7 +77,7 @@ func (p *progress) sweptIn(namespace string) []corev1alpha1.GenericFederatedObje
 	})
 	for _, federated := range all {
 		spec := federated.GetSpec()
-		if spec.Binding != nil && spec.Binding.Via == corev1alpha1.BoundByPlacement && !decide.DryRun(federated) && len(decide.PlacedBy(spec, corev1alpha1.PlacementController)) > 0 {
+		if spec.Binding != nil && spec.Binding.Via == corev1alpha1.BoundByPlacement && !resource.DryRun(federated) && len(resource.PlacedBy(spec, corev1alpha1.PlacementController)) > 0 {
 			p.swept[spec.Binding.Namespace] = append(p.swept[spec.Binding.Namespace], federated)
 		}
 	}

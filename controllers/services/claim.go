@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
-	"github.com/flotilla-sh/flotilla/controllers/work"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 )
 
 // reconcileHub keeps what the hub holds for a Service: its marks, and its MultiClusterService's finalizer and status.
-func (c *Controller) reconcileHub(ctx context.Context, service types.NamespacedName, _ work.Priority) (time.Duration, error) {
+func (c *Controller) reconcileHub(ctx context.Context, service types.NamespacedName, _ queue.Priority) (time.Duration, error) {
 	mcs := c.exposure(service)
 	live := mcs != nil && mcs.DeletionTimestamp == nil
 	c.collect(service, live)

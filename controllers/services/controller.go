@@ -25,10 +25,10 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
-	"github.com/flotilla-sh/flotilla/controllers/work"
 )
 
 const workers = 4
@@ -52,7 +52,7 @@ type Controller struct {
 
 	mu sync.RWMutex
 	// queue is for the work on the hub; nil until the start.
-	queue *work.Queue[types.NamespacedName]
+	queue *queue.Queue[types.NamespacedName]
 	sites map[types.UID]*site
 
 	// watched holds a function that stops collecting, and waiting the time since which a status has been held back.
@@ -93,9 +93,9 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) (*Controll
 }
 
 func (c *Controller) run(ctx context.Context) {
-	queue := work.NewQueue[types.NamespacedName](ctx)
+	keys := queue.New(ctx, queue.Options[types.NamespacedName]{Name: "services"})
 	c.mu.Lock()
-	c.queue = queue
+	c.queue = keys
 	c.mu.Unlock()
 
 	c.Endpoints.OnMembers(c.touchAll)
@@ -104,10 +104,10 @@ func (c *Controller) run(ctx context.Context) {
 	// A MultiClusterService may have been removed by force, leaving its marks behind.
 	for _, object := range c.services.List() {
 		if service := object.(*corev1.Service); service.Labels[networkingv1alpha1.ClaimedByLabel] != "" {
-			queue.Add(work.Backlog, client.ObjectKeyFromObject(service))
+			keys.Add(queue.Backlog, client.ObjectKeyFromObject(service))
 		}
 	}
-	queue.Run(ctx, workers, c.reconcileHub)
+	keys.Run(ctx, workers, c.reconcileHub)
 }
 
 // AwaitSimulated returns once the simulated members that answer serve exports and
@@ -127,7 +127,7 @@ func (c *Controller) hubChanged(object any) {
 	case toolscache.DeletedFinalStateUnknown:
 		c.hubChanged(object.Obj)
 	case *corev1alpha1.FederatedObject:
-		if source := decide.SourceRef(object); source.GroupKind == decide.ServiceKind {
+		if source := resource.SourceRef(object); source.GroupKind == resource.ServiceKind {
 			c.touch(types.NamespacedName{Namespace: source.Namespace, Name: source.Name})
 		}
 	case client.Object:
@@ -136,9 +136,9 @@ func (c *Controller) hubChanged(object any) {
 }
 
 // touch has the hub and every member look at a Service again.
-func (c *Controller) touch(service types.NamespacedName) { c.enqueue(work.Fresh, service) }
+func (c *Controller) touch(service types.NamespacedName) { c.enqueue(queue.Normal, service) }
 
-func (c *Controller) enqueue(priority work.Priority, services ...types.NamespacedName) {
+func (c *Controller) enqueue(priority queue.Priority, services ...types.NamespacedName) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	for _, at := range c.sites {
@@ -164,7 +164,7 @@ func (c *Controller) touchAll() {
 	for _, object := range c.exposed.List() {
 		all.Insert(client.ObjectKeyFromObject(object.(client.Object)))
 	}
-	c.enqueue(work.Backlog, all.UnsortedList()...)
+	c.enqueue(queue.Backlog, all.UnsortedList()...)
 }
 
 func (c *Controller) site(uid types.UID) *site {
@@ -207,5 +207,5 @@ func stored[T any](store toolscache.Store, name types.NamespacedName) *T {
 }
 
 func (c *Controller) federatedService(service types.NamespacedName) *corev1alpha1.FederatedObject {
-	return stored[corev1alpha1.FederatedObject](c.federated, types.NamespacedName{Namespace: service.Namespace, Name: decide.ObjectName(service.Name, "services")})
+	return stored[corev1alpha1.FederatedObject](c.federated, types.NamespacedName{Namespace: service.Namespace, Name: resource.ObjectName(service.Name, "services")})
 }

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/services/observed"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
 )
@@ -72,7 +72,7 @@ func (s *session) tryReplacement(ctx context.Context, wanted, working *corev1.Se
 // nameTaken reports whether the member has, or is about to get, a Service of its own by the import's name.
 func (s *session) nameTaken(service types.NamespacedName) bool {
 	local, federated := s.services.Get(service), s.controller.federatedService(service)
-	return local != nil && !plan.Derived(local) || federated != nil && decide.Placed(&federated.Spec).Has(s.member.Name)
+	return local != nil && !plan.Derived(local) || federated != nil && resource.Placed(&federated.Spec).Has(s.member.Name)
 }
 
 func (s *session) createDerived(ctx context.Context, wanted *corev1.Service, imp *mcsv1beta1.ServiceImport) (*corev1.Service, error) {

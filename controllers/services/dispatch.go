@@ -12,9 +12,9 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
-	"github.com/flotilla-sh/flotilla/controllers/work"
 )
 
 // outcome is how the last pass over a MultiClusterService went in one member.
@@ -86,7 +86,7 @@ func (s *session) dispatch(ctx context.Context, service types.NamespacedName, se
 	result.err = s.steady(failureKey{service: service}, s.apply(ctx, target.Diff(copies, held)))
 	if !raced(result.err) {
 		if before, _ := s.outcomes.Swap(service, result); before != any(result) {
-			c.queue.Add(work.Fresh, service)
+			c.queue.Add(queue.Normal, service)
 		}
 	}
 	return result.err

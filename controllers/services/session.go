@@ -14,8 +14,8 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
-	"github.com/flotilla-sh/flotilla/controllers/work"
 )
 
 // passTimeout frees a worker from a member that takes a request and never answers it.
@@ -26,7 +26,7 @@ type session struct {
 	*site
 	controller *Controller
 	member     *member.Member
-	queue      *work.Queue[types.NamespacedName]
+	queue      *queue.Queue[types.NamespacedName]
 
 	sliceClient  *endpoints.Client
 	exportClient *standardKind[mcsv1beta1.ServiceExport, *mcsv1beta1.ServiceExport]
@@ -41,7 +41,7 @@ type session struct {
 }
 
 func (c *Controller) serve(ctx context.Context, m *member.Member) {
-	s := &session{controller: c, member: m, queue: work.NewQueue[types.NamespacedName](ctx), sliceClient: endpoints.NewClient(m.Kube)}
+	s := &session{controller: c, member: m, queue: queue.New(ctx, queue.Options[types.NamespacedName]{Name: "services"}), sliceClient: endpoints.NewClient(m.Kube)}
 	c.mu.Lock()
 	if c.sites[m.UID] == nil {
 		c.sites[m.UID] = c.newSite(m.Name)
@@ -68,7 +68,7 @@ func (c *Controller) serve(ctx context.Context, m *member.Member) {
 	c.touchAll()
 }
 
-func (s *session) reconcile(ctx context.Context, service types.NamespacedName, _ work.Priority) (time.Duration, error) {
+func (s *session) reconcile(ctx context.Context, service types.NamespacedName, _ queue.Priority) (time.Duration, error) {
 	members := s.controller.Endpoints.Members()
 	i := slices.IndexFunc(members, func(m endpoints.Member) bool { return m.UID == s.member.UID })
 	// A member that leaves keeps what it has, unless it asked otherwise.

@@ -16,9 +16,9 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/services/observed"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
-	"github.com/flotilla-sh/flotilla/controllers/work"
 )
 
 // ConditionServicesReady on a FederatedCluster says whether the member has what multi-cluster services need.
@@ -42,7 +42,7 @@ func (c *Controller) newSite(name string) *site {
 	at := &site{}
 	here := func(service types.NamespacedName) {
 		if s := at.session.Load(); s != nil {
-			s.queue.Add(work.Fresh, service)
+			s.queue.Add(queue.Normal, service)
 		}
 	}
 	settled := func() {

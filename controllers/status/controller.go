@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
@@ -41,8 +41,7 @@ type Controller struct {
 	Catalog   *catalog.Catalog
 	Deliverer *deliver.Deliverer
 	// Hub does not read from a cache.
-	Hub     client.Client
-	Metrics *work.Metrics
+	Hub client.Client
 
 	// putOff holds, by Ref, when a report was first delayed.
 	putOff    sync.Map
@@ -55,42 +54,41 @@ func (c *Controller) Start(ctx context.Context) error {
 	if !c.Catalog.Wait(ctx) {
 		return nil
 	}
-	queue, policies := work.NewFairQueue(ctx, decide.Ref.GetNamespace), work.NewQueue[decide.Ref](ctx)
-	c.Metrics.Depth("status", queue.Len)
-	c.Deliverer.Subscribe(func(ref decide.Ref, priority work.Priority) {
+	keys, policies := queue.New(ctx, queue.Options[resource.Ref]{Name: "status", Group: resource.Ref.GetNamespace}), queue.New(ctx, queue.Options[resource.Ref]{Name: "status"})
+	c.Deliverer.Subscribe(func(ref resource.Ref, priority queue.Priority) {
 		if c.Catalog.Federated(ref) != nil {
-			queue.AddAfter(batch, priority, ref)
+			keys.AddAfter(batch, priority, ref)
 		}
 	})
 	c.Catalog.Subscribe(func(change catalog.Change) {
 		switch change.Topic {
 		case catalog.Federated:
 			c.decisions.note(time.Now())
-			queue.AddAfter(batch, work.PriorityOf(change.Listed), change.Ref)
-			policies.AddAfter(countBatch, work.Backlog, rebound(change)...)
+			keys.AddAfter(batch, queue.PriorityOf(change.Listed), change.Ref)
+			policies.AddAfter(countBatch, queue.Backlog, rebound(change)...)
 		case catalog.Record:
-			queue.AddAfter(batch, work.Backlog, change.Ref)
+			keys.AddAfter(batch, queue.Backlog, change.Ref)
 		case catalog.Type:
-			queue.AddAfter(batch, work.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
+			keys.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
 		case catalog.Members:
-			queue.AddAfter(batch, work.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
+			keys.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
 		case catalog.Setting:
 			if kind := change.Ref.GroupKind; kind == catalog.PropagationPolicyKind || kind == catalog.OverridePolicyKind {
-				policies.AddAfter(countBatch, work.Backlog, change.Ref)
+				policies.AddAfter(countBatch, queue.Backlog, change.Ref)
 			}
 		}
 	})
-	queue.AddAfter(batch, work.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
-	policies.Add(work.Backlog, c.Catalog.Policies()...)
+	keys.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
+	policies.Add(queue.Backlog, c.Catalog.Policies()...)
 
 	var running sync.WaitGroup
 	running.Go(func() { policies.Run(ctx, 1, c.count) })
-	queue.Run(ctx, workers, c.handle)
+	keys.Run(ctx, workers, c.handle)
 	running.Wait()
 	return nil
 }
 
-func (c *Controller) handle(ctx context.Context, ref decide.Ref, priority work.Priority) (time.Duration, error) {
+func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queue.Priority) (time.Duration, error) {
 	federated, config := c.Catalog.Federated(ref), c.Catalog.Type(ref.GroupKind)
 	if federated == nil {
 		c.putOff.Delete(ref)
@@ -106,7 +104,7 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, priority work.P
 
 	if c.Deliverer.Backlog() > busyBacklog || c.decisions.bursting(time.Now()) {
 		limit := patience
-		if priority == work.Crowded {
+		if priority == queue.Burst {
 			limit = burstPatience
 		}
 		if wait := c.giveWay(ref, limit); wait > 0 {
@@ -126,7 +124,7 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, priority work.P
 	}
 
 	source := c.Catalog.Source(ref)
-	if source != nil && source.GetUID() != decide.SourceUID(federated) {
+	if source != nil && source.GetUID() != resource.SourceUID(federated) {
 		source = nil
 	}
 	next := s.status()
@@ -144,7 +142,7 @@ func (c *Controller) handle(ctx context.Context, ref decide.Ref, priority work.P
 }
 
 // giveWay returns how long to put a report off, or 0 once it has waited for limit in all.
-func (c *Controller) giveWay(ref decide.Ref, limit time.Duration) time.Duration {
+func (c *Controller) giveWay(ref resource.Ref, limit time.Duration) time.Duration {
 	since, _ := c.putOff.LoadOrStore(ref, time.Now())
 	waited := time.Since(since.(time.Time))
 	if waited >= limit {
@@ -154,7 +152,7 @@ func (c *Controller) giveWay(ref decide.Ref, limit time.Duration) time.Duration 
 }
 
 // stored passes on the outcome of a write, and remembers the version that it made.
-func (c *Controller) stored(ref decide.Ref, p part, next client.Object, err error) error {
+func (c *Controller) stored(ref resource.Ref, p part, next client.Object, err error) error {
 	if err == nil {
 		c.written.note(ref, p, next.GetResourceVersion())
 	}

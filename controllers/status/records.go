@@ -15,15 +15,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-func (c *Controller) writeFederated(ctx context.Context, ref decide.Ref, stored corev1alpha1.GenericFederatedObject, status corev1alpha1.GenericFederatedObjectStatus) error {
+func (c *Controller) writeFederated(ctx context.Context, ref resource.Ref, stored corev1alpha1.GenericFederatedObject, status corev1alpha1.GenericFederatedObjectStatus) error {
 	if equality.Semantic.DeepEqual(stored.GetStatus(), &status) {
 		return c.written.confirm(ref, federatedPart, stored.GetResourceVersion())
 	}
 	// The API server would only decode the spec to throw it away.
-	next := decide.NewFederated(stored.GetNamespace(), stored.GetName())
+	next := resource.NewFederated(stored.GetNamespace(), stored.GetName())
 	next.SetResourceVersion(stored.GetResourceVersion())
 	*next.GetStatus() = status
 	return c.stored(ref, federatedPart, next, c.Hub.Status().Update(ctx, next))
@@ -49,7 +49,7 @@ func (s survey) recorded() bool {
 
 func (s survey) versions(stored []corev1alpha1.ClusterObjectVersion) corev1alpha1.PropagatedVersionStatus {
 	spec := s.federated.GetSpec()
-	status := corev1alpha1.PropagatedVersionStatus{TemplateVersion: decide.Digest(spec.Template), OverrideVersion: decide.Digest(spec.Overrides)}
+	status := corev1alpha1.PropagatedVersionStatus{TemplateVersion: resource.Digest(spec.Template), OverrideVersion: resource.Digest(spec.Overrides)}
 	for _, m := range s.members {
 		name := m.cluster.Name
 		if m.Hash != "" {
@@ -61,7 +61,7 @@ func (s survey) versions(stored []corev1alpha1.ClusterObjectVersion) corev1alpha
 	return status
 }
 
-func (c *Controller) writeVersion(ctx context.Context, ref decide.Ref, s survey) error {
+func (c *Controller) writeVersion(ctx context.Context, ref resource.Ref, s survey) error {
 	if !s.recorded() {
 		return nil
 	}
@@ -136,7 +136,7 @@ func collect(member string, live *unstructured.Unstructured, paths []string) cor
 	return report
 }
 
-func (c *Controller) writeCollected(ctx context.Context, ref decide.Ref, s survey) error {
+func (c *Controller) writeCollected(ctx context.Context, ref resource.Ref, s survey) error {
 	if !s.recorded() {
 		return nil
 	}

@@ -13,15 +13,15 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/work"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // countBatch lets a whole application's objects share one write to their policy.
 const countBatch = 2 * time.Second
 
 // rebound returns the policies whose counts a change may have altered.
-func rebound(change catalog.Change) []decide.Ref {
+func rebound(change catalog.Change) []resource.Ref {
 	before, after := catalog.BoundPolicies(change.Before), catalog.BoundPolicies(change.After)
 	if slices.Equal(before, after) {
 		return nil
@@ -30,7 +30,7 @@ func rebound(change catalog.Change) []decide.Ref {
 }
 
 // count records how many objects a policy binds.
-func (c *Controller) count(ctx context.Context, ref decide.Ref, _ work.Priority) (time.Duration, error) {
+func (c *Controller) count(ctx context.Context, ref resource.Ref, _ queue.Priority) (time.Duration, error) {
 	policy := c.Catalog.Policy(ref)
 	if policy == nil {
 		c.written.forget(ref)

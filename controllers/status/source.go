@@ -13,6 +13,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/status/rollup"
 )
 
@@ -24,7 +25,7 @@ func (s survey) rollupInput(source *unstructured.Unstructured) (rollup.Input, bo
 	spec := s.federated.GetSpec()
 	in := rollup.Input{
 		Source: source, Paths: s.config.Spec.PathDefinition, Now: s.now,
-		Decided: decide.TemplateHead(s.federated).Generation == source.GetGeneration(),
+		Decided: resource.TemplateHead(s.federated).Generation == source.GetGeneration(),
 	}
 	if reason, _ := s.heldBack(); reason != "" {
 		return in, false
@@ -34,7 +35,7 @@ func (s survey) rollupInput(source *unstructured.Unstructured) (rollup.Input, bo
 		in.Decided = in.Decided && decision.Unplaced == 0 && !slices.ContainsFunc(spec.Problems, decide.KeepsLastPlacement)
 	}
 
-	used, retained := decide.PlacedBy(spec, corev1alpha1.FollowerController), decide.PlacedBy(spec, decide.RetainController)
+	used, retained := resource.PlacedBy(spec, corev1alpha1.FollowerController), resource.PlacedBy(spec, resource.RetainController)
 	for _, m := range s.members {
 		name := m.cluster.Name
 		if !s.places(m) || retained.Has(name) {
@@ -61,7 +62,7 @@ func (c *Controller) writeSource(ctx context.Context, s survey, source *unstruct
 }
 
 // forget takes the hub's words off a source that is no longer propagated.
-func (c *Controller) forget(ctx context.Context, ref decide.Ref, config *corev1alpha1.FederatedTypeConfig) error {
+func (c *Controller) forget(ctx context.Context, ref resource.Ref, config *corev1alpha1.FederatedTypeConfig) error {
 	source := c.Catalog.Source(ref)
 	if source == nil || source.GetDeletionTimestamp() != nil || config == nil || config.DeletionTimestamp != nil {
 		return nil
@@ -99,12 +100,12 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 		}
 	}
 
-	ref := decide.RefOf(source)
+	ref := resource.RefOf(source)
 	// Even a write may leave out what the cache wrongly shows as stored.
 	if err := c.written.confirm(ref, ownPart, source.GetResourceVersion()); err != nil {
 		return err
 	}
-	resource := c.Catalog.Dynamic().Resource(config.GVR()).Namespace(source.GetNamespace())
+	sources := c.Catalog.Dynamic().Resource(config.GVR()).Namespace(source.GetNamespace())
 	// On a built-in workload the status write carries the annotations, which would otherwise raise its generation.
 	carries := rollup.Covers(config.GVK().GroupKind())
 	if restate || carries && len(changes) > 0 {
@@ -112,7 +113,7 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 			source.Object["status"] = status
 		}
 		annotate(source, changes)
-		next, err := resource.UpdateStatus(ctx, source, metav1.UpdateOptions{FieldManager: decide.FieldManager})
+		next, err := sources.UpdateStatus(ctx, source, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 		if err := c.stored(ref, ownPart, next, err); err != nil {
 			return fmt.Errorf("update the status of %s: %w", ref, err)
 		}
@@ -124,7 +125,7 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 	if err != nil {
 		return err
 	}
-	next, err := resource.Patch(ctx, source.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: decide.FieldManager})
+	next, err := sources.Patch(ctx, source.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
 	return c.stored(ref, ownPart, next, err)
 }
 
@@ -141,6 +142,6 @@ func annotate(source *unstructured.Unstructured, changes map[string]*string) {
 // hasStatusSubresource reports whether a kind is a custom one whose status can
 // be written without raising its generation, which would start another round.
 func (c *Controller) hasStatusSubresource(config *corev1alpha1.FederatedTypeConfig) bool {
-	crd := c.Catalog.Stored(decide.CRDRef(config))
+	crd := c.Catalog.Stored(resource.CRDRef(config))
 	return crd != nil && slices.Contains(crd.StatusVersions, config.Spec.SourceType.Version)
 }

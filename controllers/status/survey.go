@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // The reasons for which Propagated is false, besides a member's own trouble.
@@ -48,20 +48,20 @@ func (m sighting) silent() bool {
 }
 
 func (s survey) involves(cluster *corev1alpha1.FederatedCluster) bool {
-	return cluster.IsJoined() && decide.Involved(s.federated.GetSpec()).Has(cluster.Name)
+	return cluster.IsJoined() && resource.IsInvolved(s.federated.GetSpec(), cluster.Name)
 }
 
 func (s survey) places(m sighting) bool {
-	return decide.Placed(s.federated.GetSpec()).Has(m.cluster.Name)
+	return resource.IsPlaced(s.federated.GetSpec(), m.cluster.Name)
 }
 
 // heldBack says why nothing is being delivered, if that is so.
 func (s survey) heldBack() (reason, message string) {
-	switch stages := decide.PendingStages(s.federated); {
+	switch stages := resource.PendingStages(s.federated); {
 	case s.config == nil:
-		kind := decide.SourceRef(s.federated).GroupKind
+		kind := resource.SourceRef(s.federated).GroupKind
 		return ReasonTypeNotEnabled, fmt.Sprintf("No FederatedTypeConfig covers %q. Run \"flotilla enable %s\".", kind, kind)
-	case decide.DryRun(s.federated):
+	case resource.DryRun(s.federated):
 		return ReasonDryRun, fmt.Sprintf("This is a dry run. Remove annotation %s to deliver it.", corev1alpha1.DryRunAnnotation)
 	case len(stages) > 0:
 		return ReasonPendingControllers, fmt.Sprintf("Waiting for controller %s.", strings.Join(stages[0], ", "))
@@ -113,7 +113,7 @@ func (s survey) entry(m sighting) corev1alpha1.PropagationStatus {
 func (s survey) status() corev1alpha1.GenericFederatedObjectStatus {
 	stored := s.federated.GetStatus()
 	next := corev1alpha1.GenericFederatedObjectStatus{SyncedGeneration: stored.SyncedGeneration, Clusters: stored.Clusters}
-	reason, message := s.heldBack()
+	reason, text := s.heldBack()
 	if reason == "" {
 		next = corev1alpha1.GenericFederatedObjectStatus{SyncedGeneration: s.federated.GetGeneration()}
 		var troubles []string
@@ -129,12 +129,12 @@ func (s survey) status() corev1alpha1.GenericFederatedObjectStatus {
 		}
 		switch {
 		case len(troubles) > 0:
-			reason, message = string(corev1alpha1.CheckClusters), brief.Sentences(troubles, mostSentences)
+			reason, text = string(corev1alpha1.CheckClusters), message.Sentences(troubles, mostSentences)
 		case len(next.Clusters) == 0:
-			reason, message = ReasonNotPlaced, "It is placed in no member."
+			reason, text = ReasonNotPlaced, "It is placed in no member."
 		}
 	}
-	next.Conditions = []corev1alpha1.GenericFederatedObjectCondition{s.condition(corev1alpha1.PropagationConditionType, reason, message), s.scheduled()}
+	next.Conditions = []corev1alpha1.GenericFederatedObjectCondition{s.condition(corev1alpha1.PropagationConditionType, reason, text), s.scheduled()}
 	return next
 }
 
@@ -145,7 +145,7 @@ func (s survey) scheduled() corev1alpha1.GenericFederatedObjectCondition {
 		for _, problem := range spec.Problems {
 			messages = append(messages, problem.Message)
 		}
-		return s.condition(corev1alpha1.ScheduledConditionType, spec.Problems[0].Reason, brief.Sentences(messages, mostSentences))
+		return s.condition(corev1alpha1.ScheduledConditionType, spec.Problems[0].Reason, message.Sentences(messages, mostSentences))
 	}
 	message := ""
 	if len(spec.Held) > 0 {

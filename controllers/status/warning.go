@@ -15,7 +15,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Events expire after an hour, and a warning must last until its cause is fixed.
@@ -47,14 +48,14 @@ func warning(status *corev1alpha1.GenericFederatedObjectStatus) complaint {
 			reason, messages = cmp.Or(reason, string(entry.Status)), append(messages, describe(entry))
 		}
 	}
-	return complaint{reason, brief.Sentences(messages, mostSentences)}
+	return complaint{reason, message.Sentences(messages, mostSentences)}
 }
 
 // warningEvent is a source's one standing event.
 func warningEvent(source *unstructured.Unstructured) *corev1.Event {
 	return &corev1.Event{ObjectMeta: metav1.ObjectMeta{
 		Namespace: cmp.Or(source.GetNamespace(), metav1.NamespaceDefault),
-		Name:      decide.ObjectName(source.GetName(), "flotilla."+string(source.GetUID())),
+		Name:      resource.ObjectName(source.GetName(), "flotilla."+string(source.GetUID())),
 	}}
 }
 
@@ -70,7 +71,7 @@ func (c *Controller) warn(ctx context.Context, source *unstructured.Unstructured
 	event, now := warningEvent(source), metav1.Now()
 	err := c.Hub.Get(ctx, client.ObjectKeyFromObject(event), event)
 	if client.IgnoreNotFound(err) != nil {
-		return 0, fmt.Errorf("read the warning on %s: %w", decide.RefOf(source), err)
+		return 0, fmt.Errorf("read the warning on %s: %w", resource.RefOf(source), err)
 	}
 	if event.Reason != is.reason || event.Message != is.message {
 		event.FirstTimestamp, event.Count = now, 0
@@ -81,7 +82,7 @@ func (c *Controller) warn(ctx context.Context, source *unstructured.Unstructured
 		APIVersion: source.GetAPIVersion(), Kind: source.GetKind(), Namespace: source.GetNamespace(), Name: source.GetName(), UID: source.GetUID(),
 	}
 	event.Type, event.Reason, event.Message = corev1.EventTypeWarning, is.reason, is.message
-	event.Source.Component, event.LastTimestamp = decide.FieldManager, now
+	event.Source.Component, event.LastTimestamp = resource.FieldManager, now
 	event.Count++
 	if apierrors.IsNotFound(err) {
 		return warningRefresh, unlessEnding(c.Hub.Create(ctx, event))

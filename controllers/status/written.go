@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // part is one of the objects that a Ref's report is written to.
@@ -28,18 +28,18 @@ var errCacheBehind = errors.New("the last report has yet to reach the cache")
 // old value would match a lagging cache and never be stored. The zero value holds none.
 type written struct {
 	mu       sync.Mutex
-	versions map[decide.Ref][parts]string
+	versions map[resource.Ref][parts]string
 }
 
 // note records a write. An empty version means that the object is gone.
-func (w *written) note(ref decide.Ref, p part, version string) {
+func (w *written) note(ref resource.Ref, p part, version string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.set(ref, p, version)
 }
 
 // confirm fails, which brings another look, if the cached version is older than the last write.
-func (w *written) confirm(ref decide.Ref, p part, cached string) error {
+func (w *written) confirm(ref resource.Ref, p part, cached string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	last := w.versions[ref][p]
@@ -54,15 +54,15 @@ func (w *written) confirm(ref decide.Ref, p part, cached string) error {
 	return nil
 }
 
-func (w *written) forget(ref decide.Ref) {
+func (w *written) forget(ref resource.Ref) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.versions, ref)
 }
 
-func (w *written) set(ref decide.Ref, p part, version string) {
+func (w *written) set(ref resource.Ref, p part, version string) {
 	if w.versions == nil {
-		w.versions = map[decide.Ref][parts]string{}
+		w.versions = map[resource.Ref][parts]string{}
 	}
 	versions := w.versions[ref]
 	versions[p] = version

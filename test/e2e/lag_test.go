@@ -28,7 +28,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/status"
-	"github.com/flotilla-sh/flotilla/controllers/work"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/test/fleet"
 )
@@ -84,7 +83,7 @@ func reportThrough(t *testing.T, l *lag) (*catalog.Catalog, client.WithWatch) {
 	require.NoError(t, err)
 	contents, err := catalog.New(t.Context(), manager)
 	require.NoError(t, err)
-	require.NoError(t, manager.Add(&status.Controller{Catalog: contents, Deliverer: &deliver.Deliverer{}, Hub: hub, Metrics: work.NewMetrics()}))
+	require.NoError(t, manager.Add(&status.Controller{Catalog: contents, Deliverer: &deliver.Deliverer{}, Hub: hub}))
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(t, manager.Start(t.Context())) })
 	t.Cleanup(running.Wait)

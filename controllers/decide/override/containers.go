@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 type container struct {

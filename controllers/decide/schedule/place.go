@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
 // draft is a decision in the making.
@@ -109,15 +109,15 @@ func (d *draft) summarise(f fleet) string {
 	var messages []string
 	names := map[string][]string{}
 	for _, m := range f {
-		message := d.entries[m.Name].Message
-		if names[message] == nil {
-			messages = append(messages, message)
+		text := d.entries[m.Name].Message
+		if names[text] == nil {
+			messages = append(messages, text)
 		}
-		names[message] = append(names[message], m.Name)
+		names[text] = append(names[text], m.Name)
 	}
 	var parts []string
-	for _, message := range messages[:min(len(messages), mostShown)] {
-		parts = append(parts, fmt.Sprintf("%s: %s", brief.List(names[message], ", ", mostShown), message))
+	for _, text := range messages[:min(len(messages), mostShown)] {
+		parts = append(parts, fmt.Sprintf("%s: %s", message.List(names[text], ", ", mostShown), text))
 	}
 	if len(messages) > mostShown {
 		parts = append(parts, "flotilla explain lists the rest")

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
 // problems lists what is wrong with the decision that stands. attempt is the
@@ -43,7 +43,7 @@ func shares(members []corev1alpha1.MemberDecision) string {
 	for i, entry := range members {
 		parts[i] = entry.Cluster + ": " + entry.Message
 	}
-	return brief.List(parts, "; ", mostShown)
+	return message.List(parts, "; ", mostShown)
 }
 
 // unbalanced tells how to get the split that the policy describes.

@@ -10,7 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // workload is the input with annotations laid over the policy and defaults filled in.

@@ -18,6 +18,7 @@ import (
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // State says whether an object will leave.
@@ -92,8 +93,8 @@ func Remaining(ctx context.Context, hub client.Reader, member string) ([]Item, e
 
 	var items []Item
 	for _, federated := range all {
-		ref := decide.SourceRef(federated)
-		if ref.GroupKind == decide.NamespaceKind || !decide.Involved(federated.GetSpec()).Has(member) {
+		ref := resource.SourceRef(federated)
+		if ref.GroupKind == resource.NamespaceKind || !resource.IsInvolved(federated.GetSpec(), member) {
 			continue
 		}
 		state, message, err := in.judge(ctx, federated)
@@ -111,13 +112,13 @@ func Remaining(ctx context.Context, hub client.Reader, member string) ([]Item, e
 // judge returns no state for what only accompanies other objects.
 func (in *inspection) judge(ctx context.Context, federated corev1alpha1.GenericFederatedObject) (State, string, error) {
 	spec, name := federated.GetSpec(), in.member.Name
-	byPolicy, byPlacement := decide.PlacedBy(spec, corev1alpha1.SchedulerController).Has(name), decide.PlacedBy(spec, corev1alpha1.PlacementController).Has(name)
+	byPolicy, byPlacement := resource.PlacedBy(spec, corev1alpha1.SchedulerController).Has(name), resource.PlacedBy(spec, corev1alpha1.PlacementController).Has(name)
 	switch {
-	case !decide.Placed(spec).Has(name) && in.member.IsReady():
+	case !resource.IsPlaced(spec, name) && in.member.IsReady():
 		return Moving, "being removed", nil
-	case !decide.Placed(spec).Has(name):
+	case !resource.IsPlaced(spec, name):
 		return Stays, "will be removed when the member is back", nil
-	case decide.PlacedBy(spec, decide.HandoverController).Has(name):
+	case resource.PlacedBy(spec, resource.HandoverController).Has(name):
 		return Moving, "waiting for its replacements to be ready", nil
 	case !byPolicy && !byPlacement:
 		return "", "", nil
@@ -127,8 +128,8 @@ func (in *inspection) judge(ctx context.Context, federated corev1alpha1.GenericF
 	if err != nil {
 		return "", "", err
 	}
-	if decide.RunsOnce(source) {
-		if err := in.hub.Get(ctx, client.ObjectKeyFromObject(source), source); err != nil || decide.Finished(source) {
+	if resource.RunsOnce(source) {
+		if err := in.hub.Get(ctx, client.ObjectKeyFromObject(source), source); err != nil || resource.Finished(source) {
 			return Stays, "stays: it has finished", client.IgnoreNotFound(err)
 		}
 	}

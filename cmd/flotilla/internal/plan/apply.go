@@ -22,7 +22,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Kubectl does to a snapshot what kubectl would do to the hub. The hub itself
@@ -63,7 +63,7 @@ func (k *Kubectl) Delete(ctx context.Context, manifest *unstructured.Unstructure
 		return err
 	}
 	for ref, source := range k.Hub.Sources {
-		if deleted := decide.RefOf(manifest); ref == deleted || deleted.GroupKind == decide.NamespaceKind && ref.Namespace == deleted.Name {
+		if deleted := resource.RefOf(manifest); ref == deleted || deleted.GroupKind == resource.NamespaceKind && ref.Namespace == deleted.Name {
 			source.SetDeletionTimestamp(new(metav1.Now()))
 		}
 	}
@@ -135,7 +135,7 @@ func threeWay(manifest, live *unstructured.Unstructured) (client.Patch, error) {
 
 func (k *Kubectl) store(ctx context.Context, object *unstructured.Unstructured, exists bool) error {
 	if exists {
-		k.Hub.Sources[decide.RefOf(object)] = object
+		k.Hub.Sources[resource.RefOf(object)] = object
 	}
 	typed, err := k.Client.Scheme().New(object.GroupVersionKind())
 	if err != nil {

@@ -11,13 +11,14 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // comparison is one federated object before and after; either may be nil.
 type comparison struct {
 	hub                   *snapshot.Hub
 	lookup                Lookup
-	ref                   decide.Ref
+	ref                   resource.Ref
 	typeBefore, typeAfter *corev1alpha1.FederatedTypeConfig
 	before, after         corev1alpha1.GenericFederatedObject
 }
@@ -53,7 +54,7 @@ func (c comparison) object() Object {
 }
 
 func delivered(federated corev1alpha1.GenericFederatedObject, member string) bool {
-	return federated != nil && !decide.DryRun(federated) && decide.Placed(federated.GetSpec()).Has(member)
+	return federated != nil && !resource.DryRun(federated) && resource.IsPlaced(federated.GetSpec(), member)
 }
 
 // refused reports whether the member has a stranger's object where the copy would be.
@@ -86,7 +87,7 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 			return Copy{Member: member, Action: Release}, 0
 		}
 		effect.Action, effect.Diff = Delete, diff(old, nil)
-		if c.ref.GroupKind == decide.NamespaceKind {
+		if c.ref.GroupKind == resource.NamespaceKind {
 			effect.Message = "unless it holds something that the hub does not manage"
 		}
 		return effect, -1

@@ -16,6 +16,7 @@ import (
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Action is what would happen to one copy.
@@ -59,7 +60,7 @@ type Copy struct {
 }
 
 // Lookup returns what a member holds under a copy's name, or nil if nothing is known of one.
-type Lookup func(member string, config *corev1alpha1.FederatedTypeConfig, ref decide.Ref) *unstructured.Unstructured
+type Lookup func(member string, config *corev1alpha1.FederatedTypeConfig, ref resource.Ref) *unstructured.Unstructured
 
 // Make returns the difference that change makes to where everything ends up.
 func Make(ctx context.Context, hub *snapshot.Hub, now time.Time, lookup Lookup, change func() error) (*Plan, error) {
@@ -87,7 +88,7 @@ func Make(ctx context.Context, hub *snapshot.Hub, now time.Time, lookup Lookup, 
 	return plan, nil
 }
 
-func inReadingOrder(a, b decide.Ref) int {
+func inReadingOrder(a, b resource.Ref) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
 }
 

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const listTimeout = 10 * time.Second
@@ -97,7 +97,7 @@ func (q Query) options() (metav1.ListOptions, error) {
 		case "CronJob":
 			selectors = append(selectors, "job-name")
 		default:
-			selector, selects := decide.PodSelector(q.Owner, "spec.selector")
+			selector, selects := resource.PodSelector(q.Owner, "spec.selector")
 			if !selects {
 				return options, fmt.Errorf("%s %s selects no pods", q.Owner.GetKind(), name)
 			}

@@ -20,9 +20,9 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
 )
 
@@ -47,8 +47,8 @@ func Load(ctx context.Context, hub client.Reader) (*Hub, error) {
 			Profiles:             map[string]*corev1alpha1.SchedulingProfile{},
 			Webhooks:             map[string]schedule.Webhook{},
 			MultiClusterServices: map[types.NamespacedName]*networkingv1alpha1.MultiClusterService{},
-			Sources:              map[decide.Ref]*unstructured.Unstructured{},
-			Objects:              map[decide.Ref]corev1alpha1.GenericFederatedObject{},
+			Sources:              map[resource.Ref]*unstructured.Unstructured{},
+			Objects:              map[resource.Ref]corev1alpha1.GenericFederatedObject{},
 		},
 		Locations: map[string]*schedulingv1alpha1.Location{}, Placements: map[string]*schedulingv1alpha1.Placement{},
 		members: map[string]*corev1alpha1.FederatedCluster{}, configs: map[string]*corev1alpha1.FederatedTypeConfig{},
@@ -77,7 +77,7 @@ func (h *Hub) LoadSources(ctx context.Context, hub client.Reader, configs ...*co
 	}
 	return readAll(ctx, hub, lists, func(item runtime.Object) error {
 		source := item.(*unstructured.Unstructured)
-		if ref := decide.RefOf(source); h.Sources[ref] == nil {
+		if ref := resource.RefOf(source); h.Sources[ref] == nil {
 			h.Sources[ref] = source
 		}
 		return nil
@@ -117,7 +117,7 @@ func (h *Hub) Set(object client.Object, exists bool) error {
 	case corev1alpha1.GenericOverridePolicy:
 		set(h.OverridePolicies, key, o.GetSpec(), exists)
 	case corev1alpha1.GenericFederatedObject:
-		set(h.Objects, decide.SourceRef(o), o, exists)
+		set(h.Objects, resource.SourceRef(o), o, exists)
 	case *corev1alpha1.SchedulingProfile:
 		set(h.Profiles, key.Name, o, exists)
 	case *networkingv1alpha1.MultiClusterService:
@@ -128,7 +128,7 @@ func (h *Hub) Set(object client.Object, exists bool) error {
 		set(h.Placements, key.Name, o, exists)
 	case *corev1alpha1.FederatedTypeConfig:
 		set(h.configs, key.Name, o, exists)
-		h.Types = catalog.InForce(slices.Collect(maps.Values(h.configs)))
+		h.Types = resource.TypeConfigsInForce(slices.Collect(maps.Values(h.configs)))
 	case *corev1alpha1.FederatedCluster:
 		set(h.members, key.Name, o, exists)
 		h.Clusters = slices.SortedFunc(maps.Values(h.members), func(a, b *corev1alpha1.FederatedCluster) int { return cmp.Compare(a.Name, b.Name) })

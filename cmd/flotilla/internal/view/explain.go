@@ -15,7 +15,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Explain says why an object on the hub, of any kind, is where it is.
@@ -32,7 +33,7 @@ func (h *Hub) explain(ctx context.Context, s *state, ref Ref) (*Explanation, err
 	if e == nil {
 		source, err := h.source(ctx, ref)
 		o := s.objectOf[ref.source()]
-		exported := slices.IndexFunc(s.exports, func(x export) bool { return refTo(decide.ServiceKind, x.Namespace, x.Name) == ref })
+		exported := slices.IndexFunc(s.exports, func(x export) bool { return refTo(resource.ServiceKind, x.Namespace, x.Name) == ref })
 		switch {
 		case o != nil && (err == nil || apierrors.IsNotFound(err)): // a federated object may be written by hand
 			e = h.explainPropagated(ctx, s, o, source)
@@ -123,7 +124,7 @@ func (h *Hub) notFound(ctx context.Context, ref Ref) error {
 		}
 	}
 	if hint == "" {
-		hint = strings.TrimSpace(suggest.Hint(ref.Name, names))
+		hint = strings.TrimSpace(message.Hint(ref.Name, names))
 	}
 	if hint == "" {
 		hint = fmt.Sprintf("List them with \"%s%s\".", command("kubectl", "get", strings.ToLower(ref.Kind)), ref.namespaceFlag())
@@ -147,7 +148,7 @@ func (h *Hub) explainUnpropagated(ctx context.Context, s *state, ref Ref, source
 	e := &Explanation{Health: Unknown}
 	world := &decide.Snapshot{Types: s.types, Namespaces: s.namespaceMap()}
 	switch {
-	case decide.HubGroup(ref.Group):
+	case resource.HubGroup(ref.Group):
 		e.Health, e.Summary = Healthy, fmt.Sprintf("A %s instructs the hub, and stays there.", ref.Kind)
 		if policy := s.policy(ref); policy != nil {
 			e.Problems = s.strangers(policy)
@@ -156,7 +157,7 @@ func (h *Hub) explainUnpropagated(ctx context.Context, s *state, ref Ref, source
 			e.note("Objects that it applies to", few(s.boundTo(ref)))
 		}
 		e.next("To see it:", ref.kubectl("get", "-o", "yaml"))
-	case decide.KeptOnHub(source) || decide.Builtin(ref.source(), source) && decide.Bind(world, source).Via == "":
+	case resource.KeptOnHub(source) || resource.Builtin(ref.source(), source) && decide.Bind(world, source).Via == "":
 		e.Health, e.Summary = Healthy, "It stays on the hub: every cluster has its own, or it belongs to the hub."
 		if source.GetAnnotations()[corev1alpha1.NoFederatedResourceAnnotation] != "" {
 			e.Summary = fmt.Sprintf("It stays on the hub, as its annotation %s asks.", corev1alpha1.NoFederatedResourceAnnotation)
@@ -181,7 +182,7 @@ func (h *Hub) explainUnpropagated(ctx context.Context, s *state, ref Ref, source
 func (h *Hub) adviseBinding(ctx context.Context, e *Explanation, ref Ref, source *unstructured.Unstructured) {
 	keys := []string{corev1alpha1.PropagationPolicyNameLabel, corev1alpha1.ClusterPropagationPolicyNameLabel}
 	for _, key := range slices.Sorted(maps.Keys(source.GetLabels())) {
-		if meant := suggest.Nearest(key, keys); meant != "" && meant != key {
+		if meant := message.Nearest(key, keys); meant != "" && meant != key {
 			e.Problems = append(e.Problems, Problem{Warning, ref, "", "MisspeltLabel", fmt.Sprintf("Label %s means nothing. Did you mean %s?", key, meant)})
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Hub reads a hub, and its members through it, with the caller's rights.
@@ -64,7 +64,7 @@ type state struct {
 	exports    []export
 
 	memberNamed map[string]*corev1alpha1.FederatedCluster
-	objectOf    map[decide.Ref]*object
+	objectOf    map[resource.Ref]*object
 	types       map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig
 }
 
@@ -103,7 +103,7 @@ func readState(ctx context.Context, reader client.Reader, namespace string, prev
 		members: sorted(l.members.Items), namespaces: sorted(l.namespaces.Items), locations: sorted(l.locations.Items),
 		placements: sorted(l.placements.Items), services: sorted(l.services.Items), ingresses: sorted(l.ingresses.Items),
 		memberNamed: map[string]*corev1alpha1.FederatedCluster{},
-		objectOf:    map[decide.Ref]*object{},
+		objectOf:    map[resource.Ref]*object{},
 		types:       map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig{},
 	}
 	for _, member := range s.members {
@@ -124,7 +124,7 @@ func readState(ctx context.Context, reader client.Reader, namespace string, prev
 	}
 
 	add := func(federated corev1alpha1.GenericFederatedObject) {
-		ref, reports := decide.SourceRef(federated), collected[client.ObjectKeyFromObject(federated)]
+		ref, reports := resource.SourceRef(federated), collected[client.ObjectKeyFromObject(federated)]
 		var o *object
 		if previous != nil {
 			o = previous.objectOf[ref]

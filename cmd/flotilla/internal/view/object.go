@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/podspec"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // object is a federated object with its JSON decoded. That is most of the cost
@@ -51,7 +51,7 @@ func versionOf(federated corev1alpha1.GenericFederatedObject, config *corev1alph
 }
 
 func newObject(federated corev1alpha1.GenericFederatedObject, config *corev1alpha1.FederatedTypeConfig, collected *corev1alpha1.CollectedStatus) *object {
-	ref, spec := decide.SourceRef(federated), federated.GetSpec()
+	ref, spec := resource.SourceRef(federated), federated.GetSpec()
 	o := &object{Ref: refTo(ref.GroupKind, ref.Namespace, ref.Name), version: versionOf(federated, config, collected), federated: federated, spec: spec, placed: spec.Clusters()}
 	var paths corev1alpha1.PathDefinition
 	if config != nil {
@@ -59,7 +59,7 @@ func newObject(federated corev1alpha1.GenericFederatedObject, config *corev1alph
 	}
 	podPath, hasPods := podspec.Path(ref.GroupKind)
 	o.runsPods = hasPods || paths.ReplicasSpec != ""
-	if !o.runsPods && ref.GroupKind != decide.ServiceKind {
+	if !o.runsPods && ref.GroupKind != resource.ServiceKind {
 		return o
 	}
 

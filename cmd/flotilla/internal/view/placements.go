@@ -12,7 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // selects is false for a selector that is absent or malformed.
@@ -31,7 +31,7 @@ func (s *state) location(stored *schedulingv1alpha1.Location) Location {
 
 // governs goes by the selector in force, which an edit that matches nothing does not replace.
 func governs(placement *schedulingv1alpha1.Placement, namespace *corev1.Namespace) bool {
-	return !decide.ReservedNamespace(namespace.Name) && selects(cmp.Or(placement.Status.NamespaceSelector, placement.Spec.NamespaceSelector), namespace)
+	return !resource.ReservedNamespace(namespace.Name) && selects(cmp.Or(placement.Status.NamespaceSelector, placement.Spec.NamespaceSelector), namespace)
 }
 
 func (s *state) placementsOf(name string) []*schedulingv1alpha1.Placement {

@@ -14,7 +14,8 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func policyRef(policy corev1alpha1.GenericPropagationPolicy) Ref {
@@ -40,7 +41,7 @@ func (s *state) strangers(policy corev1alpha1.GenericPropagationPolicy) []Proble
 	for _, placement := range policy.GetSpec().Placements {
 		if s.memberNamed[placement.Cluster] == nil {
 			problems = append(problems, Problem{Warning, policyRef(policy), "", decide.ReasonUnknownMember,
-				fmt.Sprintf("Policy %s names %q, which is not a member.%s", policy.GetName(), placement.Cluster, suggest.Hint(placement.Cluster, s.chosen(nil)))})
+				fmt.Sprintf("Policy %s names %q, which is not a member.%s", policy.GetName(), placement.Cluster, message.Hint(placement.Cluster, s.chosen(nil)))})
 		}
 	}
 	return problems
@@ -54,8 +55,8 @@ func (h *Hub) deferred(ctx context.Context, s *state, o *object, source *unstruc
 	world := &decide.Snapshot{
 		Clusters: s.members, Namespaces: s.namespaceMap(), Types: s.types, Profiles: map[string]*corev1alpha1.SchedulingProfile{},
 		PropagationPolicies: map[types.NamespacedName]*corev1alpha1.PropagationPolicySpec{{Namespace: policy.GetNamespace(), Name: policy.GetName()}: policy.GetSpec()},
-		Sources:             map[decide.Ref]*unstructured.Unstructured{o.source(): source},
-		Objects:             map[decide.Ref]corev1alpha1.GenericFederatedObject{o.source(): o.federated},
+		Sources:             map[resource.Ref]*unstructured.Unstructured{o.source(): source},
+		Objects:             map[resource.Ref]corev1alpha1.GenericFederatedObject{o.source(): o.federated},
 	}
 	if name := policy.GetSpec().SchedulingProfile; name != "" {
 		world.Profiles[name] = &corev1alpha1.SchedulingProfile{}

@@ -10,6 +10,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func (h *Hub) explainPropagated(ctx context.Context, s *state, o *object, source *unstructured.Unstructured) *Explanation {
@@ -74,7 +75,7 @@ func summarize(o *object, w Workload) string {
 	switch {
 	case o.federated.GetDeletionTimestamp() != nil:
 		return fmt.Sprintf("It is being deleted, and is still in %s.", Count(len(o.federated.GetStatus().Clusters), "member"))
-	case decide.DryRun(o.federated):
+	case resource.DryRun(o.federated):
 		return fmt.Sprintf("This is a dry run: it would go to %s%s.", Count(staying, "member"), by)
 	case staying == 0:
 		return fmt.Sprintf("It is placed in no member%s.", by)
@@ -114,9 +115,9 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 			reason, why = "Namespace", "every member gets every namespace"
 		case corev1alpha1.MultiClusterServiceController:
 			reason, why = "MultiClusterService", "provides or consumes its MultiClusterService"
-		case decide.HandoverController:
+		case resource.HandoverController:
 			reason, why = "Handover", "stays until its replacement is ready"
-		case decide.RetainController:
+		case resource.RetainController:
 			reason, why = "Retained", "kept, because its data is there"
 		}
 		if len(reasons) == 0 {
@@ -182,7 +183,7 @@ func bindingLines(o *object, w Workload) []string {
 func (s *state) followerLines(o *object) []string {
 	var lines []string
 	for _, need := range o.spec.Needs {
-		if follower := s.objectOf[decide.NeedRef(need)]; follower != nil {
+		if follower := s.objectOf[resource.NeedRef(need)]; follower != nil {
 			lines = append(lines, follower.Argument())
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // exposure is a Service of the model, with the evidence for it.
@@ -33,7 +33,7 @@ func (s *state) exposures() []exposure {
 	}
 	for _, x := range s.exports {
 		all = append(all, s.judged(exposure{Service: Service{
-			Ref: refTo(decide.ServiceKind, x.Namespace, x.Name), Type: "Export", Providers: sets.List(x.providers), Consumers: sets.List(x.consumers),
+			Ref: refTo(resource.ServiceKind, x.Namespace, x.Name), Type: "Export", Providers: sets.List(x.providers), Consumers: sets.List(x.consumers),
 		}}))
 	}
 	slices.SortStableFunc(all, func(a, b exposure) int { return a.compare(b.Ref) })
@@ -153,7 +153,7 @@ func (s *state) explainExposure(x exposure) *Explanation {
 	e.note("Hosts", x.Hosts...)
 	e.note("Conditions", conditions...)
 	if len(x.backends) > 0 {
-		e.next("To see why its Service is where it is:", refTo(decide.ServiceKind, x.Namespace, x.backends[0]).ExplainCommand())
+		e.next("To see why its Service is where it is:", refTo(resource.ServiceKind, x.Namespace, x.backends[0]).ExplainCommand())
 	} else {
 		e.next("To see its rules:", x.kubectl("get", "-o", "yaml"))
 	}

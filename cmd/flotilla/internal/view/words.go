@@ -11,8 +11,8 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/brief"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // The kinds that are explained in their own terms.
@@ -29,8 +29,8 @@ func refTo(kind schema.GroupKind, namespace, name string) Ref {
 
 func (r Ref) groupKind() schema.GroupKind { return schema.GroupKind{Group: r.Group, Kind: r.Kind} }
 
-func (r Ref) source() decide.Ref {
-	return decide.Ref{GroupKind: r.groupKind(), Namespace: r.Namespace, Name: r.Name}
+func (r Ref) source() resource.Ref {
+	return resource.Ref{GroupKind: r.groupKind(), Namespace: r.Namespace, Name: r.Name}
 }
 
 func (r Ref) compare(other Ref) int {
@@ -79,7 +79,7 @@ func Count[N int | int64](n N, noun string) string {
 
 // few lists the first names, and counts the rest.
 func few(names []string) string {
-	return cmp.Or(brief.List(names, ", ", 6), "none")
+	return cmp.Or(message.List(names, ", ", 6), "none")
 }
 
 func (r Replicas) String() string { return fmt.Sprintf("%d/%d", r.Ready, r.Desired) }

@@ -10,6 +10,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/status"
 )
 
@@ -19,7 +20,7 @@ func (s *state) survey(o *object) (Workload, []Problem) {
 	problems := o.ownProblems()
 	var total Replicas
 	counted := o.replicas != nil
-	for _, member := range sets.List(decide.Involved(o.spec)) {
+	for _, member := range sets.List(resource.Involved(o.spec)) {
 		if s.memberNamed[member] == nil {
 			continue
 		}
@@ -108,7 +109,7 @@ func (o *object) placers(member string) []string {
 func (s *state) copyIn(o *object, member string) (Copy, *Problem) {
 	r, reported := o.reports[member]
 	c := Copy{Member: member, Health: Progressing, Replicas: r.replicas, Stale: !s.isReady(member)}
-	c.Leaving = !slices.ContainsFunc(o.placers(member), func(controller string) bool { return controller != decide.HandoverController })
+	c.Leaving = !slices.ContainsFunc(o.placers(member), func(controller string) bool { return controller != resource.HandoverController })
 	if share := cmp.Or(o.decision(member).Replicas, o.replicas); !reported && o.reports != nil && share != nil && !c.Leaving {
 		c.Replicas = &Replicas{0, *share}
 	}
@@ -179,7 +180,7 @@ func overall(o *object, w Workload, problems []Problem) Health {
 func (s *state) absentNeeds(o *object) []Problem {
 	var problems []Problem
 	for _, need := range o.spec.Needs {
-		if ref := decide.NeedRef(need); o.runsPods && s.objectOf[ref] == nil {
+		if ref := resource.NeedRef(need); o.runsPods && s.objectOf[ref] == nil {
 			problems = append(problems, Problem{Warning, o.Ref, "", "DependencyNotPropagated",
 				fmt.Sprintf("Its pods use %s %s, which the hub does not send. Create it on the hub, unless members have their own.", ref.Kind, ref.Name)})
 		}

@@ -1,6 +1,6 @@
-// Package brief decides how much of a long list a message shows, so that it stays
-// readable however large the fleet is.
-package brief
+// Package message builds the parts of messages for people: lists that stay short
+// however large the fleet is, and suggestions for misspelt names.
+package message
 
 import (
 	"fmt"

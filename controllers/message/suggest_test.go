@@ -1,11 +1,11 @@
-package suggest_test
+package message_test
 
 import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/flotilla-sh/flotilla/controllers/decide/suggest"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
 func TestNearest(t *testing.T) {
@@ -13,6 +13,6 @@ func TestNearest(t *testing.T) {
 	for typed, want := range map[string]string{
 		"olso": "oslo", "Oslo": "oslo", "storfront": "storefront", "member-3": "member-1", "database": "", "": "",
 	} {
-		assert.Equal(t, want, suggest.Nearest(typed, names), "for %q", typed)
+		assert.Equal(t, want, message.Nearest(typed, names), "for %q", typed)
 	}
 }

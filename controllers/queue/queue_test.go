@@ -1,4 +1,4 @@
-package work
+package queue
 
 import (
 	"context"
@@ -35,38 +35,40 @@ func numbered(group string, count int) (keys []string) {
 
 func TestABurstInOneGroupGivesWayToOthersButNotToTheBacklog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewFairQueue(t.Context(), path.Dir)
+		q := New(t.Context(), Options[string]{Group: path.Dir})
 		old, burst := numbered("quiet", 40), numbered("busy", 100)
 		q.Add(Backlog, old...)
-		q.Add(Fresh, burst...)
-		q.Add(Fresh, "quiet/new")
+		for _, key := range burst {
+			q.Add(Normal, key)
+		}
+		q.Add(Normal, "quiet/new")
 
 		order, priorities := drain(t.Context(), q, 141)
-		assert.Equal(t, slices.Concat(burst[:crowdSize], []string{"quiet/new"}, burst[crowdSize:], old), order)
-		assert.Equal(t, Fresh, priorities["quiet/new"], "a backlog is no crowd")
+		assert.Equal(t, slices.Concat(burst[:burstSize], []string{"quiet/new"}, burst[burstSize:], old), order)
+		assert.Equal(t, Normal, priorities["quiet/new"], "a backlog is no burst")
 
-		q.Add(Fresh, "busy/later")
+		q.Add(Normal, "busy/later")
 		_, priorities = drain(t.Context(), q, 1)
-		assert.Equal(t, Fresh, priorities["busy/later"], "the crowd has gone")
+		assert.Equal(t, Normal, priorities["busy/later"], "the burst has gone")
 	})
 }
 
-func TestOneKeyChangedOftenIsNoCrowd(t *testing.T) {
+func TestOneKeyChangedOftenIsNoBurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewFairQueue(t.Context(), path.Dir)
-		for range 2 * crowdSize {
-			q.Add(Fresh, "shop/web")
+		q := New(t.Context(), Options[string]{Group: path.Dir})
+		for range 2 * burstSize {
+			q.Add(Normal, "shop/web")
 		}
-		q.Add(Fresh, "shop/api")
+		q.Add(Normal, "shop/api")
 		_, priorities := drain(t.Context(), q, 2)
-		assert.Equal(t, map[string]Priority{"shop/web": Fresh, "shop/api": Fresh}, priorities)
+		assert.Equal(t, map[string]Priority{"shop/web": Normal, "shop/api": Normal}, priorities)
 	})
 }
 
 func TestFailuresAreRetriedEverMoreSlowly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewQueue[string](t.Context())
-		q.Add(Fresh, "web")
+		q := New(t.Context(), Options[string]{})
+		q.Add(Normal, "web")
 		var pauses []time.Duration
 		last := time.Now()
 		for range 14 {

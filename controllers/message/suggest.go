@@ -1,5 +1,4 @@
-// Package suggest decides which name a misspelt one was meant to be.
-package suggest
+package message
 
 import (
 	"fmt"

@@ -1,0 +1,104 @@
+package resource
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+)
+
+// The kinds that have rules of their own.
+var (
+	NamespaceKind = schema.GroupKind{Kind: "Namespace"}
+	CRDKind       = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+	ServiceKind   = schema.GroupKind{Kind: "Service"}
+
+	ConfigMapKind          = schema.GroupKind{Kind: "ConfigMap"}
+	SecretKind             = schema.GroupKind{Kind: "Secret"}
+	PVCKind                = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	PVKind                 = schema.GroupKind{Kind: "PersistentVolume"}
+	ServiceAccountKind     = schema.GroupKind{Kind: "ServiceAccount"}
+	PodKind                = schema.GroupKind{Kind: "Pod"}
+	JobKind                = schema.GroupKind{Group: "batch", Kind: "Job"}
+	CronJobKind            = schema.GroupKind{Group: "batch", Kind: "CronJob"}
+	IngressKind            = schema.GroupKind{Group: "networking.k8s.io", Kind: "Ingress"}
+	AutoscalerKind         = schema.GroupKind{Group: "autoscaling", Kind: "HorizontalPodAutoscaler"}
+	RoleKind               = schema.GroupKind{Group: "rbac.authorization.k8s.io", Kind: "Role"}
+	RoleBindingKind        = schema.GroupKind{Group: "rbac.authorization.k8s.io", Kind: "RoleBinding"}
+	ClusterRoleKind        = schema.GroupKind{Group: "rbac.authorization.k8s.io", Kind: "ClusterRole"}
+	ClusterRoleBindingKind = schema.GroupKind{Group: "rbac.authorization.k8s.io", Kind: "ClusterRoleBinding"}
+	MutatingWebhookKind    = schema.GroupKind{Group: "admissionregistration.k8s.io", Kind: "MutatingWebhookConfiguration"}
+	ValidatingWebhookKind  = schema.GroupKind{Group: "admissionregistration.k8s.io", Kind: "ValidatingWebhookConfiguration"}
+	APIServiceKind         = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
+	ServiceImportKind      = schema.GroupKind{Group: "multicluster.x-k8s.io", Kind: "ServiceImport"}
+)
+
+// HubGroup reports whether an API is one that the hub itself acts on.
+func HubGroup(group string) bool {
+	return slices.Contains([]string{corev1alpha1.GroupName, infrastructurev1alpha1.GroupName, networkingv1alpha1.GroupName, schedulingv1alpha1.GroupName}, group)
+}
+
+// ReservedNamespace reports whether nothing can bind a namespace as a whole.
+func ReservedNamespace(name string) bool {
+	return strings.HasPrefix(name, "kube-") || name == "kcp-system" || name == corev1alpha1.SystemNamespace
+}
+
+// Builtin reports whether Kubernetes or the hub made an object, so that every cluster has its own.
+func Builtin(ref Ref, object metav1.Object) bool {
+	labels := object.GetLabels()
+	if labels["kubernetes.io/bootstrapping"] != "" || labels["kube-aggregator.kubernetes.io/automanaged"] != "" {
+		return true
+	}
+	switch ref.GroupKind {
+	case ConfigMapKind:
+		return ref.Name == "kube-root-ca.crt"
+	case ServiceAccountKind:
+		return ref.Name == "default"
+	case ServiceKind:
+		return ref.Key() == "default/kubernetes"
+	case ClusterRoleKind, ClusterRoleBindingKind:
+		return strings.HasPrefix(ref.Name, "flotilla:")
+	case CRDKind:
+		_, group, _ := strings.Cut(ref.Name, ".")
+		return HubGroup(group) || group == ServiceImportKind.Group
+	}
+	return false
+}
+
+// KeptOnHub reports whether a source is never propagated, whatever binds it.
+func KeptOnHub(source *unstructured.Unstructured) bool {
+	if source.GroupVersionKind().GroupKind() == NamespaceKind {
+		switch source.GetName() {
+		case "default", "kube-system", "kube-public", corev1alpha1.SystemNamespace:
+			return true
+		}
+	}
+	return source.GetNamespace() == corev1alpha1.SystemNamespace || source.GetAnnotations()[corev1alpha1.NoFederatedResourceAnnotation] != ""
+}
+
+// RunsOnce reports whether an object must not be made again once it has finished.
+func RunsOnce(object *unstructured.Unstructured) bool {
+	kind := object.GroupVersionKind().GroupKind()
+	return kind == JobKind || kind == PodKind
+}
+
+// Finished reports whether a Job or a Pod has run to its end.
+func Finished(object *unstructured.Unstructured) bool {
+	switch object.GroupVersionKind().GroupKind() {
+	case PodKind:
+		phase := StringAt(object.Object, "status", "phase")
+		return phase == "Succeeded" || phase == "Failed"
+	case JobKind:
+		return slices.ContainsFunc(ListAt(object.Object, "status", "conditions"), func(c map[string]any) bool {
+			return (c["type"] == "Complete" || c["type"] == "Failed") && c["status"] == "True"
+		})
+	}
+	return false
+}

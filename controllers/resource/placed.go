@@ -1,0 +1,62 @@
+package resource
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// Two placement entries keep copies where nothing asks for new ones.
+const (
+	// HandoverController keeps an object in a member until its replacement is ready.
+	HandoverController = "flotilla.sh/handover"
+	// RetainController keeps a claim, volume or CRD in a member that nothing else places it in any more.
+	RetainController = "flotilla.sh/retained"
+)
+
+// Placed returns every member that should hold a copy.
+func Placed(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
+	members := sets.New[string]()
+	for _, entry := range spec.Placements {
+		for _, member := range entry.Placement {
+			members.Insert(member.Cluster)
+		}
+	}
+	return members
+}
+
+// PlacedBy returns the members that one controller asks for.
+func PlacedBy(spec *corev1alpha1.GenericFederatedObjectSpec, controller string) sets.Set[string] {
+	members := sets.New[string]()
+	for _, entry := range spec.Placements {
+		if entry.Controller == controller {
+			for _, member := range entry.Placement {
+				members.Insert(member.Cluster)
+			}
+		}
+	}
+	return members
+}
+
+// Involved returns the members that hold a copy, should hold one, or have yet to give one up.
+func Involved(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
+	members := Placed(spec)
+	for _, withdrawal := range spec.Withdrawn {
+		members.Insert(withdrawal.Cluster)
+	}
+	return members
+}
+
+// IsPlaced reports whether a member should hold a copy.
+func IsPlaced(spec *corev1alpha1.GenericFederatedObjectSpec, member string) bool {
+	return slices.ContainsFunc(spec.Placements, func(entry corev1alpha1.PlacementWithController) bool {
+		return slices.Contains(entry.Placement, corev1alpha1.ClusterReference{Cluster: member})
+	})
+}
+
+// IsInvolved reports whether a member holds a copy, should hold one, or has yet to give one up.
+func IsInvolved(spec *corev1alpha1.GenericFederatedObjectSpec, member string) bool {
+	return IsPlaced(spec, member) || slices.ContainsFunc(spec.Withdrawn, func(w corev1alpha1.Withdrawal) bool { return w.Cluster == member })
+}

@@ -1,0 +1,60 @@
+package resource
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// Ref names a source, and with it its federated object and its copies.
+type Ref struct {
+	schema.GroupKind
+	Namespace, Name string
+}
+
+// String is unique for each Ref.
+func (r Ref) String() string {
+	return r.GroupKind.String() + " " + r.Key()
+}
+
+// Key is "namespace/name", or the name of a cluster-scoped object.
+func (r Ref) Key() string {
+	if r.Namespace == "" {
+		return r.Name
+	}
+	return r.Namespace + "/" + r.Name
+}
+
+// GetNamespace is empty for a cluster-scoped object.
+func (r Ref) GetNamespace() string {
+	return r.Namespace
+}
+
+// RefOf names a source or a copy.
+func RefOf(object *unstructured.Unstructured) Ref {
+	return Ref{object.GroupVersionKind().GroupKind(), object.GetNamespace(), object.GetName()}
+}
+
+// NeedRef names what a need refers to.
+func NeedRef(need corev1alpha1.Need) Ref {
+	return Ref{schema.GroupKind{Group: need.Group, Kind: need.Kind}, need.Namespace, need.Name}
+}
+
+// SourceRef names the source of a federated object. The namespace is always
+// the object's own, whatever a hand-written template says.
+func SourceRef(federated corev1alpha1.GenericFederatedObject) Ref {
+	if owner := metav1.GetControllerOfNoCopy(federated); owner != nil && Generated(federated) {
+		return Ref{schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind(), federated.GetNamespace(), owner.Name}
+	}
+	head := TemplateHead(federated)
+	return Ref{head.GroupVersionKind().GroupKind(), federated.GetNamespace(), head.Name}
+}
+
+// CRDRef names the CRD that defines a type, should it be a custom one.
+func CRDRef(config *corev1alpha1.FederatedTypeConfig) Ref {
+	return Ref{CRDKind, "", fmt.Sprintf("%s.%s", config.Spec.SourceType.PluralName, config.Spec.SourceType.Group)}
+}

@@ -1,0 +1,33 @@
+package resource
+
+import (
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+)
+
+// TypeConfigsInForce picks one type config for each kind: the oldest.
+func TypeConfigsInForce(configs []*corev1alpha1.FederatedTypeConfig) map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig {
+	byKind := map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig{}
+	for _, config := range configs {
+		kind := config.GVK().GroupKind()
+		if rival := byKind[kind]; rival == nil || cmp.Or(config.CreationTimestamp.Compare(rival.CreationTimestamp.Time), cmp.Compare(config.Name, rival.Name)) < 0 {
+			byKind[kind] = config
+		}
+	}
+	return byKind
+}
+
+// StatusVersions lists the versions of a CRD that have a status subresource; none for any other object.
+func StatusVersions(crd *unstructured.Unstructured) []string {
+	var names []string
+	for _, version := range ListAt(crd.Object, "spec", "versions") {
+		if crd.GetKind() == CRDKind.Kind && ObjectAt(version, "subresources", "status") != nil {
+			names = append(names, StringAt(version, "name"))
+		}
+	}
+	return names
+}

@@ -1,0 +1,222 @@
+package watch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
+)
+
+const (
+	// Pages start small, since one object can take 2 MiB, and double.
+	firstPage, largestPage = 50, 500
+
+	firstRetry, lastRetry = 25 * time.Millisecond, 2 * time.Second
+	// A resource that a server lacks is asked for less often. Retry cuts that short.
+	lastRetryIfNotFound = 15 * time.Second
+	// steadyAfter is how long failures must go on, or a watch must last, to be more than a hiccup.
+	steadyAfter  = time.Second
+	watchTimeout = 5 * time.Minute
+)
+
+// ErrReplyTooLarge, wrapped by a client's transport, makes a cache ask for smaller pages.
+var ErrReplyTooLarge = errors.New("the reply is too large")
+
+var errWatchClosed = errors.New("the server closes each watch at once")
+
+// Source is where a Cache's objects come from.
+type Source[T Object] struct {
+	List  func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	Watch func(context.Context, metav1.ListOptions) (apiwatch.Interface, error)
+	// Transform turns an object as it arrives into what the cache holds. It must keep the name, UID and resource version.
+	Transform func(runtime.Object) (T, error)
+
+	LabelSelector, FieldSelector string
+}
+
+// Client is a typed, dynamic or metadata client for one resource.
+type Client[List runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (List, error)
+	Watch(context.Context, metav1.ListOptions) (apiwatch.Interface, error)
+}
+
+// From returns a source that reads through client, and keeps what trim returns of each object.
+func From[List, Sent runtime.Object, T Object](client Client[List], trim func(Sent) T) Source[T] {
+	return Source[T]{
+		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return client.List(ctx, options)
+		},
+		Watch: client.Watch,
+		Transform: func(object runtime.Object) (kept T, err error) {
+			sent, ok := object.(Sent)
+			if !ok {
+				return kept, fmt.Errorf("got a %T in place of a %T", object, sent)
+			}
+			return trim(sent), nil
+		},
+	}
+}
+
+// Run keeps the cache current until ctx ends. Only one Run may go on at a time.
+//
+// It uses plain lists, which every server has. client-go's reflector would hold a
+// whole list in its decoded form, and does not tell its caller of every failing watch.
+func (c *Cache[T]) Run(ctx context.Context, source Source[T]) {
+	defer c.update(func() { c.state.Synced, c.state.Err = false, nil })
+	r := &run[T]{cache: c, source: source, maxPage: largestPage}
+	for {
+		began := time.Now()
+		version, err := r.list(ctx)
+		listing := time.Since(began)
+		for err == nil {
+			version, err = r.watch(ctx, version)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+
+		if r.failingSince.IsZero() {
+			r.failingSince = time.Now()
+		}
+		failing := time.Since(r.failingSince)
+		if failing >= steadyAfter {
+			c.setErr(err)
+		}
+		delay := min(firstRetry+failing, lastRetry)
+		if apierrors.IsNotFound(err) {
+			delay = min(firstRetry+failing, lastRetryIfNotFound)
+		} else if failing >= steadyAfter && version != "" {
+			// A server that lists but cannot watch must not be kept busy listing.
+			delay = max(delay, 4*listing)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.retry:
+			r.failingSince = time.Now()
+		case <-time.After(delay):
+		}
+	}
+}
+
+// Retry has a failing cache try again now, because the cause may have gone.
+func (c *Cache[T]) Retry() {
+	select {
+	case c.retry <- struct{}{}:
+	default:
+	}
+}
+
+// run is the state of one call of Run.
+type run[T Object] struct {
+	cache   *Cache[T]
+	source  Source[T]
+	maxPage int64
+	// failingSince is when the first attempt after the last steady watch failed.
+	failingSince time.Time
+}
+
+// list fills the cache, page by page, and returns the list's resource version.
+func (r *run[T]) list(ctx context.Context) (string, error) {
+	// With no resource version, every server pages, and a lagging one cannot take the cache back in time.
+	options := metav1.ListOptions{LabelSelector: r.source.LabelSelector, FieldSelector: r.source.FieldSelector, Limit: min(firstPage, r.maxPage)}
+	var objects []T
+	for {
+		page, err := r.source.List(ctx, options)
+		if errors.Is(err, ErrReplyTooLarge) && options.Limit > 1 {
+			r.maxPage = options.Limit / 2
+			options.Limit = r.maxPage
+			continue
+		}
+		if err != nil {
+			return "", err
+		}
+		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+			object, err := r.source.Transform(item)
+			objects = append(objects, object)
+			return err
+		})
+		list, listErr := meta.ListAccessor(page)
+		if err := errors.Join(err, listErr); err != nil {
+			return "", err
+		}
+		if list.GetContinue() == "" {
+			r.cache.replace(objects, list.GetResourceVersion())
+			return list.GetResourceVersion(), nil
+		}
+		options.Continue, options.Limit = list.GetContinue(), min(2*options.Limit, r.maxPage)
+	}
+}
+
+// watch follows one watch to its end, and returns the resource version from which to go on.
+func (r *run[T]) watch(ctx context.Context, version string) (string, error) {
+	timeout := watchTimeout + rand.N(watchTimeout)
+	// The deadline ends a watch on a connection that has died in silence.
+	ctx, cancel := context.WithTimeout(ctx, timeout+time.Minute)
+	defer cancel()
+	events, err := r.source.Watch(ctx, metav1.ListOptions{
+		LabelSelector: r.source.LabelSelector, FieldSelector: r.source.FieldSelector,
+		ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(timeout.Seconds())),
+	})
+	if err != nil {
+		return version, err
+	}
+	defer events.Stop()
+
+	// A server may accept a watch and fail it at once, so only one that lasts ends a failure.
+	steady := time.After(steadyAfter)
+	for {
+		select {
+		case <-ctx.Done():
+			return version, ctx.Err()
+		case <-steady:
+			steady, r.failingSince = nil, time.Time{}
+			r.cache.setErr(nil)
+		case event, open := <-events.ResultChan():
+			switch {
+			case !open && steady != nil:
+				return version, errWatchClosed
+			case !open:
+				return version, nil
+			}
+			if err := r.apply(event); err != nil {
+				return version, err
+			}
+			version = r.cache.version // Only this goroutine writes it.
+		}
+	}
+}
+
+func (r *run[T]) apply(event apiwatch.Event) error {
+	if event.Type == apiwatch.Error {
+		return apierrors.FromObject(event.Object)
+	}
+	sent, err := meta.Accessor(event.Object)
+	if err != nil {
+		return err
+	}
+	c, name, version := r.cache, NameOf(sent), sent.GetResourceVersion()
+	var before, after T
+	if event.Type == apiwatch.Added || event.Type == apiwatch.Modified {
+		if after, err = r.source.Transform(event.Object); err != nil {
+			return err
+		}
+	}
+	c.update(func() {
+		c.version = version
+		if event.Type != apiwatch.Bookmark {
+			before = c.set(name, after)
+		}
+	})
+	if before != after {
+		c.options.Changed(before, after, false)
+	}
+	return nil
+}
