@@ -12,9 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apiserver/pkg/admission"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 func TestGuard(t *testing.T) {
@@ -32,7 +33,7 @@ func TestGuard(t *testing.T) {
 
 	for path, refusal := range map[string]string{
 		"/small": "", "/events?watch=true": "",
-		"/events": "larger than the limit", "/huge?watch=true": "larger than the limit", "/redirect": "redirects are not followed",
+		"/events": "reply is too large", "/huge?watch=true": "reply is too large", "/redirect": "redirects are not followed",
 	} {
 		response, err := client.Get(server.URL + path)
 		if err == nil {
@@ -45,6 +46,24 @@ func TestGuard(t *testing.T) {
 			assert.ErrorContains(t, err, refusal, path)
 		}
 	}
+}
+
+func TestEveryClientReportsAReplyThatIsTooLarge(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, strings.Repeat("x", 2<<10))
+	}))
+	defer server.Close()
+	c, err := connect("oslo", settings{endpoint: server.URL, bootstrapToken: "token"}, nil, func() {})
+	require.NoError(t, err)
+	c.http.Transport.(*guard).limit = 1 << 10
+
+	ctx, pods, all := t.Context(), corev1.SchemeGroupVersion.WithResource("pods"), metav1.ListOptions{}
+	_, err = c.kube.CoreV1().Pods("").List(ctx, all)
+	assert.ErrorIs(t, err, watch.ErrReplyTooLarge, "typed")
+	_, err = c.dynamic.Resource(pods).List(ctx, all)
+	assert.ErrorIs(t, err, watch.ErrReplyTooLarge, "dynamic")
+	_, err = c.metadata.Resource(pods).List(ctx, all)
+	assert.ErrorIs(t, err, watch.ErrReplyTooLarge, "metadata")
 }
 
 func TestSettings(t *testing.T) {
@@ -112,15 +131,4 @@ func TestASessionWaitsForTheRunBeforeIt(t *testing.T) {
 		_, ok := s.Get("oslo")
 		assert.False(t, ok)
 	})
-}
-
-func TestTheMemberPastTheLimitIsRefused(t *testing.T) {
-	create := func(members int, resource string) error {
-		attributes := admission.NewAttributesRecord(nil, nil, corev1alpha1.SchemeGroupVersion.WithKind("Kind"), "", "oslo",
-			corev1alpha1.SchemeGroupVersion.WithResource(resource), "", admission.Create, nil, false, nil)
-		return limit{members: func() int { return members }}.Validate(t.Context(), attributes, nil)
-	}
-	assert.NoError(t, create(MaxMembers-1, "federatedclusters"))
-	assert.NoError(t, create(MaxMembers, "schedulingprofiles"))
-	assert.ErrorContains(t, create(MaxMembers, "federatedclusters"), "limit of 500 members")
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 // MaxReplyBytes bounds one reply, or one watch event, once decompressed, so
@@ -58,7 +60,7 @@ func (b *boundedBody) Read(p []byte) (int, error) {
 		}
 	}
 	if b.read > b.limit {
-		return 0, fmt.Errorf("the member's reply is larger than the limit of %d MiB", b.limit>>20)
+		return 0, fmt.Errorf("%w: the limit is %d MiB", watch.ErrReplyTooLarge, b.limit>>20)
 	}
 	return n, err
 }
