@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -30,7 +31,7 @@ type Options[T Object] struct {
 	Index func(T) []string
 	// Changed gets nil for the side that does not exist. initial marks the cache's first list.
 	Changed func(before, after T, initial bool)
-	// StateChanged is called after the first list of each Run, and when State.Err comes or goes.
+	// StateChanged is called after the first list of each Run, and when State.Err changes.
 	StateChanged func()
 }
 
@@ -112,8 +113,16 @@ func (c *Cache[T]) ByIndex(key string) []T {
 	return slices.Collect(maps.Values(c.index[key]))
 }
 
+// IndexKeys returns every key under which ByIndex finds something, in no order.
+func (c *Cache[T]) IndexKeys() []string {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Keys(c.index))
+}
+
 // WaitFor returns once the cache has seen a write, given the server's reply to it.
-// It returns at once for a server whose resource versions have no order.
+// It returns at once for a server whose resource versions have no order. The object
+// must match the source's selectors. Options.Changed may not have been called yet.
 func (c *Cache[T]) WaitFor(ctx context.Context, written metav1.Object) error {
 	return c.waitUntil(ctx, func() bool {
 		order, err := resourceversion.CompareResourceVersion(c.version, written.GetResourceVersion())
@@ -196,7 +205,7 @@ func (c *Cache[T]) replace(listed []T, version string) {
 		for _, object := range listed {
 			name := NameOf(object)
 			delete(missing, name)
-			if held, ok := c.objects[name]; !ok || held.GetResourceVersion() != object.GetResourceVersion() || held.GetUID() != object.GetUID() {
+			if held, ok := c.objects[name]; !ok || !sameVersion(held, object) {
 				changes = append(changes, [2]T{c.set(name, object), object})
 			}
 		}
@@ -214,9 +223,14 @@ func (c *Cache[T]) replace(listed []T, version string) {
 	}
 }
 
-// setErr keeps the first of a run of errors, whose texts may differ while the facts do not.
+// sameVersion is false for objects without a resource version, which some aggregated APIs serve.
+func sameVersion(a, b metav1.Object) bool {
+	return a.GetUID() == b.GetUID() && a.GetResourceVersion() == b.GetResourceVersion() && a.GetResourceVersion() != ""
+}
+
+// setErr keeps the first of a run of errors with one reason, whose texts may differ while the facts do not.
 func (c *Cache[T]) setErr(err error) {
-	if (c.State().Err == nil) != (err == nil) {
+	if old := c.State().Err; (old == nil) != (err == nil) || apierrors.ReasonForError(old) != apierrors.ReasonForError(err) {
 		c.update(func() { c.state.Err = err })
 		c.options.StateChanged()
 	}

@@ -24,12 +24,17 @@ const (
 	// steadyAfter is how long failures must go on, or a watch must last, to be more than a hiccup.
 	steadyAfter  = time.Second
 	watchTimeout = 5 * time.Minute
+	// pageTimeout is a little more than an API server gives itself for a request.
+	pageTimeout = 70 * time.Second
 )
 
 // ErrReplyTooLarge, wrapped by a client's transport, makes a cache ask for smaller pages.
 var ErrReplyTooLarge = errors.New("the reply is too large")
 
-var errWatchClosed = errors.New("the server closes each watch at once")
+var (
+	errWatchClosed = errors.New("the server closes each watch at once")
+	errListTimeout = errors.New("the server does not answer a list request")
+)
 
 // Source is where a Cache's objects come from.
 type Source[T Object] struct {
@@ -71,10 +76,11 @@ func From[List, Sent runtime.Object, T Object](client Client[List], trim func(Se
 func (c *Cache[T]) Run(ctx context.Context, source Source[T]) {
 	defer c.update(func() { c.state.Synced, c.state.Err = false, nil })
 	r := &run[T]{cache: c, source: source, maxPage: largestPage}
+	var backoff time.Duration
 	for {
 		began := time.Now()
 		version, err := r.list(ctx)
-		listing := time.Since(began)
+		listed, listing := err == nil, time.Since(began)
 		for err == nil {
 			version, err = r.watch(ctx, version)
 		}
@@ -83,24 +89,25 @@ func (c *Cache[T]) Run(ctx context.Context, source Source[T]) {
 		}
 
 		if r.failingSince.IsZero() {
-			r.failingSince = time.Now()
+			r.failingSince, backoff = time.Now(), firstRetry
 		}
-		failing := time.Since(r.failingSince)
-		if failing >= steadyAfter {
+		lasting := time.Since(r.failingSince) >= steadyAfter
+		if lasting || errors.Is(err, errListTimeout) {
 			c.setErr(err)
 		}
-		delay := min(firstRetry+failing, lastRetry)
+		delay := min(backoff, lastRetry)
 		if apierrors.IsNotFound(err) {
-			delay = min(firstRetry+failing, lastRetryIfNotFound)
-		} else if failing >= steadyAfter && version != "" {
+			delay = backoff
+		} else if lasting && listed {
 			// A server that lists but cannot watch must not be kept busy listing.
 			delay = max(delay, 4*listing)
 		}
+		backoff = min(2*backoff, lastRetryIfNotFound)
 		select {
 		case <-ctx.Done():
 			return
 		case <-c.retry:
-			r.failingSince = time.Now()
+			backoff = firstRetry
 		case <-time.After(delay):
 		}
 	}
@@ -129,7 +136,7 @@ func (r *run[T]) list(ctx context.Context) (string, error) {
 	options := metav1.ListOptions{LabelSelector: r.source.LabelSelector, FieldSelector: r.source.FieldSelector, Limit: min(firstPage, r.maxPage)}
 	var objects []T
 	for {
-		page, err := r.source.List(ctx, options)
+		page, err := r.page(ctx, options)
 		if errors.Is(err, ErrReplyTooLarge) && options.Limit > 1 {
 			r.maxPage = options.Limit / 2
 			options.Limit = r.maxPage
@@ -153,6 +160,16 @@ func (r *run[T]) list(ctx context.Context) (string, error) {
 		}
 		options.Continue, options.Limit = list.GetContinue(), min(2*options.Limit, r.maxPage)
 	}
+}
+
+func (r *run[T]) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	page, err := r.source.List(ctx, options)
+	if err != nil && ctx.Err() != nil {
+		return nil, errListTimeout
+	}
+	return page, err
 }
 
 // watch follows one watch to its end, and returns the resource version from which to go on.
