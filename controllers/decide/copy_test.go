@@ -11,6 +11,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 func TestObjectNames(t *testing.T) {
@@ -21,7 +22,7 @@ func TestObjectNames(t *testing.T) {
 	long := strings.Repeat("a", 252)
 	assert.NotEqual(t, resource.ObjectName(long+"b", "secrets"), resource.ObjectName(long+"c", "secrets"))
 
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		source := rapid.OneOf(rapid.StringMatching(`[a-bA:._ é-]{1,8}`), rapid.StringMatching(`[a.-]{220,253}`)).Draw(t, "source")
 		assert.Empty(t, validation.IsDNS1123Subdomain(resource.ObjectName(source, "roles.rbac.authorization.k8s.io")))
 	})

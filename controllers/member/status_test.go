@@ -14,6 +14,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 type status = corev1alpha1.FederatedClusterStatus
@@ -63,7 +64,7 @@ func TestStatus(t *testing.T) {
 }
 
 func TestNeitherRestNorARestartChangesTheStatus(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		stored, now := status{}, epoch
 		for range rapid.IntRange(1, 8).Draw(t, "steps") {
 			found := rapid.SampledFrom([]findings{healthy, {answered: true}, {}}).Draw(t, "known")

@@ -17,6 +17,7 @@ import (
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/server/pki"
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 func parse[T any](t *testing.T, text string) *T {
@@ -117,7 +118,7 @@ func TestMirroredLabels(t *testing.T) {
 }
 
 func TestDerivedNamesAreValidAndDistinct(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		stem := strings.Repeat(rapid.SampledFrom([]string{"ab", "a.", "a-"}).Draw(t, "piece"), rapid.IntRange(0, 126).Draw(t, "length"))
 		suffix := rapid.SampledFrom([]string{"-kubeconfig", "-node-10"}).Draw(t, "suffix")
 		a, b := stem+"a", stem+"b"

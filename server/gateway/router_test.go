@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 const notFound, refused = "404", "400"
@@ -135,7 +137,7 @@ func pathsOf(segments ...string) *rapid.Generator[string] {
 }
 
 func TestPrefixLookupAgreesWithAScan(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		request := pathsOf("a", "ab", "b", "").Draw(t, "request")
 		var rules []Path
 		want := notFound
@@ -150,7 +152,7 @@ func TestPrefixLookupAgreesWithAScan(t *testing.T) {
 }
 
 func TestTheEndpointIsAskedForThePathThatWasRouted(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		u, err := url.ParseRequestURI(pathsOf("a", ".", "..", "%2e", ".%2E", ".a", "a%20b", "{").Draw(t, "path"))
 		require.NoError(t, err)
 		want := path.Clean(u.Path)

@@ -19,6 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 const patience = 2 * time.Minute
@@ -72,7 +74,7 @@ func rewrite(t *testing.T, db *DB, key string, size, times int) int64 {
 
 func TestEveryRevisionReadsAsItWasWrittenOrAsCompacted(t *testing.T) {
 	root := t.TempDir()
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(root, "")
 		require.NoError(t, err)
 		options := Options{Path: filepath.Join(dir, "hub.db"), Disposable: true, HistoryBytes: rapid.Int64Range(1, 100).Draw(t, "history")}

@@ -22,12 +22,10 @@ import (
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/test/fleet"
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
-var (
-	modelSeed  = flag.Uint64("model-seed", 1, "the seed of the model test")
-	modelSteps = flag.Int("model-steps", 80, "how many random steps the model test takes")
-)
+var modelSteps = flag.Int("model-steps", 80, "how many random steps the model test takes")
 
 // model is what a user has asked for, and knows nothing of how the hub gets there.
 type model struct {
@@ -52,7 +50,7 @@ func (m *model) want(member int) map[string]string {
 
 func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 	t.Parallel()
-	random := rand.New(rand.NewPCG(*modelSeed, 0))
+	random := rand.New(rand.NewPCG(seed.For(t), 0))
 	f := fleet.Start(t, embed.Options{UnreadyAfter: 2 * time.Second, FailoverAfter: time.Hour, HandoverTimeout: -1})
 	a := newApp(t, f)
 	gates := map[int]*gate{}
@@ -144,5 +142,5 @@ func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 		var sources corev1.ConfigMapList
 		require.NoError(c, a.client.List(t.Context(), &sources, client.InNamespace(a.namespace)))
 		assert.Len(c, sources.Items, len(m.values), "deleted sources have gone")
-	}, "seed %d", *modelSeed)
+	})
 }

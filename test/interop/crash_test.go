@@ -17,24 +17,22 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/flotilla-sh/flotilla/test/fleet"
+	"github.com/flotilla-sh/flotilla/test/seed"
 	"github.com/flotilla-sh/flotilla/test/stock"
 )
 
-var (
-	crashRounds = flag.Int("crash-rounds", 10, "how many times the crash test kills the hub")
-	crashSeed   = flag.Uint64("crash-seed", 1, "the seed of the crash test's writes and moments")
-)
+var crashRounds = flag.Int("crash-rounds", 10, "how many times the crash test kills the hub")
 
 func TestCrashesLoseNothing(t *testing.T) {
-	t.Logf("-crash-seed %d", *crashSeed)
-	random := rand.New(rand.NewPCG(*crashSeed, 100))
+	crashSeed := seed.For(t)
+	random := rand.New(rand.NewPCG(crashSeed, 100))
 	hub := stock.TestHub(t, stock.HubOptions{Binary: fleet.Binary(t)})
 	members := map[string]*stock.Cluster{"oslo": nil, "lima": nil}
 	for name := range members {
 		members[name] = stock.TestCluster(t, stock.ClusterOptions{})
 		hub.Join(name, members[name]).Must(t)
 	}
-	ledger := newLedger(t, hub, *crashSeed)
+	ledger := newLedger(t, hub, crashSeed)
 	revision := ledger.audit(t, hub.Kube)
 
 	for range *crashRounds {

@@ -3,8 +3,6 @@ package schedule
 import (
 	"context"
 	"encoding/json"
-	"flag"
-	"os"
 	"slices"
 	"testing"
 	"time"
@@ -19,16 +17,6 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
-
-// TestMain fixes the seed; -rapid.seed on the command line still wins.
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "100", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
-}
 
 // placed is replicas by member, with whole for a copy under Duplicate.
 type placed = map[string]int64

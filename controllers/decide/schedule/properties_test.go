@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 func drawPolicy(t *rapid.T) string {
@@ -32,7 +33,7 @@ func drawPolicy(t *rapid.T) string {
 
 // Every step also passes the checks in world.decide.
 func TestAnyHistoryKeepsThePromises(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		w := newWorld(t, drawPolicy(t), 6, "a", "b", "c")
 		total := int64(6)
 		someone := func() string { return w.Members[rapid.IntRange(0, len(w.Members)-1).Draw(t, "member")].Name }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 var cidr = netip.MustParsePrefix
@@ -116,7 +117,7 @@ func TestThePoolsHoldTheLimitAndNoMore(t *testing.T) {
 }
 
 func TestGrantsNeverCollideOrChange(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		ledger, held := newLedger(), map[string]allocate.Claim{}
 		wanted := rapid.SampledFrom([]netip.Prefix{{}, {}, cidr("10.128.0.0/16"), cidr("10.129.3.0/24"), cidr("10.64.0.0/18"), cidr("10.96.0.0/24")})
 		for range 30 {

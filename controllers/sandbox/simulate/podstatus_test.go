@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
+
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -170,7 +172,7 @@ func TestInitContainersEndAndSidecarsRunAsLongAsThePod(t *testing.T) {
 
 // A status that differed on a second look would be written for ever.
 func TestASecondLookChangesNothing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		script := rapid.SliceOf(rapid.SampledFrom([]string{"run-for=0s", "run-for=1500ms", "run-for=forever", "run-for=x", "exit-code=1", "ready=false"}))
 		l := newLife(rapid.SampledFrom([]corev1.RestartPolicy{always, onFailure, never}).Draw(t, "policy"), script.Draw(t, "annotations")...)
 		l.Spec.InitContainers = []corev1.Container{{Name: "init"}}

@@ -10,6 +10,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	discoveryv1beta1 "k8s.io/api/discovery/v1beta1"
 	"pgregory.net/rapid"
+
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 var (
@@ -18,7 +20,7 @@ var (
 )
 
 func TestASliceComesBackFromV1beta1Unchanged(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		endpoint := discoveryv1.Endpoint{
 			Addresses:  []string{"192.0.2.1"},
 			Conditions: discoveryv1.EndpointConditions{Ready: someFlag.Draw(t, "ready"), Serving: someFlag.Draw(t, "serving"), Terminating: someFlag.Draw(t, "terminating")},
@@ -50,7 +52,7 @@ func TestASliceComesBackFromV1beta1Unchanged(t *testing.T) {
 
 func TestNoTopologyOfAnOldMemberIsLost(t *testing.T) {
 	keys := rapid.SampledFrom([]string{corev1.LabelTopologyZone, corev1.LabelHostname, corev1.LabelTopologyRegion, "rack"})
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		topology, node := rapid.MapOf(keys, someName).Draw(t, "topology"), rapid.Ptr(someName, true).Draw(t, "node")
 		current, err := fromBeta(&discoveryv1beta1.EndpointSlice{Endpoints: []discoveryv1beta1.Endpoint{{Topology: maps.Clone(topology), NodeName: node}}})
 		require.NoError(t, err)

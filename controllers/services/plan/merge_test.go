@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
+
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 var web = types.NamespacedName{Namespace: "shop", Name: "web"}
@@ -45,7 +47,7 @@ func drawExports(t *rapid.T) []Export {
 }
 
 func TestTheOldestExportWinsEveryClashAndEachIsReported(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		exports := drawExports(t)
 		merged, oldest := Merge(exports), exports[0]
 		require.Equal(t, oldest.Spec.Type, merged.Spec.Type)
@@ -73,7 +75,7 @@ func TestTheOldestExportWinsEveryClashAndEachIsReported(t *testing.T) {
 }
 
 func TestAMergedPortLeadsToJustTheMembersThatOfferIt(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		exports := drawExports(t)
 		imp := Import(web, Merge(exports), nil)
 		for i, port := range imp.Spec.Ports {
@@ -95,7 +97,7 @@ func TestAMergedPortLeadsToJustTheMembersThatOfferIt(t *testing.T) {
 }
 
 func TestAnExporterNotYetHeardFromChangesNoImport(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		exports := drawExports(t)
 		merged := Merge(exports)
 		imp := Import(web, merged, nil)

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/flotilla-sh/flotilla/controllers/status/rollup"
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
 // input builds a source of a kind and current copies of it, from YAML fragments. An empty fragment is a missing copy.
@@ -61,7 +62,7 @@ func counts(want, replicas, updated, ready, observed int32) string {
 }
 
 func TestADeploymentLooksDoneExactlyWhenEveryCopyIs(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		done := true
 		copies := make([]string, rapid.IntRange(1, 3).Draw(t, "members"))
 		for i := range copies {

@@ -10,14 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
-// TestMain fixes the seed; -rapid.seed on the command line still wins.
+// TestMain tries many more cases than rapid's 100, since each takes microseconds.
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
+	if err := flag.Set("rapid.checks", "2000"); err != nil {
+		panic(err)
 	}
 	os.Exit(m.Run())
 }
@@ -143,7 +143,7 @@ func forBoth(t *testing.T, property func(t *rapid.T, plan func([]Member, Options
 		"spread":  func(m []Member, o Options) Counts { return Spread(m, o).Replicas },
 		"binpack": func(m []Member, o Options) Counts { return Binpack(m, nil, o).Replicas },
 	} {
-		t.Run(name, rapid.MakeCheck(func(t *rapid.T) { property(t, plan) }))
+		t.Run(name, func(t *testing.T) { seed.Check(t, func(t *rapid.T) { property(t, plan) }) })
 	}
 }
 
@@ -208,7 +208,7 @@ func TestAvoidingDisruptionNeverBothAddsAndRemoves(t *testing.T) {
 }
 
 func TestSpreadIgnoresInputOrder(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seed.Check(t, func(t *rapid.T) {
 		members, o := drawMembers(t), drawOptions(t)
 		members[0].Estimate = rapid.Int64Range(0, 30).Draw(t, "estimate")
 		require.Equal(t, Spread(members, o), Spread(rapid.Permutation(members).Draw(t, "order"), o))
