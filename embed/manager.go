@@ -28,14 +28,14 @@ func (p *parts) ownConfig() *rest.Config {
 }
 
 func newManager(p *parts) (ctrl.Manager, error) {
-	queues := queue.NewMetrics()
-	p.metrics.MustRegister(queues)
 	return ctrl.NewManager(p.ownConfig(), ctrl.Options{
-		Scheme:      p.client.Scheme(),
-		Logger:      p.log,
-		BaseContext: func() context.Context { return queue.WithMetrics(logr.NewContext(context.Background(), p.log), queues) },
-		Metrics:     metricsserver.Options{BindAddress: "0"},
-		Cache:       cache.Options{DefaultTransform: dropManagedFields},
+		Scheme: p.client.Scheme(),
+		Logger: p.log,
+		BaseContext: func() context.Context {
+			return queue.WithMetrics(logr.NewContext(context.Background(), p.log), p.queues)
+		},
+		Metrics: metricsserver.Options{BindAddress: "0"},
+		Cache:   cache.Options{DefaultTransform: dropManagedFields},
 		Controller: config.Controller{
 			// Names are unique in a hub, but not in a process.
 			SkipNameValidation: new(true),

@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/server"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
@@ -22,9 +24,11 @@ import (
 // parts is what every part of a hub is handed.
 type parts struct {
 	// options have their defaults filled in.
-	options Options
-	log     logr.Logger
-	metrics *prometheus.Registry
+	options  Options
+	log      logr.Logger
+	metrics  *prometheus.Registry
+	queues   *queue.Metrics
+	problems *problem.Recorder
 	// life ends when the hub begins to stop. fail stops it, with a cause for Hub.Err.
 	life context.Context
 	fail context.CancelCauseFunc
@@ -82,6 +86,9 @@ func newParts(options Options) *parts {
 	p := &parts{options: options, metrics: prometheus.NewRegistry()}
 	p.life, p.fail = context.WithCancelCause(context.Background())
 	p.log = logr.New(calmSink{options.Logger.WithCallDepth(2), p.life.Done()})
+	p.queues = queue.NewMetrics()
+	p.metrics.MustRegister(p.queues)
+	p.problems = problem.NewRecorder(queue.WithMetrics(logr.NewContext(p.life, p.log), p.queues))
 	return p
 }
 

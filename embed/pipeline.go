@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -44,10 +45,11 @@ func setupPipeline(ctx context.Context, p *parts) error {
 	if err := kinds.Install(ctx, hub, kinds.Defaults()); err != nil {
 		return err
 	}
-	contents, err := catalog.New(ctx, p.manager)
+	sources, err := dynamic.NewForConfig(p.ownConfig())
 	if err != nil {
 		return err
 	}
+	contents := catalog.New(p.client, sources)
 	delay := deliver.NewDelayHistogram()
 	if err := p.metrics.Register(delay); err != nil {
 		return fmt.Errorf("register the pipeline's metrics: %w", err)
@@ -59,9 +61,14 @@ func setupPipeline(ctx context.Context, p *parts) error {
 	deliverer := &deliver.Deliverer{Catalog: contents, Fleet: fleet, Hub: hub, Events: events, Delay: delay, HubID: p.hubID}
 	p.pipeline.deliverer = deliverer
 	for _, stage := range []manager.Runnable{
-		&federate.Controller{Catalog: contents, Deliverer: deliverer, Fleet: fleet, Hub: hub, Events: events, Settings: p.pipeline.settings},
+		contents,
+		manager.RunnableFunc(func(ctx context.Context) error {
+			p.problems.Run(ctx, p.members.kube.CoreV1())
+			return nil
+		}),
+		&federate.Controller{Catalog: contents, Copies: deliverer, Fleet: fleet, Hub: hub, Events: events, Problems: p.problems, Settings: p.pipeline.settings},
 		deliverer,
-		&status.Controller{Catalog: contents, Deliverer: deliverer, Hub: hub},
+		&status.Controller{Catalog: contents, Copies: deliverer, Hub: hub, Problems: p.problems},
 	} {
 		if err := p.manager.Add(stage); err != nil {
 			return err

@@ -7,139 +7,164 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
-	"github.com/flotilla-sh/flotilla/controllers/mirror"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
 )
 
-// twins are the stores of a namespaced kind and of its cluster-scoped twin.
-type twins struct {
-	namespaced, cluster cache.Indexer
+// longestLag is how long WaitFor keeps a worker.
+const longestLag = time.Second
+
+// Client lists and watches the hub's own kinds.
+type Client interface {
+	List(context.Context, client.ObjectList, ...client.ListOption) error
+	Watch(context.Context, client.ObjectList, ...client.ListOption) (apiwatch.Interface, error)
+}
+
+// store holds the objects of one kind that has a Go type.
+type store = watch.Cache[client.Object]
+
+// scopedStores are the stores of a namespaced kind and of its cluster-scoped counterpart.
+type scopedStores struct {
+	namespaced, cluster *store
 }
 
 // Catalog is the hub's contents.
 type Catalog struct {
+	client   Client
 	dynamic  dynamic.Interface
 	webhooks webhook.Clients
 
-	federated, propagation, overrides, collected, versions           twins
-	clusters, configs, namespaces, profiles, webhookConfigs, exposed cache.Indexer
+	federated, propagation, overrides, collected, versions           scopedStores
+	clusters, configs, namespaces, profiles, webhookConfigs, exposed *store
+	// stores has every store by the name of its list's Go type, and sources says what fills it.
+	stores  map[string]*store
+	sources map[*store]watch.Source[client.Object]
+	members atomic.Pointer[memberList]
 
-	handlers []cache.ResourceEventHandlerRegistration
-	members  atomic.Pointer[[]*corev1alpha1.FederatedCluster]
-	// revise asks for the watched types to be brought in line with the type configs.
-	revise chan struct{}
-	ready  chan struct{}
+	// ctx is Start's. It bounds the watches on sources, which come and go with their type configs.
+	ctx     context.Context
+	running sync.WaitGroup
+	ready   chan struct{}
 
 	mu          sync.RWMutex
-	types       map[schema.GroupKind]*watchedType
-	changedCRDs sets.Set[resource.Ref]
-	attached    map[resource.Ref]sets.Set[resource.Ref]
+	unlisted    sets.Set[*store]
+	types       map[schema.GroupKind]watchedType
 	subscribers []func(Change)
 }
 
-// New prepares the catalog, which runs with the manager.
-func New(ctx context.Context, manager ctrl.Manager) (*Catalog, error) {
-	dynamicClient, err := dynamic.NewForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient())
-	if err != nil {
-		return nil, fmt.Errorf("connect to the hub: %w", err)
-	}
+// New returns an empty catalog, which Start fills.
+func New(hub Client, sources dynamic.Interface) *Catalog {
 	c := &Catalog{
-		dynamic: dynamicClient, revise: make(chan struct{}, 1), ready: make(chan struct{}),
-		types: map[schema.GroupKind]*watchedType{}, changedCRDs: sets.New[resource.Ref](), attached: map[resource.Ref]sets.Set[resource.Ref]{},
+		client: hub, dynamic: sources, ready: make(chan struct{}),
+		stores: map[string]*store{}, sources: map[*store]watch.Source[client.Object]{}, unlisted: sets.New[*store](),
 	}
-	c.members.Store(new([]*corev1alpha1.FederatedCluster))
-
-	for _, kind := range []struct {
-		store   *cache.Indexer
-		object  client.Object
-		changed func(before, after client.Object, listed bool)
-		indexes cache.Indexers
-	}{
-		{&c.federated.namespaced, &corev1alpha1.FederatedObject{}, c.federatedChanged, federatedIndexes},
-		{&c.federated.cluster, &corev1alpha1.ClusterFederatedObject{}, c.federatedChanged, federatedIndexes},
-		{&c.propagation.namespaced, &corev1alpha1.PropagationPolicy{}, c.settingChanged(PropagationPolicyKind), nil},
-		{&c.propagation.cluster, &corev1alpha1.ClusterPropagationPolicy{}, c.settingChanged(PropagationPolicyKind), nil},
-		{&c.overrides.namespaced, &corev1alpha1.OverridePolicy{}, c.settingChanged(OverridePolicyKind), nil},
-		{&c.overrides.cluster, &corev1alpha1.ClusterOverridePolicy{}, c.settingChanged(OverridePolicyKind), nil},
-		{&c.collected.namespaced, &corev1alpha1.CollectedStatus{}, c.recordChanged, nil},
-		{&c.collected.cluster, &corev1alpha1.ClusterCollectedStatus{}, c.recordChanged, nil},
-		{&c.versions.namespaced, &corev1alpha1.PropagatedVersion{}, c.recordChanged, nil},
-		{&c.versions.cluster, &corev1alpha1.ClusterPropagatedVersion{}, c.recordChanged, nil},
-		{&c.clusters, &corev1alpha1.FederatedCluster{}, c.memberChanged, nil},
-		{&c.configs, &corev1alpha1.FederatedTypeConfig{}, func(_, _ client.Object, _ bool) { c.reviseSoon() }, nil},
-		{&c.namespaces, &corev1.Namespace{}, c.namespaceChanged, nil},
-		{&c.profiles, &corev1alpha1.SchedulingProfile{}, c.settingChanged(ProfileKind), nil},
-		{&c.webhookConfigs, &corev1alpha1.SchedulerPluginWebhookConfiguration{}, c.settingChanged(WebhookKind), nil},
-		{&c.exposed, &networkingv1alpha1.MultiClusterService{}, c.settingChanged(MultiClusterServiceKind), nil},
-	} {
-		shared, err := manager.GetCache().GetInformer(ctx, kind.object)
-		if err != nil {
-			return nil, fmt.Errorf("watch %T: %w", kind.object, err)
-		}
-		// The store gives out pointers, where the manager's client would copy each object.
-		informer := shared.(cache.SharedIndexInformer)
-		*kind.store = informer.GetIndexer()
-		if err := informer.AddIndexers(kind.indexes); err != nil {
-			return nil, fmt.Errorf("index %T: %w", kind.object, err)
-		}
-		handler, err := informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
-			AddFunc:    func(added any, listed bool) { kind.changed(nil, added.(client.Object), listed) },
-			UpdateFunc: func(before, after any) { kind.changed(before.(client.Object), after.(client.Object), false) },
-			DeleteFunc: func(deleted any) { kind.changed(mirror.Deleted[client.Object](deleted), nil, false) },
-		})
-		if err != nil {
-			return nil, fmt.Errorf("follow %T: %w", kind.object, err)
-		}
-		c.handlers = append(c.handlers, handler)
-	}
-	return c, manager.Add(c)
+	c.members.Store(&memberList{})
+	c.federated.namespaced = c.newStore(&corev1alpha1.FederatedObjectList{}, c.federatedChanged, federatedIndex)
+	c.federated.cluster = c.newStore(&corev1alpha1.ClusterFederatedObjectList{}, c.federatedChanged, federatedIndex)
+	c.propagation.namespaced = c.newStore(&corev1alpha1.PropagationPolicyList{}, c.settingChanged(PropagationPolicyKind), nil)
+	c.propagation.cluster = c.newStore(&corev1alpha1.ClusterPropagationPolicyList{}, c.settingChanged(PropagationPolicyKind), nil)
+	c.overrides.namespaced = c.newStore(&corev1alpha1.OverridePolicyList{}, c.settingChanged(OverridePolicyKind), nil)
+	c.overrides.cluster = c.newStore(&corev1alpha1.ClusterOverridePolicyList{}, c.settingChanged(OverridePolicyKind), nil)
+	c.collected.namespaced = c.newStore(&corev1alpha1.CollectedStatusList{}, c.recordChanged, nil)
+	c.collected.cluster = c.newStore(&corev1alpha1.ClusterCollectedStatusList{}, c.recordChanged, nil)
+	c.versions.namespaced = c.newStore(&corev1alpha1.PropagatedVersionList{}, c.recordChanged, nil)
+	c.versions.cluster = c.newStore(&corev1alpha1.ClusterPropagatedVersionList{}, c.recordChanged, nil)
+	c.clusters = c.newStore(&corev1alpha1.FederatedClusterList{}, c.memberChanged, nil)
+	c.configs = c.newStore(&corev1alpha1.FederatedTypeConfigList{}, c.typeConfigChanged, nil)
+	c.namespaces = c.newStore(&corev1.NamespaceList{}, c.settingChanged(resource.NamespaceKind), nil)
+	c.profiles = c.newStore(&corev1alpha1.SchedulingProfileList{}, c.settingChanged(ProfileKind), nil)
+	c.webhookConfigs = c.newStore(&corev1alpha1.SchedulerPluginWebhookConfigurationList{}, c.settingChanged(WebhookKind), nil)
+	c.exposed = c.newStore(&networkingv1alpha1.MultiClusterServiceList{}, c.settingChanged(MultiClusterServiceKind), nil)
+	return c
 }
 
-// Start keeps a watch on the sources of each configured type until ctx ends.
-func (c *Catalog) Start(ctx context.Context) error {
-	for _, handler := range c.handlers {
-		select {
-		case <-handler.HasSyncedChecker().Done():
-		case <-ctx.Done():
-			return nil
+// newStore returns a store that Start fills and Wait waits for. changed and index are as in watch.Options.
+func (c *Catalog) newStore(list client.ObjectList, changed func(before, after client.Object, initial bool), index func(client.Object) []string) *store {
+	var s *store
+	s = watch.New(watch.Options[client.Object]{Index: index, Changed: changed, StateChanged: func() {
+		state := s.State()
+		c.logFailure(fmt.Sprintf("%T", list), state.Err)
+		if state.Listed {
+			c.checkReady(s)
 		}
-	}
+	}})
+	c.stores[fmt.Sprintf("%T", list)] = s
+	c.sources[s] = watch.From(listWatcher{c.client, list}, func(object client.Object) client.Object {
+		object.SetManagedFields(nil)
+		return object
+	})
+	c.unlisted.Insert(s)
+	return s
+}
 
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer c.webhooks.Close()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	markReady := sync.OnceFunc(func() { close(c.ready) })
-	for {
-		settled, err := c.reviseTypes(ctx, &running)
-		if err != nil {
-			return err
-		}
-		if settled {
-			markReady()
-		}
-		select {
-		case <-c.revise:
-		case <-ctx.Done():
-			return nil
+// listWatcher is a watch.Client for the kind of one list.
+type listWatcher struct {
+	client Client
+	list   client.ObjectList
+}
+
+func (l listWatcher) List(ctx context.Context, options metav1.ListOptions) (client.ObjectList, error) {
+	page := l.list.DeepCopyObject().(client.ObjectList)
+	return page, l.client.List(ctx, page, client.Limit(options.Limit), client.Continue(options.Continue))
+}
+
+func (l listWatcher) Watch(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
+	return l.client.Watch(ctx, l.list, &client.ListOptions{Raw: &options})
+}
+
+// Start keeps the catalog current until ctx ends.
+func (c *Catalog) Start(ctx context.Context) error {
+	c.ctx = ctx
+	for s, source := range c.sources {
+		c.running.Go(func() { s.Run(ctx, source) })
+	}
+	c.running.Wait()
+	c.webhooks.Close()
+	return nil
+}
+
+func (c *Catalog) logFailure(kind string, err error) {
+	// A type config may come before its CRD.
+	if err != nil && !apierrors.IsNotFound(err) {
+		logr.FromContextOrDiscard(c.ctx).Error(err, "Cannot watch a kind on the hub; retrying", "kind", kind)
+	}
+}
+
+// checkReady ends Wait once every store is listed, and every kind of source is listed or has failed to be.
+func (c *Catalog) checkReady(listed ...*store) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.unlisted == nil || c.unlisted.Delete(listed...).Len() > 0 {
+		return
+	}
+	for _, t := range c.types {
+		if t.listing() {
+			return
 		}
 	}
+	c.unlisted = nil
+	close(c.ready)
 }
 
 // Wait reports true once the catalog is complete, or false if ctx ends first.
@@ -152,7 +177,55 @@ func (c *Catalog) Wait(ctx context.Context) bool {
 	}
 }
 
+// WaitFor returns once the catalog shows a write, given the hub's reply to it. If that takes over a
+// second it returns anyway, and calls late when the write has come: what was read meanwhile was stale.
+func (c *Catalog) WaitFor(ctx context.Context, written client.Object, late func()) {
+	var waitFor func(context.Context, metav1.Object) error
+	if source, ok := written.(*unstructured.Unstructured); !ok {
+		waitFor = c.stores[fmt.Sprintf("%TList", written)].WaitFor
+	} else if t := c.watched(source.GroupVersionKind().GroupKind()); t.sources != nil {
+		waitFor = t.sources.WaitFor
+	} else {
+		return
+	}
+	brief, cancel := context.WithTimeout(ctx, longestLag)
+	defer cancel()
+	if errors.Is(waitFor(brief, written), context.DeadlineExceeded) {
+		go func() {
+			if waitFor(ctx, written) == nil {
+				late()
+			}
+		}()
+	}
+}
+
 // Dynamic is a client for the hub's sources.
 func (c *Catalog) Dynamic() dynamic.Interface {
 	return c.dynamic
+}
+
+// get returns the zero T if the store has no such object.
+func get[T any](s *store, namespace, name string) T {
+	object, _ := s.Get(types.NamespacedName{Namespace: namespace, Name: name}).(T)
+	return object
+}
+
+// in returns the store for the scope that a namespace implies.
+func (s scopedStores) in(namespace string) *store {
+	if namespace == "" {
+		return s.cluster
+	}
+	return s.namespaced
+}
+
+func (s scopedStores) list() []client.Object {
+	return append(s.namespaced.List(), s.cluster.List()...)
+}
+
+func all[T any](items []client.Object) []T {
+	objects := make([]T, len(items))
+	for i, item := range items {
+		objects[i] = item.(T)
+	}
+	return objects
 }

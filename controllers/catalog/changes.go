@@ -5,12 +5,12 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -23,13 +23,13 @@ const (
 	Source Topic = iota
 	// Federated is a federated object, its status aside.
 	Federated
-	// Attached is the set of sources anchored to an object.
+	// Attached is the set of sources that name an object as their leader.
 	Attached
 	// Record is a CollectedStatus or PropagatedVersion that was deleted.
 	Record
 	// Setting is a policy, profile, webhook, MultiClusterService or Namespace.
 	Setting
-	// Type is a kind's type config, or whether its sources are listed. The Ref has only the kind.
+	// Type is a kind's type config, or its SourceState. The Ref has only the kind.
 	Type
 	// Members is anything about the members that can cause a new decision.
 	Members
@@ -50,8 +50,8 @@ var (
 type Change struct {
 	Topic Topic
 	Ref   resource.Ref
-	// Listed is set when the object is not new, only newly read.
-	Listed bool
+	// Priority is Backlog for an object that is not new, only newly read, and Urgent for a failover.
+	Priority queue.Priority
 	// Before and After are set for Federated; nil where it does not exist.
 	Before, After corev1alpha1.GenericFederatedObject
 }
@@ -79,28 +79,27 @@ func sameSpec(before, after client.Object) bool {
 		maps.Equal(before.GetLabels(), after.GetLabels()) && maps.Equal(before.GetAnnotations(), after.GetAnnotations())
 }
 
-func (c *Catalog) federatedChanged(before, after client.Object, listed bool) {
+func (c *Catalog) federatedChanged(before, after client.Object, initial bool) {
 	if sameSpec(before, after) && slices.Equal(before.GetFinalizers(), after.GetFinalizers()) {
 		return
 	}
-	change := Change{Topic: Federated, Listed: listed}
+	change := Change{Topic: Federated, Priority: queue.PriorityOf(initial)}
 	change.Before, _ = before.(corev1alpha1.GenericFederatedObject)
 	change.After, _ = after.(corev1alpha1.GenericFederatedObject)
 	change.Ref = resource.SourceRef(cmp.Or(change.After, change.Before))
+	if change.After != nil && c.AwaitsFailover(change.Before) && !resource.Placed(change.Before.GetSpec()).Equal(resource.Placed(change.After.GetSpec())) {
+		change.Priority = queue.Urgent
+	}
 	c.publish(change)
 }
 
-func (c *Catalog) settingChanged(kind schema.GroupKind) func(before, after client.Object, listed bool) {
-	return func(before, after client.Object, listed bool) {
+func (c *Catalog) settingChanged(kind schema.GroupKind) func(before, after client.Object, initial bool) {
+	return func(before, after client.Object, initial bool) {
 		if !sameSpec(before, after) {
 			object := cmp.Or(after, before)
-			c.publish(Change{Topic: Setting, Ref: resource.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Listed: listed})
+			c.publish(Change{Topic: Setting, Ref: resource.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Priority: queue.PriorityOf(initial)})
 		}
 	}
-}
-
-func (c *Catalog) namespaceChanged(before, after client.Object, listed bool) {
-	c.settingChanged(resource.NamespaceKind)(before, after, listed)
 }
 
 func (c *Catalog) recordChanged(before, after client.Object, _ bool) {
@@ -110,19 +109,4 @@ func (c *Catalog) recordChanged(before, after client.Object, _ bool) {
 	if owner := c.FederatedNamed(before.GetNamespace(), before.GetName()); owner != nil && metav1.IsControlledBy(before, owner) {
 		c.publish(Change{Topic: Record, Ref: resource.SourceRef(owner)})
 	}
-}
-
-func (c *Catalog) memberChanged(before, after client.Object, _ bool) {
-	members := all[*corev1alpha1.FederatedCluster](c.clusters.List())
-	slices.SortFunc(members, func(a, b *corev1alpha1.FederatedCluster) int { return cmp.Compare(a.Name, b.Name) })
-	c.members.Store(&members)
-
-	topic := Members
-	if sameSpec(before, after) {
-		was, is := before.(*corev1alpha1.FederatedCluster), after.(*corev1alpha1.FederatedCluster)
-		if was.IsJoined() == is.IsJoined() && was.IsReady() == is.IsReady() && equality.Semantic.DeepEqual(was.Status.APIResourceTypes, is.Status.APIResourceTypes) {
-			topic = Capacity
-		}
-	}
-	c.publish(Change{Topic: topic})
 }

@@ -5,18 +5,16 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
-// index is the one index on federated objects; a prefix keeps its kinds of key apart.
-const index = "catalog"
-
-var federatedIndexes = cache.Indexers{index: func(item any) ([]string, error) {
-	federated := item.(corev1alpha1.GenericFederatedObject)
+// federatedIndex returns a federated object's keys. A prefix keeps each sort of key apart.
+func federatedIndex(object client.Object) []string {
+	federated := object.(corev1alpha1.GenericFederatedObject)
 	ref := resource.SourceRef(federated)
 	keys := []string{"source " + ref.String(), "kind " + ref.GroupKind.String(), "namespace " + ref.Namespace}
 	if _, hasPods := podspec.Path(ref.GroupKind); hasPods {
@@ -28,8 +26,8 @@ var federatedIndexes = cache.Indexers{index: func(item any) ([]string, error) {
 	for _, policy := range BoundPolicies(federated) {
 		keys = append(keys, "policy "+policy.String())
 	}
-	return keys, nil
-}}
+	return keys
+}
 
 // BoundPolicies returns the policies that a federated object counts towards, as a Setting names them.
 func BoundPolicies(federated corev1alpha1.GenericFederatedObject) []resource.Ref {
@@ -48,15 +46,12 @@ func BoundPolicies(federated corev1alpha1.GenericFederatedObject) []resource.Ref
 }
 
 func (c *Catalog) federatedBy(key string) []corev1alpha1.GenericFederatedObject {
-	// The index exists, so neither lookup fails.
-	namespaced, _ := c.federated.namespaced.ByIndex(index, key)
-	cluster, _ := c.federated.cluster.ByIndex(index, key)
-	return all[corev1alpha1.GenericFederatedObject](append(namespaced, cluster...))
+	return all[corev1alpha1.GenericFederatedObject](append(c.federated.namespaced.ByIndex(key), c.federated.cluster.ByIndex(key)...))
 }
 
 // Federated returns a source's federated object; the oldest, should someone have written a second.
 func (c *Catalog) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
-	found := c.Rivals(ref)
+	found := c.FederatedFor(ref)
 	if len(found) == 0 {
 		return nil
 	}
@@ -65,19 +60,19 @@ func (c *Catalog) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObjec
 	})
 }
 
-// Rivals returns every federated object whose template has this kind and name.
-func (c *Catalog) Rivals(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
+// FederatedFor returns every federated object whose template has this kind and name.
+func (c *Catalog) FederatedFor(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
 	return c.federatedBy("source " + ref.String())
 }
 
 // FederatedNamed finds a federated object by its own name.
 func (c *Catalog) FederatedNamed(namespace, name string) corev1alpha1.GenericFederatedObject {
-	return twin[corev1alpha1.GenericFederatedObject](c.federated, namespace, name)
+	return get[corev1alpha1.GenericFederatedObject](c.federated.in(namespace), namespace, name)
 }
 
 // AllFederated returns every federated object.
 func (c *Catalog) AllFederated() []corev1alpha1.GenericFederatedObject {
-	return all[corev1alpha1.GenericFederatedObject](append(c.federated.namespaced.List(), c.federated.cluster.List()...))
+	return all[corev1alpha1.GenericFederatedObject](c.federated.list())
 }
 
 // FederatedOfKind returns the federated objects whose sources have a kind.
@@ -107,12 +102,12 @@ func (c *Catalog) BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedOb
 
 // Collected returns the CollectedStatus of a federated object.
 func (c *Catalog) Collected(of corev1alpha1.GenericFederatedObject) corev1alpha1.GenericCollectedStatus {
-	return twin[corev1alpha1.GenericCollectedStatus](c.collected, of.GetNamespace(), of.GetName())
+	return get[corev1alpha1.GenericCollectedStatus](c.collected.in(of.GetNamespace()), of.GetNamespace(), of.GetName())
 }
 
 // Version returns the PropagatedVersion of a federated object.
 func (c *Catalog) Version(of corev1alpha1.GenericFederatedObject) corev1alpha1.GenericPropagatedVersion {
-	return twin[corev1alpha1.GenericPropagatedVersion](c.versions, of.GetNamespace(), of.GetName())
+	return get[corev1alpha1.GenericPropagatedVersion](c.versions.in(of.GetNamespace()), of.GetNamespace(), of.GetName())
 }
 
 // Refs names the sources of federated objects.

@@ -1,11 +1,7 @@
 package catalog
 
 import (
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -14,16 +10,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// Members returns the members, sorted by name.
-func (c *Catalog) Members() []*corev1alpha1.FederatedCluster {
-	return *c.members.Load()
-}
-
-// Member finds a member by name.
-func (c *Catalog) Member(name string) *corev1alpha1.FederatedCluster {
-	return get[*corev1alpha1.FederatedCluster](c.clusters, "", name)
-}
-
 // Namespace finds a namespace of the hub.
 func (c *Catalog) Namespace(name string) *corev1.Namespace {
 	return get[*corev1.Namespace](c.namespaces, "", name)
@@ -31,7 +17,7 @@ func (c *Catalog) Namespace(name string) *corev1.Namespace {
 
 // PropagationPolicy finds a policy, the cluster-wide one if namespace is empty.
 func (c *Catalog) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
-	if policy := twin[corev1alpha1.GenericPropagationPolicy](c.propagation, namespace, name); policy != nil {
+	if policy := get[corev1alpha1.GenericPropagationPolicy](c.propagation.in(namespace), namespace, name); policy != nil {
 		return policy.GetSpec()
 	}
 	return nil
@@ -39,7 +25,7 @@ func (c *Catalog) PropagationPolicy(namespace, name string) *corev1alpha1.Propag
 
 // OverridePolicy finds a policy, the cluster-wide one if namespace is empty.
 func (c *Catalog) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {
-	if policy := twin[corev1alpha1.GenericOverridePolicy](c.overrides, namespace, name); policy != nil {
+	if policy := get[corev1alpha1.GenericOverridePolicy](c.overrides.in(namespace), namespace, name); policy != nil {
 		return policy.GetSpec()
 	}
 	return nil
@@ -48,18 +34,18 @@ func (c *Catalog) OverridePolicy(namespace, name string) *corev1alpha1.OverrideP
 // Policy finds a policy of either kind, as a Setting names it.
 func (c *Catalog) Policy(ref resource.Ref) client.Object {
 	if ref.GroupKind == OverridePolicyKind {
-		return twin[client.Object](c.overrides, ref.Namespace, ref.Name)
+		return get[client.Object](c.overrides.in(ref.Namespace), ref.Namespace, ref.Name)
 	}
-	return twin[client.Object](c.propagation, ref.Namespace, ref.Name)
+	return get[client.Object](c.propagation.in(ref.Namespace), ref.Namespace, ref.Name)
 }
 
 // Policies names every policy.
 func (c *Catalog) Policies() []resource.Ref {
 	var refs []resource.Ref
-	for _, policy := range all[metav1.Object](append(c.propagation.namespaced.List(), c.propagation.cluster.List()...)) {
+	for _, policy := range c.propagation.list() {
 		refs = append(refs, resource.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
 	}
-	for _, policy := range all[metav1.Object](append(c.overrides.namespaced.List(), c.overrides.cluster.List()...)) {
+	for _, policy := range c.overrides.list() {
 		refs = append(refs, resource.Ref{GroupKind: OverridePolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
 	}
 	return refs
@@ -86,37 +72,16 @@ func (c *Catalog) MultiClusterService(namespace, name string) *networkingv1alpha
 
 // Names lists the policies, profiles or webhooks of a kind in a namespace.
 func (c *Catalog) Names(kind, namespace string) []string {
-	store := map[string]cache.Indexer{
+	objects := map[string]*store{
 		"PropagationPolicy": c.propagation.namespaced, "ClusterPropagationPolicy": c.propagation.cluster,
 		"OverridePolicy": c.overrides.namespaced, "ClusterOverridePolicy": c.overrides.cluster,
 		ProfileKind.Kind: c.profiles, WebhookKind.Kind: c.webhookConfigs,
 	}[kind]
 	var names []string
-	for _, key := range store.ListKeys() {
-		if name, inNamespace := strings.CutPrefix(key, namespace+"/"); inNamespace || namespace == "" {
-			names = append(names, name)
+	for _, object := range objects.List() {
+		if namespace == "" || object.GetNamespace() == namespace {
+			names = append(names, object.GetName())
 		}
 	}
 	return names
-}
-
-func get[T any](store cache.Indexer, namespace, name string) T {
-	item, _, _ := store.GetByKey(cache.NewObjectName(namespace, name).String()) // An in-memory store does not fail.
-	object, _ := item.(T)
-	return object
-}
-
-func twin[T any](stores twins, namespace, name string) T {
-	if namespace == "" {
-		return get[T](stores.cluster, "", name)
-	}
-	return get[T](stores.namespaced, namespace, name)
-}
-
-func all[T any](items []any) []T {
-	objects := make([]T, len(items))
-	for i, item := range items {
-		objects[i] = item.(T)
-	}
-	return objects
 }

@@ -3,168 +3,169 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
-	"slices"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
+// watchedType is a type config in force, and the sources of its kind. The zero value has neither.
 type watchedType struct {
 	config  *corev1alpha1.FederatedTypeConfig
-	sources *mirror.Watch
-	listed  bool
+	sources *watch.Cache[*Object]
+	stop    context.CancelFunc
 }
 
-func (c *Catalog) reviseSoon() {
-	select {
-	case c.revise <- struct{}{}:
-	default:
+func (t watchedType) state() watch.State {
+	if t.sources == nil {
+		return watch.State{}
 	}
+	return t.sources.State()
 }
 
-// reviseTypes starts and stops watches. They are settled when each has listed, or found that it cannot.
-func (c *Catalog) reviseTypes(ctx context.Context, running *sync.WaitGroup) (settled bool, err error) {
-	c.mu.Lock()
-	before, changedCRDs := c.types, c.changedCRDs
-	c.changedCRDs = sets.New[resource.Ref]()
-	c.mu.Unlock()
+func (t watchedType) listing() bool {
+	state := t.state()
+	return t.sources != nil && !state.Listed && state.Err == nil
+}
 
-	after := map[schema.GroupKind]*watchedType{}
-	settled = true
+// typeConfigChanged starts and stops watches, so that each type config in force has one.
+func (c *Catalog) typeConfigChanged(_, _ client.Object, _ bool) {
+	c.mu.Lock()
+	before, after := c.types, map[schema.GroupKind]watchedType{}
 	for kind, config := range resource.TypeConfigsInForce(all[*corev1alpha1.FederatedTypeConfig](c.configs.List())) {
-		next := &watchedType{config: config}
-		// A kind whose CRD has just arrived need not wait out the failed watch's backoff.
-		if old := before[kind]; old != nil && sameSources(old.config, config) && (old.sources.Failure() == nil || !changedCRDs.Has(resource.CRDRef(config))) {
-			next.sources = old.sources
-		} else if next.sources, err = mirror.Start(ctx, running, mirror.Options{Client: c.dynamic, Type: config, Changed: c.sourceChanged, Settled: c.reviseSoon}); err != nil {
-			return false, fmt.Errorf("watch %s: %w", config.Name, err)
+		t := before[kind]
+		if t.config == nil || !sameSources(t.config, config) {
+			t = c.watchSources(config)
 		}
-		next.listed = next.sources.Listed()
-		settled = settled && (next.listed || next.sources.Failure() != nil)
-		after[kind] = next
+		t.config = config
+		after[kind] = t
 	}
-
-	c.mu.Lock()
 	c.types = after
 	c.mu.Unlock()
+
 	for kind := range sets.KeySet(before).Union(sets.KeySet(after)) {
-		old, next := before[kind], after[kind]
-		if old != nil && (next == nil || next.sources != old.sources) {
-			old.sources.Stop()
+		was, is := before[kind], after[kind]
+		if was.sources != nil && was.sources != is.sources {
+			was.stop()
 		}
-		if old == nil || next == nil || *old != *next {
+		if was.config != is.config {
 			c.publish(Change{Topic: Type, Ref: resource.Ref{GroupKind: kind}})
 		}
 	}
-	return settled, nil
+	c.checkReady()
 }
 
 func sameSources(a, b *corev1alpha1.FederatedTypeConfig) bool {
-	const anchor = corev1alpha1.ScaleTargetRefPathAnnotation
-	return a.Spec.SourceType == b.Spec.SourceType && a.Annotations[anchor] == b.Annotations[anchor]
+	const scaleTarget = corev1alpha1.ScaleTargetRefPathAnnotation
+	return a.Spec.SourceType == b.Spec.SourceType && a.Annotations[scaleTarget] == b.Annotations[scaleTarget]
 }
 
-func (c *Catalog) sourceChanged(before, after *mirror.Object, listed bool) {
-	ref := cmp.Or(after, before).Ref
-	var anchors []resource.Ref
-	c.mu.Lock()
-	if before != nil {
-		for _, anchor := range anchorKeys(before) {
-			anchors = append(anchors, anchor)
-			if c.attached[anchor].Delete(ref).Len() == 0 {
-				delete(c.attached, anchor)
+func (c *Catalog) watchSources(config *corev1alpha1.FederatedTypeConfig) (t watchedType) {
+	kind := config.GVK().GroupKind()
+	var sources *watch.Cache[*Object]
+	sources = watch.New(watch.Options[*Object]{Index: leaderIndex, Changed: c.sourceChanged, StateChanged: func() {
+		c.logFailure(kind.String(), sources.State().Err)
+		c.publish(Change{Topic: Type, Ref: resource.Ref{GroupKind: kind}})
+		c.checkReady()
+	}})
+	ctx, stop := context.WithCancel(c.ctx)
+	c.running.Go(func() {
+		sources.Run(ctx, watch.From(c.dynamic.Resource(config.GVR()), func(source *unstructured.Unstructured) *Object { return Encode(source, config) }))
+	})
+	return watchedType{sources: sources, stop: stop}
+}
+
+func (c *Catalog) sourceChanged(before, after *Object, initial bool) {
+	ref, priority := cmp.Or(after, before).Ref, queue.PriorityOf(initial)
+	if ref.GroupKind == resource.CRDKind && !initial {
+		// A kind whose CRD has just arrived need not wait out the failed watch's backoff.
+		if config := c.TypeDefinedBy(ref); config != nil {
+			if t := c.watched(config.GVK().GroupKind()); t.sources != nil {
+				t.sources.Retry()
 			}
 		}
 	}
-	if after != nil {
-		for _, anchor := range anchorKeys(after) {
-			anchors = append(anchors, anchor)
-			if c.attached[anchor] == nil {
-				c.attached[anchor] = sets.New[resource.Ref]()
-			}
-			c.attached[anchor].Insert(ref)
-		}
-	}
-	if ref.GroupKind == resource.CRDKind && !listed {
-		c.changedCRDs.Insert(ref)
-		c.reviseSoon()
-	}
-	c.mu.Unlock()
-
-	c.publish(Change{Topic: Source, Ref: ref, Listed: listed})
-	for _, anchor := range anchors {
-		c.publish(Change{Topic: Attached, Ref: anchor, Listed: listed})
+	c.publish(Change{Topic: Source, Ref: ref, Priority: priority})
+	for _, leader := range append(leaderKeys(before), leaderKeys(after)...) {
+		c.publish(Change{Topic: Attached, Ref: leader, Priority: priority})
 	}
 }
 
-// anchorKeys files groundwork under its anchor's namespace as well.
-func anchorKeys(source *mirror.Object) []resource.Ref {
-	keys := slices.Clone(source.Anchors)
-	for _, anchor := range source.Anchors {
-		if resource.IsPrerequisite(anchor) {
-			keys = append(keys, resource.Ref{Namespace: anchor.Namespace})
+// leaderKeys are the leaders that a source names. A prerequisite is filed under its leader's namespace as well.
+func leaderKeys(source *Object) (keys []resource.Ref) {
+	if source == nil {
+		return nil
+	}
+	for _, leader := range source.Leaders {
+		keys = append(keys, leader)
+		if resource.IsPrerequisite(leader) {
+			keys = append(keys, resource.Ref{Namespace: leader.Namespace})
 		}
 	}
 	return keys
 }
 
-func (c *Catalog) watched(kind schema.GroupKind) *watchedType {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.types[kind]
+func leaderIndex(source *Object) (keys []string) {
+	for _, leader := range leaderKeys(source) {
+		keys = append(keys, leader.String())
+	}
+	return keys
 }
 
-// Type returns the type config in force for a kind.
+// watchedTypes returns a map that is never changed.
+func (c *Catalog) watchedTypes() map[schema.GroupKind]watchedType {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.types
+}
+
+func (c *Catalog) watched(kind schema.GroupKind) watchedType { return c.watchedTypes()[kind] }
+
+// Type returns the type config in force for a kind, or nil.
 func (c *Catalog) Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig {
-	if t := c.watched(kind); t != nil {
-		return t.config
-	}
-	return nil
+	return c.watched(kind).config
 }
 
 // Types returns every type config in force.
-func (c *Catalog) Types() []*corev1alpha1.FederatedTypeConfig {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	var configs []*corev1alpha1.FederatedTypeConfig
-	for t := range maps.Values(c.types) {
+func (c *Catalog) Types() (configs []*corev1alpha1.FederatedTypeConfig) {
+	for _, t := range c.watchedTypes() {
 		configs = append(configs, t.config)
 	}
 	return configs
 }
 
-// Listed reports whether a kind's sources are known.
-func (c *Catalog) Listed(kind schema.GroupKind) bool {
-	t := c.watched(kind)
-	return t != nil && t.listed
+// TypeDefinedBy returns the type config in force for a CRD's kind, or nil.
+func (c *Catalog) TypeDefinedBy(crd resource.Ref) *corev1alpha1.FederatedTypeConfig {
+	for _, t := range c.watchedTypes() {
+		if resource.CRDRef(t.config) == crd {
+			return t.config
+		}
+	}
+	return nil
 }
 
-// Listing reports whether a kind's sources have been neither listed nor found unlistable.
-func (c *Catalog) Listing(kind schema.GroupKind) bool {
-	t := c.watched(kind)
-	return t != nil && !t.listed && t.sources.Failure() == nil
-}
+// SourceState says how far the sources of a kind can be believed.
+func (c *Catalog) SourceState(kind schema.GroupKind) watch.State { return c.watched(kind).state() }
 
-// Stored returns a source without decoding it.
-func (c *Catalog) Stored(ref resource.Ref) *mirror.Object {
-	if t := c.watched(ref.GroupKind); t != nil {
-		return t.sources.Get(ref)
+// Stored returns a source without decoding it, or nil.
+func (c *Catalog) Stored(ref resource.Ref) *Object {
+	if t := c.watched(ref.GroupKind); t.sources != nil {
+		return t.sources.Get(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
 	}
 	return nil
 }
 
 // AllStored returns the sources of a kind.
-func (c *Catalog) AllStored(kind schema.GroupKind) []*mirror.Object {
-	if t := c.watched(kind); t != nil {
-		return t.sources.All()
+func (c *Catalog) AllStored(kind schema.GroupKind) []*Object {
+	if t := c.watched(kind); t.sources != nil {
+		return t.sources.List()
 	}
 	return nil
 }
@@ -177,14 +178,18 @@ func (c *Catalog) Source(ref resource.Ref) *unstructured.Unstructured {
 // HasSource reports whether a source exists.
 func (c *Catalog) HasSource(ref resource.Ref) bool { return c.Stored(ref) != nil }
 
-// Attached returns the sources anchored to an object.
-func (c *Catalog) Attached(anchor resource.Ref) []resource.Ref {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.attached[anchor].UnsortedList()
+// Attached returns the sources that name an object as their leader.
+func (c *Catalog) Attached(leader resource.Ref) (refs []resource.Ref) {
+	key := leader.String()
+	for _, t := range c.watchedTypes() {
+		for _, source := range t.sources.ByIndex(key) {
+			refs = append(refs, source.Ref)
+		}
+	}
+	return refs
 }
 
-// Groundwork returns the role bindings, webhooks and the like that are anchored in a namespace.
-func (c *Catalog) Groundwork(namespace string) []resource.Ref {
+// Prerequisites returns the role bindings, webhooks and the like whose leaders are in a namespace.
+func (c *Catalog) Prerequisites(namespace string) []resource.Ref {
 	return c.Attached(resource.Ref{Namespace: namespace})
 }

@@ -15,42 +15,44 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// A stranger's object is not watched, so its going is only seen by looking.
+// An object that the hub does not manage is not watched, so its deletion is only seen by asking.
 const conflictPoll = 10 * time.Second
 
 // apply makes the member hold a matching copy.
-func (s *session) apply(ctx context.Context, t task, watch *kindWatch) outcome {
-	if !watch.Listed() {
-		return s.unlisted(ctx, t, watch.Failure())
+func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome {
+	if failure := copies.failure(); failure != nil {
+		return s.applyUnwatched(ctx, t, failure)
 	}
-	hash := t.Hash()
-	cached := watch.Get(t.ref)
+	if !copies.State().Listed {
+		return s.applyAhead(ctx, t)
+	}
+	hash, cached := t.Hash(), s.cached(t.ref)
 	if cached == nil {
 		return s.create(ctx, t, hash)
 	}
-	if last := s.lastWritten(t); last.Hash == hash && last.Version == version(cached) && last.marks == cached.Marks &&
+	if last := s.lastWritten(t); last.Hash == hash && last.Version == version(cached) && last.metadataDigest == cached.MetadataDigest &&
 		cached.DeletionTimestamp == nil && !retained(cached) {
 		return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: last}}
 	}
 	return s.update(ctx, t, hash, cached.Decode())
 }
 
-// unlisted explains a kind that cannot be watched. The other kinds go on.
-func (s *session) unlisted(ctx context.Context, t task, failure error) outcome {
-	if failure == nil {
-		return s.applyAhead(ctx, t)
+// applyUnwatched delivers a kind that cannot be watched. The copy may be written, but nothing can be said of how it fares.
+func (s *session) applyUnwatched(ctx context.Context, t task, failure error) outcome {
+	if apierrors.IsNotFound(failure) {
+		if wait := s.awaitPrerequisites(t); wait > 0 {
+			return outcome{after: wait}
+		}
+		kind := t.Type.GVK()
+		return resultOf(corev1alpha1.CreationFailed, fmt.Sprintf("The member does not serve %s in %s. Install or propagate its CRD.", kind.Kind, kind.GroupVersion()))
 	}
-	if !apierrors.IsNotFound(failure) {
-		return standing(corev1alpha1.CachedRetrievalFailed, failure.Error())
-	}
-	if wait := s.awaitPrerequisites(t); wait > 0 {
-		return outcome{after: wait}
-	}
-	kind := t.Type.GVK()
-	return standing(corev1alpha1.CreationFailed, fmt.Sprintf("The member does not serve %s in %s. Install or propagate its CRD.", kind.Kind, kind.GroupVersion()))
+	attempt := s.applyAhead(ctx, t)
+	o := resultOf(corev1alpha1.CachedRetrievalFailed, "The hub cannot watch this kind there, so it sees neither the copy's health nor changes to it: "+failure.Error())
+	o.Written, o.err = attempt.Written, attempt.err
+	return o
 }
 
-// applyAhead asks for one copy, rather than wait until thousands have been listed.
+// applyAhead asks the member for one copy, where the cache has yet to list them or cannot.
 func (s *session) applyAhead(ctx context.Context, t task) outcome {
 	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
 	if err == nil {
@@ -81,20 +83,20 @@ func (s *session) lastWritten(t task) Written {
 func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	wanted, err := t.Copy(nil)
 	if err != nil {
-		return standing(corev1alpha1.ApplyOverridesFailed, err.Error())
+		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
 	}
 	if resource.RunsOnce(wanted) && s.finished(t) {
-		return standing(corev1alpha1.ClusterPropagationOK, "It has finished and is not run again.")
+		return resultOf(corev1alpha1.ClusterPropagationOK, "It has finished and is not run again.")
 	}
 	if resource.PlacedBy(t.Federated.GetSpec(), resource.RetainController).Has(t.Member) {
-		return standing(corev1alpha1.ClusterPropagationOK, "Nothing there uses it, so it is not created again.")
+		return resultOf(corev1alpha1.ClusterPropagationOK, "Nothing there uses it, so it is not created again.")
 	}
 	if wait := s.awaitPrerequisites(t); wait > 0 {
 		return outcome{after: wait}
 	}
 
 	t.StartAtScale(wanted, func(member string) *unstructured.Unstructured {
-		return s.Sight(member, t.ref, t.Federated).Copy.Decode()
+		return s.State(member, t.ref, t.Federated).Copy.Decode()
 	})
 	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: resource.FieldManager})
 	if err == nil {
@@ -115,7 +117,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	adopt := !t.Owns(live)
 	if adopt {
 		if conflict := t.Adopts(live); conflict != nil {
-			o := standing(conflict.Status, conflict.Message)
+			o := resultOf(conflict.Status, conflict.Message)
 			o.after = conflictPoll
 			return o
 		}
@@ -123,10 +125,11 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 
 	ours := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(t.Federated))
 	terminating := live.GetDeletionTimestamp() != nil
-	// The result is stored, or there will never be one.
+	// The finalizer keeps a finished Job or Pod until the hub has stored its result.
+	// Remove it once that is done, or if the copy was deleted before it finished.
 	if retained(live) && (s.finished(t) || terminating && (!ours || !resource.Finished(live))) {
 		var err error
-		if live, err = letGo(ctx, t.client, live); err != nil {
+		if live, err = removeRetainFinalizer(ctx, t.client, live); err != nil {
 			return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
 		}
 	}
@@ -134,14 +137,14 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		if ours && resource.Finished(live) {
 			return delivered(hash, live)
 		}
-		o := standing(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.")
+		o := resultOf(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.")
 		o.after = time.Second
 		return o
 	}
 
 	wanted, err := t.Copy(live)
 	if err != nil {
-		return standing(corev1alpha1.ApplyOverridesFailed, err.Error())
+		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
 	}
 	if adopt {
 		annotations := wanted.GetAnnotations()

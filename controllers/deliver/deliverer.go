@@ -8,19 +8,19 @@ package deliver
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/member"
-	"github.com/flotilla-sh/flotilla/controllers/mirror"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -45,28 +45,41 @@ type Written struct {
 	// Hash is of what was asked for; Version and Generation are the copy's.
 	Hash, Version  string
 	CopyGeneration int64
-	marks          string
+	metadataDigest string
 }
 
-// Sighting is what is known of one federated object in one member.
-type Sighting struct {
+// CopyState is what is known of one federated object in one member.
+type CopyState struct {
 	// Reachable says that the member has a session; Tried, that Result is for the generation asked about.
 	Reachable, Tried bool
 	Result
-	// Copy is nil if the member has none, or the hub has not seen it yet.
-	Copy *mirror.Object
+	// Copy is nil if the member has none, the hub has not seen it yet, or the watch on its kind is failing.
+	Copy *catalog.Object
 }
 
 // Current reports whether Copy was written from the generation asked about.
-func (s Sighting) Current() bool {
+func (s CopyState) Current() bool {
 	return s.Tried && s.Status == corev1alpha1.ClusterPropagationOK && s.Copy != nil && s.Copy.Generation >= s.CopyGeneration
+}
+
+// Copies is what the other controllers ask of a Deliverer.
+type Copies interface {
+	State(member string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) CopyState
+	Subscribe(notify func(resource.Ref, queue.Priority))
+	Backlog() int
+}
+
+// Fleet runs a function for each reachable member, and keeps the members' conditions.
+type Fleet interface {
+	Each(func(context.Context, *member.Member))
+	Report(member string, condition metav1.Condition)
 }
 
 // Deliverer runs a session for every reachable member.
 type Deliverer struct {
 	Catalog *catalog.Catalog
-	Fleet   *member.Fleet
-	Hub     client.Client
+	Fleet   Fleet
+	Hub     client.Writer
 	Events  events.EventRecorder
 	Delay   prometheus.Observer
 	HubID   string
@@ -113,11 +126,11 @@ func (d *Deliverer) Start(ctx context.Context) error {
 		defer context.AfterFunc(ctx, end)()
 		d.serve(session, m)
 	})
-	departures.Run(ctx, departureWorkers, d.depart)
+	departures.Run(ctx, 1, d.depart)
 	return nil
 }
 
-// Subscribe calls notify, which must not block, whenever a Sighting may have changed.
+// Subscribe calls notify, which must not block, whenever a CopyState may have changed.
 func (d *Deliverer) Subscribe(notify func(resource.Ref, queue.Priority)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -133,13 +146,13 @@ func (d *Deliverer) notify(ref resource.Ref, priority queue.Priority) {
 	}
 }
 
-// Sight says how a federated object stands in a member.
-func (d *Deliverer) Sight(memberName string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) Sighting {
+// State says how a federated object stands in a member.
+func (d *Deliverer) State(memberName string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) CopyState {
 	s := d.session(memberName)
 	if s == nil {
-		return Sighting{}
+		return CopyState{}
 	}
-	seen := Sighting{Reachable: true}
+	seen := CopyState{Reachable: true}
 	if result, ok := s.result(ref); ok && result.UID == federated.GetUID() && result.Generation == federated.GetGeneration() {
 		seen.Tried, seen.Result = true, result
 	}
@@ -170,11 +183,7 @@ func (d *Deliverer) session(name string) *session {
 func (d *Deliverer) allSessions() []*session {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	sessions := make([]*session, 0, len(d.sessions))
-	for _, s := range d.sessions {
-		sessions = append(sessions, s)
-	}
-	return sessions
+	return slices.Collect(maps.Values(d.sessions))
 }
 
 func (d *Deliverer) setSession(name string, s *session) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -15,13 +16,13 @@ import (
 )
 
 const (
-	departureWorkers = 4
-	departurePoll    = 250 * time.Millisecond
-	// A member that leaves with its copies is given this long to free them.
-	farewellTimeout = 5 * time.Second
+	departurePoll = 250 * time.Millisecond
+	// releaseTimeout is how long a member that keeps its copies has to take the hub's finalizer off them.
+	releaseTimeout = 6 * time.Second
 )
 
-// depart lets a member go, once its copies have if it asked for that.
+// depart removes a deleted member's finalizer, once its copies have gone if it asked for that.
+// It never waits for the member: the member's own workers do the work.
 func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (time.Duration, error) {
 	cluster := d.Catalog.Member(name)
 	if cluster == nil || cluster.DeletionTimestamp == nil || !controllerutil.ContainsFinalizer(cluster, corev1alpha1.CascadingDeleteFinalizer) {
@@ -30,14 +31,17 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (
 
 	s := d.session(name)
 	switch {
-	case !cluster.Cascades() || !cluster.IsJoined():
-		if s != nil {
-			s.freeRuns(ctx)
+	case cluster.Cascades() && cluster.IsJoined():
+		if s == nil || !s.emptied() {
+			return departurePoll, nil
 		}
-	case s == nil || !s.emptied():
+	case s == nil || len(s.retainedCopies()) == 0:
+	case time.Since(cluster.DeletionTimestamp.Time) < releaseTimeout:
+		s.queue.Add(queue.Normal, s.retainedCopies()...)
 		return departurePoll, nil
+	default:
+		logr.FromContextOrDiscard(ctx).Info("Copies keep the hub's finalizer; remove it by hand", "member", name, "objects", fmt.Sprint(s.retainedCopies()))
 	}
-
 	freed := cluster.DeepCopy()
 	controllerutil.RemoveFinalizer(freed, corev1alpha1.CascadingDeleteFinalizer)
 	if err := d.Hub.Update(ctx, freed); client.IgnoreNotFound(err) != nil {
@@ -54,7 +58,7 @@ func (s *session) emptied() bool {
 		if !s.involved(federated) || s.Catalog.Type(ref.GroupKind) == nil {
 			continue
 		}
-		if seen := s.Sight(s.member.Name, ref, federated); !seen.Gone {
+		if seen := s.State(s.member.Name, ref, federated); !seen.Gone {
 			empty = false
 			if !seen.Tried || seen.Status != corev1alpha1.WaitingForRemoval && seen.Status != corev1alpha1.DeletionFailed {
 				s.queue.Add(queue.Normal, ref)
@@ -64,18 +68,26 @@ func (s *session) emptied() bool {
 	return empty
 }
 
-// freeRuns takes the hub's finalizer off unfinished Jobs and Pods, which nobody else would ever remove.
-func (s *session) freeRuns(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
-	defer cancel()
-	for _, federated := range s.Catalog.AllFederated() {
-		ref := resource.SourceRef(federated)
-		live, config := s.cached(ref), s.Catalog.Type(ref.GroupKind)
-		if live == nil || config == nil || !retained(live) {
+// retainedCopies returns the unfinished Jobs and Pods with the hub's finalizer, which nobody else would ever remove.
+func (s *session) retainedCopies() (refs []resource.Ref) {
+	for _, kind := range []schema.GroupKind{resource.JobKind, resource.PodKind} {
+		c := s.cache(kind)
+		if c == nil {
 			continue
 		}
-		if _, err := letGo(ctx, s.member.Dynamic.Resource(config.GVR()).Namespace(ref.Namespace), live.Decode()); err != nil {
-			logr.FromContextOrDiscard(ctx).Info("A copy keeps the hub's finalizer; remove it by hand", "member", s.member.Name, "object", ref.String(), "cause", err.Error())
+		for _, live := range c.List() {
+			if live.Managed && retained(live) {
+				refs = append(refs, live.Ref)
+			}
 		}
 	}
+	return refs
+}
+
+// leaveRunning takes the hub's finalizer off a copy in a member that is unjoined without its copies.
+func (s *session) leaveRunning(ctx context.Context, ref resource.Ref, config *corev1alpha1.FederatedTypeConfig) (err error) {
+	if live := s.cached(ref); live != nil && live.Managed && retained(live) {
+		_, err = removeRetainFinalizer(ctx, s.member.Dynamic.Resource(config.GVR()).Namespace(ref.Namespace), live.Decode())
+	}
+	return client.IgnoreNotFound(err)
 }

@@ -33,24 +33,24 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	}
 	// The contents go first: some of them may be orphaned, and must then outlive the namespace's source.
 	for _, federated := range s.Catalog.FederatedIn(t.ref.Name) {
-		if s.involved(federated) && !s.Sight(t.Member, resource.SourceRef(federated), federated).Gone {
-			o := standing(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.")
+		if s.involved(federated) && !s.State(t.Member, resource.SourceRef(federated), federated).Gone {
+			o := resultOf(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.")
 			o.after = contentsPoll
 			return o
 		}
 	}
 
-	stranger, err := s.strangerIn(ctx, t.ref.Name)
+	unmanaged, err := s.findUnmanaged(ctx, t.ref.Name)
 	if err != nil {
 		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
 	}
-	if stranger != "" {
+	if unmanaged != "" {
 		released := release(ctx, t, live)
 		if released.Gone {
 			source := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.ref.Name, UID: resource.SourceUID(t.Federated)}}
 			s.Events.Eventf(source, s.Catalog.Member(t.Member), corev1.EventTypeWarning, "NamespaceReleased", "Release",
 				"Namespace %s stays in %s because it holds %s, which the hub does not manage. Delete it there when you no longer need it.",
-				t.ref.Name, t.Member, stranger)
+				t.ref.Name, t.Member, unmanaged)
 		}
 		return released
 	}
@@ -60,31 +60,31 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	return gone
 }
 
-// strangerIn names an object in the namespace that nothing else accounts for, or returns "".
-func (s *session) strangerIn(ctx context.Context, namespace string) (string, error) {
+// findUnmanaged names an object in the namespace that nothing else accounts for, or returns "".
+func (s *session) findUnmanaged(ctx context.Context, namespace string) (string, error) {
 	client, err := metadata.NewForConfigAndClient(s.member.Config, s.member.HTTPClient)
 	if err != nil {
 		return "", err
 	}
 	// In turn, a distant member's hundred kinds would outlast the operation.
 	kinds := s.contentKinds()
-	strangers := make([]string, len(kinds))
+	found := make([]string, len(kinds))
 	var lists errgroup.Group
 	lists.SetLimit(listsAtOnce)
 	for i, kind := range kinds {
 		lists.Go(func() (err error) {
-			strangers[i], err = s.strangerOfKind(ctx, client, kind, namespace)
+			found[i], err = s.findUnmanagedOfKind(ctx, client, kind, namespace)
 			return err
 		})
 	}
 	err = lists.Wait()
-	if stranger := cmp.Or(strangers...); stranger != "" {
-		return stranger, nil
+	if unmanaged := cmp.Or(found...); unmanaged != "" {
+		return unmanaged, nil
 	}
 	return "", err
 }
 
-func (s *session) strangerOfKind(ctx context.Context, client metadata.Interface, kind contentKind, namespace string) (string, error) {
+func (s *session) findUnmanagedOfKind(ctx context.Context, client metadata.Interface, kind contentKind, namespace string) (string, error) {
 	list, err := client.Resource(kind.resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
 	// Some of a member's kinds are only ever posted, and an aggregated API may be down for good.
 	unreadable := apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)

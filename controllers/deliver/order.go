@@ -4,62 +4,59 @@ import (
 	"slices"
 	"time"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
-// Order is a courtesy: past this, a copy is created whether or not what it needs has come.
+// After longestWait, a copy is created whether or not what it needs has come.
 const longestWait = 10 * time.Second
 
 // awaitPrerequisites returns how long to put off creating a copy, so that its
 // namespace, its followers and its namespace's RBAC get there first.
 func (s *session) awaitPrerequisites(t task) time.Duration {
-	if first, pending := s.pendingGroundwork(t); pending {
-		// It may be at the end of a restart's backlog.
-		s.queue.Add(t.priority, first)
-	} else if !s.followerPending(t) {
+	first, pending := s.pendingPrerequisite(t)
+	if !pending {
 		return 0
 	}
-	waited := s.since(s.held, t.ref)
+	// It may be at the end of a restart's backlog.
+	s.queue.Add(t.priority, first)
+	waited := s.since(s.heldSince, t.ref)
 	if waited > longestWait {
 		return 0
 	}
 	return min(listingPoll+waited/4, time.Second)
 }
 
-// pendingGroundwork returns the copy's namespace, or one of that namespace's RBAC objects, if it has yet to come.
-func (s *session) pendingGroundwork(t task) (resource.Ref, bool) {
+// pendingPrerequisite returns the copy's namespace, an RBAC object of that namespace or a follower, if one has yet to be delivered.
+func (s *session) pendingPrerequisite(t task) (resource.Ref, bool) {
 	namespace := resource.Ref{GroupKind: resource.NamespaceKind, Name: t.ref.Namespace}
-	if t.ref.Namespace != "" && s.onItsWay(namespace) {
+	if t.ref.Namespace != "" && s.pendingHere(namespace) {
 		return namespace, true
 	}
 	binding := t.Federated.GetSpec().Binding
 	if _, hasPods := podspec.Path(t.ref.GroupKind); hasPods && binding != nil && binding.Namespace != "" {
-		for _, ref := range s.Catalog.Groundwork(t.ref.Namespace) {
-			if !s.attempted(ref) && (s.onItsWay(ref) || s.followsHere(ref)) {
+		for _, ref := range s.Catalog.Prerequisites(t.ref.Namespace) {
+			if !s.attempted(ref) && (s.pendingHere(ref) || s.followsHere(ref)) {
 				return ref, true
 			}
+		}
+	}
+	for _, need := range t.Federated.GetSpec().Needs {
+		ref := resource.NeedRef(need)
+		if len(need.Clusters) > 0 && !slices.Contains(need.Clusters, t.Member) || s.attempted(ref) {
+			continue
+		}
+		if source := s.Catalog.Source(ref); source != nil && decide.Follows(source, t.Federated) && !slices.Contains(s.Catalog.Attached(t.ref), ref) {
+			return ref, true
 		}
 	}
 	return resource.Ref{}, false
 }
 
-func (s *session) followerPending(t task) bool {
-	return slices.ContainsFunc(t.Federated.GetSpec().Needs, func(need corev1alpha1.Need) bool {
-		ref := resource.NeedRef(need)
-		if len(need.Clusters) > 0 && !slices.Contains(need.Clusters, t.Member) || s.attempted(ref) {
-			return false
-		}
-		source := s.Catalog.Source(ref)
-		return source != nil && decide.Follows(source, t.Federated) && !slices.Contains(s.Catalog.Attached(t.ref), ref)
-	})
-}
-
 func (s *session) followsHere(ref resource.Ref) bool {
 	source := s.Catalog.Stored(ref)
-	return source != nil && slices.ContainsFunc(source.Anchors, s.placedHere) && decide.MayFollow(source.Decode())
+	return source != nil && slices.ContainsFunc(source.Leaders, s.placedHere) && decide.MayFollow(source.Decode())
 }
 
 func (s *session) placedHere(ref resource.Ref) bool {
@@ -67,14 +64,14 @@ func (s *session) placedHere(ref resource.Ref) bool {
 	return federated != nil && resource.IsPlaced(federated.GetSpec(), s.member.Name)
 }
 
-// attempted reports whether an object's turn has come, whatever came of it.
+// attempted reports whether delivery of an object has been tried, with or without success.
 func (s *session) attempted(ref resource.Ref) bool {
 	result, tried := s.result(ref)
 	return tried && !result.Gone
 }
 
-// onItsWay reports whether an object is bound for this member and has not had its turn.
-func (s *session) onItsWay(ref resource.Ref) bool {
+// pendingHere reports whether an object is bound for this member, and its delivery has not been tried.
+func (s *session) pendingHere(ref resource.Ref) bool {
 	if s.attempted(ref) {
 		return false
 	}

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
 )
 
 // A member's error can quote a whole object.
@@ -26,7 +26,7 @@ type outcome struct {
 
 func delivered(hash string, live metav1.Object) outcome {
 	return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: Written{
-		Hash: hash, Version: version(live), CopyGeneration: live.GetGeneration(), marks: mirror.Marks(live),
+		Hash: hash, Version: version(live), CopyGeneration: live.GetGeneration(), metadataDigest: catalog.MetadataDigest(live),
 	}}}
 }
 
@@ -38,7 +38,8 @@ func version(live metav1.Object) string {
 	return "rv:" + live.GetResourceVersion()
 }
 
-func standing(status corev1alpha1.PropagationStatusType, message string) outcome {
+// resultOf is not retried: only a change, or the outcome's after, brings another attempt.
+func resultOf(status corev1alpha1.PropagationStatusType, message string) outcome {
 	return outcome{Result: Result{Status: status, Message: fmt.Sprintf("%.*s", longestMessage, message)}}
 }
 
@@ -47,7 +48,7 @@ func failed(status, timedOut corev1alpha1.PropagationStatusType, err error) outc
 	if errors.Is(err, context.DeadlineExceeded) || apierrors.IsTimeout(err) {
 		status = timedOut
 	}
-	o := standing(status, err.Error())
+	o := resultOf(status, err.Error())
 	o.err = err
 	return o
 }

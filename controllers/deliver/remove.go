@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -39,7 +40,7 @@ func (s *session) remove(ctx context.Context, t task) outcome {
 	}
 
 	if retained(live) {
-		if live, err = letGo(ctx, t.client, live); err != nil {
+		if live, err = removeRetainFinalizer(ctx, t.client, live); err != nil {
 			return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
 		}
 	} else if live.GetDeletionTimestamp() != nil {
@@ -47,7 +48,7 @@ func (s *session) remove(ctx context.Context, t task) outcome {
 		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
 			message = fmt.Sprintf("Its deletion waits for finalizer %s.", strings.Join(finalizers, ", "))
 		}
-		o := standing(corev1alpha1.WaitingForRemoval, message)
+		o := resultOf(corev1alpha1.WaitingForRemoval, message)
 		o.after = conflictPoll
 		return o
 	}
@@ -56,6 +57,20 @@ func (s *session) remove(ctx context.Context, t task) outcome {
 	}
 	// The watch usually reports it gone sooner.
 	return outcome{after: time.Second}
+}
+
+// servedResource is the type config's resource, in another version if the member serves only that.
+// Asking for a version that it lacks would make a copy that is still there look gone.
+func servedResource(cluster *corev1alpha1.FederatedCluster, config *corev1alpha1.FederatedTypeConfig) schema.GroupVersionResource {
+	served := config.GVR()
+	for _, r := range cluster.Status.APIResourceTypes {
+		if r.Group == served.Group && r.PluralName == served.Resource {
+			if served.Version = r.Version; served == config.GVR() {
+				break
+			}
+		}
+	}
+	return served
 }
 
 func deleteCopy(ctx context.Context, t task, live metav1.Object) error {
@@ -71,14 +86,14 @@ func deleteCopy(ctx context.Context, t task, live metav1.Object) error {
 // release leaves a copy running, no longer managed.
 func release(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
 	unstructured.RemoveNestedField(live.Object, "metadata", "labels", corev1alpha1.ManagedLabel)
-	if _, err := letGo(ctx, t.client, live); err != nil {
+	if _, err := removeRetainFinalizer(ctx, t.client, live); err != nil {
 		return failed(corev1alpha1.LabelRemovalFailed, corev1alpha1.LabelRemovalTimedOut, err)
 	}
 	return gone
 }
 
-// letGo writes a copy without the finalizer that holds it for its result.
-func letGo(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+// removeRetainFinalizer writes a copy without the finalizer that keeps a Job or Pod until the hub has its result.
+func removeRetainFinalizer(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	controllerutil.RemoveFinalizer(live, corev1alpha1.RetainTerminatingObjectFinalizer)
 	return client.Update(ctx, live, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 }

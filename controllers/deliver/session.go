@@ -26,15 +26,18 @@ const (
 // session delivers to one member for as long as it stays reachable.
 type session struct {
 	*Deliverer
-	member  *member.Member
-	queue   *queue.Queue[resource.Ref]
+	member *member.Member
+	queue  *queue.Queue[resource.Ref]
+	// strays has the work of finding stray copies, which must not wait behind deliveries or delay them.
+	strays  *queue.Queue[schema.GroupKind]
 	running sync.WaitGroup
 
-	state   sync.RWMutex
-	watches map[schema.GroupKind]*kindWatch
+	mu      sync.RWMutex
+	caches  map[schema.GroupKind]*copyCache
 	results map[resource.Ref]Result
-	// waiting is when each undelivered change was stored, and held when its copy was first put off for another's.
-	waiting, held map[resource.Ref]time.Time
+	// changedSince is when each undelivered change was stored, heldSince when a copy
+	// first waited for its prerequisites, and straySince when a stray was first seen.
+	changedSince, heldSince, straySince map[resource.Ref]time.Time
 }
 
 // task is one attempt on one copy.
@@ -48,17 +51,18 @@ type task struct {
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s := &session{
 		Deliverer: d, member: m, queue: queue.New(ctx, queue.Options[resource.Ref]{Name: "deliver", Group: resource.Ref.GetNamespace}),
-		watches: map[schema.GroupKind]*kindWatch{}, results: map[resource.Ref]Result{},
-		waiting: map[resource.Ref]time.Time{}, held: map[resource.Ref]time.Time{},
+		strays: queue.New(ctx, queue.Options[schema.GroupKind]{Name: "strays"}),
+		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{},
+		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{},
 	}
 	d.setSession(m.Name, s)
 	all := d.Catalog.AllFederated()
-	s.addInvolved(queue.Backlog, all)
+	s.queue.Add(queue.Backlog, s.involvedRefs(all)...)
 	// A change that came just before the session is as fresh as one just after.
-	s.addInvolved(queue.Normal, slices.DeleteFunc(all, func(federated corev1alpha1.GenericFederatedObject) bool {
+	s.queue.Add(queue.Normal, s.involvedRefs(slices.DeleteFunc(all, func(federated corev1alpha1.GenericFederatedObject) bool {
 		return federated.GetStatus().SyncedGeneration == federated.GetGeneration()
-	}))
-	s.running.Go(func() { s.reportStrays(ctx) })
+	}))...)
+	s.running.Go(func() { s.findStrays(ctx) })
 	s.queue.Run(ctx, workersPerMember, s.handle)
 	s.running.Wait()
 	d.setSession(m.Name, nil)
@@ -68,25 +72,27 @@ func (s *session) involved(federated corev1alpha1.GenericFederatedObject) bool {
 	return federated != nil && resource.IsInvolved(federated.GetSpec(), s.member.Name)
 }
 
-func (s *session) addInvolved(priority queue.Priority, federated []corev1alpha1.GenericFederatedObject) {
+// involvedRefs names those of some federated objects that involve this member.
+func (s *session) involvedRefs(federated []corev1alpha1.GenericFederatedObject) (refs []resource.Ref) {
 	for _, object := range federated {
 		if s.involved(object) {
-			s.queue.Add(priority, resource.SourceRef(object))
+			refs = append(refs, resource.SourceRef(object))
 		}
 	}
+	return refs
 }
 
 func (s *session) hubChanged(change catalog.Change) {
 	switch change.Topic {
 	case catalog.Federated:
 		if s.involved(change.After) {
-			s.since(s.waiting, change.Ref)
+			s.since(s.changedSince, change.Ref)
 		} else if !s.involved(change.Before) {
 			return
 		}
-		s.queue.Add(queue.Normal, change.Ref)
+		s.queue.Add(change.Priority, change.Ref)
 	case catalog.Source:
-		// Once a run's result is stored on the hub, its copy may be let go.
+		// Once a Job's or Pod's result is stored on the hub, its copy no longer needs the finalizer.
 		if live := s.cached(change.Ref); live != nil && retained(live) {
 			s.queue.Add(queue.Normal, change.Ref)
 		}
@@ -94,74 +100,81 @@ func (s *session) hubChanged(change catalog.Change) {
 		if s.Catalog.Type(change.Ref.GroupKind) == nil {
 			s.unwatch(change.Ref.GroupKind)
 		}
-		s.addInvolved(queue.Backlog, s.Catalog.FederatedOfKind(change.Ref.GroupKind))
+		s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
+		s.strays.Add(queue.Backlog, change.Ref.GroupKind, reportKey)
 	}
 }
 
 func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.Priority) (time.Duration, error) {
 	federated, config, cluster := s.Catalog.Federated(ref), s.Catalog.Type(ref.GroupKind), s.Catalog.Member(s.member.Name)
-	if !s.involved(federated) || config == nil || config.DeletionTimestamp != nil || cluster == nil || cluster.UID != s.member.UID {
+	s.noteStray(ref)
+	operation, cancel := context.WithTimeout(ctx, operationTimeout)
+	defer cancel()
+	switch {
+	case config == nil || config.DeletionTimestamp != nil || cluster == nil || cluster.UID != s.member.UID:
+		s.forget(ref)
+		return 0, nil
+	case cluster.DeletionTimestamp != nil && !cluster.Cascades():
+		return 0, s.leaveRunning(operation, ref, config)
+	case !s.involved(federated):
 		s.forget(ref)
 		return 0, nil
 	}
-	leaving := cluster.DeletionTimestamp != nil
-	remove := leaving || !resource.IsPlaced(federated.GetSpec(), s.member.Name)
-	// Unjoining moves workloads elsewhere, but leaves this member's copies running unless told otherwise.
-	if leaving && !cluster.Cascades() || !remove && (resource.DryRun(federated) || len(resource.PendingStages(federated)) > 0) {
+	remove := cluster.DeletionTimestamp != nil || !resource.IsPlaced(federated.GetSpec(), s.member.Name)
+	if !remove && (resource.DryRun(federated) || len(resource.PendingStages(federated)) > 0) {
 		return 0, nil
+	}
+
+	copies := s.watch(ctx, config)
+	if copies.listing() {
+		// The end of the listing queues every object of the kind, but would not keep a fresh change at the front.
+		if priority < queue.Normal {
+			return 0, nil
+		}
+		if remove || time.Since(*copies.changedAt.Load()) < longListing {
+			return listingPoll, nil
+		}
 	}
 
 	t := task{
 		Delivery: decide.Delivery{Federated: federated, Type: config, Member: s.member.Name, HubID: s.HubID},
 		ref:      ref, client: s.member.Dynamic.Resource(config.GVR()).Namespace(ref.Namespace), priority: priority,
 	}
-	watch, err := s.watch(ctx, config)
-	if err != nil {
-		return 0, err
-	}
-	if !watch.Listed() && watch.Failure() == nil {
-		// The listing queues every object of the kind, but would not keep a fresh change at the front.
-		if priority != queue.Normal {
-			return 0, nil
-		}
-		if remove || time.Since(watch.started) < longListing {
-			return listingPoll, nil
-		}
-	}
-
-	operation, cancel := context.WithTimeout(ctx, operationTimeout)
-	defer cancel()
 	var outcome outcome
 	if remove {
+		t.client = s.member.Dynamic.Resource(servedResource(cluster, config)).Namespace(ref.Namespace)
 		outcome = s.remove(operation, t)
 	} else {
-		outcome = s.apply(operation, t, watch)
+		outcome = s.apply(operation, t, copies)
 	}
 	// A conflict only means that the cache was behind, and the end of a session is no fault of the copy's.
 	if outcome.Status != "" && ctx.Err() == nil && !apierrors.IsConflict(outcome.err) || outcome.Gone {
 		outcome.UID, outcome.Generation = federated.GetUID(), federated.GetGeneration()
 		s.publish(ref, outcome.Result, priority)
 	}
+	if outcome.Status != "" && !apierrors.IsConflict(outcome.err) {
+		return outcome.after, queue.Reported(outcome.err)
+	}
 	return outcome.after, outcome.err
 }
 
 func (s *session) result(ref resource.Ref) (Result, bool) {
-	s.state.RLock()
-	defer s.state.RUnlock()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	result, ok := s.results[ref]
 	return result, ok
 }
 
 func (s *session) publish(ref resource.Ref, result Result, priority queue.Priority) {
-	s.state.Lock()
+	s.mu.Lock()
 	previous := s.results[ref]
 	s.results[ref] = result
-	since, waited := s.waiting[ref]
+	since, waited := s.changedSince[ref]
 	if result.Status == corev1alpha1.ClusterPropagationOK || result.Gone {
-		delete(s.waiting, ref)
-		delete(s.held, ref)
+		delete(s.changedSince, ref)
+		delete(s.heldSince, ref)
 	}
-	s.state.Unlock()
+	s.mu.Unlock()
 
 	if waited && result.Status == corev1alpha1.ClusterPropagationOK && result.Hash != previous.Hash {
 		s.Delay.Observe(time.Since(since).Seconds())
@@ -172,17 +185,17 @@ func (s *session) publish(ref resource.Ref, result Result, priority queue.Priori
 }
 
 func (s *session) forget(ref resource.Ref) {
-	s.state.Lock()
-	defer s.state.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	delete(s.results, ref)
-	delete(s.waiting, ref)
-	delete(s.held, ref)
+	delete(s.changedSince, ref)
+	delete(s.heldSince, ref)
 }
 
 // since starts an object's clock unless it runs already, and reads it.
 func (s *session) since(clocks map[resource.Ref]time.Time, ref resource.Ref) time.Duration {
-	s.state.Lock()
-	defer s.state.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if _, ok := clocks[ref]; !ok {
 		clocks[ref] = time.Now()
 	}

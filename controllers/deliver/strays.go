@@ -1,17 +1,21 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/metadata"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -19,77 +23,111 @@ import (
 const ConditionUnknownCopies = "UnknownCopies"
 
 const (
-	// A copy seen just as it goes is no stray, so each must be found twice.
+	// A copy seen just as it goes is no stray, so each must stay one for this long.
 	strayConfirmation = 2 * time.Second
-	strayRecheck      = 30 * time.Second
-	straysNamed       = 10
+	// scanInterval is how often a member is asked for copies of the kinds that are not watched there.
+	scanInterval = 10 * time.Minute
+	straysNamed  = 10
 )
 
-// reportStrays tells of copies that the hub has no record of, as after a restore. It never touches them.
-func (s *session) reportStrays(ctx context.Context) {
-	var suspects sets.Set[string]
-	for {
-		pause := strayRecheck
-		found, err := s.findStrays(ctx)
-		switch {
-		case err != nil:
-		case len(found) == 0:
-			s.clearStrays()
-			return
-		case suspects == nil:
-			suspects, pause = found, strayConfirmation
-		default:
-			s.tellStrays(sets.List(found.Intersection(suspects)))
-			suspects = found
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
+// reportKey is the key of the strays queue that reports. Every other key is a kind to scan.
+var reportKey schema.GroupKind
 
-func (s *session) findStrays(ctx context.Context) (sets.Set[string], error) {
-	client, err := metadata.NewForConfigAndClient(s.member.Config, s.member.HTTPClient)
-	if err != nil {
-		return nil, err
-	}
-	strays := sets.New[string]()
+// findStrays tells of copies that the hub has no record of, as after a restore, until ctx ends. It never touches them.
+func (s *session) findStrays(ctx context.Context) {
 	for _, config := range s.Catalog.Types() {
-		list, err := client.Resource(config.GVR()).List(ctx, metav1.ListOptions{LabelSelector: corev1alpha1.ManagedLabel + "=true"})
-		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		for _, item := range list.Items {
-			ref := resource.Ref{GroupKind: config.GVK().GroupKind(), Namespace: item.Namespace, Name: item.Name}
-			ours := item.Annotations[corev1alpha1.HubIDAnnotation] == s.HubID && len(item.OwnerReferences) == 0
-			if ours && item.DeletionTimestamp == nil && !s.involved(s.Catalog.Federated(ref)) {
-				strays.Insert(ref.Kind + " " + ref.Key())
-			}
-		}
+		s.strays.Add(queue.Normal, config.GVK().GroupKind())
 	}
-	return strays, nil
-}
-
-func (s *session) tellStrays(strays []string) {
-	if len(strays) == 0 {
-		return
-	}
-	named := message.List(strays, ", ", straysNamed)
-	s.Fleet.Report(s.member.Name, metav1.Condition{
-		Type: ConditionUnknownCopies, Status: metav1.ConditionTrue, Reason: "NotOnHub",
-		Message: fmt.Sprintf("The hub has no record of these copies and leaves them running: %s. Apply their manifests to the hub again, or delete them in the member.", named),
+	s.strays.Add(queue.Backlog, reportKey)
+	s.strays.Run(ctx, 1, func(ctx context.Context, kind schema.GroupKind, _ queue.Priority) (time.Duration, error) {
+		if kind == reportKey {
+			return s.reportStrays(), nil
+		}
+		return s.scan(ctx, kind)
 	})
 }
 
-func (s *session) clearStrays() {
-	if cluster := s.Catalog.Member(s.member.Name); cluster != nil && cluster.Condition(ConditionUnknownCopies) != nil {
+// scan starts a watch on a kind if the member holds any copy of it.
+func (s *session) scan(ctx context.Context, kind schema.GroupKind) (time.Duration, error) {
+	config := s.Catalog.Type(kind)
+	if config == nil || s.cache(kind) != nil {
+		return 0, nil
+	}
+	request, cancel := context.WithTimeout(ctx, operationTimeout)
+	defer cancel()
+	list, err := s.member.Dynamic.Resource(config.GVR()).List(request, metav1.ListOptions{LabelSelector: managedSelector, Limit: 1})
+	if err != nil {
+		// A member need not serve or allow a kind that it was never sent, and its monitor tells if it is down.
+		logr.FromContextOrDiscard(ctx).V(1).Info("Cannot look for stray copies", "member", s.member.Name, "kind", kind.String(), "cause", err.Error())
+	} else if len(list.Items) > 0 || list.GetContinue() != "" {
+		s.watch(ctx, config)
+	}
+	return scanInterval + rand.N(scanInterval/5), nil
+}
+
+// isStray reports whether the member holds a copy of ours that no federated object accounts for.
+func (s *session) isStray(live *catalog.Object) bool {
+	return live != nil && live.Managed && live.DeletionTimestamp == nil && !s.involved(s.Catalog.Federated(live.Ref))
+}
+
+// noteStray asks for a new report if an object has become a stray, or has stopped being one.
+func (s *session) noteStray(ref resource.Ref) {
+	s.mu.RLock()
+	_, known := s.straySince[ref]
+	s.mu.RUnlock()
+	if known != s.isStray(s.cached(ref)) {
+		s.strays.AddAfter(strayConfirmation/4, queue.Backlog, reportKey)
+	}
+}
+
+// reportStrays sets the member's condition, and returns when to look at unconfirmed strays again.
+func (s *session) reportStrays() (again time.Duration) {
+	cluster := s.Catalog.Member(s.member.Name)
+	if cluster == nil || cluster.DeletionTimestamp != nil {
+		return 0
+	}
+	since := map[resource.Ref]time.Time{}
+	var names []string
+	for _, config := range s.Catalog.Types() {
+		c := s.cache(config.GVK().GroupKind())
+		if c == nil || config.DeletionTimestamp != nil {
+			continue
+		}
+		if c.listing() {
+			// The end of the listing asks for a report.
+			return 0
+		}
+		for _, live := range c.List() {
+			if !s.isStray(live) {
+				continue
+			}
+			// Only this goroutine writes straySince.
+			since[live.Ref] = cmp.Or(s.straySince[live.Ref], time.Now())
+			if time.Since(since[live.Ref]) < strayConfirmation {
+				again = strayConfirmation
+			} else {
+				names = append(names, live.Ref.Kind+" "+live.Ref.Key())
+			}
+		}
+	}
+	s.mu.Lock()
+	// A stray that went during the loop found no entry in straySince, and asked for no report.
+	if !maps.Equal(s.straySince, since) {
+		s.straySince, again = since, strayConfirmation
+	}
+	s.mu.Unlock()
+
+	slices.Sort(names)
+	if len(names) > 0 {
+		s.Fleet.Report(s.member.Name, metav1.Condition{
+			Type: ConditionUnknownCopies, Status: metav1.ConditionTrue, Reason: "NotOnHub",
+			Message: fmt.Sprintf("The hub has no record of these copies and leaves them running: %s. Apply their manifests to the hub again, or delete them in the member.",
+				message.List(names, ", ", straysNamed)),
+		})
+	} else if len(since) == 0 && cluster.Condition(ConditionUnknownCopies) != nil {
 		s.Fleet.Report(s.member.Name, metav1.Condition{
 			Type: ConditionUnknownCopies, Status: metav1.ConditionFalse, Reason: "AllKnown", Message: "The hub has a record of every copy.",
 		})
 	}
+	return again
 }

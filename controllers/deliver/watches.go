@@ -3,75 +3,119 @@ package deliver
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/mirror"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 const (
 	listingPoll = 10 * time.Millisecond
 	// longListing is how long a fresh change waits for a member's copies to be listed.
 	longListing = 200 * time.Millisecond
+	// watchGrace is how long a watch may fail before every copy of its kind says so.
+	// It spares those writes when a member restarts, or is found unreachable as a whole.
+	watchGrace = 5 * time.Second
 )
 
-// kindWatch mirrors the copies of one kind. It starts when the member first gets one.
-type kindWatch struct {
-	*mirror.Watch
-	config  *corev1alpha1.FederatedTypeConfig
-	started time.Time
+// managedSelector selects what any hub has delivered.
+const managedSelector = corev1alpha1.ManagedLabel + "=true"
+
+// copyCache holds a member's copies of one kind. It starts when the member first has one.
+type copyCache struct {
+	*watch.Cache[*catalog.Object]
+	sourceType corev1alpha1.APIResource
+	stop       context.CancelFunc
+	// changedAt is when the cache started, or when its State last changed.
+	changedAt atomic.Pointer[time.Time]
 }
 
-func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) (*kindWatch, error) {
-	kind := config.GVK().GroupKind()
-	s.state.Lock()
-	defer s.state.Unlock()
-	if w := s.watches[kind]; w != nil {
-		if w.config.Spec.SourceType == config.Spec.SourceType {
-			return w, nil
-		}
-		w.Stop()
+// failure is why the cache cannot be believed, or nil.
+func (c *copyCache) failure() error {
+	if state := c.State(); !state.Listed || time.Since(*c.changedAt.Load()) >= watchGrace {
+		return state.Err
 	}
+	return nil
+}
 
-	watch, err := mirror.Start(ctx, &s.running, mirror.Options{
-		Client: s.member.Dynamic, Type: config, Copies: true, Changed: s.copyChanged,
-		Settled: func() { s.addInvolved(queue.Backlog, s.Catalog.FederatedOfKind(kind)) },
-	})
-	if err != nil {
-		return nil, fmt.Errorf("watch %s in %s: %w", config.Name, s.member.Name, err)
+// listing reports whether the cache has been neither filled nor found unfillable.
+func (c *copyCache) listing() bool {
+	state := c.State()
+	return !state.Listed && state.Err == nil
+}
+
+// watch returns the cache for a type config, and starts it if need be.
+func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) *copyCache {
+	kind := config.GVK().GroupKind()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.caches[kind]; old != nil {
+		if old.sourceType == config.Spec.SourceType {
+			return old
+		}
+		old.stop()
 	}
-	s.watches[kind] = &kindWatch{watch, config, time.Now()}
-	return s.watches[kind], nil
+	c := &copyCache{sourceType: config.Spec.SourceType}
+	c.changedAt.Store(new(time.Now()))
+	c.Cache = watch.New(watch.Options[*catalog.Object]{Changed: s.copyChanged, StateChanged: func() {
+		c.changedAt.Store(new(time.Now()))
+		var delay time.Duration
+		if state := c.State(); state.Listed && state.Err != nil {
+			delay = watchGrace
+		}
+		s.queue.AddAfter(delay, queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(kind))...)
+		s.strays.Add(queue.Backlog, reportKey)
+	}})
+	source := watch.From(s.member.Dynamic.Resource(config.GVR()), func(live *unstructured.Unstructured) *catalog.Object {
+		live.SetManagedFields(nil)
+		object := catalog.Encode(live, config)
+		object.SourceUID = types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
+		object.Managed = resource.ManagedBy(live, s.HubID) && len(live.GetOwnerReferences()) == 0
+		return object
+	})
+	source.LabelSelector = managedSelector
+	ctx, c.stop = context.WithCancel(ctx)
+	s.running.Go(func() { c.Run(ctx, source) })
+	s.caches[kind] = c
+	return c
 }
 
 func (s *session) unwatch(kind schema.GroupKind) {
-	s.state.Lock()
-	defer s.state.Unlock()
-	if w := s.watches[kind]; w != nil {
-		w.Stop()
-		delete(s.watches, kind)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.caches[kind]; c != nil {
+		c.stop()
+		delete(s.caches, kind)
 	}
 }
 
-func (s *session) cached(ref resource.Ref) *mirror.Object {
-	s.state.RLock()
-	w := s.watches[ref.GroupKind]
-	s.state.RUnlock()
-	if w == nil {
-		return nil
-	}
-	return w.Get(ref)
+// cache returns nil for a kind that is not watched.
+func (s *session) cache(kind schema.GroupKind) *copyCache {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.caches[kind]
 }
 
-func (s *session) copyChanged(before, after *mirror.Object, listed bool) {
+// cached returns a copy, or nil if there is none or its cache cannot be believed.
+func (s *session) cached(ref resource.Ref) *catalog.Object {
+	if c := s.cache(ref.GroupKind); c != nil && c.failure() == nil {
+		return c.Get(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
+	}
+	return nil
+}
+
+func (s *session) copyChanged(before, after *catalog.Object, initial bool) {
 	ref := cmp.Or(after, before).Ref
-	if listed {
-		// It was written ahead of the listing, so nobody has seen its status yet.
+	if initial {
+		// A copy that was written ahead of the first list has a status that nobody has seen yet.
 		if s.attempted(ref) {
 			s.notify(ref, queue.Normal)
 		}
@@ -79,28 +123,17 @@ func (s *session) copyChanged(before, after *mirror.Object, listed bool) {
 	}
 	s.queue.Add(queue.Normal, ref)
 	s.notify(ref, queue.Normal)
-
-	// What failed for want of this object need not wait out its backoff.
+	// What failed for want of this namespace or CRD need not wait out its backoff.
 	switch {
 	case ref.GroupKind == resource.NamespaceKind && before == nil:
-		s.addInvolved(queue.Backlog, s.Catalog.FederatedIn(ref.Name))
+		s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedIn(ref.Name))...)
 	case ref.GroupKind == resource.CRDKind && after != nil:
-		s.rewatch(ref)
-	}
-}
-
-func (s *session) rewatch(crd resource.Ref) {
-	for _, config := range s.Catalog.Types() {
-		if resource.CRDRef(config) != crd {
-			continue
+		if config := s.Catalog.TypeDefinedBy(ref); config != nil {
+			kind := config.GVK().GroupKind()
+			if c := s.cache(kind); c != nil {
+				c.Retry()
+			}
+			s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(kind))...)
 		}
-		kind := config.GVK().GroupKind()
-		s.state.RLock()
-		w := s.watches[kind]
-		s.state.RUnlock()
-		if w != nil && w.Failure() != nil {
-			s.unwatch(kind)
-		}
-		s.addInvolved(queue.Backlog, s.Catalog.FederatedOfKind(kind))
 	}
 }

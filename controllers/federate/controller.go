@@ -4,9 +4,12 @@
 package federate
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,8 +18,15 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+// Reporter names this package's problems, all of which have ReasonFailed.
+const (
+	Reporter     = "federate"
+	ReasonFailed = "FederateFailed"
 )
 
 const (
@@ -25,19 +35,37 @@ const (
 	reportBatch = 50 * time.Millisecond
 )
 
+// What members report has topics of its own, beside the catalog's.
+const (
+	topicCopies catalog.Topic = -1 - iota
+	topicPods
+)
+
+// Fleet tells of the members' pods.
+type Fleet interface {
+	Get(name string) (*member.Member, bool)
+	OnUnschedulable(func(cluster, namespace string))
+}
+
 // Controller decides again whenever something that a decision read has changed.
 type Controller struct {
-	Catalog   *catalog.Catalog
-	Deliverer *deliver.Deliverer
-	Fleet     *member.Fleet
-	Hub       client.Client
-	Events    events.EventRecorder
-	// Settings' Now is filled in for each decision.
+	Catalog  *catalog.Catalog
+	Copies   deliver.Copies
+	Fleet    Fleet
+	Hub      client.Client
+	Events   events.EventRecorder
+	Problems *problem.Recorder
+	// Settings' Now and SkipWebhooks are filled in for each decision.
 	Settings decide.Settings
 
-	queue   *queue.Queue[resource.Ref]
-	readers readers
-	echoes  echoes
+	queue      *queue.Queue[resource.Ref]
+	readers    catalog.Readers[resource.Ref]
+	tombstones tombstones
+	// profileQueues holds, by profile name, the queue of the decisions that wait for that profile's webhooks.
+	profileQueues sync.Map
+	// active holds the keys that a worker of any queue is on.
+	active  sync.Map
+	running sync.WaitGroup
 }
 
 // Start federates until ctx ends.
@@ -45,89 +73,148 @@ func (c *Controller) Start(ctx context.Context) error {
 	if !c.Catalog.Wait(ctx) {
 		return nil
 	}
-	c.queue = queue.New(ctx, queue.Options[resource.Ref]{Name: "federate", Group: resource.Ref.GetNamespace})
+	c.queue = queue.New(ctx, queue.Options[resource.Ref]{Name: Reporter, Group: resource.Ref.GetNamespace})
+	c.tombstones.byRef = map[resource.Ref]corev1alpha1.GenericFederatedObject{}
 	c.Catalog.Subscribe(c.hubChanged)
-	c.Deliverer.Subscribe(func(ref resource.Ref, priority queue.Priority) {
-		c.queue.AddAfter(reportBatch, priority, c.readers.of(fact{topicCopies, ref})...)
+	c.Copies.Subscribe(func(ref resource.Ref, priority queue.Priority) {
+		c.queue.AddAfter(reportBatch, priority, c.readers.Of(topicCopies, ref)...)
 	})
 	c.Fleet.OnUnschedulable(func(_, namespace string) {
-		c.queue.AddAfter(time.Second, queue.Backlog, c.readers.of(fact{topicPods, resource.Ref{Namespace: namespace}})...)
+		c.queue.AddAfter(time.Second, queue.Backlog, c.readers.Of(topicPods, resource.Ref{Namespace: namespace})...)
 	})
 	for _, config := range c.Catalog.Types() {
-		c.addKind(resource.Ref{GroupKind: config.GVK().GroupKind()})
+		c.addKind(config.GVK().GroupKind())
 	}
-	c.queue.Add(queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
-	c.queue.Run(ctx, workers, c.handle)
+	for _, federated := range c.Catalog.AllFederated() {
+		c.tombstones.observe(c.Catalog.Stored(resource.SourceRef(federated)), federated)
+	}
+	c.add(queue.Backlog, catalog.Refs(c.Catalog.AllFederated()))
+	c.queue.Run(ctx, workers, c.handler(false))
+	c.running.Wait()
 	return nil
 }
 
-func (c *Controller) addKind(kind resource.Ref) {
-	for _, source := range c.Catalog.AllStored(kind.GroupKind) {
+// add queues keys, with those that wait for a failover ahead of the rest.
+func (c *Controller) add(priority queue.Priority, refs []resource.Ref) {
+	for _, ref := range refs {
+		if c.Catalog.AwaitsFailover(c.Catalog.Federated(ref)) {
+			c.queue.Add(queue.Urgent, ref)
+		}
+	}
+	c.queue.Add(priority, refs...)
+}
+
+func (c *Controller) addKind(kind schema.GroupKind) {
+	// A Ref without a name stands for the type config itself.
+	c.queue.Add(queue.Backlog, resource.Ref{GroupKind: kind})
+	for _, source := range c.Catalog.AllStored(kind) {
 		c.queue.Add(queue.Backlog, source.Ref)
 	}
-	c.queue.Add(queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(kind.GroupKind))...)
-	// A Ref without a name stands for the type config itself.
-	c.queue.Add(queue.Backlog, kind)
+	c.queue.Add(queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(kind))...)
+}
+
+// addNeeds queues the objects that follow a leader.
+func (c *Controller) addNeeds(priority queue.Priority, leader corev1alpha1.GenericFederatedObject) {
+	if leader != nil {
+		for _, need := range leader.GetSpec().Needs {
+			c.queue.Add(priority, resource.NeedRef(need))
+		}
+	}
 }
 
 func (c *Controller) hubChanged(change catalog.Change) {
-	priority := queue.PriorityOf(change.Listed)
 	switch change.Topic {
 	case catalog.Source:
-		c.queue.Add(priority, change.Ref)
-	case catalog.Federated:
-		c.echoes.hear(change.Ref)
-		c.queue.Add(priority, change.Ref)
-		for _, leader := range []corev1alpha1.GenericFederatedObject{change.Before, change.After} {
-			if leader != nil {
-				for _, need := range leader.GetSpec().Needs {
-					c.queue.Add(priority, resource.NeedRef(need))
-				}
+		c.queue.Add(change.Priority, change.Ref)
+		if change.Ref.GroupKind == resource.CRDKind {
+			if config := c.Catalog.TypeDefinedBy(change.Ref); config != nil {
+				c.queue.Add(change.Priority, resource.Ref{GroupKind: config.GVK().GroupKind()})
 			}
 		}
+	case catalog.Federated:
+		c.tombstones.observe(c.Catalog.Stored(change.Ref), change.After)
+		c.queue.Add(change.Priority, change.Ref)
+		c.addNeeds(change.Priority, change.Before)
+		c.addNeeds(change.Priority, change.After)
 	case catalog.Type:
-		c.addKind(change.Ref)
+		c.addKind(change.Ref.GroupKind)
 	case catalog.Setting:
-		// Whoever suggested a name from this kind's list may now have a better one.
-		c.queue.Add(queue.Backlog, c.readers.of(fact{catalog.Setting, resource.Ref{GroupKind: change.Ref.GroupKind, Namespace: change.Ref.Namespace}})...)
+		// A decision that suggested a name from this kind's list may now have a better one.
+		c.queue.Add(queue.Backlog, c.readers.Of(catalog.Setting, resource.Ref{GroupKind: change.Ref.GroupKind, Namespace: change.Ref.Namespace})...)
 	}
-
-	// One change that touches many objects must not hold up somebody's single new one.
-	readers := c.readers.of(fact{change.Topic, change.Ref})
-	if len(readers) > workers {
-		priority = queue.Backlog
-	}
-	c.queue.Add(priority, readers...)
+	c.add(change.Priority, c.readers.Of(change.Topic, change.Ref))
 }
 
-func (c *Controller) handle(ctx context.Context, ref resource.Ref, _ queue.Priority) (time.Duration, error) {
-	config := c.Catalog.Type(ref.GroupKind)
-	if ref.Name == "" && len(c.Catalog.Rivals(ref)) == 0 {
-		return c.finishType(ctx, config)
+// handler returns the handler of the shared workers, which call no webhook, or that of a profile's own.
+func (c *Controller) handler(callWebhooks bool) queue.Handler[resource.Ref] {
+	return func(ctx context.Context, ref resource.Ref, priority queue.Priority) (time.Duration, error) {
+		if _, taken := c.active.LoadOrStore(ref, true); taken {
+			return reportBatch, nil
+		}
+		defer c.active.Delete(ref)
+		if ref.Name == "" && len(c.Catalog.FederatedFor(ref)) == 0 {
+			return c.reconcileTypeConfig(ctx, ref.GroupKind)
+		}
+
+		w := c.newWorld(ref)
+		result, err := c.reconcile(ctx, w, callWebhooks)
+		if result.SkippedWebhook != "" {
+			c.profileQueue(ctx, w.profile).Add(priority, ref)
+			return 0, nil
+		}
+		if err := c.report(ctx, w, err); err != nil || result.RecheckAt.IsZero() {
+			return 0, cmp.Or(err, queue.Reported(result.Retry))
+		}
+		if c.Catalog.AwaitsFailover(result.Object) {
+			priority = queue.Urgent
+		}
+		c.queue.AddAfter(max(time.Until(result.RecheckAt), reportBatch), priority, ref)
+		return 0, queue.Reported(result.Retry)
 	}
-	if err := c.dropIdleRivals(ctx, ref); err != nil {
-		return 0, err
+}
+
+// profileQueue returns a queue with workers of its own, so that a webhook that hangs delays only the objects on its profile.
+func (c *Controller) profileQueue(ctx context.Context, profile string) *queue.Queue[resource.Ref] {
+	start, _ := c.profileQueues.LoadOrStore(profile, sync.OnceValue(func() *queue.Queue[resource.Ref] {
+		keys := queue.New(ctx, queue.Options[resource.Ref]{Name: Reporter, Group: resource.Ref.GetNamespace})
+		c.running.Go(func() { keys.Run(ctx, workers, c.handler(true)) })
+		return keys
+	}))
+	return start.(func() *queue.Queue[resource.Ref])()
+}
+
+// reconcile decides for one source, and takes one step towards the result.
+func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool) (result decide.Result, err error) {
+	if err := c.dropDuplicates(ctx, w.ref); err != nil {
+		return result, err
 	}
-	world := c.newWorld(ref, config)
+	handWritten := w.stored != nil && !resource.Generated(w.stored)
 	switch {
-	case config == nil || config.DeletionTimestamp != nil:
-		return 0, c.disown(ctx, world)
-	case !c.Catalog.Listed(ref.GroupKind) && (world.stored == nil || resource.Generated(world.stored)):
-		return 0, nil
+	case w.config == nil || w.config.DeletionTimestamp != nil:
+		return result, c.disown(ctx, w)
+	case !w.listed && !handWritten:
+		// The source may exist, though the catalog lacks it. The listing queues it again.
+		return result, nil
 	}
 
 	settings := c.Settings
-	settings.Now = time.Now()
-	result, err := decide.Federate(ctx, world, settings, ref)
-	if err != nil {
-		return 0, err
+	settings.Now, settings.SkipWebhooks = time.Now(), !callWebhooks
+	if result, err = decide.Federate(ctx, w, settings, w.ref); err != nil || result.SkippedWebhook != "" {
+		return result, err
 	}
-	world.finish(result)
-	if err := c.store(ctx, world, result); err != nil {
-		return 0, err
+	w.finish(result)
+	return result, c.store(ctx, w, result)
+}
+
+// report shows a failed pass as the source's problem, or clears that.
+func (c *Controller) report(ctx context.Context, w *world, err error) error {
+	if w.source == nil {
+		c.Problems.Clear(w.ref, Reporter)
+		return err
 	}
-	if result.RecheckAt.IsZero() {
-		return 0, result.Retry
+	effect := "Its changes do not reach the members"
+	if w.source.GetDeletionTimestamp() != nil {
+		effect = "Its deletion cannot finish"
 	}
-	return max(time.Until(result.RecheckAt), reportBatch), result.Retry
+	return c.Problems.Report(ctx, problem.About(w.source.GroupVersionKind(), w.source), Reporter, ReasonFailed, effect, err)
 }

@@ -18,16 +18,22 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // store takes one step towards the result. Each write comes back as an event, which brings the next.
 func (c *Controller) store(ctx context.Context, w *world, result decide.Result) error {
 	next := result.Object
+	if w.stored == nil && result.Leaving && w.tombstone != nil {
+		// Someone took the finalizer off so as not to wait for the withdrawals.
+		next = nil
+	}
 	switch {
 	case next == nil && w.stored != nil:
 		return c.drop(ctx, w.stored)
 	case next == nil:
+		c.dropTombstone(w)
 		return c.setFinalizer(ctx, w, false)
 	}
 	if resource.Generated(next) {
@@ -40,46 +46,58 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 	switch {
 	case w.stored == nil:
 		err = c.create(ctx, w, next)
-	case w.stored.GetDeletionTimestamp() != nil && !result.Leaving:
-		err = c.replace(ctx, w, next)
+	case w.tombstone != nil && !result.Leaving && slices.Equal(w.stored.GetFinalizers(), []string{corev1alpha1.SyncFinalizer}):
+		// A deleted federated object of a living source is made again, once nothing else holds its name. Until then it serves as it is.
+		return c.drop(ctx, w.stored)
 	case !decide.Same(w.stored, next):
-		if err = c.echoes.write(ctx, w.ref, func() error { return c.Hub.Update(ctx, next) }); err == nil {
+		if err = c.Hub.Update(ctx, next); err == nil {
+			c.waitFor(ctx, next)
 			c.announceMove(w, next)
 		}
 	}
 	if err == nil || apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return nil
 	}
-	if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && ctx.Err() == nil {
-		c.warn(w, "Its federated object cannot be stored, so changes do not reach the members: %.512s", err.Error())
-	}
-	return err
+	return fmt.Errorf("its federated object cannot be stored: %w", err)
+}
+
+// waitFor keeps the workers from outrunning the watch on federated objects. A burst then
+// waits in the queue, where a single change can pass it, and not in the watch.
+func (c *Controller) waitFor(ctx context.Context, written corev1alpha1.GenericFederatedObject) {
+	c.Catalog.WaitFor(ctx, written, func() {}) // The write's own event queues the source again.
 }
 
 func (c *Controller) create(ctx context.Context, w *world, next corev1alpha1.GenericFederatedObject) error {
 	if taken := c.Catalog.FederatedNamed(next.GetNamespace(), next.GetName()); taken != nil && resource.SourceRef(taken) != w.ref {
 		w.read(catalog.Federated, resource.SourceRef(taken))
-		c.warn(w, "It is not propagated: its federated object's name, %s, is taken by the one for %s. Rename one of them.", next.GetName(), resource.SourceRef(taken))
-		return nil
+		return queue.Terminal(fmt.Errorf("its name, %s, is taken by the one for %s. Rename one of them.", next.GetName(), resource.SourceRef(taken)))
 	}
-	return c.echoes.write(ctx, w.ref, func() error { return c.Hub.Create(ctx, next) })
-}
-
-// replace answers the deletion of a living source's federated object with a new one that has the same decision.
-func (c *Controller) replace(ctx context.Context, w *world, next corev1alpha1.GenericFederatedObject) error {
-	if err := c.drop(ctx, w.stored); err != nil {
-		return err
-	}
+	// A result that was made from a tombstone has the metadata of the deleted object.
 	fresh := resource.NewFederated(next.GetNamespace(), next.GetName())
 	fresh.SetLabels(next.GetLabels())
 	fresh.SetAnnotations(next.GetAnnotations())
 	fresh.SetOwnerReferences(next.GetOwnerReferences())
 	fresh.SetFinalizers([]string{corev1alpha1.SyncFinalizer})
 	*fresh.GetSpec() = *next.GetSpec()
-	return c.Hub.Create(ctx, fresh)
+	if err := c.Hub.Create(ctx, fresh); err != nil {
+		return err
+	}
+	c.waitFor(ctx, fresh)
+	return nil
 }
 
-// drop deletes a federated object without a word to the members.
+// dropDuplicates lets a second federated object for the same source be deleted. It never had copies.
+func (c *Controller) dropDuplicates(ctx context.Context, ref resource.Ref) error {
+	active := c.Catalog.Federated(ref)
+	for _, other := range c.Catalog.FederatedFor(ref) {
+		if other.GetDeletionTimestamp() != nil && (active == nil || other.GetUID() != active.GetUID()) {
+			return c.drop(ctx, other)
+		}
+	}
+	return nil
+}
+
+// drop deletes a federated object, and leaves its copies as they are.
 func (c *Controller) drop(ctx context.Context, stored corev1alpha1.GenericFederatedObject) error {
 	object := stored.DeepCopyObject().(client.Object)
 	var err error
@@ -91,7 +109,7 @@ func (c *Controller) drop(ctx context.Context, stored corev1alpha1.GenericFedera
 	return client.IgnoreNotFound(err)
 }
 
-// setFinalizer holds a source for as long as it has copies. Admission has usually added it already.
+// setFinalizer adds or removes the finalizer that keeps a source for as long as it has copies. Admission has usually added it already.
 func (c *Controller) setFinalizer(ctx context.Context, w *world, wanted bool) error {
 	if w.source == nil || wanted && w.source.GetDeletionTimestamp() != nil {
 		return nil
@@ -112,15 +130,9 @@ func (c *Controller) setFinalizer(ctx context.Context, w *world, wanted bool) er
 	_, err = c.Catalog.Dynamic().Resource(w.config.GVR()).Namespace(w.ref.Namespace).
 		Patch(ctx, w.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
 	if client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("update the finalizers of %s: %w", w.ref, err)
+		return fmt.Errorf("the hub cannot update its finalizers: %w", err)
 	}
 	return nil
-}
-
-func (c *Controller) warn(w *world, format string, args ...any) {
-	if w.source != nil {
-		c.Events.Eventf(w.source, nil, corev1.EventTypeWarning, "FederateFailed", "Federate", format, args...)
-	}
 }
 
 // announceMove tells of a change of members. A first placement is not news.

@@ -1,6 +1,7 @@
 package federate
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -13,37 +14,57 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // world is one decision's view of the hub and the members. It notes what is
 // read, and holds still the parts that the decision's write depends on.
 type world struct {
-	c       *Controller
-	ref     resource.Ref
-	config  *corev1alpha1.FederatedTypeConfig
-	source  *unstructured.Unstructured
-	stored  corev1alpha1.GenericFederatedObject
-	members []*corev1alpha1.FederatedCluster
+	c      *Controller
+	ref    resource.Ref
+	config *corev1alpha1.FederatedTypeConfig
+	source *unstructured.Unstructured
+	// listed says that the sources of the kind are known, so that a nil source does not exist.
+	listed bool
+	stored corev1alpha1.GenericFederatedObject
+	// tombstone stands in for stored while that is nil.
+	tombstone corev1alpha1.GenericFederatedObject
+	members   []*corev1alpha1.FederatedCluster
+	// profile is the scheduling profile that the decision read.
+	profile string
 }
 
-func (c *Controller) newWorld(ref resource.Ref, config *corev1alpha1.FederatedTypeConfig) *world {
-	c.readers.forget(ref)
-	return &world{c: c, ref: ref, config: config, source: c.Catalog.Source(ref), stored: c.Catalog.Federated(ref)}
+func (c *Controller) newWorld(ref resource.Ref) *world {
+	c.readers.Forget(ref)
+	w := &world{c: c, ref: ref, config: c.Catalog.Type(ref.GroupKind), listed: c.Catalog.SourceState(ref.GroupKind).Listed, source: c.Catalog.Source(ref)}
+	w.stored, w.tombstone = c.tombstones.get(c.Catalog, ref)
+	if w.tombstone != nil {
+		replaced := w.stored != nil && w.stored.GetUID() != w.tombstone.GetUID()
+		sourceGone := w.listed && (w.source == nil || w.source.GetUID() != resource.SourceUID(w.tombstone))
+		if replaced || sourceGone {
+			c.dropTombstone(w)
+		}
+	}
+	return w
 }
 
+// finish notes what the result, and not a read, makes the source depend on.
 func (w *world) finish(result decide.Result) {
 	if w.source == nil && w.stored == nil {
-		w.c.readers.forget(w.ref)
+		w.c.readers.Forget(w.ref)
 	}
 	// Free capacity never moves anything, but may be what an unplaced object waits for.
 	if result.Object != nil && slices.ContainsFunc(result.Object.GetSpec().Problems, decide.WaitsForRoom) {
-		w.read(catalog.Capacity, resource.Ref{})
+		// A change since the members were read has found no reader to queue.
+		if now := w.read(catalog.Capacity, resource.Ref{}).Members(); w.members != nil && !slices.Equal(now, w.members) {
+			w.c.queue.Add(queue.Backlog, w.ref)
+		}
 	}
 }
 
 func (w *world) read(topic catalog.Topic, ref resource.Ref) *catalog.Catalog {
-	w.c.readers.add(w.ref, fact{topic, ref})
+	w.c.readers.Add(w.ref, topic, ref)
 	return w.c.Catalog
 }
 
@@ -78,6 +99,7 @@ func (w *world) OverridePolicy(namespace, name string) *corev1alpha1.OverridePol
 }
 
 func (w *world) Profile(name string) *corev1alpha1.SchedulingProfile {
+	w.profile = name
 	return w.setting(catalog.ProfileKind, "", name).Profile(name)
 }
 
@@ -104,14 +126,14 @@ func (w *world) HasSource(ref resource.Ref) bool { return w.read(catalog.Source,
 
 func (w *world) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
 	if ref == w.ref {
-		return w.stored
+		return cmp.Or(w.stored, w.tombstone)
 	}
-	return w.read(catalog.Federated, ref).Federated(ref)
+	return cmp.Or(w.c.tombstones.get(w.read(catalog.Federated, ref), ref))
 }
 
 // Needing notes nothing: a leader's change queues its needs directly.
 func (w *world) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
-	return w.c.Catalog.Needing(ref)
+	return w.c.tombstones.needing(w.c.Catalog, ref)
 }
 
 // Workloads notes nothing: a decision reads by name those that it waits for.
@@ -129,7 +151,7 @@ func (w *world) Observe(member string, ref resource.Ref) decide.Observation {
 	if federated == nil {
 		return decide.Observation{}
 	}
-	seen := w.c.Deliverer.Sight(member, ref, federated)
+	seen := w.c.Copies.State(member, ref, federated)
 	return decide.Observation{Reachable: seen.Reachable, Current: seen.Current(), Gone: seen.Gone, Copy: seen.Copy.Decode()}
 }
 

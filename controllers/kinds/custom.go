@@ -1,8 +1,6 @@
 package kinds
 
 import (
-	"strings"
-
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -35,7 +33,7 @@ func For(mapping *meta.RESTMapping, crd *apiextensionsv1.CustomResourceDefinitio
 		// The scale subresource's selector is a string in the status, so it gives no labelSelector path.
 		if scale := version.Subresources.Scale; scale != nil {
 			paths := &c.Spec.PathDefinition
-			paths.ReplicasSpec, paths.ReplicasStatus = strings.TrimPrefix(scale.SpecReplicasPath, "."), strings.TrimPrefix(scale.StatusReplicasPath, ".")
+			paths.ReplicasSpec, paths.ReplicasStatus = scalePaths(scale)
 			collect("metadata.generation", paths.ReplicasSpec, "status")(c)
 			if version.Schema != nil && version.Schema.OpenAPIV3Schema != nil {
 				if _, counted := version.Schema.OpenAPIV3Schema.Properties["status"].Properties["readyReplicas"]; counted {

@@ -33,14 +33,14 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || resource.Finished(source) || resource.KeptOnHub(source) {
 			continue
 		}
-		next, config := p.Deliverer.Sight(incoming, ref, federated), p.Catalog.Type(ref.GroupKind)
+		next, config := p.Deliverer.State(incoming, ref, federated), p.Catalog.Type(ref.GroupKind)
 		switch {
 		case next.Tried && next.Status != corev1alpha1.ClusterPropagationOK && next.Message != "":
 			return fmt.Sprintf("%s %s cannot be applied (%s)", ref.Kind, ref.Name, strings.TrimSuffix(next.Message, "."))
 		case !next.Current() || !resource.IsPlaced(federated.GetSpec(), incoming):
 			return fmt.Sprintf("%s %s is not applied yet", ref.Kind, ref.Name)
 		case config != nil && config.Spec.PathDefinition.ReadyReplicasStatus != "":
-			if !replaces(next.Copy.Decode(), p.Deliverer.Sight(outgoing, ref, federated), serving, config.Spec.PathDefinition) {
+			if !replaces(next.Copy.Decode(), p.Deliverer.State(outgoing, ref, federated), serving, config.Spec.PathDefinition) {
 				return fmt.Sprintf("%s %s has too few ready replicas", ref.Kind, ref.Name)
 			}
 		}
@@ -49,7 +49,7 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 }
 
 // replaces reports whether a workload's new copy serves as much as its old one.
-func replaces(next *unstructured.Unstructured, old deliver.Sighting, serving bool, paths corev1alpha1.PathDefinition) bool {
+func replaces(next *unstructured.Unstructured, old deliver.CopyState, serving bool, paths corev1alpha1.PathDefinition) bool {
 	needed := resource.CountAt(next, paths.ReplicasSpec)
 	switch {
 	case !serving:

@@ -150,9 +150,10 @@ func (q *Queue[T]) report(ctx context.Context, key T, err error) {
 	retries, log := q.keys.NumRequeues(key), logr.FromContextOrDiscard(ctx).WithValues("queue", q.name, "key", fmt.Sprint(key))
 	panicked := errors.As(err, new(panicError))
 	switch {
+	case errors.As(err, new(reportedError)):
 	case errors.As(err, new(terminalError)):
 		log.Error(err, "Failed, and will not be retried until something changes")
-	case panicked && retries == 0, !panicked && retries == logAtRetry && !errors.As(err, new(reportedError)):
+	case panicked && retries == 0, !panicked && retries == logAtRetry:
 		log.Error(err, "Failed, and will be retried")
 	default:
 		log.V(1).Info("Will retry", "cause", err.Error())

@@ -8,17 +8,20 @@ package status
 
 import (
 	"context"
-	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/federate"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -27,26 +30,30 @@ const (
 	workers = 3
 	// batch gathers the reports of several members, and of a rollout's steps, into one write.
 	batch = 200 * time.Millisecond
-	// patience is the longest that a report waits for a slow member, or for delivery to catch up.
-	patience = 10 * time.Second
-	// burstPatience is the same for an object that came in a burst. Its reports cost
+	// deferTimeout is the longest that a report waits for a slow member, or for delivery to catch up.
+	deferTimeout = 10 * time.Second
+	// burstDeferTimeout is the same for an object that came in a burst. Its reports cost
 	// as much as its copies, so the last workload runs in half the time if they wait.
-	burstPatience = 2 * time.Minute
+	burstDeferTimeout = 2 * time.Minute
 	// busyBacklog is the number of undelivered copies at which reports give way.
 	busyBacklog = 8
 )
 
+// reporter names the problem of an object whose status the hub cannot store.
+const reporter = "status"
+
 // Controller turns what delivery has seen into status on the hub.
 type Controller struct {
-	Catalog   *catalog.Catalog
-	Deliverer *deliver.Deliverer
-	// Hub does not read from a cache.
-	Hub client.Client
+	Catalog  *catalog.Catalog
+	Copies   deliver.Copies
+	Hub      client.Client
+	Problems *problem.Recorder
 
-	// putOff holds, by Ref, when a report was first delayed.
-	putOff    sync.Map
-	decisions pace
-	written   written
+	queue, policies *queue.Queue[resource.Ref]
+	// deferredSince holds, by Ref, when a report was first delayed.
+	deferredSince sync.Map
+	// lastDecision is when a federated object last changed, in Unix nanoseconds.
+	lastDecision atomic.Int64
 }
 
 // Start reports until ctx ends.
@@ -54,96 +61,114 @@ func (c *Controller) Start(ctx context.Context) error {
 	if !c.Catalog.Wait(ctx) {
 		return nil
 	}
-	keys, policies := queue.New(ctx, queue.Options[resource.Ref]{Name: "status", Group: resource.Ref.GetNamespace}), queue.New(ctx, queue.Options[resource.Ref]{Name: "status"})
-	c.Deliverer.Subscribe(func(ref resource.Ref, priority queue.Priority) {
+	c.queue = queue.New(ctx, queue.Options[resource.Ref]{Name: reporter, Group: resource.Ref.GetNamespace})
+	c.policies = queue.New(ctx, queue.Options[resource.Ref]{Name: reporter})
+	add := func(ref resource.Ref, priority queue.Priority) {
 		if c.Catalog.Federated(ref) != nil {
-			keys.AddAfter(batch, priority, ref)
+			c.queue.AddAfter(batch, priority, ref)
 		}
-	})
-	c.Catalog.Subscribe(func(change catalog.Change) {
-		switch change.Topic {
-		case catalog.Federated:
-			c.decisions.note(time.Now())
-			keys.AddAfter(batch, queue.PriorityOf(change.Listed), change.Ref)
-			policies.AddAfter(countBatch, queue.Backlog, rebound(change)...)
-		case catalog.Record:
-			keys.AddAfter(batch, queue.Backlog, change.Ref)
-		case catalog.Type:
-			keys.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
-		case catalog.Members:
-			keys.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
-		case catalog.Setting:
-			if kind := change.Ref.GroupKind; kind == catalog.PropagationPolicyKind || kind == catalog.OverridePolicyKind {
-				policies.AddAfter(countBatch, queue.Backlog, change.Ref)
-			}
-		}
-	})
-	keys.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
-	policies.Add(queue.Backlog, c.Catalog.Policies()...)
+	}
+	c.Copies.Subscribe(add)
+	c.Problems.Subscribe(federate.Reporter, func(ref resource.Ref) { add(ref, queue.Normal) })
+	c.Catalog.Subscribe(c.hubChanged)
+	c.queue.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
+	c.policies.Add(queue.Backlog, c.Catalog.Policies()...)
 
 	var running sync.WaitGroup
-	running.Go(func() { policies.Run(ctx, 1, c.count) })
-	keys.Run(ctx, workers, c.handle)
+	running.Go(func() { c.policies.Run(ctx, 1, c.countBound) })
+	c.queue.Run(ctx, workers, c.handle)
 	running.Wait()
 	return nil
 }
 
+func (c *Controller) hubChanged(change catalog.Change) {
+	switch change.Topic {
+	case catalog.Federated:
+		c.lastDecision.Store(time.Now().UnixNano())
+		c.queue.AddAfter(batch, change.Priority, change.Ref)
+		c.policies.AddAfter(countBatch, queue.Backlog, rebound(change)...)
+	case catalog.Record:
+		c.queue.AddAfter(batch, queue.Backlog, change.Ref)
+	case catalog.Type:
+		c.queue.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
+	case catalog.Members:
+		c.queue.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
+	case catalog.Setting:
+		if kind := change.Ref.GroupKind; kind == catalog.PropagationPolicyKind || kind == catalog.OverridePolicyKind {
+			c.policies.AddAfter(countBatch, queue.Backlog, change.Ref)
+		}
+	}
+}
+
 func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queue.Priority) (time.Duration, error) {
 	federated, config := c.Catalog.Federated(ref), c.Catalog.Type(ref.GroupKind)
-	if federated == nil {
-		c.putOff.Delete(ref)
-		err := c.forget(ctx, ref, config)
-		if err == nil {
-			c.written.forget(ref)
-		}
-		return 0, err
-	}
-	if config != nil && config.DeletionTimestamp != nil {
-		return 0, nil
+	if federated == nil || config != nil && config.DeletionTimestamp != nil {
+		c.deferredSince.Delete(ref)
+		c.Problems.Clear(ref, problem.FromStatus)
+		source := c.Catalog.Source(ref)
+		return 0, c.report(ctx, ref, source, c.clearSource(ctx, source, config))
 	}
 
-	if c.Deliverer.Backlog() > busyBacklog || c.decisions.bursting(time.Now()) {
-		limit := patience
-		if priority == queue.Burst {
-			limit = burstPatience
-		}
-		if wait := c.giveWay(ref, limit); wait > 0 {
+	// 1. Let delivery go first.
+	limit, stillArriving := deferTimeout, false
+	if priority == queue.Burst {
+		limit, stillArriving = burstDeferTimeout, time.Since(time.Unix(0, c.lastDecision.Load())) < batch
+	}
+	if stillArriving || c.Copies.Backlog() > busyBacklog {
+		if wait := c.deferFor(ref, limit); wait > 0 {
 			return wait, nil
 		}
 	}
-	s := survey{federated: federated, config: config, now: metav1.Now().Rfc3339Copy()}
+
+	// 2. Gather what the members say, and wait a while for those that have yet to.
+	a := aggregator{
+		federated: federated, config: config, now: metav1.Now().Rfc3339Copy(),
+		unreadable: c.Catalog.SourceState(ref.GroupKind).Err, failure: c.Problems.Get(ref, federate.Reporter),
+	}
 	for _, cluster := range c.Catalog.Members() {
-		if s.involves(cluster) {
-			s.members = append(s.members, sighting{cluster, c.Deliverer.Sight(cluster.Name, ref, federated)})
+		if a.involves(cluster) {
+			a.members = append(a.members, memberState{cluster, c.Copies.State(cluster.Name, ref, federated)})
 		}
 	}
-	if !s.incomplete() {
-		c.putOff.Delete(ref)
-	} else if wait := c.giveWay(ref, patience); wait > 0 {
+	if !a.incomplete() {
+		c.deferredSince.Delete(ref)
+	} else if wait := c.deferFor(ref, deferTimeout); wait > 0 {
 		return wait, nil
 	}
 
+	// 3. Write what has changed.
 	source := c.Catalog.Source(ref)
 	if source != nil && source.GetUID() != resource.SourceUID(federated) {
 		source = nil
 	}
-	next := s.status()
-	after, eventErr := c.warn(ctx, source, warning(federated.GetStatus()), warning(&next))
-	if eventErr != nil {
-		// The stored status is what says that an event has yet to be removed.
-		return 0, eventErr
+	next := a.status()
+	if reason, text := warning(&next); source != nil && reason != "" {
+		c.Problems.Set(problem.About(source.GroupVersionKind(), source), problem.FromStatus, reason, text)
+	} else {
+		c.Problems.Clear(ref, problem.FromStatus)
 	}
-	return after, errors.Join(
-		unlessEnding(c.writeVersion(ctx, ref, s)),
-		unlessEnding(c.writeFederated(ctx, ref, federated, next)),
-		unlessEnding(c.writeCollected(ctx, ref, s)),
-		unlessEnding(c.writeSource(ctx, s, source)),
-	)
+	var failure error
+	for _, err := range []error{c.writeVersion(ctx, a), c.writeFederated(ctx, federated, next), c.writeCollected(ctx, a), c.writeSource(ctx, a, source)} {
+		// A refusal must not hide behind a lost race.
+		if err = ignoreDeleted(err); err != nil && (failure == nil || apierrors.IsConflict(failure)) {
+			failure = err
+		}
+	}
+	return 0, c.report(ctx, ref, source, failure)
 }
 
-// giveWay returns how long to put a report off, or 0 once it has waited for limit in all.
-func (c *Controller) giveWay(ref resource.Ref, limit time.Duration) time.Duration {
-	since, _ := c.putOff.LoadOrStore(ref, time.Now())
+// report shows a failed write as the source's problem, or clears that.
+func (c *Controller) report(ctx context.Context, ref resource.Ref, source *unstructured.Unstructured, err error) error {
+	if source == nil {
+		c.Problems.Clear(ref, reporter)
+		return err
+	}
+	return c.Problems.Report(ctx, problem.About(source.GroupVersionKind(), source), reporter, "StatusUpdateFailed", "Its status on the hub is out of date", err)
+}
+
+// deferFor returns how long to put a report off, or 0 once it has waited for limit in all.
+func (c *Controller) deferFor(ref resource.Ref, limit time.Duration) time.Duration {
+	since, _ := c.deferredSince.LoadOrStore(ref, time.Now())
 	waited := time.Since(since.(time.Time))
 	if waited >= limit {
 		return 0
@@ -151,18 +176,19 @@ func (c *Controller) giveWay(ref resource.Ref, limit time.Duration) time.Duratio
 	return min(batch+waited/2, max(time.Second, waited/10))
 }
 
-// stored passes on the outcome of a write, and remembers the version that it made.
-func (c *Controller) stored(ref resource.Ref, p part, next client.Object, err error) error {
+// written passes on the outcome of a write for ref, once the catalog shows it. A status write queues nothing,
+// so a report that returns to its old value would otherwise match a lagging catalog, and never be stored.
+func (c *Controller) written(ctx context.Context, ref resource.Ref, reply client.Object, err error) error {
 	if err == nil {
-		c.written.note(ref, p, next.GetResourceVersion())
+		c.Catalog.WaitFor(ctx, reply, func() { c.queue.Add(queue.Backlog, ref) })
 	}
 	return err
 }
 
-// unlessEnding ignores the failures that come of the object or its namespace being deleted.
-func unlessEnding(err error) error {
-	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+// ignoreDeleted drops the failures that come of the object or its namespace being deleted.
+func ignoreDeleted(err error) error {
+	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return nil
 	}
-	return err
+	return client.IgnoreNotFound(err)
 }

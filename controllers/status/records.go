@@ -18,15 +18,15 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-func (c *Controller) writeFederated(ctx context.Context, ref resource.Ref, stored corev1alpha1.GenericFederatedObject, status corev1alpha1.GenericFederatedObjectStatus) error {
+func (c *Controller) writeFederated(ctx context.Context, stored corev1alpha1.GenericFederatedObject, status corev1alpha1.GenericFederatedObjectStatus) error {
 	if equality.Semantic.DeepEqual(stored.GetStatus(), &status) {
-		return c.written.confirm(ref, federatedPart, stored.GetResourceVersion())
+		return nil
 	}
 	// The API server would only decode the spec to throw it away.
 	next := resource.NewFederated(stored.GetNamespace(), stored.GetName())
 	next.SetResourceVersion(stored.GetResourceVersion())
 	*next.GetStatus() = status
-	return c.stored(ref, federatedPart, next, c.Hub.Status().Update(ctx, next))
+	return c.written(ctx, resource.SourceRef(stored), next, c.Hub.Status().Update(ctx, next))
 }
 
 // recordMeta names a record after its federated object, which takes it along when it goes.
@@ -41,31 +41,34 @@ func recordMeta(federated corev1alpha1.GenericFederatedObject) metav1.ObjectMeta
 	}
 }
 
-// recorded reports whether an object still gets records. One on its way out does not.
-func (s survey) recorded() bool {
-	reason, _ := s.heldBack()
-	return reason == "" && s.federated.GetDeletionTimestamp() == nil && (len(s.federated.GetSpec().Placements) > 0 || len(s.federated.GetSpec().Withdrawn) == 0)
+// recorded reports whether an object still gets a PropagatedVersion and a CollectedStatus.
+// One whose last copies are being withdrawn does not, and a foreground deletion waits for both to go.
+func (a aggregator) recorded() bool {
+	reason, _ := a.notDelivered()
+	spec := a.federated.GetSpec()
+	leaving := len(spec.Placements) == 0 && (len(spec.Withdrawn) > 0 || a.federated.GetDeletionTimestamp() != nil)
+	return reason == "" && !leaving && !slices.Contains(a.federated.GetFinalizers(), metav1.FinalizerDeleteDependents)
 }
 
-func (s survey) versions(stored []corev1alpha1.ClusterObjectVersion) corev1alpha1.PropagatedVersionStatus {
-	spec := s.federated.GetSpec()
+func (a aggregator) versions(stored []corev1alpha1.ClusterObjectVersion) corev1alpha1.PropagatedVersionStatus {
+	spec := a.federated.GetSpec()
 	status := corev1alpha1.PropagatedVersionStatus{TemplateVersion: resource.Digest(spec.Template), OverrideVersion: resource.Digest(spec.Overrides)}
-	for _, m := range s.members {
+	for _, m := range a.members {
 		name := m.cluster.Name
 		if m.Hash != "" {
 			status.ClusterVersions = append(status.ClusterVersions, corev1alpha1.ClusterObjectVersion{ClusterName: name, Version: m.Version, Hash: m.Hash})
-		} else if i := slices.IndexFunc(stored, func(v corev1alpha1.ClusterObjectVersion) bool { return v.ClusterName == name }); i >= 0 && s.places(m) {
+		} else if i := slices.IndexFunc(stored, func(v corev1alpha1.ClusterObjectVersion) bool { return v.ClusterName == name }); i >= 0 && a.places(m) {
 			status.ClusterVersions = append(status.ClusterVersions, stored[i])
 		}
 	}
 	return status
 }
 
-func (c *Controller) writeVersion(ctx context.Context, ref resource.Ref, s survey) error {
-	if !s.recorded() {
+func (c *Controller) writeVersion(ctx context.Context, a aggregator) error {
+	if !a.recorded() {
 		return nil
 	}
-	meta, stored := recordMeta(s.federated), c.Catalog.Version(s.federated)
+	meta, stored := recordMeta(a.federated), c.Catalog.Version(a.federated)
 	var next corev1alpha1.GenericPropagatedVersion = &corev1alpha1.PropagatedVersion{ObjectMeta: meta}
 	if meta.Namespace == "" {
 		next = &corev1alpha1.ClusterPropagatedVersion{ObjectMeta: meta}
@@ -74,36 +77,36 @@ func (c *Controller) writeVersion(ctx context.Context, ref resource.Ref, s surve
 	var status corev1alpha1.PropagatedVersionStatus
 	var err error
 	if stored == nil {
-		if status = s.versions(nil); len(status.ClusterVersions) == 0 {
-			return c.written.confirm(ref, versionPart, "")
+		if status = a.versions(nil); len(status.ClusterVersions) == 0 {
+			return nil
 		}
 		err = c.Hub.Create(ctx, next)
 	} else {
-		status = s.versions(stored.GetStatus().ClusterVersions)
+		status = a.versions(stored.GetStatus().ClusterVersions)
 		next.SetResourceVersion(stored.GetResourceVersion())
-		if !metav1.IsControlledBy(stored, s.federated) {
+		if !metav1.IsControlledBy(stored, a.federated) {
 			err = c.Hub.Update(ctx, next)
 		} else if equality.Semantic.DeepEqual(stored.GetStatus(), &status) {
-			return c.written.confirm(ref, versionPart, stored.GetResourceVersion())
+			return nil
 		}
 	}
 	if err != nil {
 		return err
 	}
 	*next.GetStatus() = status
-	return c.stored(ref, versionPart, next, c.Hub.Status().Update(ctx, next))
+	return c.written(ctx, resource.SourceRef(a.federated), next, c.Hub.Status().Update(ctx, next))
 }
 
 // collected keeps the last report of a member that has gone quiet, and marks it stale once that member is not Ready.
-func (s survey) collected(stored []corev1alpha1.CollectedFieldsWithCluster) []corev1alpha1.CollectedFieldsWithCluster {
+func (a aggregator) collected(stored []corev1alpha1.CollectedFieldsWithCluster) []corev1alpha1.CollectedFieldsWithCluster {
 	var reports []corev1alpha1.CollectedFieldsWithCluster
-	for _, m := range s.members {
+	for _, m := range a.members {
 		name := m.cluster.Name
 		last := slices.IndexFunc(stored, func(r corev1alpha1.CollectedFieldsWithCluster) bool { return r.Cluster == name })
 		switch {
 		case m.Gone:
 		case m.Copy != nil && m.cluster.IsReady():
-			reports = append(reports, collect(name, m.Copy.Decode(), s.config.Spec.StatusCollection.Fields))
+			reports = append(reports, collect(name, m.Copy.Decode(), a.config.Spec.StatusCollection.Fields))
 		case last >= 0 && (!m.Tried || m.Status == corev1alpha1.ClusterPropagationOK || !m.cluster.IsReady()):
 			report := stored[last]
 			report.Stale = !m.cluster.IsReady() || report.Stale && !m.Tried
@@ -136,21 +139,20 @@ func collect(member string, live *unstructured.Unstructured, paths []string) cor
 	return report
 }
 
-func (c *Controller) writeCollected(ctx context.Context, ref resource.Ref, s survey) error {
-	if !s.recorded() {
+func (c *Controller) writeCollected(ctx context.Context, a aggregator) error {
+	if !a.recorded() {
 		return nil
 	}
-	stored := c.Catalog.Collected(s.federated)
-	if !s.config.IsStatusCollectionEnabled() {
-		if stored != nil && metav1.IsControlledBy(stored, s.federated) {
-			c.written.note(ref, collectedPart, "")
+	stored := c.Catalog.Collected(a.federated)
+	if !a.config.IsStatusCollectionEnabled() {
+		if stored != nil && metav1.IsControlledBy(stored, a.federated) {
 			return c.Hub.Delete(ctx, stored)
 		}
-		return c.written.confirm(ref, collectedPart, "")
+		return nil
 	}
 
-	meta := recordMeta(s.federated)
-	meta.Labels = maps.Clone(s.federated.GetLabels())
+	meta := recordMeta(a.federated)
+	meta.Labels = maps.Clone(a.federated.GetLabels())
 	var next corev1alpha1.GenericCollectedStatus = &corev1alpha1.CollectedStatus{ObjectMeta: meta}
 	if meta.Namespace == "" {
 		next = &corev1alpha1.ClusterCollectedStatus{ObjectMeta: meta}
@@ -159,17 +161,17 @@ func (c *Controller) writeCollected(ctx context.Context, ref resource.Ref, s sur
 	if stored != nil {
 		last = stored.GetStatus().Clusters
 	}
-	reports := s.collected(last)
-	*next.GetStatus() = corev1alpha1.MemberReports{Clusters: append([]corev1alpha1.CollectedFieldsWithCluster{}, reports...), LastUpdateTime: s.now}
+	reports := a.collected(last)
+	*next.GetStatus() = corev1alpha1.MemberReports{Clusters: append([]corev1alpha1.CollectedFieldsWithCluster{}, reports...), LastUpdateTime: a.now}
 
 	switch {
 	case stored == nil && len(reports) == 0:
-		return c.written.confirm(ref, collectedPart, "")
+		return nil
 	case stored == nil:
-		return c.stored(ref, collectedPart, next, c.Hub.Create(ctx, next))
-	case equality.Semantic.DeepEqual(last, reports) && maps.Equal(stored.GetLabels(), meta.Labels) && metav1.IsControlledBy(stored, s.federated):
-		return c.written.confirm(ref, collectedPart, stored.GetResourceVersion())
+		return c.written(ctx, resource.SourceRef(a.federated), next, c.Hub.Create(ctx, next))
+	case equality.Semantic.DeepEqual(last, reports) && maps.Equal(stored.GetLabels(), meta.Labels) && metav1.IsControlledBy(stored, a.federated):
+		return nil
 	}
 	next.SetResourceVersion(stored.GetResourceVersion())
-	return c.stored(ref, collectedPart, next, c.Hub.Update(ctx, next))
+	return c.written(ctx, resource.SourceRef(a.federated), next, c.Hub.Update(ctx, next))
 }

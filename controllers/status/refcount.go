@@ -29,11 +29,10 @@ func rebound(change catalog.Change) []resource.Ref {
 	return append(before, after...)
 }
 
-// count records how many objects a policy binds.
-func (c *Controller) count(ctx context.Context, ref resource.Ref, _ queue.Priority) (time.Duration, error) {
+// countBound records how many objects a policy binds.
+func (c *Controller) countBound(ctx context.Context, ref resource.Ref, _ queue.Priority) (time.Duration, error) {
 	policy := c.Catalog.Policy(ref)
 	if policy == nil {
-		c.written.forget(ref)
 		return 0, nil
 	}
 	bound := c.Catalog.BoundTo(ref)
@@ -49,11 +48,15 @@ func (c *Controller) count(ctx context.Context, ref resource.Ref, _ queue.Priori
 		status.TypedRefCount = append(status.TypedRefCount, corev1alpha1.TypedRefCount{Group: resource.Group, Resource: resource.Resource, Count: byResource[resource]})
 	}
 	if equality.Semantic.DeepEqual(counts(policy), &status) {
-		return 0, c.written.confirm(ref, ownPart, policy.GetResourceVersion())
+		return 0, nil
 	}
 	next := policy.DeepCopyObject().(client.Object)
 	*counts(next) = status
-	return 0, client.IgnoreNotFound(c.stored(ref, ownPart, next, c.Hub.Status().Update(ctx, next)))
+	err := c.Hub.Status().Update(ctx, next)
+	if err == nil {
+		c.Catalog.WaitFor(ctx, next, func() { c.policies.Add(queue.Backlog, ref) })
+	}
+	return 0, client.IgnoreNotFound(err)
 }
 
 func counts(policy client.Object) *corev1alpha1.GenericRefCountedStatus {

@@ -3,7 +3,6 @@ package status
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -20,14 +19,14 @@ import (
 // mirrored are the federated object's annotations that its source shows too.
 var mirrored = []string{corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation}
 
-// rollupInput reports false while a member's standing report has yet to be confirmed, as after a restart.
-func (s survey) rollupInput(source *unstructured.Unstructured) (rollup.Input, bool) {
-	spec := s.federated.GetSpec()
+// rollupInput reports false while a member's stored report has yet to be confirmed, as after a restart.
+func (a aggregator) rollupInput(source *unstructured.Unstructured) (rollup.Input, bool) {
+	spec := a.federated.GetSpec()
 	in := rollup.Input{
-		Source: source, Paths: s.config.Spec.PathDefinition, Now: s.now,
-		Decided: resource.TemplateHead(s.federated).Generation == source.GetGeneration(),
+		Source: source, Paths: a.config.Spec.PathDefinition, Now: a.now,
+		Decided: resource.TemplateHead(a.federated).Generation == source.GetGeneration(),
 	}
-	if reason, _ := s.heldBack(); reason != "" {
+	if reason, _ := a.notDelivered(); reason != "" {
 		return in, false
 	}
 	if decision := spec.Decision; decision != nil {
@@ -36,12 +35,12 @@ func (s survey) rollupInput(source *unstructured.Unstructured) (rollup.Input, bo
 	}
 
 	used, retained := resource.PlacedBy(spec, corev1alpha1.FollowerController), resource.PlacedBy(spec, resource.RetainController)
-	for _, m := range s.members {
+	for _, m := range a.members {
 		name := m.cluster.Name
-		if !s.places(m) || retained.Has(name) {
+		if !a.places(m) || retained.Has(name) {
 			continue
 		}
-		if entry, stands := s.standing(m); m.silent() && stands && entry.Status == corev1alpha1.ClusterPropagationOK {
+		if entry, current := a.storedEntry(m); m.awaited() && current && entry.Status == corev1alpha1.ClusterPropagationOK {
 			return in, false
 		}
 		report := rollup.Report{Member: name, Used: used.Has(name)}
@@ -53,24 +52,20 @@ func (s survey) rollupInput(source *unstructured.Unstructured) (rollup.Input, bo
 	return in, true
 }
 
-func (c *Controller) writeSource(ctx context.Context, s survey, source *unstructured.Unstructured) error {
-	if source == nil || source.GetDeletionTimestamp() != nil || s.config == nil {
+func (c *Controller) writeSource(ctx context.Context, a aggregator, source *unstructured.Unstructured) error {
+	if source == nil || source.GetDeletionTimestamp() != nil || a.config == nil {
 		return nil
 	}
-	in, known := s.rollupInput(source)
-	return c.updateSource(ctx, s.config, in, known, s.federated.GetAnnotations())
+	in, known := a.rollupInput(source)
+	return c.updateSource(ctx, a.config, in, known, a.federated.GetAnnotations())
 }
 
-// forget takes the hub's words off a source that is no longer propagated.
-func (c *Controller) forget(ctx context.Context, ref resource.Ref, config *corev1alpha1.FederatedTypeConfig) error {
-	source := c.Catalog.Source(ref)
+// clearSource takes the hub's status and annotations off a source that is no longer propagated.
+func (c *Controller) clearSource(ctx context.Context, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) error {
 	if source == nil || source.GetDeletionTimestamp() != nil || config == nil || config.DeletionTimestamp != nil {
 		return nil
 	}
-	if err := c.clearWarning(ctx, source); err != nil {
-		return err
-	}
-	return unlessEnding(c.updateSource(ctx, config, rollup.Input{Source: source, Now: metav1.Now().Rfc3339Copy()}, true, nil))
+	return ignoreDeleted(c.updateSource(ctx, config, rollup.Input{Source: source, Now: metav1.Now().Rfc3339Copy()}, true, nil))
 }
 
 func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.FederatedTypeConfig, in rollup.Input, known bool, notes map[string]string) error {
@@ -101,10 +96,6 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 	}
 
 	ref := resource.RefOf(source)
-	// Even a write may leave out what the cache wrongly shows as stored.
-	if err := c.written.confirm(ref, ownPart, source.GetResourceVersion()); err != nil {
-		return err
-	}
 	sources := c.Catalog.Dynamic().Resource(config.GVR()).Namespace(source.GetNamespace())
 	// On a built-in workload the status write carries the annotations, which would otherwise raise its generation.
 	carries := rollup.Covers(config.GVK().GroupKind())
@@ -114,8 +105,8 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 		}
 		annotate(source, changes)
 		next, err := sources.UpdateStatus(ctx, source, metav1.UpdateOptions{FieldManager: resource.FieldManager})
-		if err := c.stored(ref, ownPart, next, err); err != nil {
-			return fmt.Errorf("update the status of %s: %w", ref, err)
+		if err := c.written(ctx, ref, next, err); err != nil {
+			return err
 		}
 	}
 	if carries || len(changes) == 0 {
@@ -126,7 +117,7 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 		return err
 	}
 	next, err := sources.Patch(ctx, source.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
-	return c.stored(ref, ownPart, next, err)
+	return c.written(ctx, ref, next, err)
 }
 
 func annotate(source *unstructured.Unstructured, changes map[string]*string) {

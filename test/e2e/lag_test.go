@@ -17,16 +17,16 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/api/crds"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/status"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/test/fleet"
@@ -79,13 +79,14 @@ func reportThrough(t *testing.T, l *lag) (*catalog.Catalog, client.WithWatch) {
 	transport, err := rest.TransportFor(config)
 	require.NoError(t, err)
 	l.next = transport
-	manager, err := ctrl.NewManager(&rest.Config{Host: config.Host, Transport: l, QPS: -1}, ctrl.Options{Scheme: hub.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}})
+	lagging := &rest.Config{Host: config.Host, Transport: l, QPS: -1}
+	typed, err := client.NewWithWatch(lagging, client.Options{Scheme: hub.Scheme()})
 	require.NoError(t, err)
-	contents, err := catalog.New(t.Context(), manager)
-	require.NoError(t, err)
-	require.NoError(t, manager.Add(&status.Controller{Catalog: contents, Deliverer: &deliver.Deliverer{}, Hub: hub}))
+	contents := catalog.New(typed, dynamic.NewForConfigOrDie(lagging))
+	reports := &status.Controller{Catalog: contents, Copies: &deliver.Deliverer{}, Hub: hub, Problems: problem.NewRecorder(t.Context())}
 	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(t, manager.Start(t.Context())) })
+	running.Go(func() { assert.NoError(t, contents.Start(t.Context())) })
+	running.Go(func() { assert.NoError(t, reports.Start(t.Context())) })
 	t.Cleanup(running.Wait)
 	ctx, cancel := context.WithTimeout(t.Context(), fleet.Patience)
 	defer cancel()

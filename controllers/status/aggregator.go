@@ -12,6 +12,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -21,47 +22,47 @@ const (
 	ReasonDryRun             = "DryRun"
 	ReasonPendingControllers = "PendingControllers"
 	ReasonTypeNotEnabled     = "TypeNotEnabled"
+	ReasonSourcesUnreadable  = "SourcesUnreadable"
 )
 
-// survey is how one federated object stands in every member that it involves. Its methods do no I/O.
-type survey struct {
+// aggregator turns the state of one federated object in every member that it involves into status. Its methods do no I/O.
+type aggregator struct {
 	federated corev1alpha1.GenericFederatedObject
 	// config is nil if the kind has none.
 	config  *corev1alpha1.FederatedTypeConfig
-	members []sighting
+	members []memberState
 	now     metav1.Time
+	// unreadable is why the hub cannot watch the sources of the kind, and failure why it cannot act on this one's changes.
+	unreadable error
+	failure    problem.Problem
 }
 
-type sighting struct {
+type memberState struct {
 	cluster *corev1alpha1.FederatedCluster
-	deliver.Sighting
+	deliver.CopyState
 }
 
-// answering reports whether the member's word can be expected.
-func (m sighting) answering() bool {
-	return m.cluster.IsReady() && m.cluster.DeletionTimestamp == nil
+// awaited reports whether a Ready member has yet to report on this generation, or the hub's write to it has yet to reach the watch.
+func (m memberState) awaited() bool {
+	unseen := m.Status == corev1alpha1.ClusterPropagationOK && m.Hash != "" && !m.Current()
+	return m.cluster.IsReady() && m.cluster.DeletionTimestamp == nil && (!m.Tried || unseen)
 }
 
-// silent reports whether it is expected, and has not come. Our own write has yet to reach the watch at first.
-func (m sighting) silent() bool {
-	return m.answering() && (!m.Tried || m.Hash != "" && !m.Current())
+func (a aggregator) involves(cluster *corev1alpha1.FederatedCluster) bool {
+	return cluster.IsJoined() && resource.IsInvolved(a.federated.GetSpec(), cluster.Name)
 }
 
-func (s survey) involves(cluster *corev1alpha1.FederatedCluster) bool {
-	return cluster.IsJoined() && resource.IsInvolved(s.federated.GetSpec(), cluster.Name)
+func (a aggregator) places(m memberState) bool {
+	return resource.IsPlaced(a.federated.GetSpec(), m.cluster.Name)
 }
 
-func (s survey) places(m sighting) bool {
-	return resource.IsPlaced(s.federated.GetSpec(), m.cluster.Name)
-}
-
-// heldBack says why nothing is being delivered, if that is so.
-func (s survey) heldBack() (reason, message string) {
-	switch stages := resource.PendingStages(s.federated); {
-	case s.config == nil:
-		kind := resource.SourceRef(s.federated).GroupKind
+// notDelivered says why nothing is being delivered, if that is so.
+func (a aggregator) notDelivered() (reason, message string) {
+	switch stages := resource.PendingStages(a.federated); {
+	case a.config == nil:
+		kind := resource.SourceRef(a.federated).GroupKind
 		return ReasonTypeNotEnabled, fmt.Sprintf("No FederatedTypeConfig covers %q. Run \"flotilla enable %s\".", kind, kind)
-	case resource.DryRun(s.federated):
+	case resource.DryRun(a.federated):
 		return ReasonDryRun, fmt.Sprintf("This is a dry run. Remove annotation %s to deliver it.", corev1alpha1.DryRunAnnotation)
 	case len(stages) > 0:
 		return ReasonPendingControllers, fmt.Sprintf("Waiting for controller %s.", strings.Join(stages[0], ", "))
@@ -69,39 +70,39 @@ func (s survey) heldBack() (reason, message string) {
 	return "", ""
 }
 
-func (s survey) incomplete() bool {
-	reason, _ := s.heldBack()
-	return reason == "" && slices.ContainsFunc(s.members, sighting.silent)
+func (a aggregator) incomplete() bool {
+	reason, _ := a.notDelivered()
+	return reason == "" && slices.ContainsFunc(a.members, memberState.awaited)
 }
 
-// standing returns a member's stored entry, if that is about the current generation.
-func (s survey) standing(m sighting) (corev1alpha1.PropagationStatus, bool) {
-	stored := s.federated.GetStatus()
+// storedEntry returns a member's stored entry, if that is about the current generation.
+func (a aggregator) storedEntry(m memberState) (corev1alpha1.PropagationStatus, bool) {
+	stored := a.federated.GetStatus()
 	for _, entry := range stored.Clusters {
-		if entry.Cluster == m.cluster.Name && stored.SyncedGeneration == s.federated.GetGeneration() && entry.Status != corev1alpha1.ClusterNotReady {
+		if entry.Cluster == m.cluster.Name && stored.SyncedGeneration == a.federated.GetGeneration() && entry.Status != corev1alpha1.ClusterNotReady {
 			return entry, true
 		}
 	}
 	return corev1alpha1.PropagationStatus{}, false
 }
 
-func (s survey) entry(m sighting) corev1alpha1.PropagationStatus {
+func (a aggregator) entry(m memberState) corev1alpha1.PropagationStatus {
 	entry := corev1alpha1.PropagationStatus{Cluster: m.cluster.Name}
-	stored, stands := s.standing(m)
+	stored, current := a.storedEntry(m)
 	switch leaving := m.cluster.DeletionTimestamp != nil; {
 	case leaving && m.cluster.Cascades():
 		entry.Status, entry.Message = corev1alpha1.WaitingForCascadingDeletion, "The member is being unjoined with its copies."
 	case leaving:
 		entry.Status, entry.Message = corev1alpha1.ClusterTerminating, "The member is being unjoined."
-	case !m.cluster.IsReady() && s.places(m):
+	case !m.cluster.IsReady() && a.places(m):
 		entry.Status, entry.Message = corev1alpha1.ClusterNotReady, "The member is not ready. Its copy is updated when it returns."
 	case !m.cluster.IsReady():
 		entry.Status, entry.Message = corev1alpha1.ClusterNotReady, "The member is not ready. Its copy is removed when it returns."
 	case m.Tried:
 		entry.Status, entry.Message, entry.LastObservedGeneration = m.Status, m.Message, m.CopyGeneration
-	case stands:
+	case current:
 		return stored
-	case s.places(m):
+	case a.places(m):
 		entry.Status, entry.Message = corev1alpha1.PendingCreate, "The member has not answered yet."
 	default:
 		entry.Status, entry.Message = corev1alpha1.WaitingForRemoval, "The member has not answered yet."
@@ -109,19 +110,19 @@ func (s survey) entry(m sighting) corev1alpha1.PropagationStatus {
 	return entry
 }
 
-// status is the federated object's own.
-func (s survey) status() corev1alpha1.GenericFederatedObjectStatus {
-	stored := s.federated.GetStatus()
+// status returns the status of the federated object itself.
+func (a aggregator) status() corev1alpha1.GenericFederatedObjectStatus {
+	stored := a.federated.GetStatus()
 	next := corev1alpha1.GenericFederatedObjectStatus{SyncedGeneration: stored.SyncedGeneration, Clusters: stored.Clusters}
-	reason, text := s.heldBack()
+	reason, text := a.notDelivered()
 	if reason == "" {
-		next = corev1alpha1.GenericFederatedObjectStatus{SyncedGeneration: s.federated.GetGeneration()}
+		next = corev1alpha1.GenericFederatedObjectStatus{SyncedGeneration: a.federated.GetGeneration()}
 		var troubles []string
-		for _, m := range s.members {
+		for _, m := range a.members {
 			if m.Gone {
 				continue
 			}
-			entry := s.entry(m)
+			entry := a.entry(m)
 			next.Clusters = append(next.Clusters, entry)
 			if entry.Status != corev1alpha1.ClusterPropagationOK {
 				troubles = append(troubles, describe(entry))
@@ -134,18 +135,24 @@ func (s survey) status() corev1alpha1.GenericFederatedObjectStatus {
 			reason, text = ReasonNotPlaced, "It is placed in no member."
 		}
 	}
-	next.Conditions = []corev1alpha1.GenericFederatedObjectCondition{s.condition(corev1alpha1.PropagationConditionType, reason, text), s.scheduled()}
+	// The members may hold all that the federated object says, while it lags behind its source.
+	if a.unreadable != nil && a.config != nil && resource.Generated(a.federated) {
+		reason, text = ReasonSourcesUnreadable, fmt.Sprintf("The hub cannot read %s, so changes to them do not reach the members: %v", a.config.GVR().GroupResource(), a.unreadable)
+	} else if a.failure.Reason != "" {
+		reason, text = a.failure.Reason, a.failure.Message
+	}
+	next.Conditions = []corev1alpha1.GenericFederatedObjectCondition{a.condition(corev1alpha1.PropagationConditionType, reason, text), a.scheduled()}
 	return next
 }
 
-func (s survey) scheduled() corev1alpha1.GenericFederatedObjectCondition {
-	spec := s.federated.GetSpec()
+func (a aggregator) scheduled() corev1alpha1.GenericFederatedObjectCondition {
+	spec := a.federated.GetSpec()
 	if len(spec.Problems) > 0 {
 		var messages []string
-		for _, problem := range spec.Problems {
-			messages = append(messages, problem.Message)
+		for _, p := range spec.Problems {
+			messages = append(messages, p.Message)
 		}
-		return s.condition(corev1alpha1.ScheduledConditionType, spec.Problems[0].Reason, message.Sentences(messages, mostSentences))
+		return a.condition(corev1alpha1.ScheduledConditionType, spec.Problems[0].Reason, message.Sentences(messages, mostSentences))
 	}
 	message := ""
 	if len(spec.Held) > 0 {
@@ -155,19 +162,19 @@ func (s survey) scheduled() corev1alpha1.GenericFederatedObjectCondition {
 		}
 		message = fmt.Sprintf("Replicas stay in %s until their replacements are ready.", strings.Join(sets.List(held), ", "))
 	}
-	return s.condition(corev1alpha1.ScheduledConditionType, "", message)
+	return a.condition(corev1alpha1.ScheduledConditionType, "", message)
 }
 
 // condition is true when there is no reason, and keeps its times for as long as its facts hold.
-func (s survey) condition(kind corev1alpha1.FederatedObjectConditionType, reason, message string) corev1alpha1.GenericFederatedObjectCondition {
+func (a aggregator) condition(kind corev1alpha1.FederatedObjectConditionType, reason, message string) corev1alpha1.GenericFederatedObjectCondition {
 	next := corev1alpha1.GenericFederatedObjectCondition{
 		Type: kind, Status: corev1.ConditionTrue, Reason: corev1alpha1.FederatedObjectConditionReason(reason), Message: message,
-		LastUpdateTime: s.now, LastTransitionTime: s.now,
+		LastUpdateTime: a.now, LastTransitionTime: a.now,
 	}
 	if reason != "" {
 		next.Status = corev1.ConditionFalse
 	}
-	for _, old := range s.federated.GetStatus().Conditions {
+	for _, old := range a.federated.GetStatus().Conditions {
 		if old.Type == kind && old.Status == next.Status {
 			next.LastTransitionTime = old.LastTransitionTime
 			if old.Reason == next.Reason && old.Message == next.Message {

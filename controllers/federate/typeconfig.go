@@ -1,0 +1,94 @@
+package federate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+const (
+	disownPoll = 250 * time.Millisecond
+	// crdPoll serves a hub whose catalog has no CRDs, because their type config was deleted.
+	crdPoll = 15 * time.Second
+)
+
+// reconcileTypeConfig keeps the type config of a kind usable, or lets it go if it was deleted.
+func (c *Controller) reconcileTypeConfig(ctx context.Context, kind schema.GroupKind) (time.Duration, error) {
+	config := c.Catalog.Type(kind)
+	if config == nil {
+		return 0, nil
+	}
+	if config.DeletionTimestamp != nil {
+		return c.finalizeTypeConfig(ctx, config)
+	}
+	return c.followCRD(ctx, config)
+}
+
+// followCRD moves a type config off a version that its CRD no longer serves.
+func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) (again time.Duration, err error) {
+	ref := resource.CRDRef(config)
+	if c.Catalog.Type(resource.CRDKind) == nil && c.Catalog.SourceState(config.GVK().GroupKind()).Err != nil {
+		again = crdPoll
+	} else if !c.Catalog.HasSource(ref) {
+		return 0, nil
+	}
+	var crd apiextensionsv1.CustomResourceDefinition
+	if err := c.Hub.Get(ctx, client.ObjectKey{Name: ref.Name}, &crd); err != nil {
+		return again, client.IgnoreNotFound(err)
+	}
+	moved := kinds.FollowCRD(config, &crd)
+	if moved == nil {
+		return again, nil
+	}
+	if err := c.Hub.Update(ctx, moved); err != nil {
+		return 0, fmt.Errorf("move type config %s to version %s: %w", config.Name, moved.Spec.SourceType.Version, err)
+	}
+	c.Events.Eventf(moved, nil, corev1.EventTypeNormal, "VersionChanged", "FollowCRD", "Its CRD no longer serves %s, so it now uses %s.",
+		config.Spec.SourceType.Version, moved.Spec.SourceType.Version)
+	return 0, nil
+}
+
+// finalizeTypeConfig lets a deleted type config go once no source of its kind has the hub's finalizer or a federated object.
+func (c *Controller) finalizeTypeConfig(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) (time.Duration, error) {
+	if !controllerutil.ContainsFinalizer(config, kinds.Finalizer) {
+		return 0, nil
+	}
+	kind := config.GVK().GroupKind()
+	state := c.Catalog.SourceState(kind)
+	listing := !state.Listed && state.Err == nil
+	held := state.Err == nil && slices.ContainsFunc(c.Catalog.AllStored(kind), func(source *catalog.Object) bool {
+		return slices.Contains(source.Finalizers, corev1alpha1.FederateFinalizer)
+	})
+	generated := func(federated corev1alpha1.GenericFederatedObject) bool { return resource.Generated(federated) }
+	if listing || held || slices.ContainsFunc(c.Catalog.FederatedOfKind(kind), generated) {
+		return disownPoll, nil
+	}
+	config = config.DeepCopy()
+	controllerutil.RemoveFinalizer(config, kinds.Finalizer)
+	return 0, client.IgnoreNotFound(c.Hub.Update(ctx, config))
+}
+
+// disown forgets an object whose type config is going. That is no order to
+// remove its copies: they keep running, and are taken up again if the type returns.
+func (c *Controller) disown(ctx context.Context, w *world) error {
+	c.dropTombstone(w)
+	if w.stored == nil {
+		return c.setFinalizer(ctx, w, false)
+	}
+	if w.stored.GetDeletionTimestamp() != nil || w.config != nil && resource.Generated(w.stored) {
+		return c.drop(ctx, w.stored)
+	}
+	return nil
+}
