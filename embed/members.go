@@ -13,15 +13,17 @@ import (
 
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/controllers/member/roles"
 )
 
 const joinKubeconfig = "join.kubeconfig"
 
 type memberParts struct {
-	fleet *member.Fleet
-	desk  enroll.Desk
-	kube  kubernetes.Interface
+	fleet  *member.Fleet
+	agents enroll.Server
+	proxy  proxy.Handler
+	kube   kubernetes.Interface
 
 	// files orders writes to the two kubeconfigs, and guards token.
 	files sync.Mutex
@@ -31,8 +33,9 @@ type memberParts struct {
 func prepareMembers(p *parts) error {
 	m := &p.members
 	m.fleet = member.NewFleet()
+	m.proxy.Fleet = m.fleet
 	p.server.Admission = append(p.server.Admission, m.fleet.Admission())
-	p.server.Confine, p.server.Intercept, p.server.RenewalPath = m.desk.Guard, m.fleet.Door, enroll.RenewPath
+	p.server.Confine, p.server.Intercept, p.server.RenewalPath = m.agents.Confine, m.proxy.Intercept, enroll.RenewPath
 	return nil
 }
 
@@ -47,14 +50,15 @@ func setupMembers(ctx context.Context, p *parts) (err error) {
 	if err := p.loadJoinToken(ctx); err != nil {
 		return err
 	}
-	m.desk.Open(enroll.Hub{
-		ID: p.hubID, Address: p.address, Authority: p.authority, Kube: m.kube, Reader: p.client, Writer: p.client, Dock: m.fleet.Dock,
+	m.proxy.Authorizer = p.plane.Authorizer()
+	m.agents.Start(enroll.Options{
+		HubID: p.hubID, Address: p.address, Authority: p.authority, Kube: m.kube, Client: p.client, TunnelServer: m.fleet.TunnelServer,
 	})
 
 	changed := make(chan struct{}, 1)
 	if err := m.fleet.Setup(p.manager, member.Options{
 		HubID: p.hubID, Address: p.address, UnreadyAfter: p.options.UnreadyAfter,
-		Kube: m.kube, Authorizer: p.plane.Authorizer(), SandboxDialer: p.sandboxes.all.PodDialer,
+		Client: p.client, SandboxDialer: p.sandboxes.all.PodDialer,
 		Metrics: p.metrics, Log: p.log.WithName("member"),
 		Changed: func() {
 			select {
@@ -113,7 +117,7 @@ func (p *parts) writeKubeconfigs(ctx context.Context) (err error) {
 
 	servers := map[string]string{}
 	for _, name := range m.fleet.Names() {
-		servers[member.Context(name)] = p.localAddress + member.ProxyPath(name)
+		servers[member.Context(name)] = p.localAddress + proxy.Path(name)
 	}
 	if err := p.writeAdminKubeconfig(servers); err != nil {
 		return err

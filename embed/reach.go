@@ -9,7 +9,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 )
 
 // MemberRESTConfig returns an administrator's configuration for a member, with
@@ -23,7 +23,7 @@ func (h *Hub) MemberRESTConfig(name string) (*rest.Config, error) {
 	}
 	if cluster.Annotations[infrav1.KinkClusterUIDAnnotation] == "" {
 		config := h.RESTConfig()
-		config.Host += member.ProxyPath(name)
+		config.Host += proxy.Path(name)
 		return config, nil
 	}
 

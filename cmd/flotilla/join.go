@@ -11,7 +11,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
-	"github.com/flotilla-sh/flotilla/controllers/member/joining"
+	"github.com/flotilla-sh/flotilla/controllers/member/join"
 )
 
 func joinCommand() *cobra.Command {
@@ -39,7 +39,7 @@ For a cluster that the hub cannot dial, see "flotilla agent".`,
 		if *timeout <= 0 {
 			return errTimeout
 		}
-		request := joining.Request{Name: args[0]}
+		request := join.Request{Name: args[0]}
 		if request.Labels, err = parseLabels(*labels); err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ For a cluster that the hub cannot dial, see "flotilla agent".`,
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
 		defer cancel()
-		joined, err := joining.Join(ctx, hub, request)
+		joined, err := join.Join(ctx, hub, request)
 		if err != nil {
 			return err
 		}
@@ -65,7 +65,7 @@ For a cluster that the hub cannot dial, see "flotilla agent".`,
 
 var errTimeout = errors.New("--timeout is out of range\nGive it more than 0.")
 
-func printJoined(out io.Writer, joined joining.Joined) error {
+func printJoined(out io.Writer, joined join.Result) error {
 	cluster := joined.Cluster
 	if joined.Updated {
 		_, err := fmt.Fprintf(out, "%s is ready, with its address (%s) and credentials updated.\n", cluster.Name, cluster.Spec.APIEndpoint)

@@ -19,6 +19,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/agent"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 )
 
 func kubeconfigCommand() *cobra.Command {
@@ -96,7 +97,7 @@ func (f *clientFlags) memberConfig(name string) (*clientcmdapi.Config, error) {
 	}
 	own, context := config.Contexts[config.CurrentContext], member.Context(name)
 	cluster := config.Clusters[own.Cluster]
-	cluster.Server = strings.TrimSuffix(cluster.Server, "/") + member.ProxyPath(name)
+	cluster.Server = strings.TrimSuffix(cluster.Server, "/") + proxy.Path(name)
 	config.Clusters = map[string]*clientcmdapi.Cluster{context: cluster}
 	config.Contexts = map[string]*clientcmdapi.Context{context: {Cluster: context, AuthInfo: own.AuthInfo, Namespace: f.overrides.Context.Namespace}}
 	config.CurrentContext = context

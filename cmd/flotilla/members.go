@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/flotilla-sh/flotilla/controllers/member"
-	"github.com/flotilla-sh/flotilla/controllers/member/joining"
+	"github.com/flotilla-sh/flotilla/controllers/member/join"
 )
 
 func memberCommands() []*cobra.Command {
@@ -35,11 +35,11 @@ func parseLabels(pairs []string) (map[string]string, error) {
 	return labels, member.ValidateLabels(labels)
 }
 
-func (f *clientFlags) joiningHub() (joining.Hub, error) {
+func (f *clientFlags) joiningHub() (join.Client, error) {
 	config, err := f.restConfig()
 	if err != nil {
-		return joining.Hub{}, err
+		return join.Client{}, err
 	}
 	c, err := f.client()
-	return joining.Hub{WithWatch: c, Address: config.Host}, err
+	return join.Client{WithWatch: c, Address: config.Host}, err
 }

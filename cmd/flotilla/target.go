@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
@@ -106,6 +106,6 @@ func findSource(flags *clientFlags, hub client.Client, typed string) (*unstructu
 // memberConfig reaches a member through the hub's proxy.
 func memberConfig(hub *rest.Config, name string) *rest.Config {
 	proxied := rest.CopyConfig(hub)
-	proxied.Host = strings.TrimSuffix(hub.Host, "/") + member.ProxyPath(name)
+	proxied.Host = strings.TrimSuffix(hub.Host, "/") + proxy.Path(name)
 	return proxied
 }

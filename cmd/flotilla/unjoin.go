@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/flotilla-sh/flotilla/controllers/member/joining"
+	"github.com/flotilla-sh/flotilla/controllers/member/join"
 )
 
 func unjoinCommand() *cobra.Command {
-	var how joining.Leaving
+	var how join.UnjoinOptions
 	cmd := &cobra.Command{
 		Use:   "unjoin NAME",
 		Short: "Remove a member, leaving its copies running",
@@ -23,7 +23,7 @@ func unjoinCommand() *cobra.Command {
 		Args: oneMember,
 	}
 	cmd.Flags().BoolVar(&how.DeleteCopies, "delete-copies", false, "delete what the hub has placed in the member")
-	cmd.Flags().BoolVar(&how.Force, "force", false, fmt.Sprintf("give up on cleaning the member after %s, and list what is left in it", joining.ForcePatience))
+	cmd.Flags().BoolVar(&how.Force, "force", false, fmt.Sprintf("give up on cleaning the member after %s, and list what is left in it", join.ForceTimeout))
 	timeout := cmd.Flags().Duration("timeout", 2*time.Minute, "how long to wait; the hub carries on afterwards")
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
 
@@ -36,11 +36,11 @@ func unjoinCommand() *cobra.Command {
 			return err
 		}
 		if how.Name = args[0]; how.Force {
-			*timeout += joining.ForcePatience
+			*timeout += join.ForceTimeout
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
 		defer cancel()
-		left, err := joining.Unjoin(ctx, hub, how)
+		left, err := join.Unjoin(ctx, hub, how)
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ func unjoinCommand() *cobra.Command {
 	return cmd
 }
 
-func farewell(left joining.Left, how joining.Leaving) string {
+func farewell(left join.UnjoinResult, how join.UnjoinOptions) string {
 	var text strings.Builder
 	switch {
 	case !left.WasMember:

@@ -158,8 +158,8 @@ func (w *world) Observe(member string, ref resource.Ref) decide.Observation {
 func (w *world) Pods(member, namespace string) ([]*corev1.Pod, bool) {
 	w.read(topicPods, resource.Ref{Namespace: namespace})
 	session, reachable := w.c.Fleet.Get(member)
-	if !reachable || !session.PodsSynced() {
+	if !reachable {
 		return nil, false
 	}
-	return session.Pods(namespace), true
+	return session.Pods(namespace)
 }

@@ -1,99 +1,263 @@
 package member
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"net"
-	"net/http"
-	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/connrotation"
 
-	"github.com/flotilla-sh/flotilla/server/proxy"
-	"github.com/flotilla-sh/flotilla/server/tunnel"
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 )
 
-const userAgent = "flotilla"
+const (
+	// healthyPeriod and failingPeriod are the pauses between checks.
+	healthyPeriod = 2 * time.Second
+	failingPeriod = 500 * time.Millisecond
+	// probeTimeout is how slow a member may be and still count as reachable.
+	probeTimeout = 10 * time.Second
+	// claimPeriod is how often a healthy member is asked whether it is still ours.
+	claimPeriod = 30 * time.Second
+)
 
-// A connection is one member's clients, over sockets that no other member shares.
+// A connection talks to one member under one set of settings. It probes the
+// member, claims it, starts sessions and, when the member leaves, cleans it up.
 type connection struct {
-	config   *rest.Config
-	http     *http.Client
-	kube     *kubernetes.Clientset
-	dynamic  dynamic.Interface
-	metadata metadata.Interface
-	upstream *proxy.Upstream
-	sockets  *connrotation.Dialer
+	// clients is nil when the settings cannot be used, and settingsErr says why.
+	*clients
+	settingsErr error
+	monitor     *monitor
+	settings    settings
+	wake        chan struct{}
+	// stop returns when the connection's goroutine has, which does not wait for the member.
+	stop func()
+
+	inventory atomic.Pointer[inventory.Inventory]
+	// refused keeps the proxy away from a cluster that is not ours.
+	refused atomic.Bool
+
+	// Only the connection's own goroutine touches these.
+	interrupted                      bool
+	stopInventory                    context.CancelFunc
+	claimedAt, renewedAt, replacedAt time.Time
+	// refusal is what the user's credentials found, when the hub's token was last rejected.
+	refusal error
+
+	mu          sync.Mutex
+	failing     bool
+	stopSession func()
 }
 
-// connect does no I/O. suspect is called when a request could not be made.
-func connect(name string, s settings, dock *tunnel.Dock, suspect func()) (*connection, error) {
-	config, err := route(s, dock)
-	if err != nil {
-		return nil, err
-	}
-	address, err := url.Parse(config.Host)
-	if err != nil {
-		return nil, err
-	}
-	c := &connection{sockets: connrotation.NewDialer(config.Dial), upstream: &proxy.Upstream{Name: "member " + name, URL: address}}
-	if c.upstream.Transport, err = c.transport(config, address, utilnet.SetTransportDefaults); err != nil {
-		return nil, err
-	}
-	if c.upstream.Upgrades, err = c.transport(config, address, utilnet.SetOldTransportDefaults); err != nil {
-		return nil, err
-	}
-
-	guarded := &guard{next: c.upstream.Transport, limit: MaxReplyBytes, suspect: suspect}
-	c.config = &rest.Config{Host: config.Host, Transport: guarded, QPS: -1, UserAgent: userAgent, WarningHandler: rest.NoWarnings{}}
-	c.http = &http.Client{Transport: guarded}
-	compact := rest.CopyConfig(c.config)
-	compact.ContentType = runtime.ContentTypeProtobuf
-	compact.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	if c.kube, err = kubernetes.NewForConfigAndClient(compact, c.http); err != nil {
-		return nil, err
-	}
-	if c.dynamic, err = dynamic.NewForConfigAndClient(c.config, c.http); err != nil {
-		return nil, err
-	}
-	c.metadata, err = metadata.NewForConfigAndClient(c.config, c.http)
-	return c, err
+func connect(m *monitor, s settings) *connection {
+	ctx, cancel := context.WithCancel(m.ctx)
+	done := make(chan struct{})
+	c := &connection{monitor: m, settings: s, wake: make(chan struct{}, 1), stop: func() { cancel(); <-done }}
+	c.clients, c.settingsErr = newClients(m.name, s, m.tunnel, c.checkSoon)
+	m.fleet.running.Go(func() {
+		defer close(done)
+		c.run(ctx)
+	})
+	return c
 }
 
-// route is the one place that tells a tunnel from a direct connection.
-func route(s settings, dock *tunnel.Dock) (*rest.Config, error) {
-	if s.agent {
-		// The tunnel is encrypted already, and the agent adds the credentials.
-		return &rest.Config{
-			Host: "http://agent", UserAgent: userAgent, Proxy: http.ProxyURL(nil),
-			Dial: func(ctx context.Context, _, _ string) (net.Conn, error) { return dock.Dial(ctx) },
-		}, nil
+// checkSoon cuts short the pause before the next check.
+func (c *connection) checkSoon() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
 	}
-	config, err := s.config()
-	if err != nil {
-		return nil, err
-	}
-	config.Dial = (&net.Dialer{Timeout: probeTimeout}).DialContext
-	return config, nil
 }
 
-// transport is made here because client-go would keep its own in a cache for the whole process.
-func (c *connection) transport(config *rest.Config, address *url.URL, defaults func(*http.Transport) *http.Transport) (http.RoundTripper, error) {
-	tlsConfig, err := rest.TLSConfigFor(config)
-	if err != nil {
-		return nil, fmt.Errorf("the certificates in its Secret cannot be used: %w", err)
+func (c *connection) run(ctx context.Context) {
+	if c.settingsErr != nil {
+		c.monitor.recordCheck(newFailure(corev1alpha1.ClusterNotReachableReason, c.settingsErr))
+		return
 	}
-	return rest.HTTPWrappersForConfig(config, defaults(&http.Transport{
-		Proxy: config.Proxy, DialContext: c.sockets.DialContext, TLSClientConfig: tlsConfig,
-		MaxIdleConnsPerHost: 32, IdleConnTimeout: 90 * time.Second, MaxResponseHeaderBytes: 1 << 20,
-		// On loopback, compression only costs both ends time.
-		DisableCompression: net.ParseIP(address.Hostname()).IsLoopback(),
-	}))
+	defer c.sockets.CloseAll()
+	defer c.reset()
+	for {
+		result, conclusive := c.check(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		c.mu.Lock()
+		c.failing = result != nil
+		c.mu.Unlock()
+		if conclusive {
+			c.monitor.recordCheck(result)
+		}
+
+		pause, wake := min(healthyPeriod, max(c.monitor.fleet.options.UnreadyAfter/3, failingPeriod)), c.wake
+		if result != nil && !result.refused() {
+			pause, wake = failingPeriod, nil // Every failing request asks for a check, the probe's own included.
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		case <-wake:
+		}
+	}
+}
+
+// check asks the member everything once. It is not conclusive if the connection is
+// about to end: because the member is leaving, or a new token has been stored.
+func (c *connection) check(ctx context.Context) (result *failure, conclusive bool) {
+	healthy, err := c.probe(ctx)
+	if mustCleanUp(c.monitor.cluster()) {
+		c.reset()
+		c.leave(ctx, err)
+		if err == nil {
+			return nil, false
+		}
+	} else if apierrors.IsUnauthorized(err) {
+		if c.replaceRejectedToken(ctx) {
+			return nil, false
+		}
+		err = cmp.Or(c.refusal, err)
+	}
+	if err != nil {
+		return c.interrupt(corev1alpha1.ClusterNotReachableReason, err), true
+	}
+	if !healthy {
+		return c.interrupt(corev1alpha1.ClusterHealthzNotOKReason, errors.New(`its health check does not answer "ok"`)), true
+	}
+
+	if c.interrupted || time.Since(c.claimedAt) > claimPeriod {
+		if newToken, err := c.join(ctx); err != nil {
+			return c.interrupt(corev1alpha1.ClusterNotReachableReason, err), true
+		} else if newToken {
+			return nil, false
+		}
+		c.claimedAt = time.Now()
+	}
+	if c.interrupted {
+		c.reset()
+		c.interrupted = false
+	}
+	if reason, err := c.ensureInventory(ctx).Err(); err != nil {
+		return newFailure(reason, err), true
+	}
+	c.ensureSession(ctx)
+	return nil, true
+}
+
+// interrupt records a failed check. The next one to pass starts a new inventory and a new session.
+func (c *connection) interrupt(reason string, err error) *failure {
+	if apierrors.IsUnauthorized(err) {
+		err = errors.New("it rejects the hub's credentials (Unauthorized): run flotilla join again, or update its Secret")
+	}
+	for _, token := range []string{c.settings.accountToken, c.settings.bootstrapToken} {
+		// Proxies have been known to echo the request in their error pages.
+		if token != "" && strings.Contains(err.Error(), token) {
+			err = errors.New(strings.ReplaceAll(err.Error(), token, "[token]"))
+		}
+	}
+	result := newFailure(reason, err)
+	c.interrupted = true
+	c.monitor.failures.Add(1)
+	if result.refused() {
+		c.refused.Store(true)
+		c.reset()
+	}
+	return result
+}
+
+// probe asks the member's health check. After a failed check it sends another request
+// every second and takes the first answer, since TCP's own retries grow far apart.
+func (c *connection) probe(ctx context.Context) (healthy bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	first, started := make(chan rest.Result, 1), time.Now()
+	var again <-chan time.Time
+	if c.interrupted {
+		again = time.Tick(time.Second)
+	}
+	for {
+		go func() {
+			select {
+			case first <- c.kube.CoreV1().RESTClient().Get().AbsPath("/healthz").MaxRetries(0).Do(ctx):
+			default:
+			}
+		}()
+		select {
+		case <-again:
+		case result := <-first:
+			if err = result.Error(); err == nil {
+				c.monitor.latency.Store(int64(time.Since(started)))
+			} else if ctx.Err() != nil || utilnet.IsTimeout(err) {
+				// Later requests would queue on the same dead socket.
+				c.sockets.CloseAll()
+				return false, fmt.Errorf("it did not answer within %s", probeTimeout)
+			}
+			body, _ := result.Raw() // Error has returned the same failure, with more detail.
+			return strings.EqualFold(strings.TrimSpace(string(body)), "ok"), err
+		}
+	}
+}
+
+func (c *connection) ensureInventory(ctx context.Context) *inventory.Inventory {
+	if i := c.inventory.Load(); i != nil {
+		return i
+	}
+	m := c.monitor
+	i := inventory.New(inventory.Options{
+		Kube: c.kube, Metadata: c.metadata, KnownKinds: m.cluster().Status.APIResourceTypes, Log: m.log,
+		Changed: m.enqueue, UnschedulableChanged: func(namespace string) { m.fleet.unschedulableChanged(m.name, namespace) },
+	})
+	c.inventory.Store(i)
+	ctx, c.stopInventory = context.WithCancel(ctx)
+	m.fleet.running.Go(func() { i.Run(ctx) })
+	return i
+}
+
+// ensureSession keeps a session running, unless the member has left all its controllers.
+func (c *connection) ensureSession(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failing = false
+	if m := c.monitor; controllersDone(m.cluster()) {
+		c.endSessionLocked()
+	} else if c.stopSession == nil {
+		m.sessions.Add(1)
+		c.stopSession = m.fleet.begin(logr.NewContext(ctx, m.log), &Member{
+			Name: m.name, UID: m.uid, Config: c.config, HTTPClient: c.http, Kube: c.kube, Dynamic: c.dynamic,
+			monitor: m, inventory: c.inventory.Load(),
+		})
+	}
+}
+
+// endSessionIfFailing spares a session that a passing check has started meanwhile.
+func (c *connection) endSessionIfFailing() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failing {
+		c.endSessionLocked()
+	}
+}
+
+func (c *connection) endSessionLocked() {
+	if c.stopSession != nil {
+		c.stopSession()
+		c.stopSession = nil
+	}
+}
+
+// reset ends the session and the inventory.
+func (c *connection) reset() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.endSessionLocked()
+	if c.inventory.Swap(nil) != nil {
+		c.stopInventory()
+	}
 }

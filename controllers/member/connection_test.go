@@ -29,7 +29,7 @@ func TestGuard(t *testing.T) {
 		_, _ = io.WriteString(w, map[string]string{"/small": "ok", "/events": events, "/huge": strings.Repeat("x", 2*limit)}[r.URL.Path])
 	}))
 	defer server.Close()
-	client := &http.Client{Transport: &guard{next: server.Client().Transport, limit: limit, suspect: func() {}}}
+	client := &http.Client{Transport: &guardedTransport{next: server.Client().Transport, limit: limit, requestFailed: func() {}}}
 
 	for path, refusal := range map[string]string{
 		"/small": "", "/events?watch=true": "",
@@ -53,9 +53,9 @@ func TestEveryClientReportsAReplyThatIsTooLarge(t *testing.T) {
 		_, _ = io.WriteString(w, strings.Repeat("x", 2<<10))
 	}))
 	defer server.Close()
-	c, err := connect("oslo", settings{endpoint: server.URL, bootstrapToken: "token"}, nil, func() {})
+	c, err := newClients("oslo", settings{endpoint: server.URL, bootstrapToken: "token"}, nil, func() {})
 	require.NoError(t, err)
-	c.http.Transport.(*guard).limit = 1 << 10
+	c.http.Transport.(*guardedTransport).limit = 1 << 10
 
 	ctx, pods, all := t.Context(), corev1.SchemeGroupVersion.WithResource("pods"), metav1.ListOptions{}
 	_, err = c.kube.CoreV1().Pods("").List(ctx, all)
@@ -71,7 +71,7 @@ func TestSettings(t *testing.T) {
 	with := func(key, value string) *corev1.Secret {
 		return &corev1.Secret{Data: map[string][]byte{corev1alpha1.BootstrapTokenKey: []byte("token"), key: []byte(value)}}
 	}
-	config, err := settingsOf(spec, with(corev1alpha1.BootstrapTokenKey, "\ufefftoken\r\n")).config()
+	config, err := settingsOf(spec, with(corev1alpha1.BootstrapTokenKey, "\ufefftoken\r\n")).config(nil)
 	require.NoError(t, err)
 	assert.Equal(t, "https://oslo.invalid:6443", config.Host)
 	assert.Equal(t, "token", config.BearerToken)
@@ -82,7 +82,7 @@ func TestSettings(t *testing.T) {
 		"line breaks":                             with(corev1alpha1.BootstrapTokenKey, "hunter2\nhunter2"),
 		"proxy-url in its Secret":                 with(ProxyURLKey, "http://user:hunter2@[bad"),
 	} {
-		_, err := settingsOf(spec, secret).config()
+		_, err := settingsOf(spec, secret).config(nil)
 		require.ErrorContains(t, err, refusal)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
@@ -104,7 +104,7 @@ func TestParsePodAddress(t *testing.T) {
 
 func TestASessionWaitsForTheRunBeforeIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s sessions
+		s := NewFleet()
 		started, release := make(chan string, 10), make(chan struct{})
 		s.begin(t.Context(), &Member{Name: "oslo", UID: "first"})
 		s.Each(func(ctx context.Context, m *Member) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -13,41 +14,64 @@ import (
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 )
 
-// IsSandbox reports whether a KinkCluster keeps the member joined.
-func IsSandbox(cluster *corev1alpha1.FederatedCluster) bool { return sandboxOf(cluster) != "" }
+// A PodDialer opens a TCP connection to a pod's IP:port.
+type PodDialer = func(ctx context.Context, address string) (net.Conn, error)
 
-// sandboxOf returns the UID of the KinkCluster behind a member, if there is one.
-func sandboxOf(cluster *corev1alpha1.FederatedCluster) types.UID {
-	return types.UID(cluster.Annotations[infrav1.KinkClusterUIDAnnotation])
+// IsSandbox reports whether a KinkCluster keeps the member joined.
+func IsSandbox(cluster *corev1alpha1.FederatedCluster) bool {
+	return cluster.Annotations[infrav1.KinkClusterUIDAnnotation] != ""
 }
 
-func (m *monitor) noPodTraffic() error {
-	switch cluster := m.cluster.Load(); {
-	case sandboxOf(cluster) != "":
+// NoPodTraffic returns why DialPod cannot work for any address, as a clause about the member, or nil.
+func (m *Member) NoPodTraffic() error {
+	switch cluster := m.monitor.cluster(); {
+	case IsSandbox(cluster):
 	case cluster.Status.Simulated:
 		return errors.New("it is simulated, and not a sandbox of this hub")
-	case cluster.Spec.Connection == corev1alpha1.ConnectionAgent && !m.dock.Relays():
+	case cluster.Spec.Connection == corev1alpha1.ConnectionAgent && !m.monitor.tunnel.Relays():
 		return errors.New("its agent was started without --pod-traffic")
 	}
 	return nil
 }
 
-func (m *monitor) dialPod(ctx context.Context, address string) (net.Conn, error) {
-	cluster := m.cluster.Load()
-	if sandbox := sandboxOf(cluster); sandbox != "" {
-		if dial, running := m.fleet.options.SandboxDialer(sandbox); running {
+// DialPod connects to a pod's IP:port: directly, through the member's agent, or inside this
+// process for a sandbox. It works after the session has ended, as pods outlive their API server.
+func (m *Member) DialPod(ctx context.Context, address string) (net.Conn, error) {
+	if _, err := ParsePodAddress(address); err != nil {
+		return nil, err
+	}
+	if err := m.NoPodTraffic(); err != nil {
+		return nil, fmt.Errorf("member %s takes no pod traffic: %w", m.Name, err)
+	}
+	switch cluster := m.monitor.cluster(); {
+	case IsSandbox(cluster):
+		if dial, running := m.monitor.fleet.options.SandboxDialer(types.UID(cluster.Annotations[infrav1.KinkClusterUIDAnnotation])); running {
 			return dial(ctx, address)
 		}
-		return nil, fmt.Errorf("sandbox %s is not running", m.name)
-	}
-	if err := m.noPodTraffic(); err != nil {
-		return nil, fmt.Errorf("member %s takes no pod traffic: %w", m.name, err)
-	}
-	switch {
+		return nil, fmt.Errorf("sandbox %s is not running", m.Name)
 	case cluster.Status.Resources.SchedulableNodes == nil:
-		return nil, fmt.Errorf("member %s has not shown its nodes yet, so its pods may be simulated", m.name)
+		return nil, fmt.Errorf("member %s has not shown its nodes yet, so its pods may be simulated", m.Name)
 	case cluster.Spec.Connection == corev1alpha1.ConnectionAgent:
-		return m.dock.Connect(ctx, address)
+		return m.monitor.tunnel.Connect(ctx, address)
 	}
+	return DialTCP(ctx, address)
+}
+
+// DialTCP is the PodDialer for pods that this machine can reach.
+func DialTCP(ctx context.Context, address string) (net.Conn, error) {
 	return (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, "tcp", address)
+}
+
+// ParsePodAddress accepts an IP:port that a pod could have. A member chooses its
+// endpoints, so addresses that would lead to the dialling machine itself are refused.
+func ParsePodAddress(address string) (netip.AddrPort, error) {
+	parsed, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return netip.AddrPort{}, fmt.Errorf("%q is not a pod's IP address and port", address)
+	}
+	ip := parsed.Addr().Unmap()
+	if !ip.IsGlobalUnicast() || ip.Zone() != "" {
+		return netip.AddrPort{}, fmt.Errorf("%s is a loopback, link-local, multicast or unspecified address, and is never dialled", ip)
+	}
+	return netip.AddrPortFrom(ip, parsed.Port()), nil
 }

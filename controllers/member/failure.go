@@ -17,11 +17,11 @@ const ReasonIdentityChanged = "ClusterIdentityChanged"
 // A failure is why a member cannot be used, in words that stay the same for as long as the cause does.
 type failure struct{ reason, message string }
 
-// passing matches what differs between two attempts that fail alike: our end of a socket, and the time.
-var passing = regexp.MustCompile(`\S+:\d+->|current time \S+ is `)
+// volatile matches what differs between two attempts that fail alike: our end of a socket, and the time.
+var volatile = regexp.MustCompile(`\S+:\d+->|current time \S+ is `)
 
-// maxMessage keeps a member from filling the hub's storage with its errors.
-const maxMessage = 600
+// maxMessageBytes keeps a member from filling the hub's storage with its errors.
+const maxMessageBytes = 600
 
 func newFailure(reason string, err error) *failure {
 	if refusal := (*access.Refusal)(nil); errors.As(err, &refusal) {
@@ -35,11 +35,11 @@ func newFailure(reason string, err error) *failure {
 		// The URL holds resource versions and random timeouts.
 		message = strings.Replace(message, request.Error(), request.Err.Error(), 1)
 	}
-	message = passing.ReplaceAllString(message, "")
-	// A member's words end up on terminals.
+	message = volatile.ReplaceAllString(message, "")
+	// The text may come from the member, and is shown on terminals.
 	message = strings.Join(strings.FieldsFunc(message, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
-	if len(message) > maxMessage {
-		message = message[:maxMessage] + "..."
+	if len(message) > maxMessageBytes {
+		message = message[:maxMessageBytes] + "..."
 	}
 	return &failure{reason: reason, message: strings.ToValidUTF8(message, "")}
 }

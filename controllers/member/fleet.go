@@ -1,9 +1,12 @@
 package member
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -14,19 +17,24 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
-	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/flotilla-sh/flotilla/api/client/clientset/versioned"
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
-	"github.com/flotilla-sh/flotilla/controllers/mirror"
-	"github.com/flotilla-sh/flotilla/server/tunnel"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
+	"github.com/flotilla-sh/flotilla/server/proxy"
+)
+
+const (
+	workers = 32
+	// suspendThreshold is a gap in the hub's own running that means that its machine or process was suspended.
+	suspendThreshold = 10 * time.Second
 )
 
 // Options are what a Fleet needs from its hub. All are required.
@@ -35,10 +43,8 @@ type Options struct {
 	HubID, Address string
 	// UnreadyAfter is how long a Ready member may fail its checks and stay Ready.
 	UnreadyAfter time.Duration
-	// Kube reads the Secrets of the system namespace, which is all that is cached of them.
-	Kube kubernetes.Interface
-	// Authorizer decides who may use the Door.
-	Authorizer authorizer.UnconditionalAuthorizer
+	// Client must read from the API server, not from a cache.
+	Client client.Client
 	// SandboxDialer returns the dialer for the pods of a running sandbox.
 	SandboxDialer func(kinkCluster types.UID) (PodDialer, bool)
 	// Changed is called when a member has come or gone. It must not block.
@@ -51,37 +57,39 @@ type Options struct {
 type Fleet struct {
 	sessions
 
-	options Options
-	client  client.Client
-	reader  client.Reader
-	secrets corelisters.SecretNamespaceLister
-	events  events.EventRecorder
-	started chan struct{}
+	options  Options
+	events   events.EventRecorder
+	queue    *queue.Queue[*monitor]
+	clusters *watch.Cache[*corev1alpha1.FederatedCluster]
+	secrets  *watch.Cache[*corev1.Secret]
+	started  chan struct{}
 
-	// returning admits members back one at a time; see excuseOthers.
-	returning sync.Mutex
+	// recovering lets members turn Ready again one at a time; see restartFailoverClocks.
+	recovering sync.Mutex
 
-	roster   sync.RWMutex
-	monitors map[string]*monitor
-	stopped  bool
+	awakeMu sync.Mutex
+	awakeAt time.Time
+
+	monitorsMu sync.RWMutex
+	monitors   map[string]*monitor
 }
 
 // NewFleet returns a fleet with no members. They appear once Setup's manager has started.
 func NewFleet() *Fleet {
-	return &Fleet{monitors: map[string]*monitor{}, started: make(chan struct{})}
+	return &Fleet{sessions: sessions{current: map[string]*Member{}}, monitors: map[string]*monitor{}, started: make(chan struct{})}
 }
 
 // Setup makes the manager run the fleet.
 func (f *Fleet) Setup(mgr manager.Manager, options Options) error {
-	f.options, f.client, f.reader = options, mgr.GetClient(), mgr.GetAPIReader()
-	f.events = mgr.GetEventRecorder("flotilla.sh/member")
-	if err := options.Metrics.Register(newCollector(f)); err != nil {
-		return fmt.Errorf("register member metrics: %w", err)
+	f.options, f.events = options, mgr.GetEventRecorder("flotilla.sh/member")
+	kube, kubeErr := kubernetes.NewForConfig(mgr.GetConfig())
+	hub, hubErr := versioned.NewForConfig(mgr.GetConfig())
+	if err := errors.Join(kubeErr, hubErr, options.Metrics.Register(prometheus.CollectorFunc(f.collectMetrics))); err != nil {
+		return fmt.Errorf("set up members: %w", err)
 	}
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		if err := f.run(ctx, mgr); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("watch members: %w", err)
-		}
+		f.run(ctx, watch.From(hub.CoreV1alpha1().FederatedClusters(), withoutManagedFields[*corev1alpha1.FederatedCluster]),
+			watch.From(kube.CoreV1().Secrets(access.Namespace), withoutManagedFields[*corev1.Secret]))
 		return nil
 	}))
 }
@@ -89,107 +97,93 @@ func (f *Fleet) Setup(mgr manager.Manager, options Options) error {
 // Started is closed once every stored member is being monitored.
 func (f *Fleet) Started() <-chan struct{} { return f.started }
 
-func (f *Fleet) run(ctx context.Context, mgr manager.Manager) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer func() {
-		cancel()
-		f.roster.Lock()
-		f.stopped = true
-		f.roster.Unlock()
-		f.running.Wait()
-	}()
-
-	informer := coreinformers.NewSecretInformer(f.options.Kube, access.Namespace, 0, cache.Indexers{})
-	f.secrets = corelisters.NewSecretLister(informer.GetIndexer()).Secrets(access.Namespace)
-	secrets, err := informer.AddEventHandler(onChange(f.secretChanged, f.secretChanged))
-	if err != nil {
-		return err
-	}
-	f.running.Go(func() { informer.RunWithContext(ctx) })
-	clusters, err := mgr.GetCache().GetInformer(ctx, &corev1alpha1.FederatedCluster{})
-	if err != nil {
-		return err
-	}
-	members, err := clusters.AddEventHandler(onChange(func(c *corev1alpha1.FederatedCluster) { f.track(ctx, c) }, f.forget))
-	if err != nil {
-		return err
-	}
-	if cache.WaitFor(ctx, "", secrets.HasSyncedChecker(), members.HasSyncedChecker()) {
-		close(f.started)
-	}
-	<-ctx.Done()
-	return nil
+func (f *Fleet) run(ctx context.Context, clusters watch.Source[*corev1alpha1.FederatedCluster], secrets watch.Source[*corev1.Secret]) {
+	f.queue = queue.New(ctx, queue.Options[*monitor]{Name: "member", MaxRetryDelay: time.Second})
+	markStarted := sync.OnceFunc(func() { close(f.started) })
+	f.secrets = watch.New(watch.Options[*corev1.Secret]{Changed: f.secretChanged})
+	f.clusters = watch.New(watch.Options[*corev1alpha1.FederatedCluster]{
+		Changed: func(before, after *corev1alpha1.FederatedCluster, _ bool) { f.clusterChanged(ctx, before, after) },
+		StateChanged: func() {
+			if err := f.clusters.State().Err; err != nil {
+				f.options.Log.Error(err, "Cannot watch FederatedClusters; retrying")
+			} else {
+				markStarted()
+			}
+		},
+	})
+	f.running.Go(func() { f.secrets.Run(ctx, secrets) })
+	f.running.Go(func() { f.clusters.Run(ctx, clusters) })
+	f.running.Go(func() { wait.Until(f.detectSuspension, time.Second, ctx.Done()) })
+	f.queue.Run(ctx, workers, func(ctx context.Context, m *monitor, _ queue.Priority) (time.Duration, error) {
+		return 0, m.reconcile(ctx)
+	})
+	f.running.Wait()
 }
 
-func onChange[T any](present, absent func(T)) cache.ResourceEventHandler {
-	return cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(object any) { present(object.(T)) },
-		UpdateFunc: func(_, object any) { present(object.(T)) },
-		DeleteFunc: func(object any) { absent(mirror.Deleted[T](object)) },
-	}
+func withoutManagedFields[T watch.Object](object T) T {
+	object.SetManagedFields(nil)
+	return object
 }
 
-func (f *Fleet) track(ctx context.Context, cluster *corev1alpha1.FederatedCluster) {
-	f.roster.Lock()
-	defer f.roster.Unlock()
-	m := f.monitors[cluster.Name]
-	if m != nil && m.uid == cluster.UID {
-		m.remember(cluster)
-		m.edited.raise()
-		return
-	}
-	if m != nil {
-		m.stop()
-	}
-	if f.stopped {
-		return
-	}
-	m = &monitor{
-		fleet: f, name: cluster.Name, uid: cluster.UID, log: f.options.Log.WithValues("member", cluster.Name),
-		edited: newSignal(), learned: newSignal(),
-	}
-	m.dock = tunnel.NewDock(m.edited.raise)
-	m.remember(cluster)
-	ctx, m.stop = context.WithCancel(ctx)
-	f.monitors[cluster.Name] = m
-	f.running.Go(func() { m.run(ctx) })
-	f.options.Changed()
-}
-
-func (f *Fleet) forget(cluster *corev1alpha1.FederatedCluster) {
-	f.roster.Lock()
-	defer f.roster.Unlock()
-	if m := f.monitors[cluster.Name]; m != nil && m.uid == cluster.UID {
-		m.stop()
-		delete(f.monitors, cluster.Name)
+// clusterChanged keeps one monitor for each FederatedCluster.
+func (f *Fleet) clusterChanged(ctx context.Context, before, after *corev1alpha1.FederatedCluster) {
+	f.monitorsMu.Lock()
+	defer f.monitorsMu.Unlock()
+	if before != nil && (after == nil || after.UID != before.UID) {
+		f.monitors[before.Name].stop()
+		delete(f.monitors, before.Name)
 		f.options.Changed()
 	}
+	if after == nil {
+		return
+	}
+	if f.monitors[after.Name] == nil {
+		f.monitors[after.Name] = newMonitor(ctx, f, after)
+		f.options.Changed()
+	}
+	f.monitors[after.Name].lastCached.Store(after)
+	f.monitors[after.Name].enqueue()
 }
 
-func (f *Fleet) secretChanged(secret *corev1.Secret) {
+func (f *Fleet) secretChanged(before, after *corev1.Secret, _ bool) {
 	for _, m := range f.all() {
-		if m.cluster.Load().Spec.SecretRef.Name == secret.Name {
-			m.edited.raise()
+		if m.cluster().Spec.SecretRef.Name == cmp.Or(before, after).Name {
+			m.enqueue()
 		}
 	}
 }
 
+// detectSuspension must be called every second. If the hub has been suspended since the
+// last call, its connections are probably dead, and no member is to blame for its silence.
+func (f *Fleet) detectSuspension() {
+	f.awakeMu.Lock()
+	defer f.awakeMu.Unlock()
+	// Round(0) leaves only the wall clock: the monotonic one stops while the machine is suspended.
+	now := time.Now().Round(0)
+	if !f.awakeAt.IsZero() && now.Sub(f.awakeAt) > suspendThreshold {
+		for _, m := range f.all() {
+			m.resume()
+		}
+	}
+	f.awakeAt = now
+}
+
 func (f *Fleet) monitor(name string) *monitor {
-	f.roster.RLock()
-	defer f.roster.RUnlock()
+	f.monitorsMu.RLock()
+	defer f.monitorsMu.RUnlock()
 	return f.monitors[name]
 }
 
 func (f *Fleet) all() []*monitor {
-	f.roster.RLock()
-	defer f.roster.RUnlock()
+	f.monitorsMu.RLock()
+	defer f.monitorsMu.RUnlock()
 	return slices.Collect(maps.Values(f.monitors))
 }
 
 // Names lists every member, reachable or not, in order.
 func (f *Fleet) Names() []string {
-	f.roster.RLock()
-	defer f.roster.RUnlock()
+	f.monitorsMu.RLock()
+	defer f.monitorsMu.RUnlock()
 	return slices.Sorted(maps.Keys(f.monitors))
 }
 
@@ -201,36 +195,29 @@ func (f *Fleet) Report(member string, c metav1.Condition) {
 	}
 }
 
-func (f *Fleet) settingsFor(ctx context.Context, cluster *corev1alpha1.FederatedCluster) (settings, error) {
-	name := cluster.Spec.SecretRef.Name
-	if cluster.Spec.Connection == corev1alpha1.ConnectionAgent || name == "" {
-		return settingsOf(cluster.Spec, nil), nil
+// Upstream returns a member's API server, ready or not, or an API error that says why it cannot be used.
+func (f *Fleet) Upstream(name string) (*proxy.Upstream, error) {
+	m := f.monitor(name)
+	if m == nil {
+		return nil, apierrors.NewNotFound(corev1alpha1.Resource("federatedclusters"), name)
 	}
-	secret, err := f.secrets.Get(name)
-	if err != nil {
-		// It may have been written a moment before the object that names it.
-		secret = &corev1.Secret{}
-		err = f.reader.Get(ctx, client.ObjectKey{Namespace: access.Namespace, Name: name}, secret)
+	c := m.connection.Load()
+	switch {
+	case c == nil:
+		// client-go and kubectl wait and ask again.
+		return nil, apierrors.NewTooManyRequests(fmt.Sprintf("the hub is reconnecting to member %s", name), 1)
+	case c.settingsErr != nil:
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("member %s: %v", name, c.settingsErr))
+	case c.refused.Load() || !m.claimed():
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("member %s has not joined; for why, run: kubectl describe federatedcluster %[1]s", name))
 	}
-	if apierrors.IsNotFound(err) {
-		return settingsOf(cluster.Spec, nil), nil
-	}
-	return settingsOf(cluster.Spec, secret), err
+	return c.upstream, nil
 }
 
-// NewBid is a hub's request for a cluster to be the member of that name.
-// existing is that member's FederatedCluster, if it has one.
-func NewBid(hub client.Reader, hubID, address, name string, existing *corev1alpha1.FederatedCluster) access.Bid {
-	bid := access.Bid{
-		Claim: access.Claim{HubID: hubID, Hub: address, Name: name},
-		MemberUID: func(ctx context.Context, name string) (types.UID, error) {
-			var cluster corev1alpha1.FederatedCluster
-			err := hub.Get(ctx, client.ObjectKey{Name: name}, &cluster)
-			return cluster.UID, client.IgnoreNotFound(err)
-		},
+// TunnelServer returns the server for the tunnels of a member's agent, once the fleet knows the member.
+func (f *Fleet) TunnelServer(name string, uid types.UID) (http.Handler, bool) {
+	if m := f.monitor(name); m != nil && m.uid == uid {
+		return m.tunnel, true
 	}
-	if existing != nil {
-		bid.UID, bid.ClusterID = existing.UID, existing.Annotations[access.ClusterIDAnnotation]
-	}
-	return bid
+	return nil, false
 }

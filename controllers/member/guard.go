@@ -13,22 +13,22 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-// MaxReplyBytes bounds one reply, or one watch event, once decompressed, so
+// maxReplyBytes bounds one reply, or one watch event, once decompressed, so
 // that no member can exhaust the hub's memory with a single answer.
-const MaxReplyBytes = 128 << 20
+const maxReplyBytes = 128 << 20
 
-// guard stands between the hub's controllers and what a member answers.
-type guard struct {
-	next    http.RoundTripper
-	limit   int64
-	suspect func()
+// guardedTransport refuses a member's redirects, and bounds the size of its replies.
+type guardedTransport struct {
+	next          http.RoundTripper
+	limit         int64
+	requestFailed func()
 }
 
-func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
+func (g *guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := g.next.RoundTrip(request)
 	if err != nil {
 		if request.Context().Err() == nil {
-			g.suspect()
+			g.requestFailed()
 		}
 		return nil, err
 	}

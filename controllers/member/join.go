@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -20,108 +21,111 @@ const (
 	renewPeriod = 10 * time.Minute
 )
 
-func (m *monitor) bid() access.Bid {
-	f := m.fleet
-	return NewBid(f.reader, f.options.HubID, f.options.Address, m.name, m.cluster.Load())
+func (m *monitor) claimRequest() access.ClaimRequest {
+	options := m.fleet.options
+	return access.NewClaimRequest(options.Client, options.HubID, options.Address, m.name, m.cluster())
 }
 
 // join makes sure that the member is ours, and that the hub's token for it is
 // the right one. It reports whether it has stored a new token.
-func (l *link) join(ctx context.Context) (stored bool, err error) {
+func (c *connection) join(ctx context.Context) (stored bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	if err := l.monitor.stake(ctx, l.conn.kube); err != nil {
+	if err := c.monitor.acquireClaim(ctx, c.kube); err != nil {
 		return false, err
 	}
-	l.refused.Store(false)
+	c.refused.Store(false)
 
-	held := l.settings.accountToken
+	held := c.settings.accountToken
 	switch {
-	case !l.settings.useAccount:
+	case !c.settings.useAccount:
 		return false, nil
 	case held == "":
-		err := l.mint(ctx)
+		err := c.obtainToken(ctx)
 		return err == nil, err
-	case time.Since(l.renewed) < renewPeriod:
+	case time.Since(c.renewedAt) < renewPeriod:
 		return false, nil
 	}
-	l.renewed = time.Now().Round(0) // Tokens age while the machine is suspended.
-	token, err := access.Renew(ctx, l.conn.kube, held, time.Now())
+	c.renewedAt = time.Now().Round(0) // Tokens age while the machine is suspended.
+	token, err := access.Renew(ctx, c.kube, held, time.Now())
 	if err == nil && token != held {
-		if err = l.storeToken(ctx, token); err == nil {
+		if err = c.storeToken(ctx, token); err == nil {
 			return true, nil
 		}
 	}
 	if err != nil && ctx.Err() == nil {
 		// The present token still works, so this is no reason to call the member unhealthy.
-		l.monitor.log.Error(err, "Cannot renew the hub's token for the member; retrying")
+		c.monitor.log.Error(err, "Cannot renew the hub's token for the member; retrying")
 	}
 	return false, nil
 }
 
-func (m *monitor) stake(ctx context.Context, kube kubernetes.Interface) error {
-	id, err := m.bid().Stake(ctx, kube)
-	if err != nil {
-		return err
-	}
+func (m *monitor) acquireClaim(ctx context.Context, kube kubernetes.Interface) error {
+	id, err := m.claimRequest().Acquire(ctx, kube)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.clusterID != id {
-		m.clusterID, m.findings.claimed = id, true
-		m.edited.raise()
+	if err == nil && m.observed.claimedID != id {
+		m.observed.claimedID = id
+		m.enqueue()
 	}
-	return nil
+	return err
 }
 
-// mint trades the user's credentials for a token of the hub's own.
-func (l *link) mint(ctx context.Context) error {
-	config, err := l.settings.bootstrap().config()
+func (m *monitor) claimedID() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.observed.claimedID
+}
+
+// claimed reports whether the cluster holds our claim, and so needs cleaning when it leaves.
+func (m *monitor) claimed() bool { return m.claimedID() != "" || m.cluster().Status.JoinPerformed }
+
+// obtainToken trades the user's credentials for a token of the hub's own.
+func (c *connection) obtainToken(ctx context.Context) error {
+	config, err := c.settings.bootstrap().config(nil)
 	if err != nil {
 		return err
 	}
-	token, err := access.Grant(ctx, config, l.monitor.fleet.options.HubID)
+	token, err := access.Grant(ctx, config, c.monitor.fleet.options.HubID)
 	if err != nil {
 		return err
 	}
-	return l.storeToken(ctx, token)
+	return c.storeToken(ctx, token)
 }
 
-// replaceRejectedToken reports whether the user's credentials, if the Secret
-// still has them, have won a new token. The old one stays unless they have.
-func (l *link) replaceRejectedToken(ctx context.Context) bool {
-	if l.settings.accountToken == "" || !l.settings.hasBootstrap() || time.Since(l.minted) < claimPeriod {
+// replaceRejectedToken gets a new token with the user's credentials, if the
+// Secret still has them, and reports whether it did.
+func (c *connection) replaceRejectedToken(ctx context.Context) bool {
+	hasBootstrap := c.settings.bootstrapToken != "" || c.settings.certificate != ""
+	if c.settings.accountToken == "" || !hasBootstrap || time.Since(c.replacedAt) < claimPeriod {
 		return false
 	}
-	l.minted = time.Now()
+	c.replacedAt = time.Now()
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	conn, err := connect(l.monitor.name, l.settings.bootstrap(), nil, func() {})
+	asUser, err := newClients(c.monitor.name, c.settings.bootstrap(), nil, func() {})
 	if err != nil {
 		return false
 	}
-	defer conn.sockets.CloseAll()
-	l.notOurs = nil
-	if err = l.monitor.stake(ctx, conn.kube); err != nil && newFailure("", err).refused() {
-		l.notOurs = err
+	defer asUser.sockets.CloseAll()
+	c.refusal = nil
+	if err = c.monitor.acquireClaim(ctx, asUser.kube); errors.As(err, new(*access.Refusal)) {
+		c.refusal = err
 	}
-	return err == nil && l.mint(ctx) == nil
+	return err == nil && c.obtainToken(ctx) == nil
 }
 
 // storeToken erases the token if it is given none.
-func (l *link) storeToken(ctx context.Context, token string) error {
-	f, secret := l.monitor.fleet, &corev1.Secret{}
-	if err := f.reader.Get(ctx, client.ObjectKey{Namespace: access.Namespace, Name: l.settings.secret}, secret); err != nil {
+func (c *connection) storeToken(ctx context.Context, token string) error {
+	hub, secret := c.monitor.fleet.options.Client, &corev1.Secret{}
+	if err := hub.Get(ctx, client.ObjectKey{Namespace: access.Namespace, Name: c.settings.secret}, secret); err != nil {
 		return fmt.Errorf("read its Secret: %w", err)
 	}
-	if token == "" {
-		delete(secret.Data, corev1alpha1.ServiceAccountTokenKey)
-	} else {
-		if secret.Data == nil {
-			secret.Data = map[string][]byte{}
-		}
-		secret.Data[corev1alpha1.ServiceAccountTokenKey] = []byte(token)
+	delete(secret.Data, corev1alpha1.ServiceAccountTokenKey)
+	if token != "" {
+		secret.StringData = map[string]string{corev1alpha1.ServiceAccountTokenKey: token}
 	}
-	if err := f.client.Update(ctx, secret); err != nil {
+	if err := hub.Update(ctx, secret); err != nil {
 		return fmt.Errorf("store the token in its Secret: %w", err)
 	}
 	return nil

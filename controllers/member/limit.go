@@ -3,14 +3,15 @@ package member
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
@@ -25,7 +26,7 @@ const (
 
 // Admission refuses a member past the limit, however it tries to join.
 func (f *Fleet) Admission() admission.ValidationInterface {
-	return &limit{Handler: admission.NewHandler(admission.Create), fleet: f, reserved: sets.New[*string]()}
+	return &limit{Handler: admission.NewHandler(admission.Create), fleet: f}
 }
 
 type limit struct {
@@ -33,11 +34,11 @@ type limit struct {
 	fleet *Fleet
 
 	mu sync.Mutex
-	// reserved has the name of each create that may yet be stored. Two creates can share a name.
-	reserved sets.Set[*string]
+	// reserved has the creates that may yet be stored, in the order of their arrival.
+	reserved []*admission.Attributes
 }
 
-// Validate waits while other creates have reserved the last places, because those may yet fail.
+// Validate waits while earlier creates have reserved the last places, because those may yet fail.
 func (l *limit) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	if a.GetResource().GroupResource() != corev1alpha1.Resource("federatedclusters") {
 		return nil
@@ -47,49 +48,43 @@ func (l *limit) Validate(ctx context.Context, a admission.Attributes, _ admissio
 	case <-ctx.Done():
 		return apierrors.NewServiceUnavailable("the hub is still starting")
 	}
-	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
-		// Reserve before listing, so that every earlier create is in one of the two sets.
-		reserved, release := l.reserve(a.GetName())
-		stored, err := l.storedNames(ctx)
-		fits := err == nil && stored.Union(reserved).Len() <= maxMembers
-		if fits && !a.IsDryRun() {
-			context.AfterFunc(ctx, func() { time.AfterFunc(reservationGrace, release) })
-		} else {
-			release()
-		}
-		if err == nil && stored.Insert(a.GetName()).Len() > maxMembers {
+	l.mu.Lock()
+	l.reserved = append(l.reserved, &a)
+	l.mu.Unlock()
+	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		// In this order, every earlier create is counted at least once.
+		earlier := l.position(&a)
+		stored, err := l.countStored(ctx)
+		if stored >= maxMembers {
 			err = admission.NewForbidden(a, fmt.Errorf("this hub has reached its limit of %d members: unjoin one, or start another hub", maxMembers))
 		}
-		return fits, err
+		return stored+earlier < maxMembers, err
 	})
+	if err != nil || a.IsDryRun() {
+		l.release(&a)
+	} else {
+		context.AfterFunc(ctx, func() { time.AfterFunc(reservationGrace, func() { l.release(&a) }) })
+	}
+	return err
 }
 
-// reserve returns all the reserved names, this one included.
-func (l *limit) reserve(name string) (names sets.Set[string], release func()) {
+func (l *limit) position(create *admission.Attributes) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reserved.Insert(&name)
-	names = sets.New[string]()
-	for reserved := range l.reserved {
-		names.Insert(*reserved)
-	}
-	return names, func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.reserved.Delete(&name)
-	}
+	return slices.Index(l.reserved, create)
 }
 
-// storedNames asks the API server, since a cache may lack the latest members.
-func (l *limit) storedNames(ctx context.Context) (sets.Set[string], error) {
-	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(corev1alpha1.GroupVersion.WithKind("FederatedClusterList"))
-	if err := l.fleet.reader.List(ctx, &list); err != nil {
-		return nil, apierrors.NewInternalError(fmt.Errorf("count members: %w", err))
+func (l *limit) release(create *admission.Attributes) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reserved = slices.DeleteFunc(l.reserved, func(other *admission.Attributes) bool { return other == create })
+}
+
+// countStored asks the API server, since a cache may lack the latest members.
+func (l *limit) countStored(ctx context.Context) (int, error) {
+	var page corev1alpha1.FederatedClusterList
+	if err := l.fleet.options.Client.List(ctx, &page, client.Limit(1)); err != nil {
+		return 0, apierrors.NewInternalError(fmt.Errorf("count members: %w", err))
 	}
-	names := sets.New[string]()
-	for i := range list.Items {
-		names.Insert(list.Items[i].Name)
-	}
-	return names, nil
+	return len(page.Items) + int(ptr.Deref(page.RemainingItemCount, 0)), nil
 }

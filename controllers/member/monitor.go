@@ -1,226 +1,221 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
-const (
-	// capacityInterval is the least time between two writes for a change in capacity.
-	capacityInterval = 3 * time.Second
-	// napLength is a gap between ticks that means the hub was suspended, not that a member was silent.
-	napLength = 10 * time.Second
-)
+// capacityInterval is the least time between two writes for a change in capacity.
+const capacityInterval = 3 * time.Second
 
-// A monitor keeps one FederatedCluster current. It talks only to the hub; its
-// link talks to the member, so a member that hangs cannot keep it from
-// noticing an edit, a deletion or the silence itself.
+// A monitor keeps one FederatedCluster current. It talks only to the hub, so it
+// can run on a shared worker. Its connection talks to the member, in a goroutine of its own.
 type monitor struct {
-	fleet *Fleet
-	name  string
-	uid   types.UID
-	log   logr.Logger
-	dock  *tunnel.Dock
-	stop  context.CancelFunc
+	fleet  *Fleet
+	name   string
+	uid    types.UID
+	log    logr.Logger
+	tunnel *tunnel.Server
+	// ctx ends when the FederatedCluster is gone, or the hub stops.
+	ctx  context.Context
+	stop context.CancelFunc
 
-	// edited is raised when the object, its Secret or the tunnel changes; learned, when findings do.
-	edited, learned signal
+	lastCached    atomic.Pointer[corev1alpha1.FederatedCluster]
+	connection    atomic.Pointer[connection]
+	mustReconnect atomic.Bool
+	// These are for metrics.
+	failures, sessions, latency atomic.Int64
 
-	cluster atomic.Pointer[corev1alpha1.FederatedCluster]
-	link    atomic.Pointer[link]
-	meters  meters
+	// publishing keeps an older snapshot from being stored after a newer one. writing orders all writes to the FederatedCluster.
+	publishing, writing sync.Mutex
 
-	// writing orders writes to the FederatedCluster.
-	writing sync.Mutex
-
-	mu        sync.Mutex
-	findings  findings
-	clusterID string
-	// silence counts time since the last good check, but only while the hub is awake.
-	silence, failingFor time.Duration
-	tallied             time.Time
+	mu                                       sync.Mutex
+	observed                                 observation
+	lastPassed, failingSince, capacityReadAt time.Time
 }
 
-// remember keeps the newer of what the cache shows and what we last wrote.
-func (m *monitor) remember(cluster *corev1alpha1.FederatedCluster) {
-	for {
-		known := m.cluster.Load()
-		if known != nil {
-			if order, err := resourceversion.CompareResourceVersion(cluster.ResourceVersion, known.ResourceVersion); err == nil && order <= 0 {
-				return
-			}
-		}
-		if m.cluster.CompareAndSwap(known, cluster) {
-			return
-		}
-	}
+func newMonitor(ctx context.Context, f *Fleet, cluster *corev1alpha1.FederatedCluster) *monitor {
+	m := &monitor{fleet: f, name: cluster.Name, uid: cluster.UID, log: f.options.Log.WithValues("member", cluster.Name), lastPassed: time.Now()}
+	m.ctx, m.stop = context.WithCancel(ctx)
+	m.tunnel = tunnel.NewServer(m.reconnect)
+	context.AfterFunc(m.ctx, m.tunnel.Close)
+	return m
 }
 
-func (m *monitor) run(ctx context.Context) {
-	defer m.dock.Close()
-	defer m.unlink()
-	ticker := time.NewTicker(min(time.Second, max(m.fleet.options.UnreadyAfter/4, 50*time.Millisecond)))
-	defer ticker.Stop()
+// String names the monitor in the queue's logs.
+func (m *monitor) String() string { return m.name }
 
-	var failed error
-	for edited, learned := true, true; ; {
-		if edited || learned || failed != nil {
-			failed = m.step(ctx, edited || failed != nil, failed)
-		}
-		edited, learned = false, false
-		// Round(0) reads the wall clock: the monotonic one stops while the machine is suspended.
-		asleep := time.Now().Round(0)
-		select {
-		case <-ctx.Done():
-			return
-		case <-m.edited:
-			edited = true
-		case <-m.learned:
-			learned = true
-		case <-ticker.C:
-		}
-		elapsed := time.Since(asleep)
-		if elapsed > napLength {
-			// Connections are probably dead, and nobody was listening.
-			m.unlink()
-			m.forgetSilence()
-			edited = true
-		} else if m.advance(max(elapsed, 0)) {
-			learned = true
-		}
+// cluster returns the FederatedCluster from the cache or, once it has been deleted, as it last was.
+func (m *monitor) cluster() *corev1alpha1.FederatedCluster {
+	if cached := m.fleet.clusters.Get(types.NamespacedName{Name: m.name}); cached != nil && cached.UID == m.uid {
+		return cached
 	}
+	return m.lastCached.Load()
 }
 
-// step logs an error once, however often it is retried.
-func (m *monitor) step(ctx context.Context, edited bool, previous error) (err error) {
-	if edited {
-		err = m.follow(ctx)
+func (m *monitor) enqueue() { m.fleet.queue.Add(queue.Normal, m) }
+
+func (m *monitor) reconnect() {
+	m.mustReconnect.Store(true)
+	m.enqueue()
+}
+
+// resume gives the member a new connection, and its full time to answer.
+func (m *monitor) resume() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lastPassed = time.Now()
+	m.reconnect()
+}
+
+func (m *monitor) reconcile(ctx context.Context) error {
+	if m.ctx.Err() != nil {
+		return nil
 	}
+	err := m.syncConnection(ctx)
 	if err == nil {
 		err = m.publish(ctx)
 	}
-	if err != nil && previous == nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-		m.log.Error(err, "Cannot update the member's record; retrying")
-	}
-	return err
+	return client.IgnoreNotFound(err)
 }
 
-// follow keeps a link running for the present settings.
-func (m *monitor) follow(ctx context.Context) error {
-	cluster := m.cluster.Load()
+// syncConnection keeps a connection running with the present settings, for as long as the member needs one.
+func (m *monitor) syncConnection(ctx context.Context) error {
+	cluster := m.cluster()
 	if cluster.DeletionTimestamp != nil {
-		if done, err := m.leaveUnclaimed(ctx); done || err != nil {
+		if done, err := m.finishIfNothingToClean(ctx); done || err != nil {
 			return err
 		}
-	} else if err := m.mark(ctx); err != nil {
+	} else if err := m.ensureMetadata(ctx); err != nil {
 		return err
 	}
-	wanted, err := m.fleet.settingsFor(ctx, cluster)
+	wanted, err := m.readSettings(ctx, cluster.Spec)
 	if err != nil {
-		return fmt.Errorf("read the member's Secret: %w", err)
+		return err
 	}
 
-	epoch, current := m.dock.Epoch(), m.link.Load()
-	keep := current != nil && current.settings == wanted && current.epoch == epoch
-	if !keep {
-		m.unlink()
+	current := m.connection.Load()
+	edited := current != nil && current.settings != wanted
+	replace := m.mustReconnect.Swap(false) || current == nil || edited
+	if replace {
+		m.disconnect()
 	}
 	m.mu.Lock()
-	m.findings.generation = cluster.Generation
-	if current != nil && current.settings != wanted {
-		m.findings.untried, m.findings.failure = true, nil
+	m.observed.generation = cluster.Generation
+	if edited {
+		m.observed.newSettings, m.observed.failure = true, nil
 	}
 	m.mu.Unlock()
-	switch {
-	case !keep:
-		m.link.Store(startLink(ctx, m, wanted, epoch))
-	case cluster.DeletionTimestamp != nil:
-		current.wake.raise()
+	if replace {
+		m.connection.Store(connect(m, wanted))
+	} else if cluster.DeletionTimestamp != nil {
+		current.checkSoon()
 	}
 	return nil
 }
 
-func (m *monitor) unlink() {
-	if l := m.link.Swap(nil); l != nil {
-		l.stop()
+func (m *monitor) readSettings(ctx context.Context, spec corev1alpha1.FederatedClusterSpec) (settings, error) {
+	name := types.NamespacedName{Namespace: access.Namespace, Name: spec.SecretRef.Name}
+	if spec.Connection == corev1alpha1.ConnectionAgent || name.Name == "" {
+		return settingsOf(spec, nil), nil
+	}
+	secret := m.fleet.secrets.Get(name)
+	// The Secret may have been written a moment before the object that names it.
+	if secret == nil || !m.fleet.secrets.State().Current() {
+		secret = &corev1.Secret{}
+		if err := m.fleet.options.Client.Get(ctx, name, secret); apierrors.IsNotFound(err) {
+			secret = nil
+		} else if err != nil {
+			return settings{}, fmt.Errorf("read the member's Secret: %w", err)
+		}
+	}
+	return settingsOf(spec, secret), nil
+}
+
+func (m *monitor) disconnect() {
+	if c := m.connection.Swap(nil); c != nil {
+		c.stop()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.findings.answered = false
+	m.observed.checked = false
 }
 
-// observe records the result of a check; nil is a pass.
-func (m *monitor) observe(result *failure) {
+// recordCheck takes nil for a check that passed.
+func (m *monitor) recordCheck(result *failure) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f := &m.findings
-	same := result == f.failure || result != nil && f.failure != nil && *result == *f.failure
-	if !same || !f.answered {
-		m.learned.raise()
+	o := &m.observed
+	same := ptr.Equal(result, o.failure)
+	if !same || !o.checked {
+		m.enqueue()
 	}
 	if !same {
-		// Only the first result of new settings is news that cannot wait.
-		f.untried = f.untried && !f.answered
-		m.failingFor, f.steady = 0, false
+		// Only the first result under new settings is published at once.
+		m.failingSince, o.newSettings = time.Now(), o.newSettings && !o.checked
 	}
-	f.failure, f.answered = result, true
+	o.failure, o.checked = result, true
 	if result == nil {
-		m.silence, f.overdue, f.untried = 0, false, false
+		m.lastPassed, o.newSettings = time.Now(), false
 	}
 }
 
-// advance reports whether the passing of time has changed the findings.
-func (m *monitor) advance(elapsed time.Duration) bool {
+// report sets a condition at the next publish.
+func (m *monitor) report(c metav1.Condition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.silence += elapsed
-	m.failingFor += elapsed
-	f, limit := &m.findings, m.fleet.options.UnreadyAfter
-	overdue, steady := f.failure != nil && m.silence >= limit, f.failure != nil && m.failingFor >= max(limit, 2*time.Second)
-	changed := overdue != f.overdue || steady != f.steady
-	f.overdue, f.steady = overdue, steady
-
-	i := m.inventory()
-	return changed || i != nil && i.changed.Load() && time.Since(m.tallied) >= capacityInterval && i.synced()
-}
-
-func (m *monitor) forgetSilence() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.silence, m.findings.overdue = 0, false
-}
-
-func (m *monitor) inventory() *inventory {
-	if l := m.link.Load(); l != nil {
-		return l.inventory.Load()
+	if m.observed.reported[c.Type] != c {
+		// The old map is not changed, because snapshots share it.
+		reported := map[string]metav1.Condition{}
+		maps.Copy(reported, m.observed.reported)
+		reported[c.Type], m.observed.reported = c, reported
+		m.enqueue()
 	}
-	return nil
 }
 
-// gather brings the findings up to date with the inventory and returns them.
-func (m *monitor) gather() findings {
+// snapshot brings the observation up to date with the clock and the inventory, and returns it.
+func (m *monitor) snapshot() observation {
+	m.fleet.detectSuspension()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f := &m.findings
-	if i := m.inventory(); i != nil {
-		if api := i.catalog.latest.Load(); api != nil {
-			f.api = api
-		}
-		if i.synced() && time.Since(m.tallied) >= capacityInterval && i.changed.Swap(false) {
-			resources, simulated := i.capacity()
-			f.resources, f.simulated, m.tallied = &resources, simulated || IsSandbox(m.cluster.Load()), time.Now()
+	o, unreadyAfter := &m.observed, m.fleet.options.UnreadyAfter
+	o.overdue = o.failure != nil && m.elapsed(m.lastPassed, unreadyAfter)
+	o.persistent = o.failure != nil && m.elapsed(m.failingSince, max(unreadyAfter, 2*time.Second))
+	if c := m.connection.Load(); c != nil {
+		if i := c.inventory.Load(); i != nil {
+			o.api = cmp.Or(i.API(), o.api)
+			if i.CapacityChanged() && m.elapsed(m.capacityReadAt, capacityInterval) {
+				resources, simulated := i.Capacity()
+				o.resources, o.simulated, m.capacityReadAt = &resources, simulated || IsSandbox(m.cluster()), time.Now()
+			}
 		}
 	}
-	return *f
+	return *o
+}
+
+// elapsed reports whether d has passed since start. If not, it schedules a reconcile for then.
+func (m *monitor) elapsed(start time.Time, d time.Duration) bool {
+	left := d - time.Since(start)
+	if left > 0 {
+		m.fleet.queue.AddAfter(left, queue.Normal, m)
+	}
+	return left <= 0
 }

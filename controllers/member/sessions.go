@@ -8,16 +8,10 @@ import (
 // sessions hands each member's current session to the controllers that want it.
 type sessions struct {
 	mu            sync.RWMutex
-	current       map[string]*session
+	current       map[string]*Member
 	subscribers   []*subscriber
 	unschedulable []func(member, namespace string)
 	running       sync.WaitGroup
-}
-
-type session struct {
-	member *Member
-	ctx    context.Context
-	cancel context.CancelFunc
 }
 
 type subscriber struct {
@@ -31,8 +25,8 @@ type subscriber struct {
 //
 // ctx ends when the member leaves, its address or credentials change, it turns
 // not Ready, or its tunnel drops. The next session starts the moment the member
-// is reachable again, after the old run has returned. A blip in which a probe
-// failed also starts a new one, so that nobody waits out a reflector's backoff.
+// is reachable again, after the old run has returned. One failed probe also
+// leads to a new session, so that no watch stays on a dead socket.
 // Sessions go on while the FederatedCluster is being deleted, until its
 // cascading-delete finalizer is gone.
 func (s *sessions) Each(run func(ctx context.Context, m *Member)) {
@@ -41,7 +35,7 @@ func (s *sessions) Each(run func(ctx context.Context, m *Member)) {
 	sub := &subscriber{run: run, last: map[string]chan struct{}{}}
 	s.subscribers = append(s.subscribers, sub)
 	for _, current := range s.current {
-		s.hand(current, sub)
+		s.startLocked(current, sub)
 	}
 }
 
@@ -50,10 +44,7 @@ func (s *sessions) Get(name string) (*Member, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	current, ok := s.current[name]
-	if !ok {
-		return nil, false
-	}
-	return current.member, true
+	return current, ok
 }
 
 // OnUnschedulable calls changed when a pod becomes, or stops being,
@@ -75,49 +66,44 @@ func (s *sessions) unschedulableChanged(member, namespace string) {
 
 // begin starts a session, and returns the function that ends it.
 func (s *sessions) begin(ctx context.Context, m *Member) (end func()) {
-	next := &session{member: m}
-	next.ctx, next.cancel = context.WithCancel(ctx)
+	m.ctx, m.cancel = context.WithCancel(ctx)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if previous, ok := s.current[m.Name]; ok {
 		previous.cancel()
 	}
-	if s.current == nil {
-		s.current = map[string]*session{}
-	}
-	s.current[m.Name] = next
+	s.current[m.Name] = m
 	for _, sub := range s.subscribers {
-		s.hand(next, sub)
+		s.startLocked(m, sub)
 	}
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.current[m.Name] == next {
+		if s.current[m.Name] == m {
 			delete(s.current, m.Name)
 		}
-		next.cancel()
+		m.cancel()
 	}
 }
 
-// hand needs the lock held.
-func (s *sessions) hand(current *session, sub *subscriber) {
-	name := current.member.Name
-	previous, done := sub.last[name], make(chan struct{})
-	sub.last[name] = done
+// startLocked runs a subscriber for a session, once its previous run for that member has returned.
+func (s *sessions) startLocked(m *Member, sub *subscriber) {
+	previous, done := sub.last[m.Name], make(chan struct{})
+	sub.last[m.Name] = done
 	s.running.Go(func() {
 		if previous != nil {
 			<-previous
 		}
-		if current.ctx.Err() == nil {
-			sub.run(current.ctx, current.member)
+		if m.ctx.Err() == nil {
+			sub.run(m.ctx, m)
 		}
 		close(done)
 
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if sub.last[name] == done {
-			delete(sub.last, name)
+		if sub.last[m.Name] == done {
+			delete(sub.last, m.Name)
 		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
 // Keys that we add to a member's Secret, for what a kubeconfig can say and the spec cannot.
@@ -55,17 +56,18 @@ func settingsOf(spec corev1alpha1.FederatedClusterSpec, secret *corev1.Secret) s
 	return s
 }
 
-// hasBootstrap reports whether the user's own credentials are at hand.
-func (s settings) hasBootstrap() bool { return s.bootstrapToken != "" || s.certificate != "" }
-
-// bootstrap returns the settings without the token that we minted.
+// bootstrap returns the settings with only the user's own credentials.
 func (s settings) bootstrap() settings {
 	s.accountToken = ""
 	return s
 }
 
-// config describes a direct connection. Its errors quote nothing from the Secret.
-func (s settings) config() (*rest.Config, error) {
+// config is the one place that tells a tunnel from a direct connection. Its errors quote nothing from the Secret.
+func (s settings) config(agent *tunnel.Server) (*rest.Config, error) {
+	if s.agent {
+		// The tunnel is encrypted already, and the agent adds the credentials.
+		return &rest.Config{Host: "http://agent", UserAgent: userAgent, Proxy: http.ProxyURL(nil), Dial: agent.DialContext}, nil
+	}
 	secret := access.Namespace + "/" + s.secret
 	if s.secretMissing {
 		return nil, fmt.Errorf("its Secret %s does not exist: create it, or run flotilla join again", secret)

@@ -9,73 +9,65 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 )
 
 // ConditionLeaving says what the removal of a member is waiting for.
 const ConditionLeaving corev1alpha1.ClusterConditionType = "Leaving"
 
-// findings is what this run of the hub has learned about a member. What it
+// An observation is what this run of the hub has learned about a member. What it
 // has not learned stays as stored, so a restart writes nothing.
-type findings struct {
-	// claimed means that the member holds our claim, and needs cleaning when it leaves.
-	claimed bool
-	// answered means that a check under the present settings has finished.
-	answered   bool
+type observation struct {
+	// claimedID is the cluster's ID, once it is known to hold our claim.
+	claimedID string
+	// checked means that a check on the present connection, for this generation of the spec, has finished.
+	checked    bool
 	generation int64
 	// failure is the result of the latest check.
 	failure *failure
-	// overdue means that no check has passed for as long as a Ready member is allowed.
+	// overdue means that no check has passed for Options.UnreadyAfter.
 	overdue bool
-	// steady means that the failure has lasted, so publishing it will not flap.
-	steady bool
-	// untried means that the settings were changed, and have not worked yet.
-	untried bool
+	// persistent means that the same failure has lasted, so publishing it will not flap.
+	persistent bool
+	// newSettings means that the address or credentials were changed, and have not worked yet.
+	newSettings bool
 
 	resources *corev1alpha1.Resources
 	simulated bool
-	api       *served
-	reported  map[string]metav1.Condition
+	api       *inventory.API
+	// reported are the conditions given to Fleet.Report, by type.
+	reported map[string]metav1.Condition
 }
 
-// complete reports whether enough is known to schedule on the member.
-func (f findings) complete() bool { return f.resources != nil && f.api != nil }
-
 // apply returns the status that should be stored.
-func (f findings) apply(stored corev1alpha1.FederatedClusterStatus, now time.Time) corev1alpha1.FederatedClusterStatus {
-	s := conditions{status: stored, now: metav1.NewTime(now).Rfc3339Copy()}
+func (o observation) apply(stored corev1alpha1.FederatedClusterStatus, now time.Time) corev1alpha1.FederatedClusterStatus {
+	s := statusBuilder{status: stored, now: metav1.NewTime(now).Rfc3339Copy()}
 	s.status.Conditions = slices.Clone(stored.Conditions)
-	s.status.JoinPerformed = stored.JoinPerformed || f.claimed
-	if f.resources != nil {
-		s.status.Resources, s.status.Simulated = *f.resources, f.simulated
+	s.status.JoinPerformed = stored.JoinPerformed || o.claimedID != ""
+	if o.resources != nil {
+		s.status.Resources, s.status.Simulated = *o.resources, o.simulated
 	}
-	if f.api != nil {
-		s.status.APIResourceTypes, s.status.KubernetesVersion = f.api.kinds, f.api.version
+	if o.api != nil {
+		s.status.APIResourceTypes, s.status.KubernetesVersion = o.api.Kinds, o.api.Version
 	}
 
-	judged := false
-	switch {
-	case f.failure != nil:
-		judged = f.applyFailure(&s)
-	case f.answered:
-		judged = f.applyHealth(&s)
+	if applied := o.applyFailure(&s) || o.applyHealth(&s); applied && o.checked {
+		s.status.ObservedGeneration = o.generation
 	}
-	if judged && f.answered {
-		s.status.ObservedGeneration = f.generation
-	}
-	for _, name := range slices.Sorted(maps.Keys(f.reported)) {
-		c := f.reported[name]
+	for _, name := range slices.Sorted(maps.Keys(o.reported)) {
+		c := o.reported[name]
 		s.set(corev1alpha1.ClusterConditionType(name), corev1.ConditionStatus(c.Status), c.Reason, c.Message)
 	}
 	return s.status
 }
 
-func (f findings) applyHealth(s *conditions) (judged bool) {
+// applyHealth reports whether it has set the conditions of a healthy member.
+func (o observation) applyHealth(s *statusBuilder) bool {
 	// One good probe brings a member back. But Joined and Ready make policies
 	// place workloads, so a newcomer waits until its capacity and API are known.
-	ready := conditionOf(s.status, corev1alpha1.ClusterReady)
-	returning := isTrue(s.status, corev1alpha1.ClusterJoined) && len(s.status.APIResourceTypes) > 0 &&
-		ready.Reason != corev1alpha1.ClusterResourceCollectionFailedReason && ready.Reason != corev1alpha1.ClusterAPIDiscoveryFailedReason
-	if !returning && !f.complete() {
+	passed, complete := o.checked && o.failure == nil, o.resources != nil && o.api != nil
+	returning := s.isJoined() && len(s.status.APIResourceTypes) > 0 && !isInventoryFailure(conditionOf(s.status, corev1alpha1.ClusterReady).Reason)
+	if !passed || (!returning && !complete) {
 		return false
 	}
 	s.setJoined()
@@ -84,54 +76,65 @@ func (f findings) applyHealth(s *conditions) (judged bool) {
 	return true
 }
 
-func (f findings) applyFailure(s *conditions) (judged bool) {
-	ready, message := conditionOf(s.status, corev1alpha1.ClusterReady), f.failure.message
-	unreachable := f.failure.reason == corev1alpha1.ClusterNotReachableReason
+// applyFailure reports whether it has set the conditions of a failing member.
+func (o observation) applyFailure(s *statusBuilder) bool {
+	if o.failure == nil {
+		return false
+	}
+	ready, message := conditionOf(s.status, corev1alpha1.ClusterReady), o.failure.message
 	switch {
-	case f.failure.refused(), ready.Type == "":
-	case ready.Status == corev1.ConditionTrue && !f.overdue:
-		// A blip moves nothing. Someone who has just edited the member should hear at once, though.
-		if f.untried && f.answered {
-			s.set(corev1alpha1.ClusterOffline, corev1.ConditionTrue, f.failure.reason, message)
+	case o.failure.refused(), ready.Type == "": // These show at once.
+	case ready.Status == corev1.ConditionTrue && !o.overdue:
+		// A short failure leaves the member Ready. Offline still shows it to someone who has just edited the member.
+		if o.newSettings && o.checked {
+			s.set(corev1alpha1.ClusterOffline, corev1.ConditionTrue, o.failure.reason, message)
 			return true
 		}
 		return false
-	case ready.Status != corev1.ConditionTrue && !f.steady && !f.untried:
+	case ready.Status != corev1.ConditionTrue && !o.persistent && !o.newSettings:
 		return false
 	}
 
-	if unreachable {
+	if o.failure.reason == corev1alpha1.ClusterNotReachableReason {
 		s.set(corev1alpha1.ClusterReady, corev1.ConditionUnknown, corev1alpha1.ClusterNotReachableReason, message)
 		s.set(corev1alpha1.ClusterOffline, corev1.ConditionTrue, corev1alpha1.ClusterNotReachableReason, message)
 	} else {
-		s.set(corev1alpha1.ClusterReady, corev1.ConditionFalse, f.failure.reason, message)
+		s.set(corev1alpha1.ClusterReady, corev1.ConditionFalse, o.failure.reason, message)
 		s.setReachable()
 	}
 	switch {
-	case f.failure.reason == corev1alpha1.ClusterUnjoinableReason:
+	case o.failure.reason == corev1alpha1.ClusterUnjoinableReason:
 		s.set(corev1alpha1.ClusterJoined, corev1.ConditionFalse, corev1alpha1.ClusterUnjoinableReason, message)
-	case f.failure.reason == corev1alpha1.ClusterResourceCollectionFailedReason, f.failure.reason == corev1alpha1.ClusterAPIDiscoveryFailedReason:
+	case isInventoryFailure(o.failure.reason):
 		s.setJoined()
-	case !isTrue(s.status, corev1alpha1.ClusterJoined):
+	case !s.isJoined():
 		s.set(corev1alpha1.ClusterJoined, corev1.ConditionFalse, corev1alpha1.TokenNotObtainedReason, message)
 	}
 	return true
 }
 
-type conditions struct {
+func isInventoryFailure(reason string) bool {
+	return reason == corev1alpha1.ClusterResourceCollectionFailedReason || reason == corev1alpha1.ClusterAPIDiscoveryFailedReason
+}
+
+type statusBuilder struct {
 	status corev1alpha1.FederatedClusterStatus
 	now    metav1.Time
 }
 
-func (s *conditions) setJoined() {
+func (s *statusBuilder) isJoined() bool {
+	return conditionOf(s.status, corev1alpha1.ClusterJoined).Status == corev1.ConditionTrue
+}
+
+func (s *statusBuilder) setJoined() {
 	s.set(corev1alpha1.ClusterJoined, corev1.ConditionTrue, corev1alpha1.ClusterJoinedReason, "The cluster has joined.")
 }
 
-func (s *conditions) setReachable() {
+func (s *statusBuilder) setReachable() {
 	s.set(corev1alpha1.ClusterOffline, corev1.ConditionFalse, corev1alpha1.ClusterReachableReason, "The member's API server can be reached.")
 }
 
-func (s *conditions) set(kind corev1alpha1.ClusterConditionType, status corev1.ConditionStatus, reason, message string) {
+func (s *statusBuilder) set(kind corev1alpha1.ClusterConditionType, status corev1.ConditionStatus, reason, message string) {
 	next := corev1alpha1.ClusterCondition{Type: kind, Status: status, Reason: reason, Message: message, LastProbeTime: s.now, LastTransitionTime: s.now}
 	i := slices.IndexFunc(s.status.Conditions, func(c corev1alpha1.ClusterCondition) bool { return c.Type == kind })
 	if i < 0 {
@@ -157,8 +160,4 @@ func conditionOf(status corev1alpha1.FederatedClusterStatus, kind corev1alpha1.C
 		}
 	}
 	return corev1alpha1.ClusterCondition{}
-}
-
-func isTrue(status corev1alpha1.FederatedClusterStatus, kind corev1alpha1.ClusterConditionType) bool {
-	return conditionOf(status, kind).Status == corev1.ConditionTrue
 }

@@ -17,7 +17,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/controlplane"
 )
@@ -112,7 +112,7 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) err
 		}
 	}
 	nodes, err := plane.Server.Informers().Core().V1().Nodes().Lister().List(labels.Everything())
-	if want := len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !member.TakesPods(node) })); err == nil && ptr.Deref(joined.Status.Resources.SchedulableNodes, 0) != int64(want) {
+	if want := len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !inventory.TakesPods(node) })); err == nil && ptr.Deref(joined.Status.Resources.SchedulableNodes, 0) != int64(want) {
 		return problemf(infrav1.StartingReason, "its member does not report its %d nodes yet", want)
 	}
 	return err

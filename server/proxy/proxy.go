@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,7 +60,7 @@ func IsUpgrade(r *http.Request) bool { return len(r.Header["Upgrade"]) > 0 }
 
 // Forward serves r from the upstream. prefix is the part of r's path that led here.
 func (u *Upstream) Forward(w http.ResponseWriter, r *http.Request, prefix string) {
-	if climbs(r.URL.Path) {
+	if hasDotDot(r.URL.Path) {
 		WriteError(w, apierrors.NewBadRequest(`the path must not have a ".." segment`))
 		return
 	}
@@ -78,14 +79,14 @@ func (u *Upstream) Forward(w http.ResponseWriter, r *http.Request, prefix string
 			p.SetURL(u.URL)
 			anonymize(p.Out.Header)
 		},
-		ModifyResponse: func(response *http.Response) error { return u.confine(response, prefix) },
+		ModifyResponse: func(response *http.Response) error { return u.rewriteResponse(response, prefix) },
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			WriteError(w, apierrors.NewServiceUnavailable(fmt.Sprintf("%s: %v", u.Name, err)))
 		},
 	}).ServeHTTP(w, r)
 }
 
-func climbs(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }
+func hasDotDot(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }
 
 // anonymize removes every header by which an API server could learn, or be
 // told, who is calling.
@@ -97,22 +98,16 @@ func anonymize(header http.Header) {
 	}
 	// Browsers cannot set headers on a WebSocket, so they pass their token as a subprotocol.
 	const subprotocols = "Sec-Websocket-Protocol"
-	offers := header[subprotocols]
-	delete(header, subprotocols)
-	for _, offer := range offers {
-		for name := range strings.SplitSeq(offer, ",") {
-			if name = strings.TrimSpace(name); !strings.HasPrefix(name, "base64url.bearer.authorization.k8s.io.") {
-				header.Add(subprotocols, name)
-			}
-		}
-	}
-	if kept := header[subprotocols]; len(kept) > 1 {
-		header.Set(subprotocols, strings.Join(kept, ", "))
+	offers := strings.FieldsFunc(strings.Join(header[subprotocols], ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	offers = slices.DeleteFunc(offers, func(offer string) bool { return strings.HasPrefix(offer, "base64url.bearer.authorization.k8s.io.") })
+	header.Del(subprotocols)
+	if len(offers) > 0 {
+		header.Set(subprotocols, strings.Join(offers, ", "))
 	}
 }
 
-// confine keeps an answer from being mistaken for one of our own server's.
-func (u *Upstream) confine(response *http.Response, prefix string) error {
+// rewriteResponse keeps an answer from being mistaken for one of our own server's.
+func (u *Upstream) rewriteResponse(response *http.Response, prefix string) error {
 	if response.StatusCode == http.StatusUnauthorized {
 		return errors.New("it rejects the credentials held for it (Unauthorized); yours are fine")
 	}
@@ -126,7 +121,7 @@ func (u *Upstream) confine(response *http.Response, prefix string) error {
 		return err
 	}
 	path, inside := strings.CutPrefix(target.Path, strings.TrimSuffix(u.URL.Path, "/")+"/")
-	if !inside || target.Host != u.URL.Host || climbs(path) || strings.HasPrefix(path, "/") {
+	if !inside || target.Host != u.URL.Host || hasDotDot(path) || strings.HasPrefix(path, "/") {
 		return fmt.Errorf("it redirects to %s, which is outside its API", target.Redacted())
 	}
 	response.Header.Set("Location", (&url.URL{Path: prefix + "/" + path, RawQuery: target.RawQuery}).String())

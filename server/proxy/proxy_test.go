@@ -12,19 +12,19 @@ import (
 	"github.com/flotilla-sh/flotilla/server/proxy"
 )
 
-// forward sends request through /door to a server whose API is under /base.
+// forward sends request through /prefix to a server whose API is under /base.
 func forward(t *testing.T, request *http.Request, api http.HandlerFunc) *httptest.ResponseRecorder {
 	server := httptest.NewServer(api)
 	defer server.Close()
 	upstream, err := proxy.NewUpstream("member oslo", &rest.Config{Host: server.URL + "/base", BearerToken: "ours"})
 	require.NoError(t, err)
 	response := httptest.NewRecorder()
-	upstream.Forward(response, request, "/door")
+	upstream.Forward(response, request, "/prefix")
 	return response
 }
 
 func TestNothingOfTheCallerIsPassedOn(t *testing.T) {
-	request := httptest.NewRequest(http.MethodGet, "/door/api/v1/pods/a%2Fb?watch=true", nil)
+	request := httptest.NewRequest(http.MethodGet, "/prefix/api/v1/pods/a%2Fb?watch=true", nil)
 	for _, name := range []string{"Authorization", "Cookie", "Impersonate-User", "Impersonate-Extra-Scope", "X-Remote-User", "X-Forwarded-For"} {
 		request.Header.Set(name, "theirs")
 	}
@@ -42,21 +42,21 @@ func TestNothingOfTheCallerIsPassedOn(t *testing.T) {
 }
 
 func TestAPathCannotClimbOutOfTheAPI(t *testing.T) {
-	for _, path := range []string{"/door/../other", "/door/api/%2e%2e/%2E%2E/other", "/door/api%2f..%2f..%2fother"} {
+	for _, path := range []string{"/prefix/../other", "/prefix/api/%2e%2e/%2E%2E/other", "/prefix/api%2f..%2f..%2fother"} {
 		response := forward(t, httptest.NewRequest(http.MethodGet, path, nil), func(http.ResponseWriter, *http.Request) { t.Errorf("%s was passed on", path) })
 		assert.Equal(t, http.StatusBadRequest, response.Code, path)
 	}
 }
 
-func TestRedirectsStayBehindTheDoor(t *testing.T) {
+func TestRedirectsStayUnderThePrefix(t *testing.T) {
 	for location, want := range map[string]string{
-		"/base/api/v1/proxy/?a=b":         "/door/api/v1/proxy/?a=b",
+		"/base/api/v1/proxy/?a=b":         "/prefix/api/v1/proxy/?a=b",
 		"/api/v1/namespaces/shop":         "",
 		"/base/%2e%2e/api":                "",
 		"/base//elsewhere.invalid":        "",
 		"https://elsewhere.invalid/base/": "",
 	} {
-		response := forward(t, httptest.NewRequest(http.MethodDelete, "/door/api", nil), func(w http.ResponseWriter, _ *http.Request) {
+		response := forward(t, httptest.NewRequest(http.MethodDelete, "/prefix/api", nil), func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Location", location)
 			w.WriteHeader(http.StatusTemporaryRedirect)
 		})
@@ -66,7 +66,7 @@ func TestRedirectsStayBehindTheDoor(t *testing.T) {
 }
 
 func TestRejectedCredentialsAreNotBlamedOnTheCaller(t *testing.T) {
-	response := forward(t, httptest.NewRequest(http.MethodGet, "/door/api", nil), func(w http.ResponseWriter, _ *http.Request) {
+	response := forward(t, httptest.NewRequest(http.MethodGet, "/prefix/api", nil), func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusUnauthorized)
 	})
 	assert.Equal(t, http.StatusServiceUnavailable, response.Code)

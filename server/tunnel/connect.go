@@ -13,8 +13,8 @@ import (
 )
 
 // Connect asks the peer, which must be serving Relay, for a TCP connection to address.
-func (d *Dock) Connect(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := d.Dial(ctx)
+func (s *Server) Connect(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := s.DialContext(ctx, "", "")
 	if err != nil {
 		return nil, err
 	}
@@ -51,25 +51,25 @@ func connect(conn net.Conn, address string) (io.Reader, error) {
 // Relay answers Connect with the connections that dial is willing to make.
 func Relay(dial func(ctx context.Context, address string) (net.Conn, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		far, err := dial(r.Context(), r.Host)
+		backend, err := dial(r.Context(), r.Host)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadGateway)
 			return
 		}
-		defer far.Close()
-		near, err := hijack(w, "200 OK")
+		defer backend.Close()
+		client, err := hijack(w, "200 OK")
 		if err != nil {
 			return
 		}
-		defer near.Close()
+		defer client.Close()
 
 		done := make(chan error, 2)
 		pump := func(to, from net.Conn) {
 			_, err := io.Copy(to, from)
 			done <- errors.Join(err, closeWrite(to))
 		}
-		go pump(far, near)
-		go pump(near, far)
+		go pump(backend, client)
+		go pump(client, backend)
 		if <-done == nil {
 			<-done
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
-// Open asks the Dock at url for a tunnel, and returns the streams that the
+// Open asks the Server at url for a tunnel, and returns the streams that the
 // server opens over it. Accept fails once the tunnel has ended. The transport
 // must speak HTTP/1.1 and report a refusal as an error. ctx bounds the opening only.
 // relays tells the server whether Connect is worth trying.
@@ -32,11 +32,11 @@ func Open(ctx context.Context, transport http.RoundTripper, url string, relays b
 	if !ok || response.StatusCode != http.StatusSwitchingProtocols {
 		return nil, errors.Join(fmt.Errorf("%s answered %q instead of opening a tunnel", url, response.Status), response.Body.Close())
 	}
-	session, err := yamux.Server(conn, settings())
+	tunnel, err := yamux.Server(conn, settings())
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return listener{session}, nil
+	return listener{tunnel}, nil
 }
 
 type listener struct{ *yamux.Session }

@@ -52,7 +52,7 @@ func (s *stream) CloseWrite() error { return s.Stream.Close() }
 func (s *stream) Close() error {
 	s.closed.Store(true)
 	_ = s.SetDeadline(time.Unix(1, 0)) // Wakes a blocked Read or Write; it cannot fail.
-	// Saying goodbye waits for the link, which the caller must not.
+	// Closing writes to the tunnel, which may be stalled.
 	go s.Stream.Close() // It fails only when the whole tunnel has.
 	return nil
 }

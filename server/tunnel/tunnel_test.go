@@ -16,24 +16,24 @@ import (
 	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
-type harbour struct {
-	*tunnel.Dock
+type testServer struct {
+	*tunnel.Server
 	url     string
 	changes chan struct{}
 }
 
-func newHarbour(t *testing.T) *harbour {
-	h := &harbour{changes: make(chan struct{}, 100)}
-	h.Dock = tunnel.NewDock(func() { h.changes <- struct{}{} })
-	server := httptest.NewServer(h.Dock)
+func newTestServer(t *testing.T) *testServer {
+	h := &testServer{changes: make(chan struct{}, 100)}
+	h.Server = tunnel.NewServer(func() { h.changes <- struct{}{} })
+	server := httptest.NewServer(h.Server)
 	t.Cleanup(server.Close)
 	t.Cleanup(h.Close)
 	h.url = server.URL
 	return h
 }
 
-// moor connects a peer that serves handler, and returns what disconnects it.
-func (h *harbour) moor(t *testing.T, handler http.Handler) (leave func()) {
+// connectPeer connects a peer that serves handler, and returns what disconnects it.
+func (h *testServer) connectPeer(t *testing.T, handler http.Handler) (leave func()) {
 	streams, err := tunnel.Open(t.Context(), &http.Transport{}, h.url, true)
 	require.NoError(t, err)
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
@@ -44,8 +44,8 @@ func (h *harbour) moor(t *testing.T, handler http.Handler) (leave func()) {
 	return leave
 }
 
-func (h *harbour) get(ctx context.Context, t *testing.T, path string) *http.Response {
-	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return h.Dial(ctx) }}
+func (h *testServer) get(ctx context.Context, t *testing.T, path string) *http.Response {
+	transport := &http.Transport{DialContext: h.DialContext}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://peer"+path, nil)
 	require.NoError(t, err)
 	response, err := transport.RoundTrip(request)
@@ -54,7 +54,7 @@ func (h *harbour) get(ctx context.Context, t *testing.T, path string) *http.Resp
 	return response
 }
 
-func (h *harbour) text(t *testing.T) string {
+func (h *testServer) text(t *testing.T) string {
 	body, err := io.ReadAll(h.get(t.Context(), t, "/").Body)
 	require.NoError(t, err)
 	return string(body)
@@ -65,23 +65,21 @@ func says(text string) http.HandlerFunc {
 }
 
 func TestTheNewestTunnelIsUsedAndAnOlderOneTakesOver(t *testing.T) {
-	h := newHarbour(t)
-	_, err := h.Dial(t.Context())
+	h := newTestServer(t)
+	_, err := h.DialContext(t.Context(), "", "")
 	require.ErrorIs(t, err, tunnel.ErrNoTunnel)
 
-	h.moor(t, says("old"))
-	leave := h.moor(t, says("new"))
+	h.connectPeer(t, says("old"))
+	leave := h.connectPeer(t, says("new"))
 	assert.Equal(t, "new", h.text(t))
 
-	epoch := h.Epoch()
 	leave()
 	<-h.changes
-	assert.NotEqual(t, epoch, h.Epoch())
 	assert.Equal(t, "old", h.text(t))
 }
 
 func TestAStreamThatNobodyReadsDelaysNoOtherAndEndsWhenCancelled(t *testing.T) {
-	h, ended := newHarbour(t), make(chan struct{})
+	h, ended := newTestServer(t), make(chan struct{})
 	routes := http.NewServeMux()
 	routes.Handle("/", says("quick"))
 	routes.HandleFunc("/flood", func(w http.ResponseWriter, r *http.Request) {
@@ -90,7 +88,7 @@ func TestAStreamThatNobodyReadsDelaysNoOtherAndEndsWhenCancelled(t *testing.T) {
 			_, _ = w.Write(chunk)
 		}
 	})
-	h.moor(t, routes)
+	h.connectPeer(t, routes)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	h.get(ctx, t, "/flood")
@@ -99,8 +97,8 @@ func TestAStreamThatNobodyReadsDelaysNoOtherAndEndsWhenCancelled(t *testing.T) {
 	<-ended
 }
 
-func TestAClosedDockEndsItsTunnelAndTakesNoMore(t *testing.T) {
-	h := newHarbour(t)
+func TestAClosedServerEndsItsTunnelAndTakesNoMore(t *testing.T) {
+	h := newTestServer(t)
 	first, err := tunnel.Open(t.Context(), &http.Transport{}, h.url, false)
 	require.NoError(t, err)
 	<-h.changes
@@ -128,15 +126,15 @@ func TestConnect(t *testing.T) {
 		request, _ := io.ReadAll(conn)
 		_, _ = conn.Write(request)
 	}()
-	h := newHarbour(t)
-	h.moor(t, tunnel.Relay(func(_ context.Context, address string) (net.Conn, error) {
+	h := newTestServer(t)
+	h.connectPeer(t, tunnel.Relay(func(_ context.Context, address string) (net.Conn, error) {
 		if address != backend.Addr().String() {
 			return nil, errors.New("not an endpoint")
 		}
 		return net.Dial("tcp", address)
 	}))
 
-	_, err = h.Connect(t.Context(), "127.0.0.1:1")
+	_, err = h.Connect(t.Context(), "unknown.invalid:1")
 	require.ErrorContains(t, err, "not an endpoint")
 
 	conn, err := h.Connect(t.Context(), backend.Addr().String())

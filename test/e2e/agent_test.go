@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -33,8 +32,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/server/tunnel"
@@ -109,7 +108,7 @@ kind: ClusterRoleBinding
 metadata: {name: careless}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]`)
-	offLimits := []string{"/api", "/version", "/api/v1/secrets", "/apis/core.kubeadmiral.io/v1alpha1/federatedclusters", member.ProxyPath("manual") + "/api"}
+	offLimits := []string{"/api", "/version", "/api/v1/secrets", "/apis/core.kubeadmiral.io/v1alpha1/federatedclusters", proxy.Path("manual") + "/api"}
 
 	key, csr := agentKey(t)
 	identity := rest.AnonymousClientConfig(token)
@@ -283,10 +282,11 @@ func agentStaysHome(t *testing.T, site *joinSite) {
 	defer neighbour.Close()
 	authority, err := pki.Open(t.TempDir())
 	require.NoError(t, err)
-	dock := tunnel.NewDock(func() {})
-	defer dock.Close()
+	var changes atomic.Int64
+	tunnels := tunnel.NewServer(func() { changes.Add(1) })
+	defer tunnels.Close()
 	routes := http.NewServeMux()
-	routes.Handle(enroll.TunnelPath, dock)
+	routes.Handle(enroll.TunnelPath, tunnels)
 	routes.HandleFunc(enroll.RegisterPath, func(w http.ResponseWriter, r *http.Request) {
 		var asked enroll.Request
 		assert.NoError(t, json.NewDecoder(r.Body).Decode(&asked))
@@ -306,15 +306,15 @@ func agentStaysHome(t *testing.T, site *joinSite) {
 		refusal    string
 	}{{false, "start it with --pod-traffic"}, {true, "never dialled"}} {
 		running := command.With(fmt.Sprint("--pod-traffic=", tt.podTraffic)).Background(t)
-		fleet.Eventually(t, func(c *assert.CollectT) { assert.EqualValues(c, 2*i+1, dock.Epoch()) })
-		assert.Equal(t, tt.podTraffic, dock.Relays())
-		_, err := dock.Connect(t.Context(), neighbour.Listener.Addr().String())
+		fleet.Eventually(t, func(c *assert.CollectT) { assert.EqualValues(c, 2*i+1, changes.Load()) })
+		assert.Equal(t, tt.podTraffic, tunnels.Relays())
+		_, err := tunnels.Connect(t.Context(), neighbour.Listener.Addr().String())
 		assert.ErrorContains(t, err, tt.refusal)
 
 		// Asked as one asks a proxy, with the whole URL.
 		asProxy := &http.Client{Transport: &http.Transport{
 			Proxy:       http.ProxyURL(&url.URL{Scheme: "http", Host: "agent"}),
-			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dock.Dial(ctx) },
+			DialContext: tunnels.DialContext,
 		}}
 		response, err := asProxy.Get(neighbour.URL + "/version")
 		require.NoError(t, err)
@@ -322,7 +322,7 @@ func agentStaysHome(t *testing.T, site *joinSite) {
 		require.NoError(t, errors.Join(err, response.Body.Close()))
 		assert.Contains(t, string(body), "gitVersion")
 		require.NoError(t, running.Stop())
-		fleet.Eventually(t, func(c *assert.CollectT) { assert.EqualValues(c, 2*i+2, dock.Epoch()) })
+		fleet.Eventually(t, func(c *assert.CollectT) { assert.EqualValues(c, 2*i+2, changes.Load()) })
 	}
 	assert.Zero(t, visits.Load())
 }

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/test/fleet"
 )
@@ -72,7 +72,7 @@ func TestSecurityNoRoleReachesMembersOrFederatedObjects(t *testing.T) {
 				assert.False(t, securityAllowed(t, t, f, user, "", verb, resource), "%s may %s %s", role, verb, resource)
 			}
 		}
-		assert.True(t, apierrors.IsForbidden(agentGet(t.Context(), securityAs(f, user), member.ProxyPath("member-1")+"/api/v1/pods")), role)
+		assert.True(t, apierrors.IsForbidden(agentGet(t.Context(), securityAs(f, user), proxy.Path("member-1")+"/api/v1/pods")), role)
 	}
 }
 
@@ -88,11 +88,11 @@ rules:
 	config := securityAs(f, securityGrant(t, f, "security-proxy", ""))
 	config.NextProtos = []string{"http/1.1"}
 	fleet.Eventually(t, func(c *assert.CollectT) {
-		assert.NoError(c, agentGet(ctx, config, member.ProxyPath("member-1")+"/api/v1/nodes"))
+		assert.NoError(c, agentGet(ctx, config, proxy.Path("member-1")+"/api/v1/nodes"))
 	})
 
 	status := func(config *rest.Config, method, name, upgrade string) int {
-		request, err := http.NewRequestWithContext(ctx, method, config.Host+member.ProxyPath(name)+"/api/v1/namespaces/default/pods/none/exec", nil)
+		request, err := http.NewRequestWithContext(ctx, method, config.Host+proxy.Path(name)+"/api/v1/namespaces/default/pods/none/exec", nil)
 		require.NoError(t, err)
 		if upgrade != "" {
 			request.Header = http.Header{"Connection": {"keep-alive, Upgrade"}, "Upgrade": {upgrade}}
@@ -115,7 +115,7 @@ rules:
 	assert.Equal(t, http.StatusForbidden, status(config, http.MethodGet, "unknown", ""), "whether a member exists is not given away")
 	assert.Equal(t, http.StatusUnauthorized, status(rest.AnonymousClientConfig(config), http.MethodGet, "member-1", ""))
 
-	config.Host += member.ProxyPath("member-2")
+	config.Host += proxy.Path("member-2")
 	seen, err := kubernetes.NewForConfigOrDie(config).AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	assert.NotContains(t, seen.Status.UserInfo.Username, "security", "the member must not learn who called")

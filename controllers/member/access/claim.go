@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
@@ -38,7 +39,7 @@ const (
 // ErrTerminating means that an earlier membership is still being cleaned up.
 var ErrTerminating = errors.New("namespace " + Namespace + " is still being deleted in the member; try again when it is gone")
 
-// A Claim says whose member a cluster is.
+// A Claim says whose member a cluster is. It is kept in annotations of the cluster's system namespace.
 type Claim struct {
 	HubID string `json:"hubID,omitempty"`
 	// Hub is the hub's address when the claim was made, for messages.
@@ -55,13 +56,30 @@ type Identity struct {
 	Claim     Claim  `json:"claim,omitzero"`
 }
 
-// A Bid is a request for a cluster.
-type Bid struct {
+// A ClaimRequest asks for a cluster to be a member of a hub, under a name.
+type ClaimRequest struct {
 	Claim
 	// ClusterID is the cluster that the name already stands for, if any.
 	ClusterID string
 	// MemberUID returns the UID of the hub's member of that name, or "" if there is none.
 	MemberUID func(ctx context.Context, name string) (types.UID, error)
+}
+
+// NewClaimRequest is a hub's request for a cluster to be the member of that name.
+// existing is that member's FederatedCluster, if it has one.
+func NewClaimRequest(hub client.Reader, hubID, address, name string, existing *corev1alpha1.FederatedCluster) ClaimRequest {
+	request := ClaimRequest{
+		Claim: Claim{HubID: hubID, Hub: address, Name: name},
+		MemberUID: func(ctx context.Context, name string) (types.UID, error) {
+			var cluster corev1alpha1.FederatedCluster
+			err := hub.Get(ctx, client.ObjectKey{Name: name}, &cluster)
+			return cluster.UID, client.IgnoreNotFound(err)
+		},
+	}
+	if existing != nil {
+		request.UID, request.ClusterID = existing.UID, existing.Annotations[ClusterIDAnnotation]
+	}
+	return request
 }
 
 // A Refusal is why a cluster cannot be this member, with the way out.
@@ -79,35 +97,35 @@ func NameTaken(name string) error {
 		"the name %s is taken: that member is another cluster. Choose another name, or free this one on the hub with: flotilla unjoin %[1]s", name)}
 }
 
-// Judge returns a *Refusal unless the cluster may become, or stay, the bid's member.
-func (b Bid) Judge(ctx context.Context, cluster Identity) error {
+// Validate returns a *Refusal unless the cluster may become, or stay, the requested member.
+func (r ClaimRequest) Validate(ctx context.Context, cluster Identity) error {
 	held := cluster.Claim
 	switch {
-	case cluster.ClusterID == b.HubID:
+	case cluster.ClusterID == r.HubID:
 		return &Refusal{message: "this cluster is the hub itself. Use the kubeconfig or context of the cluster that should join"}
-	case b.ClusterID != "" && cluster.ClusterID != b.ClusterID:
-		return NameTaken(b.Name)
-	case held.HubID == "" && held.UID == "", b.holds(held):
+	case r.ClusterID != "" && cluster.ClusterID != r.ClusterID:
+		return NameTaken(r.Name)
+	case held.HubID == "" && held.UID == "", r.matches(held):
 		return nil
-	case held.HubID != b.HubID:
+	case held.HubID != r.HubID:
 		return &Refusal{message: fmt.Sprintf(
 			"this cluster already belongs to %s. Unjoin it there or, if that hub is gone, run against the cluster: kubectl annotate namespace %s %s- %s-",
 			held.describe(), Namespace, uidAnnotation, hubIDAnnotation)}
-	case held.Name == b.Name:
+	case held.Name == r.Name:
 		return nil
 	}
-	uid, err := b.MemberUID(ctx, held.Name)
+	uid, err := r.MemberUID(ctx, held.Name)
 	if err != nil {
 		return fmt.Errorf("look up member %s: %w", held.Name, err)
 	}
-	if uid == "" || held.UID != "" && held.UID != uid {
+	if uid == "" || (held.UID != "" && held.UID != uid) {
 		return nil // Left behind by a forced unjoin, or by a join that was killed.
 	}
 	return &Refusal{message: fmt.Sprintf("this cluster has already joined as %s. Use that name, or first run: flotilla unjoin %[1]s", held.Name)}
 }
 
-// holds reports whether held is this membership's claim.
-func (c Claim) holds(held Claim) bool {
+// matches reports whether held is this membership's claim.
+func (c Claim) matches(held Claim) bool {
 	if c.UID != "" && held.UID != "" {
 		return c.UID == held.UID
 	}
@@ -156,13 +174,8 @@ func ClusterID(ctx context.Context, kube kubernetes.Interface) (string, error) {
 	return string(system.UID), nil
 }
 
-// Identify reads a cluster's identity and changes nothing.
-func Identify(ctx context.Context, kube kubernetes.Interface) (Identity, error) {
-	identity, _, err := identify(ctx, kube)
-	return identity, err
-}
-
-func identify(ctx context.Context, kube kubernetes.Interface) (Identity, *corev1.Namespace, error) {
+// Identify reads a cluster's identity and its system namespace, which may be nil. It changes nothing.
+func Identify(ctx context.Context, kube kubernetes.Interface) (Identity, *corev1.Namespace, error) {
 	id, err := ClusterID(ctx, kube)
 	if err != nil {
 		return Identity{}, nil, err
@@ -180,29 +193,29 @@ func systemNamespace(ctx context.Context, kube kubernetes.Interface) (*corev1.Na
 	return namespace, err
 }
 
-// Stake judges the bid and records its claim in the cluster, whose ID it
+// Acquire validates the request and records its claim in the cluster, whose ID it
 // returns. It writes nothing if the claim is there already.
-func (b Bid) Stake(ctx context.Context, kube kubernetes.Interface) (clusterID string, err error) {
+func (r ClaimRequest) Acquire(ctx context.Context, kube kubernetes.Interface) (clusterID string, err error) {
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	err = retry.OnError(retry.DefaultRetry, raced, func() error {
-		identity, namespace, err := identify(ctx, kube)
+		identity, namespace, err := Identify(ctx, kube)
 		if err != nil {
 			return err
 		}
-		if err := b.Judge(ctx, identity); err != nil {
+		if err := r.Validate(ctx, identity); err != nil {
 			return err
 		}
 		clusterID = identity.ClusterID
 		switch held := identity.Claim; {
-		case held.HubID == b.HubID && held.Name == b.Name && held.UID == b.UID:
+		case held.HubID == r.HubID && held.Name == r.Name && held.UID == r.UID:
 		case namespace == nil:
 			namespace = NewNamespace()
-			b.writeOn(namespace)
+			r.writeOn(namespace)
 			_, err = kube.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
 		case namespace.DeletionTimestamp != nil:
 			err = ErrTerminating
 		default:
-			b.writeOn(namespace)
+			r.writeOn(namespace)
 			_, err = kube.CoreV1().Namespaces().Update(ctx, namespace, metav1.UpdateOptions{})
 		}
 		return err

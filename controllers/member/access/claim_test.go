@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-func TestJudge(t *testing.T) {
+func TestValidateClaim(t *testing.T) {
 	members := map[string]types.UID{"oslo": "uid-oslo", "lima": "uid-lima"}
 	tests := map[string]struct {
 		cluster Identity
@@ -34,15 +34,15 @@ func TestJudge(t *testing.T) {
 		"a second hub names the first": {
 			cluster: Identity{"c", Claim{HubID: "them", Hub: "https://first:7443", Name: "oslo", UID: "x"}}, refusal: "belongs to the hub at https://first:7443",
 		},
-		"another control plane's claim holds": {cluster: Identity{"c", Claim{UID: "x"}}, refusal: "belongs to another control plane"},
-		"a hub cannot join itself":            {cluster: Identity{ClusterID: "us"}, refusal: "the hub itself"},
+		"another control plane's claim matches": {cluster: Identity{"c", Claim{UID: "x"}}, refusal: "belongs to another control plane"},
+		"a hub cannot join itself":              {cluster: Identity{ClusterID: "us"}, refusal: "the hub itself"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			err := Bid{
+			err := ClaimRequest{
 				Claim: Claim{HubID: "us", Name: "oslo", UID: "uid-oslo"}, ClusterID: tt.pinned,
 				MemberUID: func(_ context.Context, name string) (types.UID, error) { return members[name], nil },
-			}.Judge(t.Context(), tt.cluster)
+			}.Validate(t.Context(), tt.cluster)
 			if tt.refusal == "" {
 				assert.NoError(t, err)
 			} else {
@@ -56,12 +56,12 @@ func TestATokenIsDueHalfwayThroughItsLife(t *testing.T) {
 	jwt := func(claims string) string {
 		return "e30." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + ".c2ln"
 	}
-	due, expires := halfLife(jwt(`{"iat":1000,"exp":4600}`))
+	due, expires := renewalTime(jwt(`{"iat":1000,"exp":4600}`))
 	assert.True(t, expires)
 	assert.Equal(t, time.Unix(2800, 0), due)
 
 	for _, lasting := range []string{jwt(`{"sub":"account"}`), "opaque", "a.b.c"} {
-		_, expires = halfLife(lasting)
+		_, expires = renewalTime(lasting)
 		assert.False(t, expires, lasting)
 	}
 }

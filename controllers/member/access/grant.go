@@ -28,11 +28,11 @@ const (
 	RoleName = corev1alpha1.MemberClusterRoleName
 	// AgentName names the agent's Deployment and the Secret with its identity.
 	AgentName = "flotilla-agent"
-	// AgentJoinSecret holds the join kubeconfig of an agent that runs in its cluster.
+	// AgentJoinSecret matches the join kubeconfig of an agent that runs in its cluster.
 	AgentJoinSecret = "flotilla-agent-join"
 
-	// requestedLife is long, since a hub that is off cannot renew. Members may shorten it.
-	requestedLife = 365 * 24 * time.Hour
+	// tokenLifetime is long, since a hub that is off cannot renew. Members may shorten it.
+	tokenLifetime = 365 * 24 * time.Hour
 )
 
 // NewAccount returns the service account that acts for the hub, with its rights.
@@ -69,7 +69,7 @@ func Grant(ctx context.Context, config *rest.Config, hubID string) (string, erro
 	if err := createAccount(ctx, kube, hubID); err != nil {
 		return "", fmt.Errorf("create service account %s/%s and its rights: %w", Namespace, AccountName, err)
 	}
-	token, err := lastingToken(ctx, kube)
+	token, err := nonExpiringToken(ctx, kube)
 	if token == "" && err == nil {
 		token, err = requestToken(ctx, kube)
 	}
@@ -131,9 +131,9 @@ func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string)
 	return err
 }
 
-// lastingToken returns the token that never expires, or "" if no controller
-// has filled in its Secret, which on a bare API server none ever will.
-func lastingToken(ctx context.Context, kube kubernetes.Interface) (string, error) {
+// nonExpiringToken returns the token that never expires, or "" if no controller
+// has filled in its Secret, which on a noControllers API server none ever will.
+func nonExpiringToken(ctx context.Context, kube kubernetes.Interface) (string, error) {
 	secret, err := kube.CoreV1().Secrets(Namespace).Get(ctx, AccountName, metav1.GetOptions{})
 	if err != nil {
 		return "", client.IgnoreNotFound(err)
@@ -142,7 +142,7 @@ func lastingToken(ctx context.Context, kube kubernetes.Interface) (string, error
 }
 
 func requestToken(ctx context.Context, kube kubernetes.Interface) (string, error) {
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(requestedLife.Seconds()))}}
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLifetime.Seconds()))}}
 	request, err := kube.CoreV1().ServiceAccounts(Namespace).CreateToken(ctx, AccountName, request, metav1.CreateOptions{})
 	if err != nil {
 		return "", err
@@ -169,13 +169,13 @@ func tryToken(ctx context.Context, config *rest.Config, token string) error {
 }
 
 // Renew returns the token that the hub should hold from now on: one that never
-// expires if there is one, a new one when this is half spent, or else the same.
+// expires if there is one, a new one when half of this one's lifetime has passed, or else the same.
 func Renew(ctx context.Context, kube kubernetes.Interface, token string, now time.Time) (string, error) {
-	due, expires := halfLife(token)
+	due, expires := renewalTime(token)
 	if !expires {
 		return token, nil
 	}
-	if lasting, err := lastingToken(ctx, kube); lasting != "" || err != nil {
+	if lasting, err := nonExpiringToken(ctx, kube); lasting != "" || err != nil {
 		return lasting, err
 	}
 	if now.Before(due) {
@@ -184,8 +184,8 @@ func Renew(ctx context.Context, kube kubernetes.Interface, token string, now tim
 	return requestToken(ctx, kube)
 }
 
-// halfLife reads a JWT's dates without checking its signature.
-func halfLife(token string) (due time.Time, expires bool) {
+// renewalTime returns the middle of a JWT's lifetime. It does not check the signature.
+func renewalTime(token string) (due time.Time, expires bool) {
 	parts := strings.Split(token, ".")
 	if len(parts) != 3 {
 		return time.Time{}, false

@@ -1,8 +1,8 @@
 package access
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -15,29 +15,31 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
-// expected lists, as resource/name, what we or Kubernetes put in the system namespace.
-var expected = []string{
+// systemObjects lists, as resource/name, what we or Kubernetes put in the system namespace.
+var systemObjects = []string{
 	"serviceaccounts/default", "configmaps/kube-root-ca.crt",
 	"serviceaccounts/" + AccountName, "secrets/" + AccountName,
 	"deployments/" + AgentName, "secrets/" + AgentName, "secrets/" + AgentJoinSecret,
 }
 
-// A Release is the plan for taking a hub's claim and rights out of a cluster.
-type Release struct {
-	// Strangers, as resource/name, are why a namespace that we made is kept.
-	Strangers []string
+// A ReleasePlan takes a hub's claim and rights out of a cluster.
+type ReleasePlan struct {
+	// Unmanaged lists, as resource/name, other people's objects in the system namespace, which is then kept.
+	Unmanaged []string
 
 	kube      kubernetes.Interface
 	namespace *corev1.Namespace
-	// bare means that no controller would finish a deletion.
-	bare bool
+	// noControllers means that no controller would finish a deletion.
+	noControllers bool
 }
 
 // PlanRelease changes nothing. It returns nil if another membership has claimed
-// the cluster. kinds are the namespaced resources that count as content.
-func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, kinds []schema.GroupVersionResource) (*Release, error) {
+// the cluster. Objects of the hub's configured types count as the namespace's content.
+func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, hub client.Reader) (*ReleasePlan, error) {
 	kube, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -50,11 +52,11 @@ func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, kinds []
 	if err != nil {
 		return nil, err
 	}
-	if held := claimOn(namespace); (held.HubID != "" || held.UID != "") && !claim.holds(held) {
+	if held := claimOn(namespace); (held.HubID != "" || held.UID != "") && !claim.matches(held) {
 		return nil, nil
 	}
-	plan := &Release{kube: kube, namespace: namespace}
-	if !plan.madeNamespace() {
+	plan := &ReleasePlan{kube: kube, namespace: namespace}
+	if !plan.createdNamespace() {
 		return plan, nil
 	}
 
@@ -63,39 +65,48 @@ func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, kinds []
 	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
-	plan.bare = err != nil
-	for _, kind := range kinds {
+	plan.noControllers = err != nil
+	var configs corev1alpha1.FederatedTypeConfigList
+	if err := hub.List(ctx, &configs); err != nil {
+		return nil, fmt.Errorf("list type configs: %w", err)
+	}
+	for _, config := range configs.Items {
+		source := config.Spec.SourceType
+		if source.Scope != "Namespaced" {
+			continue
+		}
+		kind := schema.GroupVersionResource{Group: source.Group, Version: source.Version, Resource: source.PluralName}
 		list, err := objects.Resource(kind).Namespace(Namespace).List(ctx, metav1.ListOptions{})
 		if apierrors.IsNotFound(err) {
 			continue
 		}
 		if err != nil {
-			// What cannot be read may be somebody's.
-			plan.Strangers = append(plan.Strangers, kind.Resource+" (unreadable)")
+			// Objects that cannot be listed may exist, so the namespace stays.
+			plan.Unmanaged = append(plan.Unmanaged, kind.Resource+" (unreadable)")
 			continue
 		}
 		for _, object := range list.Items {
-			if name := kind.Resource + "/" + object.Name; len(object.OwnerReferences) == 0 && !slices.Contains(expected, name) {
-				plan.Strangers = append(plan.Strangers, name)
+			if name := kind.Resource + "/" + object.Name; len(object.OwnerReferences) == 0 && !slices.Contains(systemObjects, name) {
+				plan.Unmanaged = append(plan.Unmanaged, name)
 			}
 		}
 	}
 	return plan, ctx.Err()
 }
 
-func (r *Release) madeNamespace() bool {
+func (r *ReleasePlan) createdNamespace() bool {
 	return r.namespace != nil && r.namespace.Annotations[createdAnnotation] == "true"
 }
 
 // Run carries the plan out. The caller may be using the very account that it
 // revokes, so the binding goes last and takes the rest with it.
-func (r *Release) Run(ctx context.Context) error {
+func (r *ReleasePlan) Run(ctx context.Context) error {
 	core, rbac, now := r.kube.CoreV1(), r.kube.RbacV1(), metav1.DeleteOptions{}
-	if err := r.chainToBinding(ctx); err != nil {
+	if err := r.setBindingAsOwner(ctx); err != nil {
 		return fmt.Errorf("prepare to revoke the hub's rights: %w", err)
 	}
 	secrets := []string{AgentJoinSecret, AgentName}
-	if r.bare {
+	if r.noControllers {
 		secrets = append(secrets, AccountName) // Never filled in, so nobody is using it.
 	}
 	for _, name := range secrets {
@@ -115,33 +126,25 @@ func (r *Release) Run(ctx context.Context) error {
 	return nil
 }
 
-func (r *Release) chainToBinding(ctx context.Context) error {
+// setBindingAsOwner has the garbage collector delete the role, the account and the agent with the binding.
+func (r *ReleasePlan) setBindingAsOwner(ctx context.Context) error {
 	binding, err := r.kube.RbacV1().ClusterRoleBindings().Get(ctx, RoleName, metav1.GetOptions{})
 	if err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {OwnerReferences: []metav1.OwnerReference{
-		{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "ClusterRoleBinding", Name: RoleName, UID: binding.UID},
-	}}})
-	if err != nil {
-		return err
-	}
-	if _, err := r.kube.RbacV1().ClusterRoles().Patch(ctx, RoleName, types.MergePatchType, patch, metav1.PatchOptions{}); client.IgnoreNotFound(err) != nil {
-		return err
-	}
-	if _, err := r.kube.CoreV1().ServiceAccounts(Namespace).Patch(ctx, AccountName, types.MergePatchType, patch, metav1.PatchOptions{}); client.IgnoreNotFound(err) != nil {
-		return err
-	}
-	_, err = r.kube.AppsV1().Deployments(Namespace).Patch(ctx, AgentName, types.MergePatchType, patch, metav1.PatchOptions{})
-	return client.IgnoreNotFound(err)
+	patch := fmt.Appendf(nil, `{"metadata": {"ownerReferences": [{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "name": %q, "uid": %q}]}}`, RoleName, binding.UID)
+	_, roleErr := r.kube.RbacV1().ClusterRoles().Patch(ctx, RoleName, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, accountErr := r.kube.CoreV1().ServiceAccounts(Namespace).Patch(ctx, AccountName, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, agentErr := r.kube.AppsV1().Deployments(Namespace).Patch(ctx, AgentName, types.MergePatchType, patch, metav1.PatchOptions{})
+	return cmp.Or(client.IgnoreNotFound(roleErr), client.IgnoreNotFound(accountErr), client.IgnoreNotFound(agentErr))
 }
 
-func (r *Release) releaseNamespace(ctx context.Context) error {
+func (r *ReleasePlan) releaseNamespace(ctx context.Context) error {
 	if r.namespace == nil {
 		return nil
 	}
 	namespaces := r.kube.CoreV1().Namespaces()
-	remove := r.madeNamespace() && len(r.Strangers) == 0
+	remove := r.createdNamespace() && len(r.Unmanaged) == 0
 	// The claim goes first, so that a namespace that is slow to end keeps no hub out.
 	released := r.namespace.DeepCopy()
 	Claim{}.writeOn(released)
@@ -156,7 +159,7 @@ func (r *Release) releaseNamespace(ctx context.Context) error {
 			return err
 		}
 	}
-	if !r.bare {
+	if !r.noControllers {
 		return nil
 	}
 	// It would stay Terminating for ever, and the cluster could never join again.

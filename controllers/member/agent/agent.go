@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
 	"github.com/flotilla-sh/flotilla/server/pki"
@@ -64,14 +65,14 @@ type agent struct {
 	kube     kubernetes.Interface
 	handler  http.Handler
 	identity identity
-	// served says that this run has held a tunnel.
-	served bool
+	// wasConnected says that this run has held a tunnel.
+	wasConnected bool
 }
 
-// permanent marks an error that no retry will cure.
-type permanent struct{ error }
+// permanentError marks an error that no retry will cure.
+type permanentError struct{ error }
 
-func (p permanent) Unwrap() error { return p.error }
+func (p permanentError) Unwrap() error { return p.error }
 
 // Run returns nil when ctx ends. It outlasts any outage, and gives up only on a refusal.
 func Run(ctx context.Context, options Options) error {
@@ -112,9 +113,7 @@ func newAgent(ctx context.Context, options Options) (*agent, error) {
 		return nil, errors.New("it carries no pod traffic; start it with --pod-traffic")
 	}
 	if a.PodTraffic {
-		if dial, err = endpointDialer(ctx, a.kube, dialTCP); err != nil {
-			return nil, err
-		}
+		dial = endpointDialer(ctx, a.kube, member.DialTCP)
 	}
 	relay := tunnel.Relay(dial)
 	a.handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -134,7 +133,7 @@ func (a *agent) run(ctx context.Context) error {
 		for _, address := range a.Hubs {
 			started := time.Now()
 			opened, err := a.attempt(ctx, address)
-			if ctx.Err() != nil || errors.As(err, &permanent{}) {
+			if ctx.Err() != nil || errors.As(err, &permanentError{}) {
 				return err
 			}
 			if opened {
@@ -144,7 +143,8 @@ func (a *agent) run(ctx context.Context) error {
 				}
 			}
 			// A hub needs a moment to notice a member that has just registered.
-			if kind := fmt.Sprint(address, apierrors.ReasonForError(err)); !reported[kind] && (pause > 8*minPause || !apierrors.IsServiceUnavailable(err)) {
+			expected := apierrors.IsServiceUnavailable(err) && pause <= 8*minPause
+			if kind := fmt.Sprint(address, apierrors.ReasonForError(err)); !reported[kind] && !expected {
 				reported[kind] = true
 				a.Log.Info("Not connected to the hub; retrying", "hub", address, "why", err.Error())
 			}
@@ -164,11 +164,11 @@ func (a *agent) attempt(ctx context.Context, address string) (opened bool, err e
 			return false, err
 		}
 	}
-	streams, err := a.hub(address).openTunnel(ctx, a.identity, a.PodTraffic)
+	streams, err := a.openTunnel(ctx, address)
 	if err != nil {
-		return false, a.rejected(ctx, address, err)
+		return false, a.handleRejection(ctx, address, err)
 	}
-	a.served = true
+	a.wasConnected = true
 	a.Connected(a.identity.name, address)
 
 	server := &http.Server{Handler: a.handler, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
@@ -191,20 +191,20 @@ func (a *agent) attempt(ctx context.Context, address string) (opened bool, err e
 	}
 }
 
-// rejected decides what to do when the hub will not open a tunnel.
-func (a *agent) rejected(ctx context.Context, address string, err error) error {
+// handleRejection decides what to do when the hub will not open a tunnel.
+func (a *agent) handleRejection(ctx context.Context, address string, err error) error {
 	switch gone := apierrors.IsGone(err); {
-	case gone && a.served:
-		return permanent{ErrUnjoined}
+	case gone && a.wasConnected:
+		return permanentError{ErrUnjoined}
 	case gone && a.identity.tokenID == enroll.TokenID(a.Join.BearerToken):
 		// Otherwise an agent that is restarted automatically would undo a forced unjoin.
-		return permanent{fmt.Errorf("%w. To join again, use a new join kubeconfig from: flotilla kubeconfig --join", err)}
+		return permanentError{fmt.Errorf("%w. To join again, use a new join kubeconfig from: flotilla kubeconfig --join", err)}
 	case gone:
 		a.identity.certificate = nil
 	case apierrors.IsUnauthorized(err):
 		// The certificate has expired, which the hub overlooks for a renewal.
 		if again := a.renew(ctx, address); apierrors.IsGone(again) {
-			return a.rejected(ctx, address, again)
+			return a.handleRejection(ctx, address, again)
 		} else if again != nil {
 			return apierrors.NewUnauthorized("the hub rejects the agent's certificate, and renewing it failed: " + again.Error())
 		}

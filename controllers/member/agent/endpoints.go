@@ -12,25 +12,26 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	discoveryinformers "k8s.io/client-go/informers/discovery/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-const byAddress = "address"
+const pollInterval = 20 * time.Millisecond
 
 // endpointDialer dials only the addresses and TCP ports in the cluster's own EndpointSlices.
-func endpointDialer(ctx context.Context, kube kubernetes.Interface, dial member.PodDialer) (member.PodDialer, error) {
-	informer := discoveryinformers.NewEndpointSliceInformer(kube, metav1.NamespaceAll, 0, cache.Indexers{
-		byAddress: func(object any) ([]string, error) { return addressesOf(object.(*discoveryv1.EndpointSlice)), nil },
+func endpointDialer(ctx context.Context, kube kubernetes.Interface, dial member.PodDialer) member.PodDialer {
+	cache := watch.New(watch.Options[*discoveryv1.EndpointSlice]{Index: addressesOf})
+	go cache.Run(ctx, watch.From(kube.DiscoveryV1().EndpointSlices(metav1.NamespaceAll), func(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+		slice.ManagedFields = nil
+		return slice
+	}))
+	// The wait ends early only with ctx, which also ends the agent.
+	_ = wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
+		return cache.State().Synced || cache.State().Err != nil, nil
 	})
-	go informer.RunWithContext(ctx)
-	if !cache.WaitFor(ctx, "", informer.HasSyncedChecker()) {
-		return nil, ctx.Err()
-	}
 
 	return func(ctx context.Context, address string) (net.Conn, error) {
 		target, err := member.ParsePodAddress(address)
@@ -38,18 +39,16 @@ func endpointDialer(ctx context.Context, kube kubernetes.Interface, dial member.
 			return nil, err
 		}
 		// The hub may have heard of a new endpoint a moment before we have.
-		if wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 200*time.Millisecond, true, func(context.Context) (bool, error) {
-			found, err := informer.GetIndexer().ByIndex(byAddress, target.Addr().String())
-			return slices.ContainsFunc(found, func(slice any) bool { return offers(slice.(*discoveryv1.EndpointSlice), target.Port()) }), err
-		}) != nil {
-			return nil, fmt.Errorf("%s is in none of the cluster's EndpointSlices", target)
+		if wait.PollUntilContextTimeout(ctx, pollInterval, 10*pollInterval, true, func(context.Context) (bool, error) {
+			return slices.ContainsFunc(cache.ByIndex(target.Addr().String()), func(slice *discoveryv1.EndpointSlice) bool { return hasTCPPort(slice, target.Port()) }), nil
+		}) == nil {
+			return dial(ctx, target.String())
 		}
-		return dial(ctx, target.String())
-	}, nil
-}
-
-func dialTCP(ctx context.Context, address string) (net.Conn, error) {
-	return (&net.Dialer{Timeout: 10 * time.Second}).DialContext(ctx, "tcp", address)
+		if err := cache.State().Err; err != nil {
+			return nil, fmt.Errorf("it cannot read the cluster's EndpointSlices: %w", err)
+		}
+		return nil, fmt.Errorf("%s is in none of the cluster's EndpointSlices", target)
+	}
 }
 
 func addressesOf(slice *discoveryv1.EndpointSlice) []string {
@@ -68,7 +67,7 @@ func addressesOf(slice *discoveryv1.EndpointSlice) []string {
 	return addresses
 }
 
-func offers(slice *discoveryv1.EndpointSlice, port uint16) bool {
+func hasTCPPort(slice *discoveryv1.EndpointSlice, port uint16) bool {
 	return slices.ContainsFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
 		return p.Port != nil && *p.Port == int32(port) && (p.Protocol == nil || *p.Protocol == corev1.ProtocolTCP)
 	})

@@ -30,10 +30,9 @@ func TestOnlyTheClustersOwnEndpointsAreDialled(t *testing.T) {
 		require.NoError(t, err)
 	}
 	dialled := errors.New("dialled")
-	dial, err := endpointDialer(t.Context(), kube, func(context.Context, string) (net.Conn, error) { return nil, dialled })
-	require.NoError(t, err)
+	dial := endpointDialer(t.Context(), kube, func(context.Context, string) (net.Conn, error) { return nil, dialled })
 
-	_, err = dial(t.Context(), "192.0.2.1:80")
+	_, err := dial(t.Context(), "192.0.2.1:80")
 	assert.ErrorIs(t, err, dialled)
 	for _, address := range []string{"192.0.2.1:22", "192.0.2.2:80", "192.0.2.3:80", "192.0.2.4:80"} {
 		_, err = dial(t.Context(), address)

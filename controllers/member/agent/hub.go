@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"context"
+	"crypto/x509/pkix"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
 
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
@@ -65,22 +67,12 @@ func ParseHub(address string) (string, error) {
 	return full, nil
 }
 
-// hub is one address of the hub.
-type hub struct {
-	address string
-	join    *rest.Config
-}
-
-func (a *agent) hub(address string) hub {
-	return hub{address: strings.TrimSuffix(address, "/"), join: a.Join}
-}
-
 // transport makes one HTTP/1.1 connection for each request. A nil identity uses the join token.
-func (h hub) transport(as *identity) (http.RoundTripper, error) {
-	config := rest.AnonymousClientConfig(h.join)
+func (a *agent) transport(as *identity) (http.RoundTripper, error) {
+	config := rest.AnonymousClientConfig(a.Join)
 	config.UserAgent = "flotilla-agent"
 	if as == nil {
-		config.BearerToken = h.join.BearerToken
+		config.BearerToken = a.Join.BearerToken
 	} else {
 		config.CertData, config.KeyData = as.certificate, as.key
 	}
@@ -92,30 +84,39 @@ func (h hub) transport(as *identity) (http.RoundTripper, error) {
 	if transport.Proxy == nil {
 		transport.Proxy = http.ProxyFromEnvironment
 	}
-	return rest.HTTPWrappersForConfig(config, refusals{transport})
+	return rest.HTTPWrappersForConfig(config, statusTransport{transport})
 }
 
-func (h hub) openTunnel(ctx context.Context, as identity, podTraffic bool) (net.Listener, error) {
+func (a *agent) openTunnel(ctx context.Context, address string) (net.Listener, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	transport, err := h.transport(&as)
+	transport, err := a.transport(&a.identity)
 	if err != nil {
 		return nil, err
 	}
-	return tunnel.Open(ctx, transport, h.address+enroll.TunnelPath, podTraffic)
+	return tunnel.Open(ctx, transport, strings.TrimSuffix(address, "/")+enroll.TunnelPath, a.PodTraffic)
 }
 
-// ask returns the certificate that the hub grants.
-func (h hub) ask(ctx context.Context, path string, as *identity, asked enroll.Request) ([]byte, error) {
-	transport, err := h.transport(as)
+// requestCertificate completes a request with a CSR for the agent's key, and returns the certificate that the hub grants.
+func (a *agent) requestCertificate(ctx context.Context, address, path string, as *identity, asked enroll.Request) ([]byte, error) {
+	transport, err := a.transport(as)
 	if err != nil {
 		return nil, err
 	}
+	key, err := keyutil.ParsePrivateKeyPEM(a.identity.key)
+	if err != nil {
+		return nil, err
+	}
+	csr, err := certutil.MakeCSR(key, &pkix.Name{CommonName: a.identity.name}, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	asked.CSR = string(csr)
 	body, err := json.Marshal(asked)
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, h.address+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSuffix(address, "/")+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -132,10 +133,10 @@ func (h hub) ask(ctx context.Context, path string, as *identity, asked enroll.Re
 	return []byte(granted.Certificate), nil
 }
 
-// refusals turns the hub's Status answers into errors.
-type refusals struct{ next http.RoundTripper }
+// statusTransport turns the hub's Status answers into errors.
+type statusTransport struct{ next http.RoundTripper }
 
-func (r refusals) RoundTrip(request *http.Request) (*http.Response, error) {
+func (r statusTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := r.next.RoundTrip(request)
 	if err != nil || response.StatusCode < http.StatusMultipleChoices {
 		return response, err

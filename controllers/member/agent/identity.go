@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"net/http"
@@ -41,7 +40,7 @@ func (a *agent) loadIdentity(ctx context.Context) error {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("read the agent's identity: %w", err)
 	}
-	if err == nil && bytes.Equal(secret.Data[hubKey], a.authority()) {
+	if err == nil && bytes.Equal(secret.Data[hubKey], a.hubCA()) {
 		stored := identity{name: string(secret.Data[nameKey]), tokenID: string(secret.Data[tokenIDKey]), key: secret.Data[corev1.TLSPrivateKeyKey]}
 		if certificate := secret.Data[corev1.TLSCertKey]; len(certificate) > 0 {
 			stored.certificate = certificate
@@ -67,8 +66,8 @@ func (a *agent) loadIdentity(ctx context.Context) error {
 	return err
 }
 
-// authority is the hub's CA in one spelling, however the file was saved.
-func (a *agent) authority() []byte {
+// hubCA is the hub's CA in one encoding, however the file was saved.
+func (a *agent) hubCA() []byte {
 	certificates, _ := certutil.ParseCertsPEM(a.Join.CAData) // ReadJoinKubeconfig has checked it.
 	encoded, _ := certutil.EncodeCertificates(certificates...)
 	return encoded
@@ -79,7 +78,7 @@ func (a *agent) saveIdentity(ctx context.Context) error {
 		return fmt.Errorf("create namespace %s: %w", access.Namespace, err)
 	}
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: access.AgentName}, Data: map[string][]byte{
-		nameKey: []byte(a.identity.name), hubKey: a.authority(), tokenIDKey: []byte(a.identity.tokenID),
+		nameKey: []byte(a.identity.name), hubKey: a.hubCA(), tokenIDKey: []byte(a.identity.tokenID),
 		corev1.TLSPrivateKeyKey: a.identity.key, corev1.TLSCertKey: a.identity.certificate,
 	}}
 	secrets := a.kube.CoreV1().Secrets(access.Namespace)
@@ -93,51 +92,38 @@ func (a *agent) saveIdentity(ctx context.Context) error {
 	return nil
 }
 
-func (i identity) csr() (string, error) {
-	key, err := keyutil.ParsePrivateKeyPEM(i.key)
-	if err != nil {
-		return "", err
-	}
-	csr, err := certutil.MakeCSR(key, &pkix.Name{CommonName: i.name}, nil, nil)
-	return string(csr), err
-}
-
 // register stores the key before the hub learns it, so that an agent killed
 // halfway can ask again. It first asks in a dry run, so that a refusal leaves
 // nothing in the cluster and spares an identity that it has with another hub.
 func (a *agent) register(ctx context.Context, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*attemptTimeout)
 	defer cancel()
-	cluster, err := access.Identify(ctx, a.kube)
+	cluster, _, err := access.Identify(ctx, a.kube)
 	if err != nil {
 		return err
 	}
-	csr, err := a.identity.csr()
-	if err != nil {
-		return err
-	}
-	hub, asked := a.hub(address), enroll.Request{Name: a.identity.name, Labels: a.Labels, CSR: csr, Cluster: cluster}
-	if _, err := hub.ask(ctx, enroll.RegisterPath+"?dryRun=All", nil, asked); err != nil {
-		return refusedToRegister(err)
+	asked := enroll.Request{Name: a.identity.name, Labels: a.Labels, Cluster: cluster}
+	if _, err := a.requestCertificate(ctx, address, enroll.RegisterPath+"?dryRun=All", nil, asked); err != nil {
+		return registrationError(err)
 	}
 	a.identity.tokenID = enroll.TokenID(a.Join.BearerToken)
 	if err := a.saveIdentity(ctx); err != nil {
 		return err
 	}
-	certificate, err := hub.ask(ctx, enroll.RegisterPath, nil, asked)
+	certificate, err := a.requestCertificate(ctx, address, enroll.RegisterPath, nil, asked)
 	if err != nil {
-		return refusedToRegister(err)
+		return registrationError(err)
 	}
-	return a.adopt(ctx, certificate)
+	return a.saveCertificate(ctx, certificate)
 }
 
-func refusedToRegister(err error) error {
+func registrationError(err error) error {
 	var status apierrors.APIStatus
 	switch {
 	case apierrors.IsUnauthorized(err):
-		return permanent{errors.New("the hub does not accept the join token, which has expired or been revoked. Get a new one on the hub with: flotilla kubeconfig --join")}
+		return permanentError{errors.New("the hub does not accept the join token, which has expired or been revoked. Get a new one on the hub with: flotilla kubeconfig --join")}
 	case errors.As(err, &status) && status.Status().Code < http.StatusInternalServerError && !apierrors.IsTooManyRequests(err):
-		return permanent{fmt.Errorf("the hub refuses the member: %w", err)}
+		return permanentError{fmt.Errorf("the hub refuses the member: %w", err)}
 	}
 	return err
 }
@@ -145,19 +131,15 @@ func refusedToRegister(err error) error {
 func (a *agent) renew(ctx context.Context, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	csr, err := a.identity.csr()
+	certificate, err := a.requestCertificate(ctx, address, enroll.RenewPath, &a.identity, enroll.Request{})
 	if err != nil {
 		return err
 	}
-	certificate, err := a.hub(address).ask(ctx, enroll.RenewPath, &a.identity, enroll.Request{CSR: csr})
-	if err != nil {
-		return err
-	}
-	return a.adopt(ctx, certificate)
+	return a.saveCertificate(ctx, certificate)
 }
 
-// adopt uses a certificate only once it is stored, so that a failure is tried again.
-func (a *agent) adopt(ctx context.Context, certificate []byte) error {
+// saveCertificate uses a certificate only once it is stored, so that a failure is tried again.
+func (a *agent) saveCertificate(ctx context.Context, certificate []byte) error {
 	previous := a.identity.certificate
 	a.identity.certificate = certificate
 	err := a.saveIdentity(ctx)

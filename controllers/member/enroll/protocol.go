@@ -1,7 +1,7 @@
 // Package enroll decides which agents the hub accepts.
 //
 // A join token can register a new member and do nothing else. Registering
-// gives a certificate that names the member's UID, and so dies with it; that
+// gives a certificate that names the member's UID, and so ends with it; that
 // can hold the member's tunnel and renew itself, and do nothing else. Neither
 // limit depends on RBAC, so no role binding can widen them.
 package enroll

@@ -20,9 +20,9 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 )
 
-func (h *Hub) register(ctx context.Context, tokenID string, asked Request, dryRun bool) (Response, error) {
+func (s *Server) register(ctx context.Context, tokenID string, asked Request, dryRun bool) (Response, error) {
 	// The API server remembers a good token for a while, and revoking should not wait for that.
-	if _, valid, err := LookUpToken(ctx, h.Kube, tokenID); err != nil {
+	if _, valid, err := LookUpToken(ctx, s.options.Kube, tokenID); err != nil {
 		return Response{}, err
 	} else if !valid {
 		return Response{}, apierrors.NewUnauthorized("the join token has expired or been revoked")
@@ -34,82 +34,81 @@ func (h *Hub) register(ctx context.Context, tokenID string, asked Request, dryRu
 	key := fmt.Sprintf("sha256:%x", sha256.Sum256(csr.RawSubjectPublicKeyInfo))
 
 	cluster := &corev1alpha1.FederatedCluster{}
-	err = h.Reader.Get(ctx, client.ObjectKey{Name: asked.Name}, cluster)
+	err = s.options.Client.Get(ctx, client.ObjectKey{Name: asked.Name}, cluster)
 	if apierrors.IsNotFound(err) {
-		cluster, err = h.create(ctx, asked, key, dryRun)
+		cluster, err = s.create(ctx, asked, key, dryRun)
 	}
 	if apierrors.IsAlreadyExists(err) { // Perhaps by an earlier try of the same agent.
-		err = h.Reader.Get(ctx, client.ObjectKey{Name: asked.Name}, cluster)
+		err = s.options.Client.Get(ctx, client.ObjectKey{Name: asked.Name}, cluster)
 	}
 	if err != nil {
 		return Response{}, err
 	}
 	if cluster.Annotations[KeyAnnotation] != key || cluster.Spec.Connection != corev1alpha1.ConnectionAgent || cluster.DeletionTimestamp != nil {
-		return Response{}, refusal(http.StatusConflict, metav1.StatusReasonConflict, access.NameTaken(asked.Name).Error())
+		return Response{}, statusError(http.StatusConflict, metav1.StatusReasonConflict, access.NameTaken(asked.Name).Error())
 	}
 	if dryRun {
 		return Response{}, nil
 	}
-	return h.sign(csr, cluster.Name, cluster.UID)
+	return s.sign(csr, cluster.Name, cluster.UID)
 }
 
-func (h *Hub) create(ctx context.Context, asked Request, key string, dryRun bool) (*corev1alpha1.FederatedCluster, error) {
+func (s *Server) create(ctx context.Context, asked Request, key string, dryRun bool) (*corev1alpha1.FederatedCluster, error) {
 	cluster := &corev1alpha1.FederatedCluster{
 		ObjectMeta: metav1.ObjectMeta{Name: asked.Name, Labels: asked.Labels, Annotations: map[string]string{KeyAnnotation: key}},
 		Spec:       corev1alpha1.FederatedClusterSpec{Connection: corev1alpha1.ConnectionAgent},
 	}
-	// This is a courtesy, not a check of the agent's word: the hub reads the claim itself through the tunnel.
-	err := member.NewBid(h.Reader, h.ID, h.Address, asked.Name, nil).Judge(ctx, asked.Cluster)
+	// This only refuses early. The agent's word is not trusted: the hub later reads the claim through the tunnel.
+	err := access.NewClaimRequest(s.options.Client, s.options.HubID, s.options.Address, asked.Name, nil).Validate(ctx, asked.Cluster)
 	if refused := (*access.Refusal)(nil); errors.As(err, &refused) {
-		return nil, refusal(http.StatusConflict, metav1.StatusReasonConflict, refused.Error())
+		return nil, statusError(http.StatusConflict, metav1.StatusReasonConflict, refused.Error())
 	}
 	if err != nil {
 		return nil, err
 	}
-	var options []client.CreateOption
 	if dryRun {
-		options = append(options, client.DryRunAll)
+		return cluster, s.options.Client.Create(ctx, cluster, client.DryRunAll)
 	}
-	return cluster, h.Writer.Create(ctx, cluster, options...)
+	return cluster, s.options.Client.Create(ctx, cluster)
 }
 
-func (h *Hub) renew(ctx context.Context, name string, uid types.UID, asked Request) (Response, error) {
-	if err := h.stillMember(ctx, name, uid); err != nil {
+func (s *Server) renew(ctx context.Context, name string, uid types.UID, asked Request) (Response, error) {
+	if err := s.checkMembership(ctx, name, uid); err != nil {
 		return Response{}, err
 	}
 	csr, err := parseCSR(asked.CSR)
 	if err != nil {
 		return Response{}, apierrors.NewBadRequest(err.Error())
 	}
-	return h.sign(csr, name, uid)
+	return s.sign(csr, name, uid)
 }
 
-func (h *Hub) tunnel(w http.ResponseWriter, r *http.Request, name string, uid types.UID) error {
-	if err := h.stillMember(r.Context(), name, uid); err != nil {
+func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request, name string, uid types.UID) error {
+	if err := s.checkMembership(r.Context(), name, uid); err != nil {
 		return err
 	}
-	dock, ok := h.Dock(name, uid)
+	tunnels, ok := s.options.TunnelServer(name, uid)
 	if !ok {
 		return apierrors.NewServiceUnavailable("this hub is not ready for the member yet")
 	}
-	dock.ServeHTTP(w, r)
+	tunnels.ServeHTTP(w, r)
 	return nil
 }
 
-func (h *Hub) stillMember(ctx context.Context, name string, uid types.UID) error {
+func (s *Server) checkMembership(ctx context.Context, name string, uid types.UID) error {
 	var cluster corev1alpha1.FederatedCluster
-	if err := h.Reader.Get(ctx, client.ObjectKey{Name: name}, &cluster); client.IgnoreNotFound(err) != nil {
+	if err := s.options.Client.Get(ctx, client.ObjectKey{Name: name}, &cluster); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	if cluster.UID != uid || cluster.Spec.Connection != corev1alpha1.ConnectionAgent {
-		return refusal(http.StatusGone, metav1.StatusReasonGone, fmt.Sprintf("member %s has been unjoined, or no longer uses an agent", name))
+		return statusError(http.StatusGone, metav1.StatusReasonGone, fmt.Sprintf("member %s has been unjoined, or no longer uses an agent", name))
 	}
 	return nil
 }
 
 // sign takes nothing from the request but its key.
-func (h *Hub) sign(csr *x509.CertificateRequest, name string, uid types.UID) (Response, error) {
-	certificate, err := h.Authority.SignClient(csr.PublicKey, agentUser(name, uid), nil, CertificateLife)
+func (s *Server) sign(csr *x509.CertificateRequest, name string, uid types.UID) (Response, error) {
+	certificate, err := s.options.Authority.SignClient(csr.PublicKey, agentUser(name, uid), nil, CertificateLife)
 	return Response{Certificate: string(certificate)}, err
 }
 

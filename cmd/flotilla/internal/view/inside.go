@@ -22,7 +22,7 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 )
 
 // This file reads what the hub does not store, from members themselves.
@@ -39,7 +39,7 @@ func (h *Hub) askMembers(ctx context.Context, names []string, ask func(ctx conte
 	for i, name := range names {
 		asking.Go(func() {
 			config := rest.CopyConfig(h.config)
-			config.Host = strings.TrimSuffix(config.Host, "/") + member.ProxyPath(name)
+			config.Host = strings.TrimSuffix(config.Host, "/") + proxy.Path(name)
 			var c kubernetes.Interface
 			if c, errs[i] = kubernetes.NewForConfigAndClient(config, h.http); errs[i] == nil {
 				errs[i] = ask(ctx, i, c)

@@ -1,4 +1,4 @@
-package member
+package inventory
 
 import (
 	"slices"
@@ -10,8 +10,8 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
-// tally sums what a member can offer. pods are trimmed, and none has finished.
-func tally(nodes []*corev1.Node, pods []*corev1.Pod) corev1alpha1.Resources {
+// sumResources returns what a member can offer. pods are trimmed, and none has finished.
+func sumResources(nodes []*corev1.Node, pods []*corev1.Pod) corev1alpha1.Resources {
 	counted := map[string]bool{}
 	allocatable := corev1.ResourceList{}
 	for _, node := range nodes {
@@ -30,7 +30,8 @@ func tally(nodes []*corev1.Node, pods []*corev1.Pod) corev1alpha1.Resources {
 	available := allocatable.DeepCopy()
 	for _, pod := range pods {
 		// A waiting pod is about to take its share, unless it has been found not to fit.
-		if waiting := pod.Spec.NodeName == "" && !unschedulable(pod); !waiting && !counted[pod.Spec.NodeName] {
+		waiting := pod.Spec.NodeName == "" && !unschedulable(pod)
+		if !waiting && !counted[pod.Spec.NodeName] {
 			continue
 		}
 		for name, amount := range pod.Spec.Containers[0].Resources.Requests {
@@ -47,22 +48,22 @@ func tally(nodes []*corev1.Node, pods []*corev1.Pod) corev1alpha1.Resources {
 
 // TakesPods reports whether a node counts towards its member's capacity.
 func TakesPods(node *corev1.Node) bool {
-	repels := func(taint corev1.Taint) bool {
+	excludesPods := func(taint corev1.Taint) bool {
 		return taint.Effect == corev1.TaintEffectNoSchedule || taint.Effect == corev1.TaintEffectNoExecute
 	}
 	unready := func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
 	}
-	return !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, repels) && !slices.ContainsFunc(node.Status.Conditions, unready)
+	return !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, excludesPods) && !slices.ContainsFunc(node.Status.Conditions, unready)
 }
 
 func unschedulable(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+	return pod != nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable
 	})
 }
 
-// trimPod keeps what capacity and migration need. Trimming twice changes nothing.
+// trimPod keeps what capacity and migration need.
 func trimPod(pod *corev1.Pod) *corev1.Pod {
 	trimmed := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
@@ -84,7 +85,7 @@ func trimPod(pod *corev1.Pod) *corev1.Pod {
 
 func trimNode(node *corev1.Node) *corev1.Node {
 	trimmed := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion},
+		ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion},
 		Spec:       corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints},
 		Status:     corev1.NodeStatus{Allocatable: node.Status.Allocatable},
 	}

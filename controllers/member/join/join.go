@@ -1,9 +1,9 @@
-// Package joining decides what the join and unjoin commands do, on the user's side.
+// Package join carries out the join and unjoin commands, on the user's side.
 //
 // The user's own credentials, exec plugins included, are used here and never
 // reach the hub. A join that fails is undone. One that is killed, like an
 // unjoin that is killed, completes when it is run again.
-package joining
+package join
 
 import (
 	"context"
@@ -33,12 +33,12 @@ const (
 	requestTimeout = 20 * time.Second
 	undoTimeout    = 30 * time.Second
 	pollInterval   = 50 * time.Millisecond
-	// settleTime is how long the hub must report a failure before it is believed.
-	settleTime = 2 * time.Second
+	// failureThreshold is how long the hub must report a failure before it is believed.
+	failureThreshold = 2 * time.Second
 )
 
-// Hub is the hub that a member joins or leaves.
-type Hub struct {
+// Client reaches the hub that a member joins or leaves.
+type Client struct {
 	client.WithWatch
 	Address string
 }
@@ -51,8 +51,8 @@ type Request struct {
 	Cluster *rest.Config
 }
 
-// Joined is the outcome of a join.
-type Joined struct {
+// Result is the outcome of a join.
+type Result struct {
 	Cluster *corev1alpha1.FederatedCluster
 	// Updated means that it was a member already.
 	Updated bool
@@ -60,35 +60,35 @@ type Joined struct {
 
 type attempt struct {
 	Request
-	hub  Hub
-	kube kubernetes.Interface
-	bid  access.Bid
+	hub   Client
+	kube  kubernetes.Interface
+	claim access.ClaimRequest
 	// before is the member as it was found, and nil if it is new. The rest is what has been written.
 	before, after *corev1alpha1.FederatedCluster
 	secret        *corev1.Secret
 }
 
 // Join returns once the hub itself finds the member Ready.
-func Join(ctx context.Context, hub Hub, request Request) (Joined, error) {
+func Join(ctx context.Context, hub Client, request Request) (Result, error) {
 	if err := errors.Join(member.ValidateName(request.Name), member.ValidateLabels(request.Labels)); err != nil {
-		return Joined{}, err
+		return Result{}, err
 	}
 	a := &attempt{Request: request, hub: hub}
 	if err := a.check(ctx); err != nil {
-		return Joined{}, err
+		return Result{}, err
 	}
 	if err := a.run(ctx); err != nil {
 		undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 		defer cancel()
 		if failed := a.undo(undoing); failed != nil {
-			return Joined{}, fmt.Errorf("%w\nUndoing the join failed too: %w. Run the same command again to complete it", err, failed)
+			return Result{}, fmt.Errorf("%w\nUndoing the join failed too: %w. Run the same command again to complete it", err, failed)
 		}
-		return Joined{}, fmt.Errorf("%w\nThe join was undone", err)
+		return Result{}, fmt.Errorf("%w\nThe join was undone", err)
 	}
-	return Joined{Cluster: a.after, Updated: a.before != nil}, a.adoptSecret(ctx)
+	return Result{Cluster: a.after, Updated: a.before != nil}, a.adoptSecret(ctx)
 }
 
-// check finds what it can before anything is written.
+// check refuses a join that cannot work, before anything is written.
 func (a *attempt) check(ctx context.Context) (err error) {
 	if strings.HasPrefix(a.Cluster.Host, "http://") && !enroll.IsLoopback(a.Cluster.Host) {
 		return fmt.Errorf("the cluster at %s does not use TLS, so the hub's token would cross the network in the clear. Use its https address", a.Cluster.Host)
@@ -112,11 +112,11 @@ func (a *attempt) check(ctx context.Context) (err error) {
 	if err := access.CheckAdministrator(ctx, a.kube, a.Cluster.Host); err != nil {
 		return err
 	}
-	identity, err := access.Identify(ctx, a.kube)
+	identity, _, err := access.Identify(ctx, a.kube)
 	if err != nil {
 		return fmt.Errorf("identify the cluster at %s: %w", a.Cluster.Host, err)
 	}
-	a.bid = member.NewBid(a.hub, string(system.UID), a.hub.Address, a.Name, a.before)
+	a.claim = access.NewClaimRequest(a.hub, string(system.UID), a.hub.Address, a.Name, a.before)
 	if a.before != nil && member.IsSandbox(a.before) {
 		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name", a.Name)
 	}
@@ -125,13 +125,13 @@ func (a *attempt) check(ctx context.Context) (err error) {
 		return fmt.Errorf("the name %s is taken by a member that has an agent. To join it directly, first run: flotilla unjoin %[1]s", a.Name)
 	}
 	// The hub has not yet learned which cluster this name stands for.
-	if a.before != nil && a.bid.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host {
+	if a.before != nil && a.claim.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host {
 		return access.NameTaken(a.Name)
 	}
-	if err := a.bid.Judge(ctx, identity); err != nil {
+	if err := a.claim.Validate(ctx, identity); err != nil {
 		return err
 	}
-	a.bid.ClusterID = identity.ClusterID
+	a.claim.ClusterID = identity.ClusterID
 	if a.before != nil {
 		return nil
 	}
@@ -148,15 +148,15 @@ func find(ctx context.Context, hub client.Reader, name string) (*corev1alpha1.Fe
 
 func (a *attempt) run(ctx context.Context) error {
 	// After an unjoin, the cluster takes some seconds to remove our namespace.
-	var staked error
+	var err error
 	_ = wait.PollUntilContextCancel(ctx, 10*pollInterval, true, func(context.Context) (bool, error) {
-		_, staked = a.bid.Stake(ctx, a.kube)
-		return !errors.Is(staked, access.ErrTerminating), nil
-	}) // Giving up leaves staked set.
-	if staked != nil {
-		return staked
+		_, err = a.claim.Acquire(ctx, a.kube)
+		return !errors.Is(err, access.ErrTerminating), nil
+	}) // Giving up leaves err set.
+	if err != nil {
+		return err
 	}
-	token, err := access.Grant(ctx, a.Cluster, a.bid.HubID)
+	token, err := access.Grant(ctx, a.Cluster, a.claim.HubID)
 	if err != nil {
 		return err
 	}
@@ -172,25 +172,25 @@ func (a *attempt) run(ctx context.Context) error {
 			err = access.NameTaken(a.Name)
 		}
 	} else {
-		a.after, err = edit(ctx, a.hub, a.before, func(cluster *corev1alpha1.FederatedCluster) { a.describe(cluster, a.secret.Name) })
+		a.after, err = edit(ctx, a.hub, a.before, func(cluster *corev1alpha1.FederatedCluster) { a.configure(cluster, a.secret.Name) })
 	}
 	if err != nil {
 		return err
 	}
-	return a.awaitHub(ctx)
+	return a.waitUntilReady(ctx)
 }
 
 func (a *attempt) newMember(secret string) *corev1alpha1.FederatedCluster {
 	cluster := &corev1alpha1.FederatedCluster{ObjectMeta: metav1.ObjectMeta{
 		Name: a.Name, Finalizers: []string{corev1alpha1.FederatedClusterFinalizer, corev1alpha1.CascadingDeleteFinalizer},
 	}}
-	a.describe(cluster, secret)
+	a.configure(cluster, secret)
 	return cluster
 }
 
-// describe keeps the member's taints and other labels.
-func (a *attempt) describe(cluster *corev1alpha1.FederatedCluster, secret string) {
-	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, access.ClusterIDAnnotation, a.bid.ClusterID)
+// configure writes the request into a FederatedCluster. It keeps the member's taints and other labels.
+func (a *attempt) configure(cluster *corev1alpha1.FederatedCluster, secret string) {
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, access.ClusterIDAnnotation, a.claim.ClusterID)
 	if cluster.Labels == nil {
 		cluster.Labels = map[string]string{}
 	}
@@ -201,8 +201,8 @@ func (a *attempt) describe(cluster *corev1alpha1.FederatedCluster, secret string
 	}
 }
 
-// edit changes the latest version of that very member, and returns nil with any error.
-func edit(ctx context.Context, hub Hub, of *corev1alpha1.FederatedCluster, change func(*corev1alpha1.FederatedCluster)) (edited *corev1alpha1.FederatedCluster, err error) {
+// edit updates the latest version of a member, unless another has taken its name. It returns nil with any error.
+func edit(ctx context.Context, hub Client, of *corev1alpha1.FederatedCluster, change func(*corev1alpha1.FederatedCluster)) (edited *corev1alpha1.FederatedCluster, err error) {
 	err = retry.RetryOnConflict(wait.Backoff{Steps: 20, Duration: pollInterval, Jitter: 1}, func() error {
 		cluster, err := find(ctx, hub, of.Name)
 		if err != nil {
@@ -220,15 +220,15 @@ func edit(ctx context.Context, hub Hub, of *corev1alpha1.FederatedCluster, chang
 	return edited, err
 }
 
-// awaitHub matters because the hub may not reach what this machine can.
-func (a *attempt) awaitHub(ctx context.Context) error {
+// waitUntilReady waits until the hub finds the member Ready. The hub may not reach what this machine can.
+func (a *attempt) waitUntilReady(ctx context.Context) error {
 	wanted, failingSince := a.after.Generation, time.Time{}
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
 		cluster := &corev1alpha1.FederatedCluster{}
 		if err := a.hub.Get(ctx, client.ObjectKey{Name: a.Name}, cluster); err != nil || cluster.Status.ObservedGeneration < wanted {
 			return false, err
 		}
-		problem := problemOf(cluster)
+		problem := failingCondition(cluster)
 		switch {
 		case problem == nil:
 			a.after = cluster
@@ -237,7 +237,7 @@ func (a *attempt) awaitHub(ctx context.Context) error {
 			return false, errors.New(problem.Message)
 		case failingSince.IsZero():
 			failingSince = time.Now()
-		case time.Since(failingSince) > settleTime:
+		case time.Since(failingSince) > failureThreshold:
 			return false, fmt.Errorf("this machine reaches the cluster at %s, but the hub cannot use it: %s\n"+
 				"Give an address that works from the hub or, if it cannot dial the cluster, use flotilla agent", a.Cluster.Host, problem.Message)
 		}
@@ -249,7 +249,7 @@ func (a *attempt) awaitHub(ctx context.Context) error {
 	return err
 }
 
-func problemOf(cluster *corev1alpha1.FederatedCluster) *corev1alpha1.ClusterCondition {
+func failingCondition(cluster *corev1alpha1.FederatedCluster) *corev1alpha1.ClusterCondition {
 	if offline := cluster.Condition(corev1alpha1.ClusterOffline); offline != nil && offline.Status == corev1.ConditionTrue {
 		return offline
 	}
@@ -283,14 +283,10 @@ func (a *attempt) undo(ctx context.Context) error {
 func (a *attempt) release(ctx context.Context) error {
 	// A second join of the same cluster, under the same name, may have won.
 	current, err := find(ctx, a.hub, a.Name)
-	if err != nil || current != nil && current.Annotations[access.ClusterIDAnnotation] == a.bid.ClusterID {
+	if err != nil || (current != nil && current.Annotations[access.ClusterIDAnnotation] == a.claim.ClusterID) {
 		return err
 	}
-	kinds, err := member.NamespacedKinds(ctx, a.hub)
-	if err != nil {
-		return err
-	}
-	plan, err := access.PlanRelease(ctx, a.Cluster, a.bid.Claim, kinds)
+	plan, err := access.PlanRelease(ctx, a.Cluster, a.claim.Claim, a.hub)
 	if err != nil || plan == nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package joining
+package join
 
 import (
 	"context"
@@ -63,7 +63,7 @@ func (a *attempt) adoptSecret(ctx context.Context) error {
 	return nil
 }
 
-func deleteSecrets(ctx context.Context, hub Hub, name, except string) error {
+func deleteSecrets(ctx context.Context, hub Client, name, except string) error {
 	var secrets corev1.SecretList
 	if err := hub.List(ctx, &secrets, client.InNamespace(access.Namespace)); err != nil {
 		return err

@@ -1,4 +1,4 @@
-package member
+package inventory
 
 import (
 	"errors"
@@ -29,10 +29,10 @@ func pod(node, request string, change func(*corev1.Pod)) *corev1.Pod {
 	if change != nil {
 		change(p)
 	}
-	return trimPod(trimPod(p))
+	return trimPod(p)
 }
 
-func TestTally(t *testing.T) {
+func TestSumResources(t *testing.T) {
 	taint := func(effect corev1.TaintEffect) func(*corev1.Node) {
 		return func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: "k", Effect: effect}} }
 	}
@@ -63,7 +63,7 @@ func TestTally(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			got := tally(nodes, []*corev1.Pod{tt.pod})
+			got := sumResources(nodes, []*corev1.Pod{tt.pod})
 			assert.EqualValues(t, 2, *got.SchedulableNodes)
 			assert.Len(t, got.Allocatable, 1)
 			assert.Equal(t, "8", got.Allocatable.Cpu().String())
@@ -72,7 +72,7 @@ func TestTally(t *testing.T) {
 	}
 }
 
-func TestRecollection(t *testing.T) {
+func TestDiscoveryCache(t *testing.T) {
 	core := &metav1.APIResourceList{GroupVersion: "v1", APIResources: []metav1.APIResource{
 		{Name: "pods", Kind: "Pod", Namespaced: true}, {Name: "pods/log", Kind: "Pod"},
 	}}
@@ -80,7 +80,7 @@ func TestRecollection(t *testing.T) {
 	all, coreOnly := []*metav1.APIResourceList{core, metrics}, []*metav1.APIResourceList{core}
 	down := map[schema.GroupVersion]error{{Group: "metrics.k8s.io", Version: "v1beta1"}: errors.New("unavailable")}
 
-	known := recollection{}.update(all, nil)
+	known := discoveryCache{}.update(all, nil)
 	if assert.Len(t, known.kinds, 2) {
 		assert.Equal(t, "NodeMetrics", known.kinds[0].Kind)
 		assert.EqualValues(t, "Namespaced", known.kinds[1].Scope)

@@ -17,27 +17,27 @@ import (
 // maxTunnels bounds what one peer can hold open.
 const maxTunnels = 4
 
-// ErrNoTunnel is returned by Dial while the peer is away.
+// ErrNoTunnel is returned by DialContext while the peer is away.
 var ErrNoTunnel = errors.New("the agent is not connected")
 
-// A Dock is the server's end of one peer's tunnels. The newest carries new
+// A Server is the accepting end of one peer's tunnels. The newest carries new
 // streams. Older ones stay until they die, so two copies of a peer do not keep
 // throwing each other out.
-type Dock struct {
+type Server struct {
 	changed func()
 
 	mu      sync.Mutex
 	tunnels []*yamux.Session
-	epoch   uint64
 	relays  bool
 	closed  bool
 }
 
-// NewDock returns a Dock that calls changed whenever Epoch does.
-func NewDock(changed func()) *Dock { return &Dock{changed: changed} }
+// NewServer returns a Server that calls changed when the tunnel in use comes, goes or is
+// replaced. changed must not block, or call the Server.
+func NewServer(changed func()) *Server { return &Server{changed: changed} }
 
 // ServeHTTP turns the request into a tunnel, and returns when that has ended.
-func (d *Dock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ProtoMajor != 1 || !strings.EqualFold(r.Header.Get("Upgrade"), protocol) {
 		http.Error(w, "a tunnel needs an HTTP/1.1 upgrade to "+protocol, http.StatusUpgradeRequired)
 		return
@@ -47,17 +47,17 @@ func (d *Dock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer conn.Close()
-	session, err := yamux.Client(conn, settings())
+	tunnel, err := yamux.Client(conn, settings())
 	if err != nil {
 		return
 	}
-	defer session.Close()
+	defer tunnel.Close()
 	// GoAway refuses every stream that the peer might open.
-	if session.GoAway() != nil || !d.add(session, r.Header.Get(relayHeader) == "true") {
+	if tunnel.GoAway() != nil || !s.add(tunnel, r.Header.Get(relayHeader) == "true") {
 		return
 	}
-	<-session.CloseChan()
-	d.remove(session)
+	<-tunnel.CloseChan()
+	s.remove(tunnel)
 }
 
 // hijack takes over the connection and answers with the given status line and headers.
@@ -74,81 +74,66 @@ func hijack(w http.ResponseWriter, answer string) (net.Conn, error) {
 	return &bufferedConn{Conn: conn, reader: buffered.Reader}, nil
 }
 
-func (d *Dock) add(session *yamux.Session, relays bool) bool {
-	d.mu.Lock()
-	if d.closed {
-		d.mu.Unlock()
+func (s *Server) add(tunnel *yamux.Session, relays bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
 		return false
 	}
-	if len(d.tunnels) == maxTunnels {
-		hangUp(d.tunnels[0])
-		d.tunnels = slices.Delete(d.tunnels, 0, 1)
+	if len(s.tunnels) == maxTunnels {
+		closeInBackground(s.tunnels[0])
+		s.tunnels = slices.Delete(s.tunnels, 0, 1)
 	}
-	d.tunnels = append(d.tunnels, session)
-	d.relays = relays
-	d.epoch++
-	d.mu.Unlock()
-	d.changed()
+	s.tunnels, s.relays = append(s.tunnels, tunnel), relays
+	s.changed()
 	return true
 }
 
-func (d *Dock) remove(session *yamux.Session) {
-	d.mu.Lock()
-	i := slices.Index(d.tunnels, session)
-	inUse := i >= 0 && i == len(d.tunnels)-1
-	if i >= 0 {
-		d.tunnels = slices.Delete(d.tunnels, i, i+1)
-	}
-	if inUse {
-		d.epoch++
-	}
-	d.mu.Unlock()
-	if inUse {
-		d.changed()
+func (s *Server) remove(tunnel *yamux.Session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.Index(s.tunnels, tunnel); i >= 0 {
+		s.tunnels = slices.Delete(s.tunnels, i, i+1)
+		if wasNewest := i == len(s.tunnels); wasNewest {
+			s.changed()
+		}
 	}
 }
 
-// hangUp does not wait: closing TLS on a dead link takes seconds.
-func hangUp(session *yamux.Session) {
-	go session.Close()
-}
-
-// Epoch changes whenever the tunnel in use comes, goes or is replaced.
-func (d *Dock) Epoch() uint64 {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.epoch
+// closeInBackground does not wait: closing TLS on a dead link takes seconds.
+func closeInBackground(tunnel *yamux.Session) {
+	go tunnel.Close()
 }
 
 // Relays reports whether the peer, when it last connected, offered to answer Connect.
-func (d *Dock) Relays() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.relays
+func (s *Server) Relays() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.relays
 }
 
-// Dial opens a stream to the peer.
-func (d *Dock) Dial(ctx context.Context) (net.Conn, error) {
-	d.mu.Lock()
-	if len(d.tunnels) == 0 {
-		d.mu.Unlock()
+// DialContext opens a stream to the peer, whatever the network and address.
+func (s *Server) DialContext(ctx context.Context, _, _ string) (net.Conn, error) {
+	s.mu.Lock()
+	if len(s.tunnels) == 0 {
+		s.mu.Unlock()
 		return nil, ErrNoTunnel
 	}
-	session := d.tunnels[len(d.tunnels)-1]
-	d.mu.Unlock()
+	tunnel := s.tunnels[len(s.tunnels)-1]
+	s.mu.Unlock()
 
 	// Opening blocks on a stalled link, and takes no context.
 	opened, failed := make(chan net.Conn), make(chan error, 1)
 	go func() {
-		s, err := session.OpenStream()
+		raw, err := tunnel.OpenStream()
 		if err != nil {
 			failed <- fmt.Errorf("open a stream to the agent: %w", err)
 			return
 		}
 		select {
-		case opened <- &stream{Stream: s}:
+		case opened <- &stream{Stream: raw}:
 		case <-ctx.Done():
-			_ = s.Close()
+			_ = raw.Close()
 		}
 	}()
 	select {
@@ -162,12 +147,12 @@ func (d *Dock) Dial(ctx context.Context) (net.Conn, error) {
 }
 
 // Close ends the peer's tunnels and refuses later ones.
-func (d *Dock) Close() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.closed = true
-	for _, session := range d.tunnels {
-		hangUp(session)
+func (s *Server) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	for _, tunnel := range s.tunnels {
+		closeInBackground(tunnel)
 	}
-	d.tunnels = nil
+	s.tunnels = nil
 }

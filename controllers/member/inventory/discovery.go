@@ -1,0 +1,160 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
+)
+
+// API is what a member serves.
+type API struct {
+	Version string
+	Kinds   []corev1alpha1.APIResource
+}
+
+// apiExtensions are the resources whose changes change a member's API.
+var apiExtensions = []schema.GroupVersionResource{
+	{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"},
+	{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"},
+}
+
+type partial = *metav1.PartialObjectMetadata
+
+// runDiscovery asks what the member serves whenever an API extension changes, and at intervals.
+func (i *Inventory) runDiscovery(ctx context.Context, running *sync.WaitGroup) {
+	changed := make(chan struct{}, 1)
+	notify := func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	var extensions []*watch.Cache[partial]
+	for _, resource := range apiExtensions {
+		cache := watch.New(watch.Options[partial]{Changed: func(_, _ partial, _ bool) { notify() }, StateChanged: notify})
+		running.Go(func() { cache.Run(ctx, watch.From(i.options.Metadata.Resource(resource), nameOnly)) })
+		extensions = append(extensions, cache)
+	}
+
+	cache := discoveryCache{kinds: i.options.KnownKinds}
+	var rechecks []time.Duration
+	for logged := false; ; {
+		delay := i.discover(ctx, &cache)
+		if err := watchError(extensions); err == nil {
+			logged = false
+		} else if i.discoveryErr.Load() == nil { // Otherwise the member's status says what is wrong.
+			if !logged {
+				i.options.Log.Error(err, "Cannot watch the member's CRDs or APIServices; polling its API instead")
+			}
+			delay, logged = min(delay, 10*time.Second), true
+		}
+		if len(rechecks) > 0 {
+			delay, rechecks = min(delay, rechecks[0]), rechecks[1:]
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		case <-changed:
+			// Discovery lags behind the objects that define it, and charts bring their CRDs in bursts.
+			rechecks = []time.Duration{time.Second, 5 * time.Second}
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+func nameOnly(o partial) partial {
+	return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion}}
+}
+
+// watchError overlooks a resource that the member lacks, which cannot change its API.
+func watchError(caches []*watch.Cache[partial]) error {
+	for _, cache := range caches {
+		if err := cache.State().Err; err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// discover asks the member once, and returns when to ask again.
+func (i *Inventory) discover(ctx context.Context, cache *discoveryCache) time.Duration {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	var lists []*metav1.APIResourceList
+	failed, client := &discovery.ErrGroupDiscoveryFailed{}, i.options.Kube.Discovery()
+	version, err := client.ServerVersionWithContext(ctx)
+	if err == nil {
+		_, lists, err = client.ServerGroupsAndResourcesWithContext(ctx)
+	}
+	if len(lists) == 0 || (err != nil && !errors.As(err, &failed)) {
+		i.discoveryErr.Store(new(cmp.Or(err, errors.New("it lists no resources"))))
+		return 2 * time.Second
+	}
+	i.discoveryErr.Store(nil)
+
+	*cache = cache.update(lists, failed.Groups)
+	now := &API{Version: version.GitVersion, Kinds: cache.kinds}
+	if before := i.api.Swap(now); before == nil || before.Version != now.Version || !slices.Equal(before.Kinds, now.Kinds) {
+		i.options.Changed()
+	}
+	switch {
+	case len(cache.missedOnce) > 0:
+		return time.Second
+	case len(failed.Groups) > 0:
+		return 30 * time.Second
+	}
+	return 5 * time.Minute
+}
+
+// A discoveryCache is what a member is believed to serve. Losing a kind takes
+// workloads off the member, so a kind goes only after two answers without it.
+type discoveryCache struct {
+	kinds []corev1alpha1.APIResource
+	// missedOnce were absent from the last answer only, as they can be while an API server starts.
+	missedOnce map[corev1alpha1.APIResource]bool
+}
+
+// update takes in one answer. It keeps what was known of the group versions that failed to answer.
+func (c discoveryCache) update(lists []*metav1.APIResourceList, failed map[schema.GroupVersion]error) discoveryCache {
+	served := map[corev1alpha1.APIResource]bool{}
+	for _, list := range lists {
+		gv, err := schema.ParseGroupVersion(list.GroupVersion)
+		for _, resource := range list.APIResources {
+			if err != nil || strings.Contains(resource.Name, "/") || resource.Kind == "" {
+				continue
+			}
+			kind := corev1alpha1.APIResource{Group: gv.Group, Version: gv.Version, Kind: resource.Kind, PluralName: resource.Name, Scope: "Cluster"}
+			if resource.Namespaced {
+				kind.Scope = "Namespaced"
+			}
+			served[kind] = true
+		}
+	}
+
+	missedOnce := map[corev1alpha1.APIResource]bool{}
+	for _, kind := range c.kinds {
+		if _, unanswered := failed[schema.GroupVersion{Group: kind.Group, Version: kind.Version}]; unanswered {
+			served[kind] = true
+		} else if !served[kind] && !c.missedOnce[kind] {
+			served[kind], missedOnce[kind] = true, true
+		}
+	}
+	return discoveryCache{missedOnce: missedOnce, kinds: slices.SortedFunc(maps.Keys(served), func(a, b corev1alpha1.APIResource) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Version, b.Version),
+			cmp.Compare(a.PluralName, b.PluralName), cmp.Compare(a.Scope, b.Scope))
+	})}
+}

@@ -1,0 +1,138 @@
+// Package inventory follows what a member has to offer: its capacity, its pods
+// and the kinds that its API serves.
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
+)
+
+// Options are all required. The callbacks must not block.
+type Options struct {
+	Kube     kubernetes.Interface
+	Metadata metadata.Interface
+	// KnownKinds is what the member was last known to serve.
+	KnownKinds []corev1alpha1.APIResource
+	// Changed is called when API or CapacityChanged may have a new answer.
+	Changed func()
+	// UnschedulableChanged is called when a namespace's unschedulable pods, as Pods shows them, change.
+	UnschedulableChanged func(namespace string)
+	Log                  logr.Logger
+}
+
+// Inventory is one member's nodes, pods and API.
+type Inventory struct {
+	options         Options
+	nodes           *watch.Cache[*corev1.Node]
+	pods            *watch.Cache[*corev1.Pod]
+	capacityChanged atomic.Bool
+	api             atomic.Pointer[API]
+	discoveryErr    atomic.Pointer[error]
+}
+
+// New returns an empty inventory, which Run fills.
+func New(options Options) *Inventory {
+	i := &Inventory{options: options}
+	i.capacityChanged.Store(true)
+	i.nodes = watch.New(watch.Options[*corev1.Node]{
+		Changed:      func(_, _ *corev1.Node, _ bool) { i.markCapacityChanged() },
+		StateChanged: options.Changed,
+	})
+	i.pods = watch.New(watch.Options[*corev1.Pod]{
+		Index:        func(pod *corev1.Pod) []string { return []string{pod.Namespace} },
+		Changed:      i.podChanged,
+		StateChanged: i.podCacheStateChanged,
+	})
+	return i
+}
+
+// Run keeps the inventory current until ctx ends.
+func (i *Inventory) Run(ctx context.Context) {
+	// Err reports failures. client-go would log them again on every retry.
+	ctx = logr.NewContext(ctx, logr.Discard())
+	core := i.options.Kube.CoreV1()
+	pods := watch.From(core.Pods(metav1.NamespaceAll), trimPod)
+	pods.FieldSelector = "status.phase!=Succeeded,status.phase!=Failed"
+
+	var running sync.WaitGroup
+	running.Go(func() { i.nodes.Run(ctx, watch.From(core.Nodes(), trimNode)) })
+	running.Go(func() { i.pods.Run(ctx, pods) })
+	i.runDiscovery(ctx, &running)
+	running.Wait()
+}
+
+func (i *Inventory) markCapacityChanged() {
+	if !i.capacityChanged.Swap(true) {
+		i.options.Changed()
+	}
+}
+
+func (i *Inventory) podChanged(before, after *corev1.Pod, initial bool) {
+	i.markCapacityChanged()
+	if !initial && unschedulable(before) != unschedulable(after) {
+		i.options.UnschedulableChanged(cmp.Or(before, after).Namespace)
+	}
+}
+
+func (i *Inventory) podCacheStateChanged() {
+	i.options.Changed()
+	namespaces := sets.New[string]()
+	for _, pod := range i.pods.List() {
+		if unschedulable(pod) && !namespaces.Has(pod.Namespace) {
+			namespaces.Insert(pod.Namespace)
+			i.options.UnschedulableChanged(pod.Namespace)
+		}
+	}
+}
+
+// Pods returns a namespace's unfinished pods, as trimPod leaves them. Callers must not change them.
+// current is false until they have been listed, and while their watch fails.
+func (i *Inventory) Pods(namespace string) (pods []*corev1.Pod, current bool) {
+	if !i.pods.State().Current() {
+		return nil, false
+	}
+	return i.pods.ByIndex(namespace), true
+}
+
+// CapacityChanged reports whether Capacity is known, and may differ from its last answer.
+func (i *Inventory) CapacityChanged() bool {
+	return i.capacityChanged.Load() && i.nodes.State().Current() && i.pods.State().Current()
+}
+
+// Capacity sums the member's resources, and reports whether any of its nodes is simulated.
+func (i *Inventory) Capacity() (resources corev1alpha1.Resources, simulated bool) {
+	i.capacityChanged.Store(false)
+	nodes := i.nodes.List()
+	return sumResources(nodes, i.pods.List()), slices.ContainsFunc(nodes, isSimulated)
+}
+
+// API is nil until discovery has answered.
+func (i *Inventory) API() *API { return i.api.Load() }
+
+// Err says what cannot be read, if anything, with the reason for the member's Ready condition.
+func (i *Inventory) Err() (reason string, err error) {
+	if err := i.nodes.State().Err; err != nil {
+		return corev1alpha1.ClusterResourceCollectionFailedReason, fmt.Errorf("read its nodes: %w", err)
+	}
+	if err := i.pods.State().Err; err != nil {
+		return corev1alpha1.ClusterResourceCollectionFailedReason, fmt.Errorf("read its pods: %w", err)
+	}
+	if err := i.discoveryErr.Load(); err != nil {
+		return corev1alpha1.ClusterAPIDiscoveryFailedReason, fmt.Errorf("discover its API: %w", *err)
+	}
+	return "", nil
+}
