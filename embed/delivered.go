@@ -26,7 +26,7 @@ import (
 func (h *Hub) WaitDelivered(ctx context.Context, object client.Object, members ...string) error {
 	ctx, cancel := h.whileRunning(ctx)
 	defer cancel()
-	c := h.parts.client
+	c := h.client
 
 	kind := object.GetObjectKind().GroupVersionKind()
 	if kind.Empty() {

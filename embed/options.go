@@ -10,10 +10,9 @@ import (
 
 	"github.com/go-logr/logr"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-)
 
-// maxSandboxes is how many the address ranges have room for.
-const maxSandboxes = 64
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
+)
 
 // Options describe a hub. The zero value is a silent one with no members, on
 // temporary storage and a free loopback port.
@@ -70,8 +69,8 @@ func (o Options) complete() (Options, error) {
 	switch {
 	case o.UnreadyAfter < 0:
 		return o, fmt.Errorf("a member cannot be unready after %s\nGive --unready-after a positive duration, such as 15s.", o.UnreadyAfter)
-	case o.Sandboxes < 0 || o.Sandboxes > maxSandboxes:
-		return o, fmt.Errorf("a hub cannot run %d sandboxes\nAsk for 0 to %d.", o.Sandboxes, maxSandboxes)
+	case o.Sandboxes < 0 || o.Sandboxes > allocate.Limit:
+		return o, fmt.Errorf("a hub cannot run %d sandboxes\nAsk for 0 to %d.", o.Sandboxes, allocate.Limit)
 	case o.Sandboxes > 0 && o.Datastore != "":
 		return o, errors.New("a hub on PostgreSQL or etcd runs no sandboxes, because a standby could not take them over\nLeave out --sandbox or --datastore.")
 	case o.Datastore != "" && o.DataDir == "":

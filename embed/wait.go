@@ -12,7 +12,7 @@ var errClosed = errors.New("the hub is closed")
 // whileRunning ends a caller's context when the hub stops, so that no wait outlives it.
 func (h *Hub) whileRunning(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(h.parts.life, func() { cancel(errClosed) })
+	stop := context.AfterFunc(h.life, func() { cancel(errClosed) })
 	return ctx, func() {
 		stop()
 		cancel(nil)
@@ -21,7 +21,7 @@ func (h *Hub) whileRunning(ctx context.Context) (context.Context, context.Cancel
 
 // until polls check until it passes. If ctx ends first, the error says what was still lacking.
 func until(ctx context.Context, action string, check func() error) error {
-	ticker := time.NewTicker(2 * pollInterval)
+	ticker := time.NewTicker(20 * time.Millisecond)
 	defer ticker.Stop()
 	var lacking error
 	for {
@@ -38,4 +38,16 @@ func until(ctx context.Context, action string, check func() error) error {
 		case <-ticker.C:
 		}
 	}
+}
+
+// awaitClosed returns when all the channels are closed, or ctx has ended.
+func awaitClosed(ctx context.Context, channels ...<-chan struct{}) error {
+	for _, channel := range channels {
+		select {
+		case <-channel:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }

@@ -37,7 +37,6 @@ func TestAccess(t *testing.T) {
 	config := newConfig(t, Hub)
 	config.Metrics = metrics
 	config.Propagated = func(account *corev1.ServiceAccount) bool { return account.Labels["propagated"] != "" }
-	config.Routes = map[string]http.Handler{"/own/": greet("short"), "/own/long/": greet("long")}
 	config.Intercept = func(next http.Handler) http.Handler {
 		paths := http.NewServeMux()
 		paths.Handle("/", next)
@@ -57,7 +56,7 @@ func TestAccess(t *testing.T) {
 			expect(t, p.anonymous(), path, http.StatusOK, "ok")
 		}
 		expect(t, p.anonymous(), "/version", http.StatusOK, `"gitVersion": "`+kubernetesVersion+`"`)
-		for _, path := range []string{"/", "/api", "/api/v1/namespaces", "/openapi/v3", "/metrics", "/debug/pprof/heap", "/own/x", "/intercepted"} {
+		for _, path := range []string{"/", "/api", "/api/v1/namespaces", "/openapi/v3", "/metrics", "/debug/pprof/heap", "/intercepted"} {
 			expect(t, p.anonymous(), path, http.StatusUnauthorized, "")
 		}
 	})
@@ -84,10 +83,8 @@ func TestAccess(t *testing.T) {
 		expect(t, alice, "/api/v1/namespaces/default/secrets", http.StatusForbidden, "")
 	})
 
-	t.Run("routes are authorized and timed, and Intercept is neither", func(t *testing.T) {
-		expect(t, admin, "/own/x", http.StatusOK, "short admin true")
-		expect(t, admin, "/own/long/x", http.StatusOK, "long admin true")
-		expect(t, alice, "/own/x", http.StatusForbidden, "")
+	t.Run("Intercept comes before authorization and the timeout", func(t *testing.T) {
+		expect(t, alice, "/not-intercepted", http.StatusForbidden, "")
 		expect(t, alice, "/intercepted", http.StatusOK, "intercepted alice false")
 
 		asBob, aliceAsBob := rest.CopyConfig(admin), rest.CopyConfig(alice)

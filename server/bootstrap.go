@@ -36,12 +36,12 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	}
 
 	for _, name := range []string{metav1.NamespaceSystem, metav1.NamespacePublic, metav1.NamespaceDefault, corev1.NamespaceNodeLease} {
-		if err := ensure(ctx, p.client.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {
+		if err := Ensure(ctx, p.client.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {
 			return err
 		}
 	}
 	for _, class := range schedulingv1.SystemPriorityClasses() {
-		if err := ensure(ctx, p.client.SchedulingV1().PriorityClasses(), class.DeepCopy()); err != nil {
+		if err := Ensure(ctx, p.client.SchedulingV1().PriorityClasses(), class.DeepCopy()); err != nil {
 			return err
 		}
 	}
@@ -91,7 +91,8 @@ type getCreator[T metav1.Object] interface {
 	Create(context.Context, T, metav1.CreateOptions) (T, error)
 }
 
-func ensure[T metav1.Object](ctx context.Context, client getCreator[T], object T) error {
+// Ensure creates object unless one of its name exists. It reads first, so that a restart writes nothing.
+func Ensure[T metav1.Object](ctx context.Context, client getCreator[T], object T) error {
 	_, err := client.Get(ctx, object.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = client.Create(ctx, object, metav1.CreateOptions{})

@@ -26,7 +26,7 @@ func (p *Plane) bootstrapServiceRange(ctx context.Context) error {
 			cidr.Spec.CIDRs = append(cidr.Spec.CIDRs, r.String())
 		}
 	}
-	if err := ensure(ctx, client, cidr); err != nil {
+	if err := Ensure(ctx, client, cidr); err != nil {
 		return err
 	}
 	cidr, err := client.Get(ctx, cidr.Name, metav1.GetOptions{})
@@ -63,7 +63,7 @@ func (p *Plane) bootstrapService(ctx context.Context) error {
 	}
 	// The allocator learns of its range a moment after that is stored.
 	if await(ctx, func() bool {
-		err = ensure(ctx, p.client.CoreV1().Services(metav1.NamespaceDefault), service)
+		err = Ensure(ctx, p.client.CoreV1().Services(metav1.NamespaceDefault), service)
 		return !apierrors.IsInvalid(err) && !apierrors.IsInternalError(err)
 	}) != nil && err == nil {
 		return ctx.Err()

@@ -19,6 +19,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 
@@ -59,8 +60,6 @@ type Config struct {
 
 	// Admission runs after the built-in plugins, before policies and webhooks.
 	Admission []admission.Interface
-	// Routes are served by longest path prefix, to authorized users.
-	Routes map[string]http.Handler
 	// Confine sees each request as its real caller's, before impersonation.
 	Confine func(next http.Handler) http.Handler
 	// RenewalPath, if set, is the one path at which a client certificate that has expired is accepted.
@@ -80,6 +79,11 @@ type Config struct {
 	// Packed are custom resources that come in thousands and have few watchers. They
 	// are cached as JSON, which each watcher decodes, and can have no selectable fields.
 	Packed []schema.GroupResource
+	// Unreadable is called with the cause when a CRD's stored objects can no longer be
+	// read in one of its versions, and with nil when they can again. It must not block.
+	// Unset means that the cause is logged.
+	Unreadable func(crd metav1.Object, cause error)
+
 	// Metrics are served on /metrics beside Kubernetes' own.
 	Metrics prometheus.Gatherer
 

@@ -2,10 +2,7 @@ package server
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -32,7 +29,7 @@ var nodeSubresources = sets.NewString("attach", "exec", "log", "portforward", "p
 func (p *Plane) filters(api http.Handler, c *genericserver.Config) http.Handler {
 	longRunning := filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), nodeSubresources)
 
-	h := withRoutes(withoutNodes(api, p.config.Role), p.config.Routes)
+	h := withoutNodes(api, p.config.Role)
 	h = apifilters.WithAuthorization(h, c.Authorization.Authorizer, c.Serializer)
 	h = filters.WithMaxInFlightLimit(h, c.MaxRequestsInFlight, c.MaxMutatingRequestsInFlight, longRunning)
 	h = withExpiryWarning(h, p.config.Authority)
@@ -53,21 +50,6 @@ func (p *Plane) filters(api http.Handler, c *genericserver.Config) http.Handler 
 	h = apifilters.WithRequestReceivedTimestamp(h)
 	h = filters.WithPanicRecovery(h, c.RequestInfoResolver)
 	return apifilters.WithAuditInit(h)
-}
-
-func withRoutes(next http.Handler, routes map[string]http.Handler) http.Handler {
-	// In reverse order a prefix comes after everything that extends it.
-	prefixes := slices.Sorted(maps.Keys(routes))
-	slices.Reverse(prefixes)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for _, prefix := range prefixes {
-			if strings.HasPrefix(r.URL.Path, prefix) {
-				routes[prefix].ServeHTTP(w, r)
-				return
-			}
-		}
-		next.ServeHTTP(w, r)
-	})
 }
 
 // withoutNodes refuses whatever would make the API server dial a node or a pod:

@@ -22,8 +22,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/yaml"
 
+	"github.com/flotilla-sh/flotilla/internal/logfilter"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
 )
@@ -34,7 +36,7 @@ const patience = 2 * time.Minute
 var libraryLog lines
 
 func TestMain(m *testing.M) {
-	RouteLibraryLogs(libraryLog.logger())
+	klog.SetLoggerWithOptions(logfilter.Library(context.Background(), libraryLog.logger()), klog.ContextualLogger(true))
 	m.Run()
 }
 

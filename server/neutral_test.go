@@ -99,7 +99,6 @@ func TestNothingBehindAServiceOrANodeIsCalled(t *testing.T) {
 		noNode string
 	}{"hub": {Hub, "the hub has no nodes"}, "sandbox": {Sandbox, "the node is simulated"}} {
 		t.Run(name, func(t *testing.T) {
-			// It outlives the plane: a kind that cannot be converted cannot be listed, and then no namespace can be deleted.
 			converter := webhookConfig(t, review(t, func(r *apiextensionsv1.ConversionReview) {
 				r.Response = &apiextensionsv1.ConversionResponse{UID: r.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
 				for _, raw := range r.Request.Objects {

@@ -8,11 +8,14 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"github.com/flotilla-sh/flotilla/internal/logfilter"
 )
 
 // startTimeout ends a start that storage has stopped answering.
@@ -40,14 +43,16 @@ type Plane struct {
 	// tokens holds bootstrap tokens only, which spares a copy of every Secret.
 	tokens  informers.SharedInformerFactory
 	catalog *catalog
+
+	unreadable unreadableCRDs
 }
 
 // Start returns a plane that is ready. ctx bounds the start only. A start that
 // fails or is cancelled leaves nothing running.
 func Start(ctx context.Context, config Config) (*Plane, error) {
-	p := &Plane{config: config}
+	p := &Plane{config: config, unreadable: unreadableCRDs{failing: map[schema.GroupResource]int{}}}
 	p.life, p.end = context.WithCancel(context.Background())
-	p.life = logr.NewContext(p.life, libraryLogger(p.life, config.Log))
+	p.life = logr.NewContext(p.life, logfilter.Library(p.life, config.Log))
 
 	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.FromContextOrDiscard(p.life)), startTimeout)
 	defer cancel()
@@ -77,7 +82,7 @@ func (p *Plane) start(ctx context.Context) (err error) {
 	p.informers = informers.NewSharedInformerFactoryWithOptions(p.client, 0, informers.WithTransform(asActedOn))
 	p.tokens = bootstrapTokenInformers(p.client)
 	p.catalog = newCatalog(p.client.Discovery())
-	p.storage = &resourceStorage{client: p.config.Store.Client(), reportsOnRead: p.config.Store.ReportsOnRead(), packed: p.config.Packed}
+	p.storage = &resourceStorage{client: p.config.Store.Client(), reportsOnRead: p.config.Store.ReportsOnRead(), packed: p.config.Packed, unreadable: p.reportUnreadable}
 
 	if p.api, err = p.assemble(ctx); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -26,6 +27,7 @@ type resourceStorage struct {
 	client        *kubernetes.Client
 	reportsOnRead bool
 	packed        []schema.GroupResource
+	unreadable    func(resource schema.GroupResource, cause error)
 
 	mu   sync.Mutex
 	open map[storage.Interface]func()
@@ -52,9 +54,13 @@ func (s *resourceStorage) create(
 	newObject, newList func() runtime.Object, attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
 ) (storage.Interface, factory.DestroyFunc, error) {
 	versioner := storage.APIObjectVersioner{}
+	codec := config.Codec
+	if _, custom := newObject().(*unstructured.Unstructured); custom {
+		codec = markingCodec{codec}
+	}
 	// No compactor: the store compacts itself.
-	raw, err := etcd3.New(s.client, nil, config.Codec, newObject, newList, config.Prefix, prefix, config.GroupResource,
-		identity.NewEncryptCheckTransformer(), config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
+	raw, err := etcd3.New(s.client, nil, codec, newObject, newList, config.Prefix, prefix, config.GroupResource,
+		identity.NewEncryptCheckTransformer(), config.LeaseManagerConfig, etcd3.NewDefaultDecoder(codec, versioner), versioner)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -63,10 +69,11 @@ func (s *resourceStorage) create(
 		return raw, s.track(raw, raw.Close), nil
 	}
 
-	var source, writer storage.Interface = raw, raw
+	retrying := &retryingSource{Interface: raw, stopped: make(chan struct{}), report: func(cause error) { s.unreadable(config.GroupResource, cause) }}
+	var source, writer storage.Interface = retrying, raw
 	packed := slices.Contains(s.packed, config.GroupResource)
 	if packed {
-		source, writer = packingSource{raw}, unpackingWriter{raw}
+		source, writer = packingSource{retrying}, unpackingWriter{raw}
 	}
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
 		Storage: &cacheSource{Interface: source, reportsOnRead: s.reportsOnRead}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
@@ -77,7 +84,7 @@ func (s *resourceStorage) create(
 		raw.Close()
 		return nil, nil, err
 	}
-	cached := &cachedResource{cacher.NewCacheDelegator(watchCache, writer), watchCache}
+	cached := &cachedResource{cacher.NewCacheDelegator(watchCache, writer), watchCache, retrying}
 	// This stops only a checker that would decode the whole store every five
 	// minutes, to compare it with the cache for a metric.
 	cached.Stop()
@@ -87,6 +94,7 @@ func (s *resourceStorage) create(
 	}
 	return served, s.track(cached, func() {
 		watchCache.Stop()
+		close(retrying.stopped)
 		raw.Close()
 	}), nil
 }
@@ -131,25 +139,31 @@ const cacheFillWait = 3 * time.Second
 // the first watch of each custom resource would always meet it.
 type cachedResource struct {
 	*cacher.CacheDelegator
-	cache *cacher.Cacher
+	cache  *cacher.Cacher
+	source *retryingSource
 }
 
-func (r *cachedResource) awaitCache(ctx context.Context) {
-	if r.cache.Ready() {
-		return
+// awaitCache returns an error if an unreadable object keeps the cache from filling.
+func (r *cachedResource) awaitCache(ctx context.Context) error {
+	if !r.cache.Ready() && r.source.err() == nil {
+		ctx, cancel := context.WithTimeout(ctx, cacheFillWait)
+		defer cancel()
+		_ = r.cache.Wait(ctx) // If it is still not ready, the read itself says so.
 	}
-	ctx, cancel := context.WithTimeout(ctx, cacheFillWait)
-	defer cancel()
-	// If it is still not ready, the read itself says so.
-	_ = r.cache.Wait(ctx)
+	return r.source.err()
 }
 
 func (r *cachedResource) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
-	r.awaitCache(ctx)
+	if err := r.awaitCache(ctx); err != nil {
+		return nil, err
+	}
 	return r.CacheDelegator.Watch(ctx, key, options)
 }
 
 func (r *cachedResource) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
-	r.awaitCache(ctx)
+	if r.awaitCache(ctx) != nil {
+		// Storage decodes only the objects under key, which may all be readable.
+		return r.source.Interface.GetList(ctx, key, options, list)
+	}
 	return r.CacheDelegator.GetList(ctx, key, options, list)
 }

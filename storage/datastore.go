@@ -122,7 +122,7 @@ func (s *Store) checkDatastore(ctx context.Context, used bool) error {
 		return refuse(`Check its URL. If it has lost its data, run "flotilla restore FILE --datastore URL" with a new data directory.`,
 			"datastore %s is empty, and should hold this hub's objects", s.name)
 	}
-	text, err := s.Settle(ctx, "format", strconv.Itoa(Format))
+	text, err := s.setOnce(ctx, "format", strconv.Itoa(Format))
 	if err != nil {
 		return err
 	}
@@ -136,8 +136,8 @@ func (s *Store) checkDatastore(ctx context.Context, used bool) error {
 	return checkNotNewer("datastore "+s.name, format)
 }
 
-// Settle returns the value that the first caller gave for name, whichever hub that was.
-func (s *Store) Settle(ctx context.Context, name, value string) (string, error) {
+// setOnce stores value under name unless some hub has stored one before, and returns the value that is stored.
+func (s *Store) setOnce(ctx context.Context, name, value string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	response, err := s.client.OptimisticPut(ctx, ownPrefix+name, []byte(value), 0, kubernetes.PutOptions{GetOnFailure: true})

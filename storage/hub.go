@@ -52,6 +52,16 @@ func (d *Dir) checkKeys(used bool) error {
 	return os.MkdirAll(d.Path(Keys), 0o700)
 }
 
+// CheckSharedKeys refuses a hub whose keys are not those of the datastore's first
+// hub. On the day that it took over, no kubeconfig or agent would trust it.
+func (d *Dir) CheckSharedKeys(ctx context.Context, store *Store, fingerprint string) error {
+	first, err := store.setOnce(ctx, "keys", fingerprint)
+	if err != nil || first == fingerprint {
+		return err
+	}
+	return refuse(fmt.Sprintf("Replace %s with a copy from one of them, or choose another datastore.", d.Path(Keys)), "the datastore belongs to hubs with other keys")
+}
+
 func checkStore(dir, url string) error {
 	recorded, hasDatabase := recordedStore(dir), exists(filepath.Join(dir, HubDatabase))
 	switch {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -23,36 +24,46 @@ type leaseTimes struct {
 
 var defaultLeaseTimes = leaseTimes{poll: 250 * time.Millisecond, renew: time.Second, giveUp: 10 * time.Second, expire: 12 * time.Second}
 
-// A Lease is the right to be the active hub of a datastore. The nil Lease, for
-// a store that nobody shares, is never lost.
-type Lease struct {
+// A lease is the right to be the active hub of a datastore.
+type lease struct {
 	store    *Store
 	times    leaseTimes
 	value    string // a random token, then the holder's name
 	revision int64
-
-	lost context.Context
-	stop context.CancelFunc
-	done chan struct{}
+	renewed  time.Time
 }
 
-// Acquire waits until holder has the lease, and then keeps renewing it. waiting
-// is called whenever another holder is first seen. ctx bounds the wait only.
-func (s *Store) Acquire(ctx context.Context, holder string, waiting func(holder string)) (*Lease, error) {
-	return s.acquire(ctx, holder, waiting, defaultLeaseTimes)
+// Acquire waits until this hub has the datastore's lease, and keeps it until
+// Close. ctx bounds the wait only. lost is called if the hub must stop, because
+// another may soon be active.
+func (s *Store) Acquire(ctx context.Context, lost func(error)) error {
+	host, _ := os.Hostname() // The name is only for messages.
+	l, err := s.acquire(ctx, fmt.Sprintf("the hub on %s (pid %d)", host, os.Getpid()), func(holder string) {
+		s.log.Info("Standing by until the active hub stops", "active", holder)
+	}, defaultLeaseTimes)
+	if err != nil {
+		return err
+	}
+	s.background(func(ctx context.Context) {
+		if err := l.hold(ctx); err != nil {
+			lost(refuse("Start this hub again, and it will stand by.", "this hub lost the lease on datastore %s: %w", s.name, err))
+		}
+	})
+	return nil
 }
 
-func (s *Store) acquire(ctx context.Context, holder string, waiting func(string), times leaseTimes) (*Lease, error) {
-	l := &Lease{store: s, times: times, value: rand.Text() + " " + holder, done: make(chan struct{})}
+// acquire calls waiting whenever it first sees another holder.
+func (s *Store) acquire(ctx context.Context, holder string, waiting func(string), times leaseTimes) (*lease, error) {
+	l := &lease{store: s, times: times, value: rand.Text() + " " + holder}
 	var seen string
 	var since time.Time
-	for troubled := false; ; {
+	for unreachable := false; ; {
 		attempt, cancel := context.WithTimeout(ctx, times.giveUp/2)
 		current, err := s.client.Get(attempt, leaseKey, kubernetes.GetOptions{})
 		cancel()
 		value := string(current.KV.GetValue())
 		if err != nil {
-			if !troubled && ctx.Err() == nil {
+			if !unreachable && ctx.Err() == nil {
 				s.log.Error(err, "The datastore cannot be reached; still standing by", "datastore", s.name)
 			}
 			// The holder could not renew either, so it gets its full time again.
@@ -60,21 +71,20 @@ func (s *Store) acquire(ctx context.Context, holder string, waiting func(string)
 		} else if revision := current.KV.GetModRevision(); revision != l.revision || since.IsZero() {
 			l.revision, since = revision, time.Now()
 		}
-		troubled = err != nil
+		unreachable = err != nil
 
 		switch {
 		case err != nil:
 		case value == "" || value == l.value || time.Since(since) >= times.expire:
-			started := time.Now()
-			if _, err := l.write(ctx, l.value, started.Add(times.giveUp/2)); err == nil {
-				l.hold(started)
+			l.renewed = time.Now()
+			if _, err := l.write(ctx, l.value, l.renewed.Add(times.giveUp/2)); err == nil {
 				return l, nil
 			}
 		case value != seen:
 			seen = value
 			waiting(holderOf(value))
 		}
-		if !pause(ctx, times.poll) {
+		if !sleep(ctx, times.poll) {
 			return nil, ctx.Err()
 		}
 	}
@@ -87,7 +97,7 @@ func holderOf(value string) string {
 
 // write stores value if nobody else has written since l.revision. If somebody
 // has, taken is true.
-func (l *Lease) write(ctx context.Context, value string, deadline time.Time) (taken bool, err error) {
+func (l *lease) write(ctx context.Context, value string, deadline time.Time) (taken bool, err error) {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	for {
@@ -112,24 +122,11 @@ func (l *Lease) write(ctx context.Context, value string, deadline time.Time) (ta
 	}
 }
 
-func (l *Lease) hold(renewed time.Time) {
-	var lose context.CancelCauseFunc
-	l.lost, lose = context.WithCancelCause(context.Background())
-	var ctx context.Context
-	ctx, l.stop = context.WithCancel(context.Background())
-	go func() {
-		defer close(l.done)
-		if err := l.keep(ctx, renewed); err != nil {
-			lose(refuse("Start this hub again, and it will stand by.", "this hub lost the lease on datastore %s: %w", l.store.name, err))
-		}
-	}()
-}
-
-// keep renews the lease until ctx ends, or returns why it could not.
-func (l *Lease) keep(ctx context.Context, renewed time.Time) error {
-	for wait := l.times.renew; pause(ctx, wait); {
+// hold renews the lease until ctx ends and then releases it, or returns why it was lost.
+func (l *lease) hold(ctx context.Context) error {
+	for wait := l.times.renew; sleep(ctx, wait); {
 		// A renewal counts from when it was sent: no standby saw it any earlier.
-		started, limit := time.Now(), renewed.Add(l.times.giveUp)
+		started, limit := time.Now(), l.renewed.Add(l.times.giveUp)
 		// A connection that hangs must leave time to try another.
 		taken, err := l.write(ctx, l.value, started.Add(min(limit.Sub(started), l.times.giveUp/2)))
 		switch {
@@ -137,48 +134,20 @@ func (l *Lease) keep(ctx context.Context, renewed time.Time) error {
 		case taken:
 			return err
 		case err == nil:
-			renewed, wait = started, l.times.renew
+			l.renewed, wait = started, l.times.renew
 		case !time.Now().Before(limit):
 			return fmt.Errorf("it could not be renewed for %s: %w", l.times.giveUp, err)
 		default:
 			wait = l.times.poll
 		}
 	}
+	// A release spares a standby its wait. If this fails, the lease expires instead.
+	_, _ = l.write(context.Background(), "", time.Now().Add(2*l.times.renew))
 	return nil
 }
 
-// Lost is closed when the hub must stop, because another may soon be active.
-func (l *Lease) Lost() <-chan struct{} {
-	if l == nil {
-		return nil
-	}
-	return l.lost.Done()
-}
-
-// Err says why the lease was lost, and is nil if it was not.
-func (l *Lease) Err() error {
-	if l == nil {
-		return nil
-	}
-	return context.Cause(l.lost)
-}
-
-// Close gives the lease up, so that a standby need not wait for it to expire.
-func (l *Lease) Close() error {
-	if l == nil {
-		return nil
-	}
-	l.stop()
-	<-l.done
-	if l.Err() == nil {
-		// If this fails the lease expires instead.
-		_, _ = l.write(context.Background(), "", time.Now().Add(2*l.times.renew))
-	}
-	return nil
-}
-
-// pause reports whether ctx outlasted it.
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep waits for d, and returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false

@@ -12,19 +12,21 @@ import (
 
 func TestLease(t *testing.T) {
 	lasting := leaseTimes{poll: time.Millisecond, renew: time.Millisecond, giveUp: time.Hour, expire: time.Hour}
-	// acquired returns a new store and its first holder.
-	acquired := func(t *testing.T, times leaseTimes) (*Store, *Lease) {
+	// acquired returns a new store and its first holder, which does not renew until it is told to hold.
+	acquired := func(t *testing.T, times leaseTimes) (*Store, *lease) {
 		store, err := Open(t.Context(), Config{File: filepath.Join(t.TempDir(), "hub.db"), Disposable: true})
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, store.Close()) })
 		first, err := store.acquire(t.Context(), "first hub", func(string) { t.Error("nobody held it") }, times)
 		require.NoError(t, err)
-		t.Cleanup(func() { assert.NoError(t, first.Close()) })
 		return store, first
 	}
 
 	t.Run("a standby waits, and can be interrupted", func(t *testing.T) {
 		store, first := acquired(t, lasting)
+		holding, release := context.WithCancel(t.Context())
+		held := make(chan error)
+		go func() { held <- first.hold(holding) }()
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		_, err := store.acquire(ctx, "second", func(holder string) {
@@ -32,44 +34,33 @@ func TestLease(t *testing.T) {
 			cancel()
 		}, lasting)
 		assert.ErrorIs(t, err, context.Canceled)
-		assert.NoError(t, first.Err())
+		release()
+		assert.NoError(t, <-held)
 	})
 
 	t.Run("one that is given up passes on without expiring", func(t *testing.T) {
 		times := lasting
 		times.renew = time.Minute
 		store, first := acquired(t, times)
-		second, err := store.acquire(t.Context(), "second", func(string) { assert.NoError(t, first.Close()) }, times)
+		ended, end := context.WithCancel(t.Context())
+		end()
+		_, err := store.acquire(t.Context(), "second", func(string) { assert.NoError(t, first.hold(ended)) }, times)
 		require.NoError(t, err)
-		assert.NoError(t, second.Close())
 	})
 
 	t.Run("a silent holder is replaced, and learns of it", func(t *testing.T) {
 		store, first := acquired(t, lasting)
-		first.stop()
-		<-first.done
 		impatient := lasting
 		impatient.expire = 20 * time.Millisecond
-		second, err := store.acquire(t.Context(), "second", func(string) {}, impatient)
+		_, err := store.acquire(t.Context(), "second", func(string) {}, impatient)
 		require.NoError(t, err)
-		defer second.Close()
-
-		first.done = make(chan struct{})
-		first.hold(time.Now())
-		<-first.Lost()
-		assert.ErrorContains(t, first.Err(), "second has taken over")
-		assert.NoError(t, second.Err())
+		assert.ErrorContains(t, first.hold(t.Context()), "second has taken over")
 	})
 
 	t.Run("a holder stops if the datastore loses writes", func(t *testing.T) {
 		_, first := acquired(t, lasting)
-		first.stop()
-		<-first.done
 		first.revision += 100
-		first.done = make(chan struct{})
-		first.hold(time.Now())
-		<-first.Lost()
-		assert.ErrorContains(t, first.Err(), "gone back to an earlier state")
+		assert.ErrorContains(t, first.hold(t.Context()), "gone back to an earlier state")
 	})
 
 	t.Run("a holder that cannot renew stops", func(t *testing.T) {
@@ -77,8 +68,7 @@ func TestLease(t *testing.T) {
 		times.giveUp = 500 * time.Millisecond
 		store, first := acquired(t, times)
 		require.NoError(t, store.Close())
-		<-first.Lost()
-		assert.ErrorContains(t, first.Err(), "could not be renewed")
+		assert.ErrorContains(t, first.hold(t.Context()), "could not be renewed")
 	})
 
 	assert.Less(t, defaultLeaseTimes.giveUp, defaultLeaseTimes.expire, "the holder must stop before a standby starts")

@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/flotilla-sh/flotilla/internal/logfilter"
 	"github.com/flotilla-sh/flotilla/storage/postgres"
 	"github.com/flotilla-sh/flotilla/storage/sqlite"
 )
@@ -85,7 +86,7 @@ func withFile(ctx context.Context, file string, use func(*Store) error) error {
 
 // withDatastore, unlike Open, takes a datastore that is half restored.
 func withDatastore(ctx context.Context, url string, use func(*Store) error) error {
-	silenceKine()
+	logfilter.SilenceKine()
 	s := &Store{}
 	err := s.openDatastore(ctx, Config{URL: url})
 	if err == nil {
@@ -115,7 +116,7 @@ func (s *Store) claimEmpty(ctx context.Context) error {
 	if err := s.eachObject(ctx, func(context.Context, *mvccpb.KeyValue) error { return inUse }); err != nil {
 		return err
 	}
-	claimed, err := s.Settle(ctx, "format", restoringFormat)
+	claimed, err := s.setOnce(ctx, "format", restoringFormat)
 	if err == nil && claimed != restoringFormat {
 		return inUse
 	}

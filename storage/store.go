@@ -21,6 +21,7 @@ import (
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
+	"github.com/flotilla-sh/flotilla/internal/logfilter"
 	"github.com/flotilla-sh/flotilla/storage/sqlite"
 	"github.com/flotilla-sh/flotilla/storage/watch"
 )
@@ -57,7 +58,7 @@ type Store struct {
 
 // Open connects to the store. ctx bounds the opening only.
 func Open(ctx context.Context, config Config) (*Store, error) {
-	silenceKine()
+	logfilter.SilenceKine()
 	s := &Store{log: config.Log}
 	var err error
 	switch {

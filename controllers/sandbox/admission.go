@@ -133,7 +133,7 @@ func (g *gate) checkRoom(ctx context.Context, a admission.Attributes) error {
 		return apierrors.NewServiceUnavailable("the hub is still starting")
 	}
 	var all infrav1.KinkClusterList
-	if err := s.live.List(ctx, &all); err != nil {
+	if err := s.client.List(ctx, &all); err != nil {
 		return apierrors.NewInternalError(fmt.Errorf("count sandboxes: %w", err))
 	}
 	others := 0

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
@@ -24,10 +23,6 @@ type binding struct {
 }
 
 func (s *Sandboxes) bind(ctx context.Context, machine *infrav1.KinkMachine) (binding, error) {
-	var candidates infrav1.KinkClusterList
-	if err := s.client.List(ctx, &candidates, client.InNamespace(machine.Namespace), client.UnsafeDisableDeepCopy); err != nil {
-		return binding{}, err
-	}
 	clusters, err := s.capi.Clusters(ctx, machine.Namespace)
 	if err != nil {
 		return binding{}, err
@@ -36,10 +31,10 @@ func (s *Sandboxes) bind(ctx context.Context, machine *infrav1.KinkMachine) (bin
 	if err != nil {
 		return binding{}, err
 	}
-	return bindingOf(machine, owner, candidates.Items, clusters), nil
+	return bindingOf(machine, owner, s.clusters.ByIndex(machine.Namespace), clusters), nil
 }
 
-func bindingOf(machine *infrav1.KinkMachine, owner *capi.Object, candidates []infrav1.KinkCluster, clusters capi.Clusters) binding {
+func bindingOf(machine *infrav1.KinkMachine, owner *capi.Object, candidates []*infrav1.KinkCluster, clusters capi.Clusters) binding {
 	b := binding{owner: owner}
 	clusterName := machine.Labels[infrav1.ClusterNameLabel]
 	if owner != nil {
@@ -50,15 +45,15 @@ func bindingOf(machine *infrav1.KinkMachine, owner *capi.Object, candidates []in
 		recorded = cmp.Or(recorded, group.Name)
 	}
 
-	matches := slices.DeleteFunc(slices.Clone(candidates), func(c infrav1.KinkCluster) bool {
+	matches := slices.DeleteFunc(slices.Clone(candidates), func(c *infrav1.KinkCluster) bool {
 		if recorded != "" {
 			return c.Name != recorded
 		}
-		return clusterName != "" && labelValue(clusters.NameOf(&c)) != labelValue(clusterName)
+		return clusterName != "" && labelValue(clusters.NameOf(c)) != labelValue(clusterName)
 	})
 	switch {
 	case len(matches) == 1:
-		b.cluster, clusterName = &matches[0], clusters.NameOf(&matches[0])
+		b.cluster, clusterName = matches[0], clusters.NameOf(matches[0])
 	case recorded != "":
 		b.problem = &problem{infrav1.ClusterNotFoundReason, fmt.Sprintf("The machine belongs to KinkCluster %s, which is gone. Delete the machine.", recorded)}
 	case clusterName != "":

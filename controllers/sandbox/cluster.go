@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 )
 
@@ -21,26 +23,23 @@ const checkCertificates = time.Hour
 
 const noSandboxesOnSharedDatastore = "A hub on PostgreSQL or etcd runs no sandboxes, because a standby hub could not take them over. Use a hub without --datastore."
 
-func (s *Sandboxes) reconcileCluster(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	cluster := &infrav1.KinkCluster{}
-	if err := s.client.Get(ctx, request.NamespacedName, cluster); client.IgnoreNotFound(err) != nil {
-		return ctrl.Result{}, err
-	}
-	if err := s.discardPredecessors(ctx, request.NamespacedName, cluster.UID); err != nil || cluster.UID == "" {
-		return ctrl.Result{}, err
+func (s *Sandboxes) reconcileCluster(ctx context.Context, key types.NamespacedName, _ queue.Priority) (time.Duration, error) {
+	cluster := cmp.Or(s.clusters.Get(key), &infrav1.KinkCluster{}).DeepCopy()
+	if err := s.discardPredecessors(ctx, key, cluster.UID); err != nil || cluster.UID == "" {
+		return 0, err
 	}
 	// What we made before someone else took over is still ours to remove.
 	deleting := cluster.DeletionTimestamp != nil
 	if deleting && !controllerutil.ContainsFinalizer(cluster, infrav1.ClusterFinalizer) || !deleting && capi.ManagedElsewhere(cluster) {
-		return ctrl.Result{}, nil
+		return 0, nil
 	}
 	s.mu.Lock()
-	s.known[cluster.UID] = request.NamespacedName
+	s.known[cluster.UID] = key
 	s.mu.Unlock()
 
 	clusters, err := s.capi.Clusters(ctx, cluster.Namespace)
 	if err != nil {
-		return ctrl.Result{}, err
+		return 0, err
 	}
 	paused := clusters.Pauses(cluster, clusters.NameOf(cluster))
 	status := cluster.Status.DeepCopy()
@@ -52,22 +51,25 @@ func (s *Sandboxes) reconcileCluster(ctx context.Context, request ctrl.Request) 
 		again, err = s.keepServing(ctx, cluster)
 	case deleting:
 		if again, err = s.deleteCluster(ctx, cluster); again == 0 {
-			return ctrl.Result{}, err
+			return 0, err
 		}
 		setCondition(&status.Conditions, cluster.Generation, infrav1.ReadyCondition, "", &problem{infrav1.DeletingReason, "The sandbox is leaving the fleet, and will then be erased."})
 	default:
 		again, err = s.provision(ctx, cluster, clusters, status)
 	}
-	if err != nil {
-		return ctrl.Result{}, err
+	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		// The KinkCluster's own deletion is about to follow.
+		return retryProblem, nil
+	} else if err != nil {
+		return 0, err
 	}
 	if !equality.Semantic.DeepEqual(*status, cluster.Status) {
 		cluster.Status = *status
 		if err := s.client.Status().Update(ctx, cluster); err != nil {
-			return ctrl.Result{}, fmt.Errorf("record status: %w", err)
+			return 0, fmt.Errorf("record status: %w", err)
 		}
 	}
-	return ctrl.Result{RequeueAfter: again}, nil
+	return again, nil
 }
 
 // provision makes everything that the cluster asks for, and says in status how far that got.
@@ -81,9 +83,9 @@ func (s *Sandboxes) provision(ctx context.Context, cluster *infrav1.KinkCluster,
 	var notRunning, noMachines *problem
 	switch {
 	case unsettled != nil:
-		s.stop(ctx, cluster)
+		s.stop(cluster)
 	case cluster.Spec.Stopped:
-		s.stop(ctx, cluster)
+		s.stop(cluster)
 		notRunning = &problem{infrav1.StoppedReason, "The sandbox is stopped and keeps its data. Clear spec.stopped to resume it."}
 	default:
 		if notRunning, err = split(s.run(ctx, cluster)); err != nil {

@@ -2,8 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net"
 	"strconv"
@@ -14,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -49,9 +46,7 @@ func (s *Sandboxes) keepKubeconfig(ctx context.Context, cluster *infrav1.KinkClu
 		return err
 	}
 	// The cluster name may have changed.
-	return s.deleteSecrets(ctx, cluster.UID, cluster.Namespace, func(secret *corev1.Secret) bool {
-		return secret.Type == infrav1.KubeconfigSecretType && secret.Name != key.Name
-	})
+	return s.deleteSecrets(ctx, cluster.UID, cluster.Namespace, infrav1.KubeconfigSecretType, key.Name)
 }
 
 func kubeconfig(name string, endpoint infrav1.APIEndpoint, caPEM []byte, admin pki.KeyPair) ([]byte, error) {
@@ -83,15 +78,7 @@ func certificateIn(kubeconfig []byte) pki.KeyPair {
 
 // currentCertificate returns have if it works and has half its life left, and otherwise a new one.
 func currentCertificate(authority *pki.Authority, name string, have pki.KeyPair, now time.Time) (pki.KeyPair, error) {
-	if pair, err := tls.X509KeyPair(have.CertPEM, have.KeyPEM); err == nil && pair.Leaf != nil {
-		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM(authority.CertPEM())
-		options := x509.VerifyOptions{Roots: roots, CurrentTime: now.Add(certificateLife / 2), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
-		if _, err := pair.Leaf.Verify(options); err == nil {
-			return have, nil
-		}
-	}
-	return authority.IssueClient(name, []string{user.SystemPrivilegedGroup}, certificateLife)
+	return authority.EnsureAdmin(have, name, certificateLife, now.Add(certificateLife/2))
 }
 
 // keepSecret creates or corrects one of the cluster's Secrets, and never takes over another's.
@@ -130,13 +117,14 @@ func (s *Sandboxes) keepSecret(ctx context.Context, cluster *infrav1.KinkCluster
 	return nil
 }
 
-func (s *Sandboxes) deleteSecrets(ctx context.Context, cluster types.UID, namespace string, unwanted func(*corev1.Secret) bool) error {
+// deleteSecrets deletes a sandbox's Secrets of one type in a namespace, but for the one named keep.
+func (s *Sandboxes) deleteSecrets(ctx context.Context, cluster types.UID, namespace string, kind corev1.SecretType, keep string) error {
 	var secrets corev1.SecretList
-	if err := s.client.List(ctx, &secrets, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
+	if err := s.client.List(ctx, &secrets, client.InNamespace(namespace), client.MatchingFields{"type": string(kind)}); err != nil {
 		return err
 	}
 	for i := range secrets.Items {
-		if secret := &secrets.Items[i]; belongsTo(secret, cluster) && unwanted(secret) {
+		if secret := &secrets.Items[i]; belongsTo(secret, cluster) && secret.Name != keep {
 			if err := s.delete(ctx, secret); err != nil {
 				return err
 			}

@@ -47,7 +47,7 @@ func TestBinding(t *testing.T) {
 			if tt.machineOf != "" {
 				owner = &capi.Object{Spec: capi.Spec{ClusterName: tt.machineOf}}
 			}
-			b := bindingOf(parse[infrav1.KinkMachine](t, tt.machine), owner, *parse[[]infrav1.KinkCluster](t, tt.clusters), nil)
+			b := bindingOf(parse[infrav1.KinkMachine](t, tt.machine), owner, *parse[[]*infrav1.KinkCluster](t, tt.clusters), nil)
 			if tt.want == "" {
 				assert.Nil(t, b.cluster)
 				assert.Equal(t, "ClusterNotFound", b.problem.reason)

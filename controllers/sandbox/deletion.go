@@ -6,7 +6,6 @@ import (
 	"os"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,7 +18,7 @@ import (
 // deleteCluster takes a sandbox apart, and says when to carry on if it must wait. Every step can be repeated.
 func (s *Sandboxes) deleteCluster(ctx context.Context, cluster *infrav1.KinkCluster) (time.Duration, error) {
 	if cluster.Spec.Stopped {
-		s.stop(ctx, cluster)
+		s.stop(cluster)
 	}
 	if left, err := s.leave(ctx, cluster.UID); err != nil {
 		return 0, err
@@ -27,12 +26,7 @@ func (s *Sandboxes) deleteCluster(ctx context.Context, cluster *infrav1.KinkClus
 		return retryProblem, nil
 	}
 
-	var machines infrav1.KinkMachineList
-	if err := s.client.List(ctx, &machines, client.InNamespace(cluster.Namespace)); err != nil {
-		return 0, err
-	}
-	for i := range machines.Items {
-		machine := &machines.Items[i]
+	for _, machine := range s.machines.ByIndex(cluster.Namespace) {
 		bound := machine.Status.KinkCluster == cluster.Name || metav1.IsControlledBy(machine, cluster)
 		if bound && capi.Owner(machine, "Machine") == "" {
 			if err := s.delete(ctx, machine); err != nil {
@@ -51,11 +45,11 @@ func (s *Sandboxes) deleteCluster(ctx context.Context, cluster *infrav1.KinkClus
 // erase stops a sandbox and gives up all that it holds.
 func (s *Sandboxes) erase(ctx context.Context, cluster client.Object) error {
 	uid := cluster.GetUID()
-	s.stop(ctx, cluster)
+	s.stop(cluster)
 	if err := os.RemoveAll(s.path(uid)); err != nil {
 		return fmt.Errorf("erase the sandbox's data: %w", err)
 	}
-	if err := s.deleteSecrets(ctx, uid, cluster.GetNamespace(), func(*corev1.Secret) bool { return true }); err != nil {
+	if err := s.deleteSecrets(ctx, uid, cluster.GetNamespace(), infrav1.KubeconfigSecretType, ""); err != nil {
 		return err
 	}
 	s.ledger.Release(string(uid))
@@ -82,7 +76,7 @@ func (s *Sandboxes) discardPredecessors(ctx context.Context, key types.Namespace
 	}
 	// Data is not erased on the word of a cache.
 	var stored infrav1.KinkCluster
-	if err := s.live.Get(ctx, key, &stored); client.IgnoreNotFound(err) != nil {
+	if err := s.client.Get(ctx, key, &stored); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	for _, uid := range gone {
@@ -90,7 +84,7 @@ func (s *Sandboxes) discardPredecessors(ctx context.Context, key types.Namespace
 			continue
 		}
 		cluster := &infrav1.KinkCluster{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, UID: uid}}
-		s.stop(ctx, cluster)
+		s.stop(cluster)
 		// With the sandbox stopped, the first round deletes the member and the second releases it.
 		for left := false; !left; {
 			var err error

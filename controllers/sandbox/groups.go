@@ -24,13 +24,9 @@ func groupMachines(cluster *infrav1.KinkCluster, group infrav1.MachineGroup) []s
 
 // keepGroups makes the machines that the groups lack, and deletes those that they no longer ask for.
 func (s *Sandboxes) keepGroups(ctx context.Context, cluster *infrav1.KinkCluster, clusterName string) error {
-	var list infrav1.KinkMachineList
-	if err := s.client.List(ctx, &list, client.InNamespace(cluster.Namespace)); err != nil {
-		return err
-	}
 	surplus := map[string]*infrav1.KinkMachine{}
-	for i := range list.Items {
-		surplus[list.Items[i].Name] = &list.Items[i]
+	for _, machine := range s.machines.ByIndex(cluster.Namespace) {
+		surplus[machine.Name] = machine
 	}
 
 	// One group's problem does not hold up the others.
@@ -69,6 +65,7 @@ func (s *Sandboxes) keepGroupMachine(ctx context.Context, cluster *infrav1.KinkC
 	case !metav1.IsControlledBy(machine, cluster):
 		return problemf(infrav1.NameConflictReason, "Group %s needs the name %s, which another KinkMachine has. Delete that machine, or rename the group.", group.Name, name)
 	case machine.Labels[infrav1.ClusterNameLabel] != labelValue(clusterName):
+		machine = machine.DeepCopy()
 		metav1.SetMetaDataLabel(&machine.ObjectMeta, infrav1.ClusterNameLabel, labelValue(clusterName))
 		return s.client.Update(ctx, machine)
 	}

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/controlplane"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
@@ -82,7 +82,7 @@ func (s *Sandboxes) run(ctx context.Context, cluster *infrav1.KinkCluster) error
 		earlier = i.err
 	}
 	if i == nil || i.port != endpoint.Port || earlier != nil {
-		s.stop(ctx, cluster)
+		s.stop(cluster)
 		i = &instance{port: endpoint.Port, hosts: hosts, earlier: earlier, started: make(chan struct{})}
 		if err := s.start(ctx, cluster, i); err != nil {
 			return err
@@ -144,7 +144,6 @@ func (s *Sandboxes) start(ctx context.Context, cluster *infrav1.KinkCluster, i *
 	// A reconcile's context lasts as long as its controller.
 	starting, abort := context.WithCancel(ctx)
 	i.abort = abort
-	identity := cluster.DeepCopy() // the reconcile goes on writing to its own
 	go func() {
 		defer abort()
 		s.startSlots <- struct{}{}
@@ -152,14 +151,14 @@ func (s *Sandboxes) start(ctx context.Context, cluster *infrav1.KinkCluster, i *
 		i.ended = time.Now()
 		<-s.startSlots
 		close(i.started)
-		s.clusterQueue.wake(ctrl.Request{NamespacedName: key})
-		s.machineQueue.wake(s.machinesOf(ctx, identity)...)
+		s.clusterQueue.Add(queue.Normal, key)
+		s.enqueueMachinesOf(key)
 	}()
 	return nil
 }
 
 // stop halts a sandbox, if it runs, and keeps its data.
-func (s *Sandboxes) stop(ctx context.Context, cluster client.Object) {
+func (s *Sandboxes) stop(cluster client.Object) {
 	s.mu.Lock()
 	i := s.instances[cluster.GetUID()]
 	delete(s.instances, cluster.GetUID())
@@ -168,9 +167,9 @@ func (s *Sandboxes) stop(ctx context.Context, cluster client.Object) {
 		return
 	}
 	if err := i.stop(); err != nil {
-		ctrl.LoggerFrom(ctx).Error(err, "The sandbox did not stop cleanly")
+		s.options.Log.Error(err, "The sandbox did not stop cleanly", "sandbox", client.ObjectKeyFromObject(cluster).String())
 	}
-	s.machineQueue.wake(s.machinesOf(ctx, cluster)...)
+	s.enqueueMachinesOf(client.ObjectKeyFromObject(cluster))
 }
 
 func (s *Sandboxes) authority(cluster *infrav1.KinkCluster) (*pki.Authority, error) {

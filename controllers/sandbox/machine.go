@@ -7,31 +7,36 @@ import (
 	"fmt"
 	"strings"
 
+	"time"
+
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/simulate"
 )
 
 // reconcileMachine writes down on the KinkMachine all that its Node depends on,
 // for the sandbox's kubelet to read there, and reports what the kubelet made of it.
-func (s *Sandboxes) reconcileMachine(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	machine := &infrav1.KinkMachine{}
-	if err := s.client.Get(ctx, request.NamespacedName, machine); apierrors.IsNotFound(err) {
-		s.wakeKubelets(ctx, request)
-		return ctrl.Result{}, nil
-	} else if err != nil {
-		return ctrl.Result{}, err
+func (s *Sandboxes) reconcileMachine(ctx context.Context, key types.NamespacedName, _ queue.Priority) (time.Duration, error) {
+	machine := s.machines.Get(key).DeepCopy()
+	if machine == nil {
+		// It may have gone without waiting for its finalizer, and left its Node.
+		for _, cluster := range s.clusters.ByIndex(key.Namespace) {
+			if plane := s.plane(cluster.UID); plane != nil && plane.Kubelet.HasNode(key.Name) {
+				plane.Kubelet.Wake(key.Name)
+			}
+		}
+		return 0, nil
 	}
 	b, err := s.bind(ctx, machine)
 	if err != nil {
-		return ctrl.Result{}, err
+		return 0, err
 	}
 	var kubelet *simulate.Kubelet
 	if b.cluster != nil {
@@ -46,42 +51,22 @@ func (s *Sandboxes) reconcileMachine(ctx context.Context, request ctrl.Request) 
 	switch {
 	case b.paused:
 	case machine.DeletionTimestamp != nil:
-		if !holdsNode(kubelet, machine) || b.cluster.DeletionTimestamp != nil {
-			return ctrl.Result{}, s.releaseMachine(ctx, machine)
+		// A sandbox that does not run removes the Node when it next starts.
+		if kubelet == nil || !kubelet.HasNode(machine.Name) || b.cluster.DeletionTimestamp != nil {
+			return 0, s.releaseMachine(ctx, machine)
 		}
 		setCondition(&status.Conditions, machine.Generation, infrav1.ReadyCondition, "", &problem{infrav1.DeletingReason, "The Node and its pods are being deleted."})
 	default:
 		if err := s.settleMachine(ctx, machine, b); err != nil {
-			return ctrl.Result{}, err
+			return 0, err
 		}
 		reportMachine(status, machine, b, kubelet)
 	}
 	if equality.Semantic.DeepEqual(*status, machine.Status) {
-		return ctrl.Result{}, nil
+		return 0, nil
 	}
 	machine.Status = *status
-	return ctrl.Result{}, s.client.Status().Update(ctx, machine)
-}
-
-// wakeKubelets deals with a machine that went without waiting for its finalizer.
-func (s *Sandboxes) wakeKubelets(ctx context.Context, machine ctrl.Request) {
-	var clusters infrav1.KinkClusterList
-	_ = s.client.List(ctx, &clusters, client.InNamespace(machine.Namespace), client.UnsafeDisableDeepCopy) // the cache fails only when stopping
-	for i := range clusters.Items {
-		if plane := s.plane(clusters.Items[i].UID); plane != nil && holdsName(plane.Kubelet, machine.Name) {
-			plane.Kubelet.Wake(machine.Name)
-		}
-	}
-}
-
-func holdsName(kubelet *simulate.Kubelet, name string) bool {
-	_, ok := kubelet.Report(name)
-	return ok
-}
-
-// holdsNode is false for a sandbox that does not run: it cleans up when it next starts.
-func holdsNode(kubelet *simulate.Kubelet, machine *infrav1.KinkMachine) bool {
-	return kubelet != nil && holdsName(kubelet, machine.Name)
+	return 0, s.client.Status().Update(ctx, machine)
 }
 
 func (s *Sandboxes) releaseMachine(ctx context.Context, machine *infrav1.KinkMachine) error {
@@ -120,7 +105,7 @@ func reportMachine(status *infrav1.KinkMachineStatus, machine *infrav1.KinkMachi
 	}
 	var report simulate.Report
 	if kubelet != nil {
-		if latest, _ := kubelet.Report(machine.Name); latest.Machine == machine.UID {
+		if latest := kubelet.Report(machine.Name); latest.Machine == machine.UID {
 			report = latest
 		}
 	}

@@ -107,7 +107,7 @@ func mirrorLabels(member *metav1.ObjectMeta, labels map[string]string) {
 	}
 	var mirrored []string
 	for key, value := range labels {
-		if !TracksOwnership(key) {
+		if !tracksOwnership(key) {
 			metav1.SetMetaDataLabel(member, key, value)
 			mirrored = append(mirrored, key)
 		}
@@ -116,8 +116,8 @@ func mirrorLabels(member *metav1.ObjectMeta, labels map[string]string) {
 	metav1.SetMetaDataAnnotation(member, mirroredAnnotation, strings.Join(mirrored, ","))
 }
 
-// TracksOwnership reports whether a deployment tool would prune a member that had this label.
-func TracksOwnership(label string) bool {
+// tracksOwnership reports whether a deployment tool would prune a member that had this label.
+func tracksOwnership(label string) bool {
 	domain, _, _ := strings.Cut(label, "/")
 	return label == "app.kubernetes.io/instance" || label == "app.kubernetes.io/managed-by" ||
 		domain == "argocd.argoproj.io" || domain == "applyset.kubernetes.io" || strings.HasSuffix(domain, ".toolkit.fluxcd.io")
@@ -125,9 +125,8 @@ func TracksOwnership(label string) bool {
 
 // leave removes the sandbox's member, then its Secret, and reports whether both are gone.
 func (s *Sandboxes) leave(ctx context.Context, cluster types.UID) (bool, error) {
-	// The cache may not have seen a member that was made a moment ago.
 	var members corev1alpha1.FederatedClusterList
-	if err := s.live.List(ctx, &members); err != nil {
+	if err := s.client.List(ctx, &members); err != nil {
 		return false, err
 	}
 	for i := range members.Items {
@@ -147,7 +146,5 @@ func (s *Sandboxes) leave(ctx context.Context, cluster types.UID) (bool, error) 
 			return false, fmt.Errorf("release FederatedCluster %s: %w", member.Name, err)
 		}
 	}
-	return true, s.deleteSecrets(ctx, cluster, corev1alpha1.SystemNamespace, func(secret *corev1.Secret) bool {
-		return secret.Type == corev1.SecretTypeOpaque
-	})
+	return true, s.deleteSecrets(ctx, cluster, corev1alpha1.SystemNamespace, corev1.SecretTypeOpaque, "")
 }

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"runtime"
@@ -13,11 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/simulate"
 )
 
@@ -30,34 +28,26 @@ type machineSource struct {
 	cluster   types.NamespacedName
 }
 
-func (m machineSource) Names(ctx context.Context) ([]string, error) {
-	var list infrav1.KinkMachineList
-	err := m.sandboxes.client.List(ctx, &list, client.InNamespace(m.cluster.Namespace), client.UnsafeDisableDeepCopy)
-	// Of two machines that want the same thing, the older gets it.
-	slices.SortFunc(list.Items, func(a, b infrav1.KinkMachine) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	var names []string
-	for i := range list.Items {
-		if list.Items[i].Status.KinkCluster == m.cluster.Name {
-			names = append(names, list.Items[i].Name)
+func (m machineSource) Names() (names []string) {
+	for _, machine := range m.sandboxes.machinesByAge(m.cluster.Namespace) {
+		if machine.Status.KinkCluster == m.cluster.Name {
+			names = append(names, machine.Name)
 		}
 	}
-	return names, err
+	return names
 }
 
-func (m machineSource) Get(ctx context.Context, name string) (*simulate.Machine, error) {
-	var machine infrav1.KinkMachine
-	if err := m.sandboxes.client.Get(ctx, client.ObjectKey{Namespace: m.cluster.Namespace, Name: name}, &machine); err != nil {
-		return nil, client.IgnoreNotFound(err)
-	}
+func (m machineSource) Get(name string) *simulate.Machine {
+	machine := m.sandboxes.machines.Get(types.NamespacedName{Namespace: m.cluster.Namespace, Name: name})
 	// The reason, unlike the deletion timestamp, appears only when no pause holds the deletion.
-	if machine.Status.KinkCluster != m.cluster.Name || providerID(&machine) == "" || readyReason(machine.Status.Conditions) == infrav1.DeletingReason {
-		return nil, nil
+	if machine == nil || machine.Status.KinkCluster != m.cluster.Name || providerID(machine) == "" || readyReason(machine.Status.Conditions) == infrav1.DeletingReason {
+		return nil
 	}
-	return nodeFor(&machine), nil
+	return nodeFor(machine.DeepCopy())
 }
 
 func (m machineSource) Reported(name string) {
-	m.sandboxes.machineQueue.wake(ctrl.Request{NamespacedName: types.NamespacedName{Namespace: m.cluster.Namespace, Name: name}})
+	m.sandboxes.machineQueue.Add(queue.Normal, types.NamespacedName{Namespace: m.cluster.Namespace, Name: name})
 }
 
 // nodeFor describes the Node that a bound machine stands for.

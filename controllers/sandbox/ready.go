@@ -1,15 +1,14 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
@@ -22,17 +21,9 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/controlplane"
 )
 
-// Standard returns the KinkCluster that stands for "a sandbox" when nobody says more: two nodes.
-func Standard(name string) *infrav1.KinkCluster {
-	return &infrav1.KinkCluster{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name},
-		Spec:       infrav1.KinkClusterSpec{MachineGroups: []infrav1.MachineGroup{{Name: "node", Replicas: new(int32(2))}}},
-	}
-}
-
-// Ensure creates cluster unless one of its name exists, which is left as it is.
-func (s *Sandboxes) Ensure(ctx context.Context, cluster *infrav1.KinkCluster) error {
-	err := s.live.Get(ctx, client.ObjectKeyFromObject(cluster), &infrav1.KinkCluster{})
+// createIfMissing creates cluster unless one of its name exists, which is left as it is.
+func (s *Sandboxes) createIfMissing(ctx context.Context, cluster *infrav1.KinkCluster) error {
+	err := s.client.Get(ctx, client.ObjectKeyFromObject(cluster), &infrav1.KinkCluster{})
 	if apierrors.IsNotFound(err) {
 		err = client.IgnoreAlreadyExists(s.client.Create(ctx, cluster.DeepCopy()))
 	}
@@ -42,22 +33,19 @@ func (s *Sandboxes) Ensure(ctx context.Context, cluster *infrav1.KinkCluster) er
 	return nil
 }
 
-// Await makes sure of cluster and, unless it is stopped, waits until it is a
-// Ready member whose nodes' capacity the hub knows. The manager must be running.
+// await makes sure of cluster and, unless it is stopped, waits until it is a
+// Ready member whose nodes' capacity the hub knows. Start must be running.
 //
 // A new sandbox that cannot start is an error. One that has run before is waited
 // for, with a word in the log, since it may take a running hub to mend it.
-func (s *Sandboxes) Await(ctx context.Context, want *infrav1.KinkCluster) error {
+func (s *Sandboxes) await(ctx context.Context, want *infrav1.KinkCluster) error {
 	var last *problem
-	// Only caches are read, and only until the sandbox is up.
-	err := wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		var cluster infrav1.KinkCluster
-		if err := s.client.Get(ctx, client.ObjectKeyFromObject(want), &cluster); apierrors.IsNotFound(err) {
-			return false, s.Ensure(ctx, want)
-		} else if err != nil {
-			return false, err
+	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		cluster := s.clusters.Get(client.ObjectKeyFromObject(want))
+		if cluster == nil {
+			return false, s.createIfMissing(ctx, want)
 		}
-		p, err := split(s.lacks(ctx, &cluster))
+		p, err := split(s.lacks(ctx, cluster, want.Labels))
 		if p != nil && !p.expected() && (last == nil || *p != *last) {
 			if !cluster.Status.Ready {
 				return false, fmt.Errorf("%s: %w", p.reason, p)
@@ -77,7 +65,7 @@ func (s *Sandboxes) Await(ctx context.Context, want *infrav1.KinkCluster) error 
 }
 
 // lacks returns a problem until the sandbox is as ready as its spec lets it be.
-func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) error {
+func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster, memberLabels labels.Set) error {
 	s.mu.Lock()
 	trouble := s.troubles[cluster.UID]
 	s.mu.Unlock()
@@ -96,7 +84,7 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) err
 	case plane == nil || !meta.IsStatusConditionTrue(cluster.Status.Conditions, infrav1.ReadyCondition):
 		return problemf(infrav1.StartingReason, "its control plane is starting")
 	}
-	if err := s.lacksNodes(ctx, cluster, plane, paused); err != nil || !ptr.Deref(cluster.Spec.Join, true) {
+	if err := s.lacksNodes(cluster, plane, paused); err != nil || !ptr.Deref(cluster.Spec.Join, true) {
 		return err
 	}
 
@@ -111,6 +99,9 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) err
 			return problemf(infrav1.StartingReason, "its member is not %s: %s", kind, condition.Message)
 		}
 	}
+	if !memberLabels.AsSelector().Matches(labels.Set(joined.Labels)) {
+		return problemf(infrav1.StartingReason, "its member lacks the labels")
+	}
 	nodes, err := plane.Server.Informers().Core().V1().Nodes().Lister().List(labels.Everything())
 	if want := len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !inventory.TakesPods(node) })); err == nil && ptr.Deref(joined.Status.Resources.SchedulableNodes, 0) != int64(want) {
 		return problemf(infrav1.StartingReason, "its member does not report its %d nodes yet", want)
@@ -118,16 +109,13 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster) err
 	return err
 }
 
-func (s *Sandboxes) lacksNodes(ctx context.Context, cluster *infrav1.KinkCluster, plane *controlplane.Plane, paused bool) error {
+func (s *Sandboxes) lacksNodes(cluster *infrav1.KinkCluster, plane *controlplane.Plane, paused bool) error {
 	for _, group := range cluster.Spec.MachineGroups {
 		for _, name := range groupMachines(cluster, group) {
-			var machine infrav1.KinkMachine
-			if err := s.client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name}, &machine); client.IgnoreNotFound(err) != nil {
-				return err
-			}
+			machine := cmp.Or(s.machines.Get(client.ObjectKey{Namespace: cluster.Namespace, Name: name}), &infrav1.KinkMachine{})
 			// A machine that is stopped, paused or refused is as far as it will get.
-			node := nodeFor(&machine)
-			if report, _ := plane.Kubelet.Report(name); !report.Ready && report.Refusal == nil && !node.Stopped && !node.Paused && !paused {
+			node := nodeFor(machine.DeepCopy())
+			if report := plane.Kubelet.Report(name); !report.Ready && report.Refusal == nil && !node.Stopped && !node.Paused && !paused {
 				return problemf(infrav1.StartingReason, "its node %s is not Ready yet", name)
 			}
 		}

@@ -21,17 +21,15 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/google/uuid"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 	"github.com/flotilla-sh/flotilla/server"
 	"github.com/flotilla-sh/flotilla/storage"
 )
@@ -52,13 +50,15 @@ type Sandboxes struct {
 	ledger  *allocate.Ledger
 	// startSlots keeps a crowd of starting sandboxes from starving each other.
 	startSlots                 chan struct{}
-	clusterQueue, machineQueue waker
+	clusterQueue, machineQueue *queue.Queue[types.NamespacedName]
+	clusters                   *watch.Cache[*infrav1.KinkCluster]
+	machines                   *watch.Cache[*infrav1.KinkMachine]
+	capi                       *capi.Reader
 
-	// connected is closed once Setup has set the clients.
+	// connected is closed once Connect has set config and client. The client reads from no cache.
 	connected chan struct{}
+	config    *rest.Config
 	client    client.Client
-	live      client.Reader
-	capi      *capi.Reader
 
 	mu sync.Mutex
 	// known is every KinkCluster that may hold data, a port or ranges.
@@ -68,13 +68,13 @@ type Sandboxes struct {
 	troubles map[types.UID]*problem
 }
 
-// New returns Sandboxes that run nothing until Setup.
-func New(options Options) *Sandboxes {
+// New returns Sandboxes that run nothing until Start, and last as long as life.
+func New(life context.Context, options Options) *Sandboxes {
 	var hubRanges []netip.Prefix
 	for text := range strings.SplitSeq(server.HubServiceCIDRs, ",") {
 		hubRanges = append(hubRanges, netip.MustParsePrefix(text))
 	}
-	return &Sandboxes{
+	s := &Sandboxes{
 		options:    options,
 		ledger:     allocate.NewLedger(hubRanges, portFree),
 		startSlots: make(chan struct{}, max(4, runtime.GOMAXPROCS(0))),
@@ -82,49 +82,25 @@ func New(options Options) *Sandboxes {
 		known:      map[types.UID]types.NamespacedName{},
 		instances:  map[types.UID]*instance{},
 		troubles:   map[types.UID]*problem{},
+
+		clusterQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkcluster"}),
+		machineQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkmachine"}),
 	}
+	s.clusters, s.machines = newCache[*infrav1.KinkCluster](s.clusterChanged), newCache[*infrav1.KinkMachine](s.machineChanged)
+	return s
 }
 
-// Setup adds the controllers to a manager that has not started.
-func (s *Sandboxes) Setup(ctx context.Context, manager ctrl.Manager) error {
-	s.client, s.live = manager.GetClient(), manager.GetAPIReader()
+// Connect must come before Start. It gives every sandbox back its port and ranges
+// before any are handed out anew, and erases data that belongs to no KinkCluster.
+func (s *Sandboxes) Connect(ctx context.Context, config *rest.Config, hub client.Client) error {
+	s.config, s.client = config, hub
 	close(s.connected)
-	if err := s.takeStock(ctx); err != nil {
-		return err
-	}
-	var err error
-	if s.capi, err = capi.Setup(manager, s.wakeNamespace); err != nil {
-		return err
-	}
-	// Stopping a sandbox takes a worker for a moment.
-	options := controller.Options{MaxConcurrentReconciles: 8}
-	return errors.Join(
-		ctrl.NewControllerManagedBy(manager).Named("kinkcluster").WithOptions(options).
-			For(&infrav1.KinkCluster{}).
-			Owns(&infrav1.KinkMachine{}).
-			Watches(&infrav1.KinkClusterTemplate{}, handler.EnqueueRequestsFromMapFunc(s.clustersBeside)).
-			Watches(&infrav1.KinkMachineTemplate{}, handler.EnqueueRequestsFromMapFunc(s.clustersBeside)).
-			Watches(&corev1alpha1.FederatedCluster{}, handler.EnqueueRequestsFromMapFunc(s.clusterBehind)).
-			Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(s.clusterBehind)).
-			WatchesRawSource(&s.clusterQueue).
-			Complete(retryRaces(s.reconcileCluster)),
-		ctrl.NewControllerManagedBy(manager).Named("kinkmachine").WithOptions(options).
-			For(&infrav1.KinkMachine{}).
-			Watches(&infrav1.KinkCluster{}, handler.EnqueueRequestsFromMapFunc(s.machinesOf)).
-			WatchesRawSource(&s.machineQueue).
-			Complete(retryRaces(s.reconcileMachine)),
-	)
-}
-
-// takeStock gives every sandbox back what it held before anything is handed out
-// anew, and erases data that no KinkCluster accounts for.
-func (s *Sandboxes) takeStock(ctx context.Context) error {
 	if s.options.SharedDatastore {
 		// Any data here belongs to the SQLite hub that used this directory.
 		return nil
 	}
 	var clusters infrav1.KinkClusterList
-	if err := s.live.List(ctx, &clusters); err != nil {
+	if err := s.client.List(ctx, &clusters); err != nil {
 		return fmt.Errorf("list KinkClusters: %w", err)
 	}
 	slices.SortStableFunc(clusters.Items, bySeniority)
@@ -151,7 +127,7 @@ func (s *Sandboxes) takeStock(ctx context.Context) error {
 	return nil
 }
 
-// Close stops every sandbox and keeps its data. Stop the manager first.
+// Close stops every sandbox and keeps its data. Call it once Start has returned.
 func (s *Sandboxes) Close() error {
 	s.mu.Lock()
 	instances := s.instances
@@ -165,9 +141,6 @@ func (s *Sandboxes) Close() error {
 	var err error
 	for range instances {
 		err = errors.Join(err, <-failures)
-	}
-	if s.capi != nil {
-		s.capi.Wait()
 	}
 	return err
 }

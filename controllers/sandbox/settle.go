@@ -26,7 +26,7 @@ func (s *Sandboxes) settle(ctx context.Context, cluster *infrav1.KinkCluster, cl
 	if err := s.applyTemplate(ctx, settled); err != nil {
 		return err
 	}
-	claim, err := s.claim(ctx, settled)
+	claim, err := s.claim(settled)
 	if err != nil {
 		return err
 	}
@@ -47,14 +47,10 @@ func (s *Sandboxes) settle(ctx context.Context, cluster *infrav1.KinkCluster, cl
 	return nil
 }
 
-func (s *Sandboxes) claim(ctx context.Context, cluster *infrav1.KinkCluster) (allocate.Claim, error) {
-	var all infrav1.KinkClusterList
-	if err := s.client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
-		return allocate.Claim{}, err
-	}
+func (s *Sandboxes) claim(cluster *infrav1.KinkCluster) (allocate.Claim, error) {
 	var wishes []allocate.Claim
-	for i := range all.Items {
-		wishes = append(wishes, claimOf(&all.Items[i]))
+	for _, other := range s.clusters.List() {
+		wishes = append(wishes, claimOf(other))
 	}
 	claim, err := s.ledger.Grant(string(cluster.UID), claimOf(cluster), wishes)
 	switch {
@@ -110,8 +106,7 @@ func (s *Sandboxes) applyTemplate(ctx context.Context, cluster *infrav1.KinkClus
 }
 
 func (s *Sandboxes) getTemplate(ctx context.Context, namespace, name, kind string, template client.Object) error {
-	// A template applied just before its user must already count.
-	err := s.live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, template)
+	err := s.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, template)
 	if apierrors.IsNotFound(err) {
 		return problemf(infrav1.TemplateNotFoundReason, "There is no %s %s in namespace %s. Create it, and the sandbox carries on.", kind, name, namespace)
 	}

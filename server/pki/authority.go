@@ -105,6 +105,12 @@ func (a *Authority) Expires() time.Time { return a.cert.NotAfter }
 // ServiceAccountKey returns the key that signs service-account tokens.
 func (a *Authority) ServiceAccountKey() crypto.Signer { return a.serviceAccountKey }
 
+// Fingerprint identifies the authority's key and the service-account key. It outlasts a renewal of the certificate.
+func (a *Authority) Fingerprint() string {
+	accounts, _ := x509.MarshalPKIXPublicKey(a.serviceAccountKey.Public()) // It is RSA or ECDSA, which both encode.
+	return fmt.Sprintf("%x %x", sha256.Sum256(a.cert.RawSubjectPublicKeyInfo), sha256.Sum256(accounts))
+}
+
 func openKey(path string) (crypto.Signer, []byte, error) {
 	keyPEM, err := readOrCreate(path, keyutil.MakeEllipticPrivateKeyPEM)
 	if err != nil {

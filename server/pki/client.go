@@ -3,12 +3,14 @@ package pki
 import (
 	"crypto"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	certutil "k8s.io/client-go/util/cert"
@@ -17,6 +19,8 @@ import (
 
 // Forever is the life of a certificate that no clock can end.
 const Forever = time.Duration(math.MaxInt64)
+
+const adminGroup = "system:masters"
 
 // KeyPair is a certificate and its private key.
 type KeyPair struct {
@@ -38,6 +42,20 @@ func (a *Authority) IssueClient(user string, groups []string, life time.Duration
 		return KeyPair{}, err
 	}
 	return KeyPair{CertPEM: certPEM, KeyPEM: keyPEM}, nil
+}
+
+// EnsureAdmin returns have if that is an administrator's key pair which the
+// authority accepts at validAt, and otherwise issues one to name.
+func (a *Authority) EnsureAdmin(have KeyPair, name string, life time.Duration, validAt time.Time) (KeyPair, error) {
+	if pair, err := tls.X509KeyPair(have.CertPEM, have.KeyPEM); err == nil && pair.Leaf != nil {
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(a.certPEM)
+		_, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: validAt, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+		if err == nil && slices.Contains(pair.Leaf.Subject.Organization, adminGroup) {
+			return have, nil
+		}
+	}
+	return a.IssueClient(name, []string{adminGroup}, life)
 }
 
 // SignClient makes a certificate that identifies the holder of key as user.

@@ -1,6 +1,7 @@
 package capi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,119 +10,119 @@ import (
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	crdclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/metadata/metadatainformer"
-	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"k8s.io/client-go/rest"
 
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-const (
-	clustersCRD = "clusters." + group
-	machinesCRD = "machines." + group
-)
-
-// Reader reads Cluster API's objects from the hub. It does not cache them: a
+// Reader reads Cluster API's objects from the hub. It answers from no cache: a
 // Cluster applied just before its KinkCluster must already count.
 type Reader struct {
-	cache    client.Reader
-	dynamic  dynamic.Interface
-	metadata metadata.Interface
-	changed  func(ctx context.Context, namespace string)
+	crds    crdclient.CustomResourceDefinitionsGetter
+	dynamic dynamic.Interface
+	changed func(namespace string)
 
-	mu      sync.Mutex
-	watches map[string]watch
-	running sync.WaitGroup
+	clusters, machines *kind
 }
 
-type watch struct {
-	resource schema.GroupVersionResource
-	stop     context.CancelFunc
+// kind follows one of Cluster API's CRDs, which may come and go.
+type kind struct {
+	crdName    string
+	crd        *watch.Cache[*apiextensionsv1.CustomResourceDefinition]
+	crdChanged chan struct{}
 }
 
-// Setup calls changed whenever a Cluster or Machine in a namespace comes, goes
-// or is edited, for as long as their CRDs exist.
-func Setup(manager ctrl.Manager, changed func(ctx context.Context, namespace string)) (*Reader, error) {
-	r := &Reader{cache: manager.GetCache(), changed: changed, watches: map[string]watch{}}
-	var err error
-	if r.dynamic, err = dynamic.NewForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient()); err != nil {
-		return nil, err
+// NewReader returns a reader that, while it runs, calls changed whenever a Cluster or Machine comes, goes or is edited.
+func NewReader(hub *rest.Config, changed func(namespace string)) (r *Reader, err error) {
+	r = &Reader{changed: changed, clusters: newKind("clusters"), machines: newKind("machines")}
+	if r.crds, err = crdclient.NewForConfig(hub); err == nil {
+		r.dynamic, err = dynamic.NewForConfig(hub)
 	}
-	if r.metadata, err = metadata.NewForConfigAndClient(manager.GetConfig(), manager.GetHTTPClient()); err != nil {
-		return nil, err
-	}
-	ours := predicate.NewPredicateFuncs(func(crd client.Object) bool { return crd.GetName() == clustersCRD || crd.GetName() == machinesCRD })
-	return r, ctrl.NewControllerManagedBy(manager).Named("cluster-api-kinds").
-		For(&apiextensionsv1.CustomResourceDefinition{}, builder.WithPredicates(ours)).Complete(r)
+	return r, err
 }
 
-// Reconcile keeps one watch on the objects of a CRD.
-func (r *Reader) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	resource, err := r.resource(ctx, request.Name)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	current := r.watches[request.Name]
-	if err != nil || resource == current.resource {
-		return ctrl.Result{}, err
-	}
-	if current.stop != nil {
-		current.stop()
-		delete(r.watches, request.Name)
-	}
-	if resource.Empty() {
-		return ctrl.Result{}, nil
-	}
-
-	// A reconcile's context lasts as long as its controller.
-	ctx, stop := context.WithCancel(ctx)
-	r.watches[request.Name] = watch{resource, stop}
-	notify := func(object any) {
-		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
-			r.changed(ctx, name.Namespace)
-		}
-	}
-	informer := metadatainformer.NewFilteredMetadataInformer(r.metadata, resource, metav1.NamespaceAll, 0, nil, nil).Informer()
-	_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(before, after any) {
-		b, a := before.(metav1.Object), after.(metav1.Object)
-		if b.GetGeneration() != a.GetGeneration() || !maps.Equal(b.GetLabels(), a.GetLabels()) {
-			notify(after)
+func newKind(plural string) *kind {
+	k := &kind{crdName: plural + "." + group, crdChanged: make(chan struct{}, 1)}
+	k.crd = watch.New(watch.Options[*apiextensionsv1.CustomResourceDefinition]{Changed: func(_, _ *apiextensionsv1.CustomResourceDefinition, _ bool) {
+		select {
+		case k.crdChanged <- struct{}{}:
+		default:
 		}
 	}})
-	r.running.Go(func() { informer.RunWithContext(ctx) })
-	return ctrl.Result{}, err
+	return k
 }
 
-// Wait returns when the watches have ended, after the manager has stopped.
-func (r *Reader) Wait() { r.running.Wait() }
+// Run watches until ctx ends.
+func (r *Reader) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, k := range []*kind{r.clusters, r.machines} {
+		source := watch.From(r.crds.CustomResourceDefinitions(), func(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
+			return crd
+		})
+		source.FieldSelector = "metadata.name=" + k.crdName
+		running.Go(func() { k.crd.Run(ctx, source) })
+		running.Go(func() { r.watchObjects(ctx, k) })
+	}
+	running.Wait()
+}
+
+// Listed reports whether the reader knows yet which of the CRDs exist.
+func (r *Reader) Listed() bool { return r.clusters.crd.State().Listed && r.machines.crd.State().Listed }
+
+// watchObjects watches a kind's objects while it is served, and starts again whenever its CRD changes.
+func (r *Reader) watchObjects(ctx context.Context, k *kind) {
+	objects := watch.New(watch.Options[*metav1.ObjectMeta]{Changed: func(before, after *metav1.ObjectMeta, _ bool) {
+		if before == nil || after == nil || before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels) {
+			r.changed(cmp.Or(after, before).Namespace)
+		}
+	}})
+	for ctx.Err() == nil {
+		var running sync.WaitGroup
+		watching, stop := context.WithCancel(ctx)
+		if resource := k.resource(); !resource.Empty() {
+			running.Go(func() { objects.Run(watching, watch.From(r.dynamic.Resource(resource), metadataOf)) })
+		}
+		select {
+		case <-k.crdChanged:
+		case <-ctx.Done():
+		}
+		stop()
+		running.Wait()
+	}
+}
+
+func metadataOf(u *unstructured.Unstructured) *metav1.ObjectMeta {
+	return &metav1.ObjectMeta{
+		Namespace: u.GetNamespace(), Name: u.GetName(), UID: u.GetUID(), ResourceVersion: u.GetResourceVersion(), Generation: u.GetGeneration(), Labels: u.GetLabels(),
+	}
+}
 
 // resource is empty unless the CRD is being served. It prefers the stored
 // version, which needs no conversion webhook.
-func (r *Reader) resource(ctx context.Context, name string) (schema.GroupVersionResource, error) {
-	var crd apiextensionsv1.CustomResourceDefinition
-	err := r.cache.Get(ctx, client.ObjectKey{Name: name}, &crd, client.UnsafeDisableDeepCopy)
-	if err != nil || !apihelpers.IsCRDConditionTrue(&crd, apiextensionsv1.Established) {
-		return schema.GroupVersionResource{}, client.IgnoreNotFound(err)
+func (k *kind) resource() (resource schema.GroupVersionResource) {
+	crd := k.crd.Get(types.NamespacedName{Name: k.crdName})
+	if crd == nil || !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+		return resource
 	}
-	var resource schema.GroupVersionResource
 	for _, version := range crd.Spec.Versions {
 		if version.Served && (version.Storage || resource.Empty()) {
 			resource = schema.GroupVersionResource{Group: group, Version: version.Name, Resource: crd.Spec.Names.Plural}
 		}
 	}
-	return resource, nil
+	return resource
 }
 
 // Clusters returns the Clusters in a namespace.
 func (r *Reader) Clusters(ctx context.Context, namespace string) (Clusters, error) {
-	return r.list(ctx, clustersCRD, namespace, fields.Everything())
+	return r.list(ctx, r.clusters, namespace, fields.Everything())
 }
 
 // MachineOf returns the Machine that owns or refers to a KinkMachine, or nil.
@@ -130,21 +131,21 @@ func (r *Reader) MachineOf(ctx context.Context, kinkMachine metav1.Object) (*Obj
 	if owner != "" {
 		selector = fields.OneTermEqualSelector("metadata.name", owner)
 	}
-	machines, err := r.list(ctx, machinesCRD, kinkMachine.GetNamespace(), selector)
+	machines, err := r.list(ctx, r.machines, kinkMachine.GetNamespace(), selector)
 	if i := slices.IndexFunc(machines, func(m Object) bool { return m.Name == owner }); i >= 0 {
 		return &machines[i], nil
 	}
 	return referring(machines, Reference{"KinkMachine", kinkMachine.GetName()}), err
 }
 
-func (r *Reader) list(ctx context.Context, crd, namespace string, selector fields.Selector) ([]Object, error) {
-	resource, err := r.resource(ctx, crd)
+func (r *Reader) list(ctx context.Context, k *kind, namespace string, selector fields.Selector) ([]Object, error) {
+	resource := k.resource()
 	if resource.Empty() {
-		return nil, err
+		return nil, nil
 	}
 	list, err := r.dynamic.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", crd, err)
+		return nil, fmt.Errorf("list %s: %w", k.crdName, err)
 	}
 	objects := make([]Object, len(list.Items))
 	for i, item := range list.Items {

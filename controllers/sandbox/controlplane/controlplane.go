@@ -62,7 +62,7 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 	api, err := server.Start(ctx, server.Config{
 		Name: config.Name, Role: server.Sandbox, Store: store, Authority: config.Authority,
 		Listener: config.Listener, Hosts: config.Hosts, ServiceCIDR: config.Services.String(),
-		Intercept: simulate.RefuseStreams, Log: config.Log,
+		Log: config.Log,
 	})
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
@@ -70,7 +70,7 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 
 	p := &Plane{Server: api, store: store}
 	var life context.Context
-	life, p.halt = context.WithCancel(context.Background())
+	life, p.halt = context.WithCancel(context.WithoutCancel(ctx))
 	life = logr.NewContext(life, config.Log)
 	detach := context.AfterFunc(ctx, p.halt)
 	err = p.startControllers(life, config)
@@ -104,7 +104,7 @@ func (p *Plane) startControllers(ctx context.Context, config Config) error {
 	}
 
 	informers := p.Server.Informers()
-	p.Kubelet, err = simulate.NewKubelet(simulate.Config{
+	p.Kubelet, err = simulate.NewKubelet(ctx, simulate.Config{
 		Cluster: config.Name, PodCIDR: config.Pods, Version: version.GitVersion,
 		Client: client, Informers: informers, Machines: config.Machines,
 	})
@@ -112,16 +112,13 @@ func (p *Plane) startControllers(ctx context.Context, config Config) error {
 		return err
 	}
 	// Nodes show life before the controllers that judge them start.
-	if err = workloads.Sync(ctx, informers); err == nil {
-		err = p.Kubelet.Resume(ctx)
-	}
-	if err != nil {
-		p.halt()
-	}
-	p.running.Go(func() { p.Kubelet.Run(ctx) })
-	if err != nil {
+	if err := workloads.Sync(ctx, informers); err != nil {
 		return err
 	}
+	if err := p.Kubelet.Resume(ctx); err != nil {
+		return err
+	}
+	p.running.Go(func() { p.Kubelet.Run(ctx) })
 	cluster := workloads.Cluster{Config: restConfig, Client: client, Informers: informers, RootCA: config.Authority.CertPEM(), Tokens: tokens, Log: config.Log}
 	if err := workloads.Start(ctx, cluster, &p.running); err != nil {
 		return err

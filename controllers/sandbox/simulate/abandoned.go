@@ -18,11 +18,9 @@ const nodeWait = 40 * time.Second
 // this links in the whole kubelet, which registers flags in the host program.
 func (k *Kubelet) clearAway(ctx context.Context, pod *corev1.Pod) (time.Duration, error) {
 	node, _ := k.nodes.Get(pod.Spec.NodeName) // It fails only for an absent node.
-	if node == nil && pod.Spec.NodeName != "" {
-		// A Node comes back for as long as it has a machine.
-		if machine, err := k.Machines.Get(ctx, pod.Spec.NodeName); machine != nil || err != nil {
-			return nodeWait, err
-		}
+	// A Node comes back for as long as it has a machine.
+	if node == nil && k.Machines.Get(pod.Spec.NodeName) != nil {
+		return nodeWait, nil
 	}
 	if ended, wait := abandoned(pod, node, time.Now()); !ended {
 		return wait, nil

@@ -17,12 +17,12 @@ import (
 )
 
 func TestPodsAnswerOnlyWhileTheyRun(t *testing.T) {
-	k, err := NewKubelet(Config{Cluster: "oslo", Informers: informers.NewSharedInformerFactory(nil, 0)})
+	k, err := NewKubelet(t.Context(), Config{Cluster: "oslo", Informers: informers.NewSharedInformerFactory(nil, 0)})
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	var serving sync.WaitGroup
 	serving.Go(func() { k.answer(ctx) })
-	t.Cleanup(func() { stop(); serving.Wait(); k.nodeQueue.ShutDown(); k.podQueue.ShutDown() })
+	t.Cleanup(func() { stop(); serving.Wait() })
 
 	k.setHost("n", host{running: true})
 	add := func(name string, l *life) {

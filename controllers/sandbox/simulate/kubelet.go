@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 )
 
 // Machine is a node that should exist.
@@ -33,9 +35,9 @@ type Machine struct {
 // Machines is the source of a sandbox's machines. It must be complete from the
 // first call: a Node whose machine it lacks is deleted.
 type Machines interface {
-	Names(ctx context.Context) ([]string, error)
+	Names() []string
 	// Get returns nil if there is no such machine.
-	Get(ctx context.Context, name string) (*Machine, error)
+	Get(name string) *Machine
 	// Reported is called when Kubelet.Report has news about a machine.
 	Reported(name string)
 }
@@ -81,8 +83,8 @@ type Kubelet struct {
 	podIndex   cache.Indexer
 	configMaps corelisters.ConfigMapLister
 	secrets    corelisters.SecretLister
-	nodeQueue  queue
-	podQueue   queue
+	nodeQueue  *queue.Queue[cache.ObjectName]
+	podQueue   *queue.Queue[cache.ObjectName]
 	addresses  *addressBook
 	pipes      *pipeListener
 
@@ -97,9 +99,8 @@ const (
 	concurrentPodOps = 4
 )
 
-// NewKubelet registers its informers, which the caller then starts. The caller
-// must go on to call Run, if only with a context that has ended.
-func NewKubelet(config Config) (*Kubelet, error) {
+// NewKubelet registers its informers, which the caller then starts. The Kubelet lasts as long as ctx.
+func NewKubelet(ctx context.Context, config Config) (*Kubelet, error) {
 	core := config.Informers.Core().V1()
 	k := &Kubelet{
 		Config:     config,
@@ -108,24 +109,23 @@ func NewKubelet(config Config) (*Kubelet, error) {
 		podIndex:   core.Pods().Informer().GetIndexer(),
 		configMaps: core.ConfigMaps().Lister(),
 		secrets:    core.Secrets().Lister(),
-		nodeQueue:  newQueue(),
-		podQueue:   newQueue(),
-		addresses:  newAddressBook(),
-		pipes:      newPipeListener(),
-		hosts:      map[string]host{},
-		reports:    map[string]Report{},
+		// A node that keeps failing must still get to renew its lease.
+		nodeQueue: queue.New(ctx, queue.Options[cache.ObjectName]{Name: "simulated-node", MaxRetryDelay: renewEvery}),
+		podQueue:  queue.New(ctx, queue.Options[cache.ObjectName]{Name: "simulated-pod", MaxRetryDelay: renewEvery}),
+		addresses: newAddressBook(),
+		pipes:     newPipeListener(),
+		hosts:     map[string]host{},
+		reports:   map[string]Report{},
 	}
 	wakeWaiting := func(name cache.ObjectName) { k.wakePods(podsWaitingInNS, name.Namespace) }
 	err := errors.Join(
 		core.Pods().Informer().AddIndexers(cache.Indexers{podsByNode: indexByNode, podsWaitingInNS: indexWaiting}),
-		onChange(core.Nodes().Informer(), k.nodeQueue.Add),
-		onChange(core.Pods().Informer(), k.podQueue.Add),
+		onChange(core.Nodes().Informer(), enqueue(k.nodeQueue)),
+		onChange(core.Pods().Informer(), enqueue(k.podQueue)),
 		onChange(core.ConfigMaps().Informer(), wakeWaiting),
 		onChange(core.Secrets().Informer(), wakeWaiting),
 	)
 	if err != nil {
-		k.nodeQueue.ShutDown()
-		k.podQueue.ShutDown()
 		return nil, fmt.Errorf("watch nodes and pods: %w", err)
 	}
 	return k, nil
@@ -141,12 +141,9 @@ func (k *Kubelet) Resume(ctx context.Context) error {
 	for _, pod := range pods {
 		k.addresses.restore(pod)
 	}
-	names, err := k.Machines.Names(ctx)
-	if err != nil {
-		return fmt.Errorf("list machines: %w", err)
-	}
-	for _, name := range names {
-		attempt(ctx, k.nodeQueue, cache.ObjectName{Name: name}, k.syncNode)
+	for _, name := range k.Machines.Names() {
+		_, _ = k.syncNode(ctx, cache.ObjectName{Name: name}, queue.Normal) // The queue repeats it, and reports a failure.
+		k.Wake(name)
 	}
 	return nil
 }
@@ -155,31 +152,32 @@ func (k *Kubelet) Resume(ctx context.Context) error {
 func (k *Kubelet) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	// A single worker hands out the nodes' ranges.
-	wg.Go(func() { work(ctx, k.nodeQueue, 1, k.syncNode) })
-	wg.Go(func() { work(ctx, k.podQueue, concurrentPodOps, k.syncPod) })
+	wg.Go(func() { k.nodeQueue.Run(ctx, 1, k.syncNode) })
+	wg.Go(func() { k.podQueue.Run(ctx, concurrentPodOps, k.syncPod) })
 	wg.Go(func() { k.answer(ctx) })
 	wg.Wait()
 }
 
 // Wake tells the Kubelet that a machine has come, changed or gone.
 func (k *Kubelet) Wake(machine string) {
-	k.nodeQueue.Add(cache.ObjectName{Name: machine})
+	k.nodeQueue.Add(queue.Normal, cache.ObjectName{Name: machine})
 }
 
-// Report returns false if the Kubelet has nothing for that machine: it has not
-// got to it yet, or has finished removing its Node.
-func (k *Kubelet) Report(machine string) (Report, bool) {
+// Report returns the zero Report for a machine that the Kubelet has not got to yet.
+func (k *Kubelet) Report(machine string) Report {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	report, ok := k.reports[machine]
-	return report, ok
+	return k.reports[machine]
 }
+
+// HasNode is true from the Kubelet's first look at a machine until it has removed the machine's Node.
+func (k *Kubelet) HasNode(machine string) bool { return k.Report(machine).Machine != "" }
 
 func (k *Kubelet) wakePods(index, value string) {
 	keys, _ := k.podIndex.IndexKeys(index, value) // fails only for an unknown index
 	for _, key := range keys {
 		if name, err := cache.ParseObjectName(key); err == nil {
-			k.podQueue.Add(name)
+			k.podQueue.Add(queue.Normal, name)
 		}
 	}
 }
@@ -193,4 +191,21 @@ func indexWaiting(object any) ([]string, error) {
 		return []string{pod.Namespace}, nil
 	}
 	return nil, nil
+}
+
+// onChange calls changed with the name of every object that comes, changes or goes.
+func onChange(informer cache.SharedInformer, changed func(cache.ObjectName)) error {
+	notify := func(object any) {
+		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
+			changed(name)
+		}
+	}
+	_, err := informer.AddEventHandlerWithResyncPeriod(cache.ResourceEventHandlerFuncs{
+		AddFunc: notify, UpdateFunc: func(_, object any) { notify(object) }, DeleteFunc: notify,
+	}, 0)
+	return err
+}
+
+func enqueue(q *queue.Queue[cache.ObjectName]) func(cache.ObjectName) {
+	return func(name cache.ObjectName) { q.Add(queue.Normal, name) }
 }

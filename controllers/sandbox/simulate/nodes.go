@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
 )
 
@@ -41,12 +42,9 @@ type host struct {
 
 func (h host) address() netip.Addr { return h.podCIDR.Addr().Next() }
 
-func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName) (time.Duration, error) {
+func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName, _ queue.Priority) (time.Duration, error) {
 	name := key.Name
-	machine, err := k.Machines.Get(ctx, name)
-	if err != nil {
-		return 0, err
-	}
+	machine := k.Machines.Get(name)
 	node, err := k.node(ctx, name)
 	if err != nil {
 		return 0, err
@@ -60,7 +58,7 @@ func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName) (time.Dura
 		node, h, hosted = nil, host{}, false
 	}
 	if machine == nil {
-		k.setReport(name, nil)
+		k.setReport(name, Report{})
 		if node == nil {
 			k.wakeRefused()
 		}
@@ -72,16 +70,16 @@ func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName) (time.Dura
 			h.running = false
 			k.setHost(name, h)
 		}
-		k.setReport(name, &Report{Machine: machine.UID})
+		k.setReport(name, Report{Machine: machine.UID})
 		return 0, nil
 	}
 	if node != nil && node.Spec.ProviderID != machine.ProviderID {
-		k.setReport(name, &Report{Machine: machine.UID, Refusal: fmt.Errorf("%w by a Node that was made by hand", ErrNameTaken)})
+		k.setReport(name, Report{Machine: machine.UID, Refusal: fmt.Errorf("%w by a Node that was made by hand", ErrNameTaken)})
 		return 0, nil
 	}
 	if !hosted {
 		if h, err = k.admit(machine, node); err != nil {
-			k.setReport(name, &Report{Machine: machine.UID, Refusal: err})
+			k.setReport(name, Report{Machine: machine.UID, Refusal: err})
 			return 0, nil
 		}
 	}
@@ -96,7 +94,7 @@ func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName) (time.Dura
 	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
 		report.Refusal, again, err = err, renewEvery, nil
 	}
-	k.setReport(name, &report)
+	k.setReport(name, report)
 	return again, err
 }
 
@@ -247,17 +245,15 @@ func (k *Kubelet) setHost(name string, h host) {
 	}
 }
 
-// setReport records a report or, given nil, forgets it.
-func (k *Kubelet) setReport(name string, report *Report) {
+// setReport records a report or, given the zero Report, forgets the machine.
+func (k *Kubelet) setReport(name string, report Report) {
 	k.mu.Lock()
-	old, had := k.reports[name]
-	if report == nil {
+	old := k.reports[name]
+	if k.reports[name] = report; report.Machine == "" {
 		delete(k.reports, name)
-	} else {
-		k.reports[name] = *report
 	}
 	k.mu.Unlock()
-	if had != (report != nil) || had && !old.equal(*report) {
+	if !old.equal(report) {
 		k.Machines.Reported(name)
 	}
 }

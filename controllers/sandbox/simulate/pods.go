@@ -11,9 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 )
 
-func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
+func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName, _ queue.Priority) (time.Duration, error) {
 	pod, err := k.pods.Pods(name.Namespace).Get(name.Name)
 	if err != nil {
 		k.addresses.release(name)

@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 )
 
 const (
@@ -46,18 +48,18 @@ type Volumes struct {
 	claims  corelisters.PersistentVolumeClaimLister
 	volumes corelisters.PersistentVolumeLister
 	classes storagelisters.StorageClassLister
-	queue   queue
+	queue   *queue.Queue[cache.ObjectName]
 }
 
 // NewVolumes registers its informers, which the caller then starts.
-func NewVolumes(client kubernetes.Interface, factory informers.SharedInformerFactory) (*Volumes, error) {
+func NewVolumes(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) (*Volumes, error) {
 	claims, volumes := factory.Core().V1().PersistentVolumeClaims(), factory.Core().V1().PersistentVolumes()
 	v := &Volumes{
 		client: client, claims: claims.Lister(), volumes: volumes.Lister(),
-		classes: factory.Storage().V1().StorageClasses().Lister(), queue: newQueue(),
+		classes: factory.Storage().V1().StorageClasses().Lister(),
+		queue:   queue.New(ctx, queue.Options[cache.ObjectName]{Name: "simulated-volume", MaxRetryDelay: renewEvery}),
 	}
-	if err := errors.Join(onChange(claims.Informer(), v.queue.Add), onChange(volumes.Informer(), v.queue.Add)); err != nil {
-		v.queue.ShutDown()
+	if err := errors.Join(onChange(claims.Informer(), enqueue(v.queue)), onChange(volumes.Informer(), enqueue(v.queue))); err != nil {
 		return nil, fmt.Errorf("watch claims and volumes: %w", err)
 	}
 	return v, nil
@@ -65,7 +67,7 @@ func NewVolumes(client kubernetes.Interface, factory informers.SharedInformerFac
 
 // Run provides volumes until ctx ends.
 func (v *Volumes) Run(ctx context.Context) {
-	work(ctx, v.queue, 1, func(ctx context.Context, name cache.ObjectName) (time.Duration, error) {
+	v.queue.Run(ctx, 1, func(ctx context.Context, name cache.ObjectName, _ queue.Priority) (time.Duration, error) {
 		if name.Namespace == "" {
 			return 0, v.reclaim(ctx, name.Name)
 		}

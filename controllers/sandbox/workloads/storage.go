@@ -29,8 +29,8 @@ func newVolumeBinder(ctx context.Context, c Cluster) (loop, error) {
 	return binder.Run, err
 }
 
-func newProvisioner(_ context.Context, c Cluster) (loop, error) {
-	volumes, err := simulate.NewVolumes(c.Client, c.Informers)
+func newProvisioner(ctx context.Context, c Cluster) (loop, error) {
+	volumes, err := simulate.NewVolumes(ctx, c.Client, c.Informers)
 	return volumes.Run, err
 }
 

@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/kubernetes/pkg/serviceaccount"
+
+	"github.com/flotilla-sh/flotilla/internal/logfilter"
 )
 
 // Cluster is the control plane that the controllers work on.
@@ -49,7 +51,8 @@ type trigger struct {
 // Start returns once the controllers are running. They are added to running,
 // even if Start fails, and stop when ctx ends.
 func Start(ctx context.Context, c Cluster, running *sync.WaitGroup) error {
-	ctx = logr.NewContext(ctx, asDebug(c.Log))
+	// These controllers' errors are about what users put in the sandbox, are retried, and show there as events.
+	ctx = logr.NewContext(ctx, logfilter.Debug(c.Log))
 	var loops []loop
 	// A controller lets go of its queues only in its loop, so each one built is run.
 	defer func() {

@@ -1,4 +1,4 @@
-package storage
+package logfilter
 
 import (
 	"runtime"
@@ -8,10 +8,10 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// silenceKine drops what kine writes to logrus's process-wide logger, which
+// SilenceKine drops what kine writes to logrus's process-wide logger, which
 // includes whole objects, Secrets too, when a write fails. Its errors reach us
 // as results. A program that embeds a hub keeps its own use of that logger.
-var silenceKine = sync.OnceFunc(func() {
+var SilenceKine = sync.OnceFunc(func() {
 	logrus.SetFormatter(withoutKine{logrus.StandardLogger().Formatter})
 })
 

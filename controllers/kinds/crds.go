@@ -1,4 +1,4 @@
-package embed
+package kinds
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,37 +21,19 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/api/crds"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // digestAnnotation tells a CRD that is current from one to upgrade. The stored
 // spec cannot, since the API server fills in defaults.
 const digestAnnotation = "flotilla.sh/definition-digest"
 
-const pollInterval = 10 * time.Millisecond
-
-// install makes what the controllers take for granted, writing only what is missing or old.
-func (p *parts) install(ctx context.Context) (err error) {
-	if p.client, err = client.NewWithWatch(p.ownConfig(), client.Options{Scheme: Scheme()}); err != nil {
-		return err
-	}
-	var namespace corev1.Namespace
-	if err := p.client.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &namespace); err != nil {
-		return fmt.Errorf("read the hub's identity: %w", err)
-	}
-	p.hubID = string(namespace.UID)
-
-	system := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: corev1alpha1.SystemNamespace}}
-	if err = p.client.Get(ctx, client.ObjectKeyFromObject(system), system); apierrors.IsNotFound(err) {
-		err = p.client.Create(ctx, system)
-	}
-	if err != nil {
-		return fmt.Errorf("create namespace %s: %w", system.Name, err)
-	}
-
+// InstallCRDs creates or upgrades the hub's own CRDs and extras, and returns when they are all served.
+func InstallCRDs(ctx context.Context, hub client.Client, finder discovery.AggregatedDiscoveryInterfaceWithContext, extras []*apiextensionsv1.CustomResourceDefinition) error {
 	definitions := crds.All()
-	for _, extra := range p.options.CRDs {
+	for _, extra := range extras {
 		if slices.ContainsFunc(definitions, func(crd *apiextensionsv1.CustomResourceDefinition) bool { return crd.Name == extra.Name }) {
 			return fmt.Errorf("CRD %s is given twice, or is one of the hub's own\nLeave it out of Options.CRDs.", extra.Name)
 		}
@@ -61,7 +42,7 @@ func (p *parts) install(ctx context.Context) (err error) {
 	group, groupCtx := errgroup.WithContext(ctx)
 	for _, crd := range definitions {
 		group.Go(func() error {
-			if err := installCRD(groupCtx, p.client, crd); err != nil {
+			if err := installCRD(groupCtx, hub, crd); err != nil {
 				return fmt.Errorf("install CRD %s: %w", crd.Name, err)
 			}
 			return nil
@@ -70,7 +51,7 @@ func (p *parts) install(ctx context.Context) (err error) {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return p.awaitDiscovery(ctx, definitions)
+	return awaitDiscovery(ctx, hub, finder, definitions)
 }
 
 func installCRD(ctx context.Context, c client.Client, want *apiextensionsv1.CustomResourceDefinition) error {
@@ -98,20 +79,16 @@ func installCRD(ctx context.Context, c client.Client, want *apiextensionsv1.Cust
 	})
 }
 
-// awaitDiscovery waits for what clients go by, which comes after Established.
-func (p *parts) awaitDiscovery(ctx context.Context, definitions []*apiextensionsv1.CustomResourceDefinition) error {
-	finder, err := discovery.NewDiscoveryClientForConfig(p.ownConfig())
-	if err != nil {
-		return err
-	}
-	return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+// awaitDiscovery waits for discovery, which clients go by, and which lists a CRD some time after it is Established.
+func awaitDiscovery(ctx context.Context, hub client.Client, finder discovery.AggregatedDiscoveryInterfaceWithContext, definitions []*apiextensionsv1.CustomResourceDefinition) error {
+	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		_, lists, _, err := finder.GroupsAndMaybeResourcesWithContext(ctx)
 		if err != nil {
 			return false, fmt.Errorf("discover the hub's kinds: %w", err)
 		}
 		for _, crd := range definitions {
 			if !discovered(crd, lists) {
-				return false, p.nameClash(ctx, crd)
+				return false, checkPending(ctx, hub, crd)
 			}
 		}
 		return true, nil
@@ -129,12 +106,12 @@ func discovered(crd *apiextensionsv1.CustomResourceDefinition, lists map[schema.
 	return true
 }
 
-// nameClash reports the one thing that keeps a valid CRD from ever being served.
-func (p *parts) nameClash(ctx context.Context, want *apiextensionsv1.CustomResourceDefinition) error {
+// checkPending looks at a CRD that is not served yet, and fails if it never will be, because its names are taken.
+func checkPending(ctx context.Context, hub client.Client, want *apiextensionsv1.CustomResourceDefinition) error {
 	var crd apiextensionsv1.CustomResourceDefinition
-	if err := p.client.Get(ctx, client.ObjectKeyFromObject(want), &crd); apierrors.IsNotFound(err) {
+	if err := hub.Get(ctx, client.ObjectKeyFromObject(want), &crd); apierrors.IsNotFound(err) {
 		// It was being deleted when the hub last stopped.
-		return installCRD(ctx, p.client, want)
+		return installCRD(ctx, hub, want)
 	} else if err != nil {
 		return err
 	}
@@ -142,4 +119,18 @@ func (p *parts) nameClash(ctx context.Context, want *apiextensionsv1.CustomResou
 		return fmt.Errorf("install CRD %s: %s", crd.Name, names.Message)
 	}
 	return nil
+}
+
+// ReportUnreadable returns the hook with which the API server makes it a CRD's problem that its objects cannot be read.
+func ReportUnreadable(problems *problem.Recorder) func(crd metav1.Object, cause error) {
+	const reporter = "storage"
+	kind := apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
+	return func(crd metav1.Object, cause error) {
+		if cause == nil {
+			problems.Clear(resource.Ref{GroupKind: kind.GroupKind(), Name: crd.GetName()}, reporter)
+			return
+		}
+		problems.Set(problem.About(kind, crd), reporter, "UnreadableObjects", fmt.Sprintf(
+			"Its objects cannot be listed, and namespaces that hold any cannot be deleted, because %v. Mend the conversion webhook, or stop serving the versions that need it.", cause))
+	}
 }

@@ -1,0 +1,142 @@
+package sandbox
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/metadata"
+
+	infraclient "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/infrastructure/v1alpha1"
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
+)
+
+// workers is more than one, because stopping a sandbox keeps a worker for a moment.
+const workers = 8
+
+// Start runs the controllers until ctx ends.
+func (s *Sandboxes) Start(ctx context.Context) error {
+	kinks, err := infraclient.NewForConfig(s.config)
+	if err != nil {
+		return err
+	}
+	objects, err := metadata.NewForConfig(s.config)
+	if err != nil {
+		return err
+	}
+	if s.capi, err = capi.NewReader(s.config, s.enqueueNamespace); err != nil {
+		return err
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { s.capi.Run(ctx) })
+	running.Go(func() {
+		s.clusters.Run(ctx, watch.From(kinks.KinkClusters(""), withoutManagedFields[*infrav1.KinkCluster]))
+	})
+	running.Go(func() {
+		s.machines.Run(ctx, watch.From(kinks.KinkMachines(""), withoutManagedFields[*infrav1.KinkMachine]))
+	})
+
+	// These watches only start reconciles, which read what they need from the hub.
+	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
+	for _, trigger := range []struct {
+		resource      schema.GroupVersionResource
+		fieldSelector string
+		changed       func(metav1.Object)
+	}{
+		{secrets, "type=" + infrav1.KubeconfigSecretType, s.enqueueOwner},
+		{secrets, "metadata.namespace=" + corev1alpha1.SystemNamespace, s.enqueueOwner},
+		{corev1alpha1.SchemeGroupVersion.WithResource("federatedclusters"), "", s.enqueueOwner},
+		{infrav1.GroupVersion.WithResource("kinkclustertemplates"), "", s.templateChanged},
+		{infrav1.GroupVersion.WithResource("kinkmachinetemplates"), "", s.templateChanged},
+	} {
+		source := watch.From(objects.Resource(trigger.resource), withoutManagedFields[*metav1.PartialObjectMetadata])
+		source.FieldSelector = trigger.fieldSelector
+		running.Go(func() { newCache[*metav1.PartialObjectMetadata](trigger.changed).Run(ctx, source) })
+	}
+
+	// A kubelet deletes the Node of every machine that the cache lacks, so nothing may run before the caches are full.
+	if wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
+		return s.clusters.State().Listed && s.machines.State().Listed && s.capi.Listed(), nil
+	}) == nil {
+		running.Go(func() { s.clusterQueue.Run(ctx, workers, s.reconcileCluster) })
+		running.Go(func() { s.machineQueue.Run(ctx, workers, s.reconcileMachine) })
+	}
+	return nil
+}
+
+// newCache returns a cache, indexed by namespace, that calls changed with each side of every change.
+func newCache[T watch.Object](changed func(metav1.Object)) *watch.Cache[T] {
+	return watch.New(watch.Options[T]{
+		Index: func(object T) []string { return []string{object.GetNamespace()} },
+		Changed: func(before, after T, _ bool) {
+			for _, object := range []T{before, after} {
+				if object != *new(T) {
+					changed(object)
+				}
+			}
+		},
+	})
+}
+
+func withoutManagedFields[T metav1.Object](object T) T {
+	object.SetManagedFields(nil)
+	return object
+}
+
+func (s *Sandboxes) clusterChanged(cluster metav1.Object) {
+	s.clusterQueue.Add(queue.Normal, watch.NameOf(cluster))
+	s.enqueueMachinesOf(watch.NameOf(cluster))
+}
+
+func (s *Sandboxes) machineChanged(machine metav1.Object) {
+	s.machineQueue.Add(queue.Normal, watch.NameOf(machine))
+	if owner := metav1.GetControllerOf(machine); owner != nil && owner.Kind == "KinkCluster" {
+		s.clusterQueue.Add(queue.Normal, types.NamespacedName{Namespace: machine.GetNamespace(), Name: owner.Name})
+	}
+}
+
+func (s *Sandboxes) templateChanged(template metav1.Object) {
+	s.enqueueNamespace(template.GetNamespace())
+}
+
+// enqueueOwner enqueues the KinkCluster that a member or Secret was made for.
+func (s *Sandboxes) enqueueOwner(object metav1.Object) {
+	if key, ok := s.keyOf(types.UID(object.GetAnnotations()[infrav1.KinkClusterUIDAnnotation])); ok {
+		s.clusterQueue.Add(queue.Normal, key)
+	}
+}
+
+func (s *Sandboxes) enqueueNamespace(namespace string) {
+	for _, cluster := range s.clusters.ByIndex(namespace) {
+		s.clusterQueue.Add(queue.Normal, watch.NameOf(cluster))
+	}
+	for _, machine := range s.machines.ByIndex(namespace) {
+		s.machineQueue.Add(queue.Normal, watch.NameOf(machine))
+	}
+}
+
+// enqueueMachinesOf enqueues the machines that are bound to a cluster, or might yet be.
+func (s *Sandboxes) enqueueMachinesOf(cluster types.NamespacedName) {
+	for _, machine := range s.machinesByAge(cluster.Namespace) {
+		if boundTo := machine.Status.KinkCluster; boundTo == "" || boundTo == cluster.Name {
+			s.machineQueue.Add(queue.Normal, watch.NameOf(machine))
+		}
+	}
+}
+
+// machinesByAge lists the oldest first, so that of two machines that want the same thing, the older gets it.
+func (s *Sandboxes) machinesByAge(namespace string) []*infrav1.KinkMachine {
+	machines := s.machines.ByIndex(namespace)
+	slices.SortFunc(machines, func(a, b *infrav1.KinkMachine) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	return machines
+}

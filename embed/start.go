@@ -1,0 +1,307 @@
+package embed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	apiadmission "k8s.io/apiserver/pkg/admission"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/admission"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/ctrl"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/federate"
+	"github.com/flotilla-sh/flotilla/controllers/ingress"
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/kubeconfig"
+	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
+	"github.com/flotilla-sh/flotilla/controllers/member/roles"
+	"github.com/flotilla-sh/flotilla/controllers/placement"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/sandbox"
+	"github.com/flotilla-sh/flotilla/controllers/services"
+	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
+	"github.com/flotilla-sh/flotilla/controllers/status"
+	"github.com/flotilla-sh/flotilla/server"
+	"github.com/flotilla-sh/flotilla/server/gateway"
+	"github.com/flotilla-sh/flotilla/server/pki"
+	"github.com/flotilla-sh/flotilla/storage"
+)
+
+// ownershipRanks lists the hub's most numerous resources, owners before their dependents.
+var ownershipRanks = map[schema.GroupResource]int{
+	corev1alpha1.Resource("federatedobjects"): 1, corev1alpha1.Resource("collectedstatuses"): 2, corev1alpha1.Resource("propagatedversions"): 2,
+}
+
+// start brings the hub's parts up, each after those that it needs. ctx bounds
+// the start only. The parts stop in the reverse order of the calls to onClose.
+func (h *Hub) start(ctx context.Context, options Options) error {
+	// 1. Storage. A standby waits here and listens on no port, so that clients try the next address.
+	store, err := h.openStorage(ctx, options)
+	if err != nil {
+		return err
+	}
+	settings := decide.Settings{HubStarted: time.Now(), FailoverAfter: options.FailoverAfter, HandoverTimeout: options.HandoverTimeout}
+
+	// 2. The API server. The parts that it calls exist before it, and are connected to it below.
+	problems := problem.NewRecorder(h.life)
+	fleet := member.NewFleet()
+	agents, memberProxy, plugin := &enroll.Server{}, &proxy.Handler{Fleet: fleet}, &admission.Plugin{}
+	h.sandboxes = sandbox.New(h.life, sandbox.Options{
+		Dir: h.dir, Disposable: options.DataDir == "", SharedDatastore: options.Datastore != "", Log: h.log.WithName("sandbox"),
+	})
+	listener, err := h.listen(ctx, "--listen", options.Listen)
+	if err != nil {
+		return err
+	}
+	// A machine that will not list its addresses is advertised on loopback.
+	own, _ := net.InterfaceAddrs()
+	var host string
+	if h.localAddress, host, h.address, err = addresses(options.Advertise, listener.Addr().(*net.TCPAddr).AddrPort(), own); err != nil {
+		return err
+	}
+	plane, err := server.Start(ctx, server.Config{
+		Name: "hub", Role: server.Hub, Store: store, Authority: h.authority, Metrics: h.metrics, Log: h.log,
+		Unreadable: kinds.ReportUnreadable(problems),
+		Listener:   listener, Hosts: append([]string{host}, options.TLSSANs...),
+		Admission: []apiadmission.Interface{
+			h.sandboxes.Admission(),
+			fleet.Admission(),
+			plugin,
+			placement.Admission(),
+			services.Admission(),
+			ingress.Admission(),
+		},
+		Confine: agents.Confine, Intercept: memberProxy.Intercept, RenewalPath: enroll.RenewPath,
+		Propagated: admission.Propagated, OwnershipRanks: ownershipRanks, Packed: slices.Collect(maps.Keys(ownershipRanks)),
+	})
+	if err != nil {
+		return err
+	}
+	h.onClose(plane.Close)
+
+	// 3. Clients, and the objects that the controllers take for granted.
+	config := plane.RESTConfig()
+	config.UserAgent, config.WarningHandlerWithContext = "flotilla", rest.NoWarnings{} // Warnings are for people.
+	kube, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	sources, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	if h.client, err = client.NewWithWatch(config, client.Options{Scheme: Scheme()}); err != nil {
+		return err
+	}
+	writer := client.WithFieldOwner(h.client, resource.FieldManager)
+	hubID, err := h.installDefaults(ctx, kube, options)
+	if err != nil {
+		return err
+	}
+	mgr, err := ctrl.NewManager(h.life, config, h.client.Scheme())
+	if err != nil {
+		return fmt.Errorf("set up controllers: %w", err)
+	}
+
+	// 4. Members.
+	h.onClose(h.sandboxes.Close)
+	if err := errors.Join(h.sandboxes.Connect(ctx, config, h.client), mgr.Add(h.sandboxes)); err != nil {
+		return err
+	}
+	if h.kubeconfigs, err = kubeconfig.Load(ctx, h.life, kubeconfig.Config{
+		Dir: h.dir, Authority: h.authority, Address: h.address, LocalAddress: h.localAddress, Kube: kube, Members: fleet.Names,
+	}); err != nil {
+		return err
+	}
+	memberProxy.Authorizer = plane.Authorizer()
+	agents.Start(enroll.Options{HubID: hubID, Address: h.address, Authority: h.authority, Kube: kube, Client: h.client, TunnelServer: fleet.TunnelServer})
+	if err := fleet.Setup(mgr, member.Options{
+		HubID: hubID, Address: h.address, UnreadyAfter: options.UnreadyAfter,
+		Client: h.client, SandboxDialer: h.sandboxes.PodDialer,
+		Metrics: h.metrics, Log: h.log.WithName("member"), Changed: h.kubeconfigs.MembersChanged,
+	}); err != nil {
+		return err
+	}
+
+	// 5. Propagation, which takes an object to the members and brings its status back.
+	contents := catalog.New(h.client, sources)
+	events, delay := mgr.GetEventRecorder(resource.FieldManager), deliver.NewDelayHistogram()
+	deliverer := &deliver.Deliverer{Catalog: contents, Fleet: fleet, Hub: writer, Events: events, Delay: delay, HubID: hubID}
+	if err := errors.Join(
+		h.metrics.Register(delay),
+		mgr.Add(contents),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			problems.Run(ctx, kube.CoreV1())
+			return nil
+		})),
+		mgr.Add(&federate.Controller{Catalog: contents, Copies: deliverer, Fleet: fleet, Hub: writer, Events: events, Problems: problems, Settings: settings}),
+		mgr.Add(deliverer),
+		mgr.Add(&status.Controller{Catalog: contents, Copies: deliverer, Hub: writer, Problems: problems}),
+		placement.Setup(mgr, placement.Config{Catalog: contents, Deliverer: deliverer, HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter}),
+	); err != nil {
+		return err
+	}
+
+	// 6. Traffic.
+	collector, err := endpoints.Setup(ctx, mgr, fleet, options.FailoverAfter, settings.HubStarted)
+	if err != nil {
+		return err
+	}
+	serviceController, err := services.Setup(ctx, mgr, services.Options{Fleet: fleet, Endpoints: collector, HubID: hubID, Started: settings.HubStarted})
+	if err != nil {
+		return err
+	}
+	httpGateway, err := h.openGateway(ctx, options)
+	if err != nil {
+		return err
+	}
+	ingressController, err := ingress.Setup(mgr, ingress.Config{HubHost: host, Fleet: fleet, Endpoints: collector, Gateway: httpGateway})
+	if err != nil {
+		return err
+	}
+
+	// 7. Run the controllers, and wait until each part can do its work.
+	h.run(mgr)
+	if err := awaitClosed(ctx, mgr.Elected(), fleet.Started()); err != nil {
+		return err
+	}
+	if err := h.sandboxes.AddNumbered(ctx, options.Sandboxes); err != nil {
+		return err
+	}
+	if err := h.kubeconfigs.Write(ctx); err != nil {
+		return err
+	}
+	if err := mgr.Add(h.kubeconfigs); err != nil {
+		return err
+	}
+	if !contents.Wait(ctx) {
+		return ctx.Err()
+	}
+	plugin.Connect(contents, h.client, settings)
+	if err := serviceController.AwaitSimulated(ctx); err != nil {
+		return err
+	}
+	return awaitClosed(ctx, ingressController.Serving())
+}
+
+// openStorage opens the data directory, the store and the keys, and returns when this hub is the active one.
+func (h *Hub) openStorage(ctx context.Context, options Options) (store *storage.Store, err error) {
+	path := options.DataDir
+	if path == "" {
+		if path, err = os.MkdirTemp("", "flotilla-"); err != nil {
+			return nil, fmt.Errorf("make a temporary data directory: %w", err)
+		}
+		h.onClose(func() error { return os.RemoveAll(path) })
+	} else if entries, _ := os.ReadDir(path); len(entries) == 0 {
+		// In a directory that has been used, a second hub must hear of the lock instead.
+		if err := tryAddresses(ctx, options); err != nil {
+			return nil, err
+		}
+	}
+	if h.dir, err = storage.OpenDir(path); err != nil {
+		return nil, err
+	}
+	h.onClose(h.dir.Close)
+
+	if store, err = h.dir.OpenHub(ctx, storage.Config{
+		URL: options.Datastore, Disposable: options.DataDir == "", Log: h.log.WithName("storage"), Metrics: h.metrics,
+	}); err != nil {
+		return nil, err
+	}
+	h.onClose(store.Close)
+
+	if h.authority, err = pki.Open(h.dir.Path(storage.Keys)); err != nil || options.Datastore == "" {
+		return store, err
+	}
+	if err := h.dir.CheckSharedKeys(ctx, store, h.authority.Fingerprint()); err != nil {
+		return nil, err
+	}
+	return store, store.Acquire(ctx, h.fail)
+}
+
+// installDefaults writes only what is missing or old. It returns the hub's ID, which is the UID of its kube-system.
+func (h *Hub) installDefaults(ctx context.Context, kube *kubernetes.Clientset, options Options) (string, error) {
+	var system corev1.Namespace
+	if err := h.client.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
+		return "", fmt.Errorf("read the hub's identity: %w", err)
+	}
+	if err := server.Ensure(ctx, kube.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: corev1alpha1.SystemNamespace}}); err != nil {
+		return "", err
+	}
+	if err := kinds.InstallCRDs(ctx, h.client, kube.DiscoveryClient, options.CRDs); err != nil {
+		return "", err
+	}
+	if err := kinds.Install(ctx, client.WithFieldOwner(h.client, resource.FieldManager), kinds.Defaults()); err != nil {
+		return "", err
+	}
+	if err := roles.Install(ctx, kube); err != nil {
+		return "", err
+	}
+	return string(system.UID), placement.CreateDefaultLocation(ctx, h.client)
+}
+
+// openGateway returns nil unless the options ask for a gateway.
+func (h *Hub) openGateway(ctx context.Context, options Options) (*gateway.Gateway, error) {
+	plain, err := h.listen(ctx, "--gateway", options.Gateway)
+	if err != nil {
+		return nil, err
+	}
+	secure, err := h.listen(ctx, "--gateway-tls", options.GatewayTLS)
+	if err != nil || plain == nil && secure == nil {
+		return nil, err
+	}
+	g, err := gateway.New(gateway.Config{Listener: plain, TLSListener: secure, Log: h.log.WithName("gateway"), Metrics: h.metrics})
+	if err == nil {
+		h.onClose(func() error {
+			g.Close()
+			return nil
+		})
+	}
+	return g, err
+}
+
+// listen binds address until the hub stops. It returns nil for the empty address.
+func (h *Hub) listen(ctx context.Context, flag, address string) (listener net.Listener, err error) {
+	if address == "" {
+		return nil, nil
+	}
+	if listener, err = listen(ctx, flag, address); err == nil {
+		h.onClose(func() error {
+			_ = listener.Close() // Its server has closed it already, unless the start failed first.
+			return nil
+		})
+	}
+	return listener, err
+}
+
+// run runs the controllers until the hub stops, and stops the hub if they fail.
+func (h *Hub) run(mgr manager.Manager) {
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		if err := mgr.Start(h.life); err != nil {
+			h.fail(fmt.Errorf("run controllers: %w", err))
+		}
+	}()
+	h.onClose(func() error { return awaitClosed(context.Background(), stopped) })
+}
