@@ -18,7 +18,7 @@ func NewFederated(namespace, name string) corev1alpha1.GenericFederatedObject {
 	return &corev1alpha1.FederatedObject{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
 }
 
-// PendingStages returns the stages that delivery waits for.
+// PendingStages returns the groups of third-party controllers that have yet to process a federated object before it is delivered.
 func PendingStages(federated metav1.Object) [][]string {
 	var stages [][]string
 	if json.Unmarshal([]byte(federated.GetAnnotations()[corev1alpha1.PendingControllersAnnotation]), &stages) != nil {
@@ -41,12 +41,12 @@ func TemplateHead(federated corev1alpha1.GenericFederatedObject) *metav1.Partial
 	return &head
 }
 
-// Generated tells a federated object that the hub made for a source from one written by hand.
+// Generated reports whether the hub made a federated object for a source. Otherwise a user wrote it.
 func Generated(federated metav1.Object) bool {
 	return federated.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] != ""
 }
 
-// SourceUID is the identity that copies carry.
+// SourceUID is the UID that copies are annotated with: the source's, or without a source the federated object's.
 func SourceUID(federated metav1.Object) types.UID {
 	if uid := federated.GetAnnotations()[corev1alpha1.SourceUIDAnnotation]; uid != "" {
 		return types.UID(uid)

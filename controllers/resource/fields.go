@@ -9,21 +9,25 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+// ValueAt returns the value at a path without copying it, or nil.
 func ValueAt(object map[string]any, path ...string) any {
 	value, _, _ := unstructured.NestedFieldNoCopy(object, path...)
 	return value
 }
 
+// ObjectAt returns the map at a path without copying it, or nil.
 func ObjectAt(object map[string]any, path ...string) map[string]any {
 	fields, _ := ValueAt(object, path...).(map[string]any)
 	return fields
 }
 
+// StringAt returns the string at a path, or "".
 func StringAt(object map[string]any, path ...string) string {
 	text, _ := ValueAt(object, path...).(string)
 	return text
 }
 
+// ListAt returns the maps in the list at a path, without copying them.
 func ListAt(object map[string]any, path ...string) []map[string]any {
 	items, _ := ValueAt(object, path...).([]any)
 	var list []map[string]any
@@ -41,7 +45,7 @@ func CountAt(object *unstructured.Unstructured, dotted string) int64 {
 	return count
 }
 
-// PodSelector reads a label selector, or the plain map that older kinds have. Without one it selects nothing.
+// PodSelector reads a label selector, or the plain map of labels that a ReplicationController has. Without one it selects nothing.
 func PodSelector(live *unstructured.Unstructured, dotted string) (selects labels.Selector, found bool) {
 	path := strings.Split(dotted, ".")
 	if plain, found, err := unstructured.NestedStringMap(live.Object, path...); found && err == nil && len(plain) > 0 {

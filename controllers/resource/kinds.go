@@ -45,7 +45,7 @@ func HubGroup(group string) bool {
 	return slices.Contains([]string{corev1alpha1.GroupName, infrastructurev1alpha1.GroupName, networkingv1alpha1.GroupName, schedulingv1alpha1.GroupName}, group)
 }
 
-// ReservedNamespace reports whether nothing can bind a namespace as a whole.
+// ReservedNamespace reports whether a namespace is a system one, on which default policies and Placements have no effect.
 func ReservedNamespace(name string) bool {
 	return strings.HasPrefix(name, "kube-") || name == "kcp-system" || name == corev1alpha1.SystemNamespace
 }

@@ -11,7 +11,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
-// ReferencedLeaders are the objects that a source names and goes along with: a role
+// ReferencedLeaders are the objects that a source names and follows to members: a role
 // binding's ServiceAccounts, a webhook's Service, an autoscaler's target, and
 // the CronJob that a Job was made from.
 func ReferencedLeaders(source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []Ref {
@@ -39,20 +39,22 @@ func ReferencedLeaders(source *unstructured.Unstructured, config *corev1alpha1.F
 	case CRDKind:
 		services = append(services, ObjectAt(source.Object, "spec", "conversion", "webhook", "clientConfig", "service"))
 	}
-	var anchors []Ref
+	var leaders []Ref
 	for _, service := range services {
 		if service != nil {
-			anchors = append(anchors, Ref{ServiceKind, StringAt(service, "namespace"), StringAt(service, "name")})
+			leaders = append(leaders, Ref{ServiceKind, StringAt(service, "namespace"), StringAt(service, "name")})
 		}
 	}
-	return anchors
+	return leaders
 }
 
-// IsPrerequisite reports whether an anchored object should reach a member before the workloads of its anchor's namespace.
-func IsPrerequisite(anchor Ref) bool {
-	return anchor.GroupKind == ServiceAccountKind || anchor.GroupKind == ServiceKind
+// IsPrerequisite reports whether the objects that name this leader, such as a role binding or a
+// webhook configuration, should reach a member before the workloads of the leader's namespace.
+func IsPrerequisite(leader Ref) bool {
+	return leader.GroupKind == ServiceAccountKind || leader.GroupKind == ServiceKind
 }
 
+// ServiceAccountSubjects returns the ServiceAccounts that a RoleBinding or ClusterRoleBinding names.
 func ServiceAccountSubjects(source *unstructured.Unstructured) []Ref {
 	if kind := source.GroupVersionKind().GroupKind(); kind != RoleBindingKind && kind != ClusterRoleBindingKind {
 		return nil

@@ -42,6 +42,6 @@ func hashSuffix(text string) string {
 // Digest is a short fingerprint of values that encode as JSON.
 func Digest(values ...any) string {
 	hash := sha256.New()
-	_ = json.NewEncoder(hash).Encode(values) // They all come from the API.
+	_ = json.NewEncoder(hash).Encode(values) // Values that were decoded from JSON always encode.
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }

@@ -3,16 +3,16 @@ package resource
 import (
 	"strings"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
 // FieldManager is the name under which the hub writes, to itself and to members.
 const FieldManager = "flotilla"
 
-// ByProduct reports whether objects of a kind only ever tell of others, so that they are nobody's loss.
+// ByProduct reports whether objects of a kind only report on other objects, so that deleting them loses nothing.
 func ByProduct(kind schema.GroupKind) bool {
 	switch kind.String() {
 	case "Event", "Event.events.k8s.io", "Endpoints", "Lease.coordination.k8s.io":
@@ -21,8 +21,8 @@ func ByProduct(kind schema.GroupKind) bool {
 	return strings.HasSuffix(kind.Group, "metrics.k8s.io")
 }
 
-// IsUnmanaged reports whether an object that is left in a member's namespace, once
-// the hub's copies have gone, would be somebody's loss.
+// IsUnmanaged reports whether an object left in a member's namespace, once the hub's copies
+// have gone, was made by a user and not by a controller. Deleting the namespace would lose it.
 func IsUnmanaged(ref Ref, object metav1.Object) bool {
 	if object.GetDeletionTimestamp() != nil || len(object.GetOwnerReferences()) > 0 || Builtin(ref, object) {
 		return false
@@ -33,12 +33,12 @@ func IsUnmanaged(ref Ref, object metav1.Object) bool {
 	case ServiceImportKind:
 		return false
 	}
-	// Endpoints are written by controllers, from Services.
+	// A controller writes the EndpointSlices that have this label.
 	return object.GetLabels()["endpointslice.kubernetes.io/managed-by"] == ""
 }
 
-// ProblemLabel marks a Warning event that stands for as long as the hub itself
-// cannot read or write the event's object. No status could say so there.
+// ProblemLabel marks a Warning event that is kept for as long as the hub cannot
+// read or write the event's object, and so cannot report that in its status.
 const ProblemLabel = "flotilla.sh/problem"
 
 // ManagedBy reports whether an object in a member was written by the hub with this ID.

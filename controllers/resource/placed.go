@@ -8,11 +8,11 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
-// Two placement entries keep copies where nothing asks for new ones.
+// The entries of spec.placements that keep existing copies in members which nothing else chooses.
 const (
 	// HandoverController keeps an object in a member until its replacement is ready.
 	HandoverController = "flotilla.sh/handover"
-	// RetainController keeps a claim, volume or CRD in a member that nothing else places it in any more.
+	// RetainController keeps a PersistentVolumeClaim, PersistentVolume or CRD in a member that nothing else places it in any more.
 	RetainController = "flotilla.sh/retained"
 )
 

@@ -39,7 +39,7 @@ func RefOf(object *unstructured.Unstructured) Ref {
 	return Ref{object.GroupVersionKind().GroupKind(), object.GetNamespace(), object.GetName()}
 }
 
-// NeedRef names what a need refers to.
+// NeedRef names the object that an entry of a federated object's spec.needs refers to.
 func NeedRef(need corev1alpha1.Need) Ref {
 	return Ref{schema.GroupKind{Group: need.Group, Kind: need.Kind}, need.Namespace, need.Name}
 }

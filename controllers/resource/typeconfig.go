@@ -9,12 +9,12 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
-// TypeConfigsInForce picks one type config for each kind: the oldest.
+// TypeConfigsInForce picks one type config for each kind: the oldest, and among equals the first by name.
 func TypeConfigsInForce(configs []*corev1alpha1.FederatedTypeConfig) map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig {
 	byKind := map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig{}
 	for _, config := range configs {
 		kind := config.GVK().GroupKind()
-		if rival := byKind[kind]; rival == nil || cmp.Or(config.CreationTimestamp.Compare(rival.CreationTimestamp.Time), cmp.Compare(config.Name, rival.Name)) < 0 {
+		if chosen := byKind[kind]; chosen == nil || cmp.Or(config.CreationTimestamp.Compare(chosen.CreationTimestamp.Time), cmp.Compare(config.Name, chosen.Name)) < 0 {
 			byKind[kind] = config
 		}
 	}

@@ -63,7 +63,7 @@ func (c *client) call(ctx context.Context, pathField, path string, payload any) 
 	address := c.base.JoinPath(path)
 	r, err := c.post(ctx, address, payload)
 	if err != nil {
-		return reply{}, fmt.Errorf("POST %s: %w", address.Redacted(), c.steady(err))
+		return reply{}, fmt.Errorf("POST %s: %w", address.Redacted(), c.stableError(err))
 	}
 	return r, nil
 }
@@ -108,9 +108,9 @@ func (c *client) post(ctx context.Context, address *url.URL, payload any) (reply
 	return *r, nil
 }
 
-// steady strips an error of what differs from try to try, such as the local
-// port. It ends up in a condition, and each new text would cost a write.
-func (c *client) steady(err error) error {
+// stableError strips an error of what differs between attempts, such as the local
+// port. The text ends up in a condition, and each new text would cost a write.
+func (c *client) stableError(err error) error {
 	var (
 		network net.Error
 		socket  *net.OpError

@@ -1,8 +1,7 @@
-// Package webhook decides how scheduler plugins that run elsewhere are reached.
+// Package webhook calls scheduler plugins over HTTP.
 //
-// It speaks KubeAdmiral's v1alpha1 payloads over HTTP and TLS. Anything but a
-// well-formed answer is an error and never a verdict, so that an outage cannot
-// take a workload off a member.
+// It speaks KubeAdmiral's v1alpha1 payloads. Anything but a well-formed answer is an
+// error and never a rejection, so that an outage cannot take a workload off a member.
 package webhook
 
 import (
@@ -31,10 +30,10 @@ const (
 // Clients keeps one connection pool for each configuration. The zero value is ready.
 type Clients struct {
 	mu     sync.Mutex
-	byName map[string]cached
+	byName map[string]cachedClient
 }
 
-type cached struct {
+type cachedClient struct {
 	uid        types.UID
 	generation int64
 	client     *client
@@ -56,9 +55,9 @@ func (c *Clients) For(config *corev1alpha1.SchedulerPluginWebhookConfiguration) 
 		old.client.http.CloseIdleConnections()
 	}
 	if c.byName == nil {
-		c.byName = map[string]cached{}
+		c.byName = map[string]cachedClient{}
 	}
-	c.byName[config.Name] = cached{uid: config.UID, generation: config.Generation, client: fresh}
+	c.byName[config.Name] = cachedClient{uid: config.UID, generation: config.Generation, client: fresh}
 	return fresh, nil
 }
 

@@ -25,7 +25,7 @@ type configuration = corev1alpha1.SchedulerPluginWebhookConfiguration
 
 func configure(url string) *configuration {
 	return &configuration{
-		ObjectMeta: metav1.ObjectMeta{Name: "judge"},
+		ObjectMeta: metav1.ObjectMeta{Name: "approver"},
 		Spec: corev1alpha1.SchedulerPluginWebhookConfigurationSpec{
 			PayloadVersions: []string{"v9", "v1alpha1"}, URLPrefix: url + "/base/", FilterPath: "/filter", ScorePath: "score", SelectPath: "select",
 			HTTPTimeout: metav1.Duration{Duration: time.Minute},
@@ -92,7 +92,7 @@ func TestPayloads(t *testing.T) {
 	assert.Equal(t, []string{"oslo"}, names)
 }
 
-func TestABadAnswerIsAnErrorAndNoVerdict(t *testing.T) {
+func TestABadAnswerIsAnErrorAndNoRejection(t *testing.T) {
 	for want, handler := range map[string]http.HandlerFunc{
 		"status 503":            func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
 		"status 307":            http.RedirectHandler("/elsewhere", http.StatusTemporaryRedirect).ServeHTTP,
