@@ -9,20 +9,22 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
 )
 
-func admitOwnKind(a admission.Attributes, object *unstructured.Unstructured) error {
+// mutateCoreKind keeps the hub's own records on an object of its core API group.
+func mutateCoreKind(a admission.Attributes, object *unstructured.Unstructured) error {
 	creating := a.GetOperation() == admission.Create
 	switch kind := strings.TrimPrefix(a.GetKind().Kind, "Cluster"); {
-	case kind == "FederatedTypeConfig" && !deleting(a):
+	case kind == "FederatedTypeConfig" && !isTerminating(a):
 		controllerutil.AddFinalizer(object, kinds.Finalizer)
 	case byHub(a) && creating && (kind == "FederatedObject" || kind == "CollectedStatus" || kind == "PropagatedVersion"):
-		// With none to begin with, the API server tracks no field owners on later writes, which is most of their cost.
+		// The API server tracks no field managers for an object created without any, and tracking is most of the cost of a write.
 		object.SetManagedFields(nil)
 	case kind == "FederatedObject" && !byHub(a):
-		if !deleting(a) {
+		if !isTerminating(a) {
 			controllerutil.AddFinalizer(object, corev1alpha1.SyncFinalizer)
 		}
 		if !creating {
@@ -32,13 +34,14 @@ func admitOwnKind(a admission.Attributes, object *unstructured.Unstructured) err
 	return nil
 }
 
-// recordWithdrawals does for a third-party stage, or a hand-written object, what the hub does for itself.
+// recordWithdrawals adds to spec.withdrawn the members that a user or a third-party controller
+// has taken out of a federated object's placements. Without an entry there, no copy is deleted.
 func recordWithdrawals(old runtime.Object, object *unstructured.Unstructured) error {
-	before, err := decode[corev1alpha1.FederatedObject](old)
+	before, err := typed.Decode[corev1alpha1.FederatedObject](old)
 	if err != nil {
 		return err
 	}
-	after, err := decode[corev1alpha1.FederatedObject](object)
+	after, err := typed.Decode[corev1alpha1.FederatedObject](object)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -10,15 +9,13 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-var errNotAsked = errors.New("it is not asked during admission")
-
-// preview is the world as it will be once one request's object is stored.
+// preview is the hub as it will be once a request's object is stored. A policy or profile that the
+// cache lacks is read from the API server, since it is often applied just before the objects that name it.
 type preview struct {
-	*hub
+	*hubState
 	ctx    context.Context
 	source *unstructured.Unstructured
 }
@@ -27,7 +24,7 @@ func (p *preview) Source(ref resource.Ref) *unstructured.Unstructured {
 	if p.source != nil && ref == resource.RefOf(p.source) {
 		return p.source
 	}
-	return p.hub.Source(ref)
+	return p.Hub.Source(ref)
 }
 
 func (p *preview) found(namespace, name string, object client.Object) bool {
@@ -39,7 +36,7 @@ func (p *preview) PropagationPolicy(namespace, name string) *corev1alpha1.Propag
 	if namespace == "" {
 		policy = &corev1alpha1.ClusterPropagationPolicy{}
 	}
-	if cached := p.hub.PropagationPolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
+	if cached := p.Hub.PropagationPolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
 		return cached
 	}
 	return policy.GetSpec()
@@ -50,7 +47,7 @@ func (p *preview) OverridePolicy(namespace, name string) *corev1alpha1.OverrideP
 	if namespace == "" {
 		policy = &corev1alpha1.ClusterOverridePolicy{}
 	}
-	if cached := p.hub.OverridePolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
+	if cached := p.Hub.OverridePolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
 		return cached
 	}
 	return policy.GetSpec()
@@ -58,17 +55,10 @@ func (p *preview) OverridePolicy(namespace, name string) *corev1alpha1.OverrideP
 
 func (p *preview) Profile(name string) *corev1alpha1.SchedulingProfile {
 	profile := &corev1alpha1.SchedulingProfile{}
-	if cached := p.hub.Profile(name); cached != nil || !p.found("", name, profile) {
+	if cached := p.Hub.Profile(name); cached != nil || !p.found("", name, profile) {
 		return cached
 	}
 	return profile
-}
-
-func (p *preview) Webhook(name string) (schedule.Webhook, error) {
-	if webhook, err := p.hub.Webhook(name); webhook == nil {
-		return nil, err
-	}
-	return nil, errNotAsked
 }
 
 func (*preview) Observe(string, resource.Ref) decide.Observation {

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,15 +23,21 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// LargestSource is the most JSON that a propagated object may come to. Its
+// maxSourceBytes is the most JSON that a propagated object may come to. Its
 // federated object must still fit in the API server's limit of 3 MiB.
-const LargestSource = 2560 << 10
+const maxSourceBytes = 2560 << 10
 
-// These are requests that look like objects, and are never stored.
-var transientGroups = []string{"authentication.k8s.io", "authorization.k8s.io"}
+// reviewGroups hold requests that look like objects, and are never stored.
+var reviewGroups = []string{"authentication.k8s.io", "authorization.k8s.io"}
 
-// bound judges by metadata alone, so that an object that nothing binds is not converted.
-func (h *hub) bound(a admission.Attributes, object metav1.Object) bool {
+// isBound reports whether a source is propagated on its own account, and not only as another's follower.
+func (h *hubState) isBound(source *unstructured.Unstructured) bool {
+	isNamespace := source.GroupVersionKind().GroupKind() == resource.NamespaceKind
+	return decide.Bind(h, source).Via != "" || (isNamespace && !resource.KeptOnHub(source))
+}
+
+// metadataOnly is enough to rule out most objects that are not bound, without the cost of toUnstructured.
+func metadataOnly(a admission.Attributes, object metav1.Object) *unstructured.Unstructured {
 	head := &unstructured.Unstructured{}
 	head.SetGroupVersionKind(a.GetKind())
 	head.SetNamespace(a.GetNamespace())
@@ -38,19 +45,15 @@ func (h *hub) bound(a admission.Attributes, object metav1.Object) bool {
 	head.SetLabels(object.GetLabels())
 	head.SetAnnotations(object.GetAnnotations())
 	head.SetOwnerReferences(object.GetOwnerReferences())
-	return h.sends(head)
+	return head
 }
 
-func (h *hub) sends(source *unstructured.Unstructured) bool {
-	return decide.Bind(h, source).Via != "" || source.GroupVersionKind().GroupKind() == resource.NamespaceKind && !resource.KeptOnHub(source)
-}
-
-// external converts an object from the form that the API server works on.
-func external(a admission.Attributes, o admission.ObjectInterfaces, object runtime.Object) (*unstructured.Unstructured, error) {
-	if custom, ok := object.(*unstructured.Unstructured); ok {
+// toUnstructured converts a request's object from the API server's internal type.
+func toUnstructured(a admission.Attributes, o admission.ObjectInterfaces) (*unstructured.Unstructured, error) {
+	if custom, ok := a.GetObject().(*unstructured.Unstructured); ok {
 		return custom, nil
 	}
-	versioned, err := o.GetObjectConvertor().ConvertToVersion(object, a.GetKind().GroupVersion())
+	versioned, err := o.GetObjectConvertor().ConvertToVersion(a.GetObject(), a.GetKind().GroupVersion())
 	if err != nil {
 		return nil, fmt.Errorf("convert to %s: %w", a.GetKind(), err)
 	}
@@ -64,8 +67,8 @@ func external(a admission.Attributes, o admission.ObjectInterfaces, object runti
 	return source, nil
 }
 
-// holdSource adds the finalizer that keeps a source until its copies have gone.
-func (h *hub) holdSource(a admission.Attributes, o admission.ObjectInterfaces, object client.Object) error {
+// addSourceFinalizer adds the finalizer that keeps a source until its copies have gone.
+func (h *hubState) addSourceFinalizer(a admission.Attributes, o admission.ObjectInterfaces, object client.Object) error {
 	config := h.Type(a.GetKind().GroupKind())
 	if config == nil || config.DeletionTimestamp != nil || slices.Contains(object.GetFinalizers(), corev1alpha1.FederateFinalizer) {
 		return nil
@@ -75,35 +78,36 @@ func (h *hub) holdSource(a admission.Attributes, o admission.ObjectInterfaces, o
 		controllerutil.AddFinalizer(object, corev1alpha1.FederateFinalizer)
 		return nil
 	}
-	if !h.bound(a, object) {
+	if !h.isBound(metadataOnly(a, object)) {
 		return nil
 	}
-	source, err := external(a, o, a.GetObject())
-	if err == nil && h.sends(source) {
+	source, err := toUnstructured(a, o)
+	if err == nil && h.isBound(source) {
 		controllerutil.AddFinalizer(object, corev1alpha1.FederateFinalizer)
 	}
 	return err
 }
 
-// checkSource makes the decision that the hub is about to make, and tells its problems at once.
-func (h *hub) checkSource(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces, object metav1.Object) ([]string, error) {
+// validateSource makes the decision that the hub is about to make, and returns its problems as warnings.
+func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces, object metav1.Object) ([]string, error) {
 	kind := a.GetKind().GroupKind()
 	config := h.Type(kind)
 	if config == nil {
-		if !slices.Contains(transientGroups, kind.Group) && !resource.HubGroup(kind.Group) && kind.Kind != "Binding" && h.bound(a, object) {
+		canBeEnabled := !slices.Contains(reviewGroups, kind.Group) && !resource.HubGroup(kind.Group) && kind.Kind != "Binding"
+		if canBeEnabled && h.isBound(metadataOnly(a, object)) {
 			return []string{notEnabled(kind)}, nil
 		}
 		return nil, nil
 	}
-	if kind != resource.NamespaceKind && !resource.IsAutoscaler(config) && !h.bound(a, object) {
+	if kind != resource.NamespaceKind && !resource.IsAutoscaler(config) && !h.isBound(metadataOnly(a, object)) {
 		return nil, nil
 	}
-	source, err := external(a, o, a.GetObject())
+	source, err := toUnstructured(a, o)
 	if err != nil {
 		return nil, err
 	}
 
-	world := &preview{hub: h, ctx: ctx, source: source}
+	world := &preview{hubState: h, ctx: ctx, source: source}
 	if kind == resource.NamespaceKind {
 		return messages(decide.DefaultPolicyProblems(world, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: source.GetName(), Labels: source.GetLabels()}})), nil
 	}
@@ -111,27 +115,34 @@ func (h *hub) checkSource(ctx context.Context, a admission.Attributes, o admissi
 		return []string{decide.CentralizedUnsupported}, nil
 	}
 	settings := h.settings
-	settings.Now = time.Now()
+	settings.Now, settings.SkipWebhooks = time.Now(), true
 	result, err := decide.Federate(ctx, world, settings, resource.RefOf(source))
 	if err != nil || result.Object == nil {
 		return nil, err
 	}
-	spec := result.Object.GetSpec()
-	if size := len(spec.Template.Raw); size > LargestSource {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
-			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", resource.RefOf(source), size>>10, LargestSource>>10))
+	problems := result.Object.GetSpec().Problems
+	if result.SkippedWebhook != "" {
+		// Without the webhook's answer, overrides were tried on the stored template and not on this request's.
+		problems = slices.DeleteFunc(problems, func(p corev1alpha1.Problem) bool {
+			return p.Reason == decide.ReasonOverrideFailed || p.Reason == decide.ReasonOverrideUnmatched
+		})
 	}
-
-	return append(messages(spec.Problems), dividedAutoscaler(world, source, config)...), nil
+	return append(messages(problems), autoscalerWarnings(world, source, config)...), checkSize(source)
 }
 
-func messages(problems []corev1alpha1.Problem) []string {
-	var texts []string
+// checkSize measures the source itself: a decision that cannot be completed holds the stored template instead.
+func checkSize(source *unstructured.Unstructured) error {
+	template, err := json.Marshal(decide.Template(source).Object)
+	if size := len(template); size > maxSourceBytes {
+		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
+			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", resource.RefOf(source), size>>10, maxSourceBytes>>10))
+	}
+	return err
+}
+
+func messages(problems []corev1alpha1.Problem) (texts []string) {
 	for _, problem := range problems {
-		// Webhooks are not called while a request waits.
-		if !strings.Contains(problem.Message, errNotAsked.Error()) {
-			texts = append(texts, problem.Message)
-		}
+		texts = append(texts, problem.Message)
 	}
 	return texts
 }
@@ -140,18 +151,19 @@ func notEnabled(kind schema.GroupKind) string {
 	return fmt.Sprintf("%s has no FederatedTypeConfig, so this object stays on the hub. Run \"flotilla enable %s\".", kind.Kind, strings.ToLower(kind.String()))
 }
 
-func dividedAutoscaler(world decide.Hub, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []string {
+// autoscalerWarnings warns of an autoscaler whose target is divided among members.
+func autoscalerWarnings(world decide.Hub, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []string {
 	if !resource.IsAutoscaler(config) {
 		return nil
 	}
-	for _, anchor := range resource.ReferencedLeaders(source, config) {
-		target := world.Source(anchor)
+	for _, leader := range resource.ReferencedLeaders(source, config) {
+		target := world.Source(leader)
 		if target == nil {
 			continue
 		}
 		if named := decide.Bind(world, target).Policy; named != nil {
 			if policy := world.PropagationPolicy(named.Namespace, named.Name); policy != nil && policy.SchedulingMode == corev1alpha1.SchedulingModeDivide {
-				return []string{fmt.Sprintf("%s is divided among members, and this autoscaler's bounds apply to each of them, not to the total.", anchor.Name)}
+				return []string{fmt.Sprintf("%s is divided among members, and this autoscaler's bounds apply to each of them, not to the total.", leader.Name)}
 			}
 		}
 	}

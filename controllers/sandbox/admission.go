@@ -7,24 +7,35 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/warning"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 )
 
-// Admission returns the hub's admission plugin for the Kink kinds.
+// Admission returns the hub's admission plugin for the Kink kinds. It refuses what could never run, and warns of what will have no effect.
 func (s *Sandboxes) Admission() admission.Interface {
-	return &gate{admission.NewHandler(admission.Create, admission.Update), s}
+	spec, template := field.NewPath("spec"), field.NewPath("spec", "template")
+	return admission.NewChainHandler(
+		typed.Mutating(keepFilledInFields, infrav1.Resource("kinkclusters"), infrav1.Resource("kinkmachines")),
+		validating("kinkclusters", func(f *findings, cluster, old *infrav1.KinkCluster) { f.cluster(cluster, old, spec) }),
+		validating("kinkmachines", func(f *findings, machine, old *infrav1.KinkMachine) { f.machine(machine, old, spec) }),
+		validating("kinkclustertemplates", func(f *findings, t, _ *infrav1.KinkClusterTemplate) { f.clusterTemplate(&t.Spec.Template, template) }),
+		validating("kinkmachinetemplates", func(f *findings, t, _ *infrav1.KinkMachineTemplate) { f.machineTemplate(&t.Spec.Template, template) }),
+		typed.Validating(s.checkLimit, infrav1.Resource("kinkclusters")),
+	)
 }
 
-type gate struct {
-	*admission.Handler
-	sandboxes *Sandboxes
+func validating[T any](plural string, validate func(f *findings, object, old *T)) admission.Interface {
+	return typed.Validating(func(_ context.Context, r *typed.Request[T]) error {
+		var found findings
+		validate(&found, r.Object, r.Old)
+		r.Errors, r.Warnings = found.errs, found.warnings
+		return nil
+	}, infrav1.Resource(plural))
 }
 
 // filledIn lists, by kind, the fields of the spec that the controllers fill in.
@@ -39,15 +50,9 @@ var filledIn = map[string][][]string{
 // fromTemplate lists what a KinkCluster may have from its template, which is applied only once.
 var fromTemplate = [][]string{{"spec", "machineGroups"}, {"spec", "join"}}
 
-func concernsUs(a admission.Attributes) bool {
-	return a.GetResource().Group == infrav1.GroupName && a.GetSubresource() == ""
-}
-
-// Admit puts back filled-in values that an update drops, as replacing an object from its manifest does.
-func (*gate) Admit(_ context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	object, isNew := a.GetObject().(*unstructured.Unstructured)
-	old, isOld := a.GetOldObject().(*unstructured.Unstructured)
-	if !concernsUs(a) || !isNew || !isOld {
+// keepFilledInFields puts back filled-in values that an update drops, as replacing an object from its manifest does.
+func keepFilledInFields(a admission.Attributes, object, old *unstructured.Unstructured) error {
+	if old == nil {
 		return nil
 	}
 	paths := filledIn[a.GetKind().Kind]
@@ -58,73 +63,19 @@ func (*gate) Admit(_ context.Context, a admission.Attributes, _ admission.Object
 		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
 		earlier, had, _ := unstructured.NestedFieldNoCopy(old.Object, path...)
 		if had && (value == nil || value == "" || value == int64(0)) {
-			_ = unstructured.SetNestedField(object.Object, earlier, path...) // a misshapen spec is for validation to refuse
+			_ = unstructured.SetNestedField(object.Object, earlier, path...) // The schema refuses a malformed spec.
 		}
 	}
 	return nil
 }
 
-// Validate refuses what could never run, and warns of what will have no effect.
-func (g *gate) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	if !concernsUs(a) {
+// checkLimit refuses a new sandbox past the limit. Concurrent creates can all pass; those that are too many get no address ranges, and do not start.
+func (s *Sandboxes) checkLimit(ctx context.Context, r *typed.Request[infrav1.KinkCluster]) error {
+	if r.Old != nil || capi.ManagedElsewhere(r.Object) {
 		return nil
 	}
-	var found findings
-	var err error
-	spec, stamp := field.NewPath("spec"), field.NewPath("spec", "template")
-	switch a.GetKind().Kind {
-	case "KinkCluster":
-		err = check(a, func(cluster, old *infrav1.KinkCluster) error {
-			found.cluster(cluster, old, spec)
-			if old != nil || capi.ManagedElsewhere(cluster) {
-				return nil
-			}
-			return g.checkRoom(ctx, a)
-		})
-	case "KinkMachine":
-		err = check(a, func(machine, old *infrav1.KinkMachine) error {
-			found.machine(machine, old, spec)
-			return nil
-		})
-	case "KinkClusterTemplate":
-		err = check(a, func(template, _ *infrav1.KinkClusterTemplate) error {
-			found.clusterTemplate(&template.Spec.Template, stamp)
-			return nil
-		})
-	case "KinkMachineTemplate":
-		err = check(a, func(template, _ *infrav1.KinkMachineTemplate) error {
-			found.machineTemplate(&template.Spec.Template, stamp)
-			return nil
-		})
-	}
-	if len(found.errs) > 0 {
-		return apierrors.NewInvalid(a.GetKind().GroupKind(), a.GetName(), found.errs)
-	}
-	for _, text := range found.warnings {
-		warning.AddWarning(ctx, "", text)
-	}
-	return err
-}
-
-// check calls do with the typed object and, for an update, its predecessor.
-func check[T any](a admission.Attributes, do func(object, old *T) error) error {
-	var typed [2]*T
-	for i, object := range []runtime.Object{a.GetObject(), a.GetOldObject()} {
-		if raw, ok := object.(*unstructured.Unstructured); ok {
-			typed[i] = new(T)
-			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, typed[i]); err != nil {
-				return apierrors.NewBadRequest(fmt.Sprintf("%s %s cannot be read: %v", a.GetKind().Kind, a.GetName(), err))
-			}
-		}
-	}
-	return do(typed[0], typed[1])
-}
-
-// checkRoom refuses a sandbox past the limit. Creates that race can slip by, and are then held by the ledger.
-func (g *gate) checkRoom(ctx context.Context, a admission.Attributes) error {
-	s := g.sandboxes
 	if s.options.SharedDatastore {
-		warning.AddWarning(ctx, "", noSandboxesOnSharedDatastore)
+		r.Warnings = []string{noSandboxesOnSharedDatastore}
 		return nil
 	}
 	select {
@@ -136,16 +87,12 @@ func (g *gate) checkRoom(ctx context.Context, a admission.Attributes) error {
 	if err := s.client.List(ctx, &all); err != nil {
 		return apierrors.NewInternalError(fmt.Errorf("count sandboxes: %w", err))
 	}
-	others := 0
-	for i := range all.Items {
-		other := &all.Items[i]
-		same := other.Namespace == a.GetNamespace() && other.Name == a.GetName()
-		if !same && other.DeletionTimestamp == nil && !capi.ManagedElsewhere(other) {
-			others++
-		}
-	}
-	if others >= allocate.Limit {
-		return admission.NewForbidden(a, fmt.Errorf("%w, stopped ones included; delete a KinkCluster first", allocate.ErrLimit))
+	others := slices.DeleteFunc(all.Items, func(other infrav1.KinkCluster) bool {
+		same := other.Namespace == r.GetNamespace() && other.Name == r.GetName()
+		return same || other.DeletionTimestamp != nil || capi.ManagedElsewhere(&other)
+	})
+	if len(others) >= allocate.Limit {
+		return admission.NewForbidden(r, fmt.Errorf("%w, stopped ones included; delete a KinkCluster first", allocate.ErrLimit))
 	}
 	return nil
 }

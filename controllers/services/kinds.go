@@ -110,9 +110,9 @@ func (k *standardKind[T, P]) install(ctx context.Context) error {
 }
 
 func (k *standardKind[T, P]) keep(object any) (P, error) {
-	typed, err := decode[T](object)
-	if err != nil {
-		return nil, err
+	typed := new(T)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.(*unstructured.Unstructured).Object, typed); err != nil {
+		return nil, fmt.Errorf("read one of %s: %w", k.plural, err)
 	}
 	P(typed).SetManagedFields(nil)
 	return typed, nil
