@@ -110,8 +110,13 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]`)
 	offLimits := []string{"/api", "/version", "/api/v1/secrets", "/apis/core.kubeadmiral.io/v1alpha1/federatedclusters", proxy.Path("manual") + "/api"}
 
+	joinByHand(t, f, "direct", &rest.Config{Host: "https://127.0.0.1:1", BearerToken: "x"})
+	fleet.Eventually(t, func(c *assert.CollectT) {
+		_, err := agentAsk(ctx, expiring, enroll.RegisterPath, enroll.Request{})
+		assert.True(c, apierrors.IsUnauthorized(err), err)
+	}, "the short-lived token expires")
 	key, csr := agentKey(t)
-	identity := rest.AnonymousClientConfig(token)
+
 	t.Run("a token registers a new member and nothing else", func(t *testing.T) {
 		info, err := os.Stat(joinFile)
 		require.NoError(t, err)
@@ -127,18 +132,17 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 		assert.True(t, apierrors.IsForbidden(err), err)
 
 		asked := enroll.Request{Name: "manual", Labels: map[string]string{"site": "plant"}, CSR: csr}
+		var certificate []byte
 		for range 2 {
-			identity.CertData, err = agentAsk(ctx, token, enroll.RegisterPath, asked)
+			certificate, err = agentAsk(ctx, token, enroll.RegisterPath, asked)
 			require.NoError(t, err, "the same key may ask again")
 		}
-		identity.KeyData = key
-		certificates, err := certutil.ParseCertsPEM(identity.CertData)
+		certificates, err := certutil.ParseCertsPEM(certificate)
 		require.NoError(t, err)
 		cluster := joinAwait(t, f, "manual", corev1alpha1.ClusterNotReachableReason, "the agent is not connected")
 		assert.Equal(t, "CN=flotilla:agent:manual:"+string(cluster.UID), certificates[0].Subject.String())
 		assert.Equal(t, asked.Labels, cluster.Labels)
 
-		joinByHand(t, f, "direct", &rest.Config{Host: "https://127.0.0.1:1", BearerToken: "x"})
 		_, stranger := agentKey(t)
 		block, _ := pem.Decode([]byte(csr))
 		block.Bytes[len(block.Bytes)-1]++
@@ -156,11 +160,15 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 	})
 
 	t.Run("an identity is good for its tunnel and renewal, until its member goes", func(t *testing.T) {
+		certificate, err := agentAsk(ctx, token, enroll.RegisterPath, enroll.Request{Name: "manual", CSR: csr})
+		require.NoError(t, err)
+		identity := rest.AnonymousClientConfig(token)
+		identity.CertData, identity.KeyData = certificate, key
 		for _, path := range offLimits {
 			assert.True(t, apierrors.IsForbidden(agentGet(ctx, identity, path)), path)
 		}
 		assertConfined(t, identity)
-		_, err := agentAsk(ctx, identity, enroll.RegisterPath, enroll.Request{Name: "another", CSR: csr})
+		_, err = agentAsk(ctx, identity, enroll.RegisterPath, enroll.Request{Name: "another", CSR: csr})
 		assert.True(t, apierrors.IsForbidden(err), err)
 		identity.CertData, err = agentAsk(ctx, identity, enroll.RenewPath, enroll.Request{Name: "direct", CSR: csr})
 		require.NoError(t, err)
@@ -187,10 +195,6 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:auth
 	})
 
 	t.Run("an agent that is refused says why and leaves nothing", func(t *testing.T) {
-		fleet.Eventually(t, func(c *assert.CollectT) {
-			_, err := agentAsk(ctx, expiring, enroll.RegisterPath, enroll.Request{})
-			assert.True(c, apierrors.IsUnauthorized(err), err)
-		})
 		assert.Contains(t, agent(shortLived).Fails(t), "expired or been revoked")
 		assert.Contains(t, agent(f.Hub.Kubeconfig()).Fails(t), "is not a join kubeconfig")
 		assert.Contains(t, agent(joinFile).With("--name", "direct").Fails(t), "the name direct is taken")

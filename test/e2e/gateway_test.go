@@ -195,7 +195,7 @@ func TestGateway(t *testing.T) {
 		await(t, url, both...)
 	})
 
-	t.Run("nor does a move, however long the new pods take", func(t *testing.T) {
+	t.Run("a move costs no request, however long the new pods take", func(t *testing.T) {
 		a := app{spot{t, f.Client, namespace}, f}
 		only := func(member string) {
 			a.apply("{apiVersion: core.kubeadmiral.io/v1alpha1, kind: PropagationPolicy, metadata: {name: site}, spec: {schedulingMode: Duplicate, placement: [{cluster: " + member + "}]}}")

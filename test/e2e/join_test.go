@@ -167,7 +167,7 @@ func TestJoinIsExclusiveRepeatableAndAllOrNothing(t *testing.T) {
 	ctx := t.Context()
 	oslo, lima := newJoinSite(t), newJoinSite(t)
 	f, second := fleet.Start(t, embed.Options{}), fleet.Start(t, embed.Options{})
-	only := func(t *testing.T, want ...string) {
+	only := func(want ...string) {
 		t.Helper()
 		members, secrets := joinRecords(t, f)
 		assert.Equal(t, want, members)
@@ -175,105 +175,100 @@ func TestJoinIsExclusiveRepeatableAndAllOrNothing(t *testing.T) {
 	}
 	hubCannotDial := func(w http.ResponseWriter, r *http.Request) bool { return r.URL.Path == "/healthz" && joinDown(w, r) }
 
-	t.Run("bad input leaves nothing", func(t *testing.T) {
-		for refusal, command := range map[string]stock.Command{
-			"cannot name a member":     joinCommand(t, f, "Oslo_1", oslo.config),
-			"hub's own kubeconfig":     joinCommand(t, f, "hub", oslo.config),
-			"Write it as key=value":    joinCommand(t, f, "oslo", oslo.config).With("--label", "eu"),
-			"cannot read kubeconfig":   joinCLI(t, f, "join", "oslo", "--member-kubeconfig", filepath.Join(t.TempDir(), "absent")),
-			"cannot reach the cluster": joinCommand(t, f, "oslo", &rest.Config{Host: "https://127.0.0.1:1", BearerToken: "x"}),
-			"is the hub itself":        joinCommand(t, f, "oslo", f.Hub.RESTConfig()),
-		} {
-			assert.Contains(t, command.Fails(t), refusal)
-		}
-		oslo.breakWith(hubCannotDial)
-		assert.Regexp(t, `(?s)the hub cannot use it.*the site is down.*undone`, joinCommand(t, f, "oslo", oslo.frontConfig()).Fails(t))
-		only(t)
-		oslo.untouched(t)
-	})
+	t.Log("bad input leaves nothing")
+	for refusal, command := range map[string]stock.Command{
+		"cannot name a member":     joinCommand(t, f, "Oslo_1", oslo.config),
+		"hub's own kubeconfig":     joinCommand(t, f, "hub", oslo.config),
+		"Write it as key=value":    joinCommand(t, f, "oslo", oslo.config).With("--label", "eu"),
+		"cannot read kubeconfig":   joinCLI(t, f, "join", "oslo", "--member-kubeconfig", filepath.Join(t.TempDir(), "absent")),
+		"cannot reach the cluster": joinCommand(t, f, "oslo", &rest.Config{Host: "https://127.0.0.1:1", BearerToken: "x"}),
+		"is the hub itself":        joinCommand(t, f, "oslo", f.Hub.RESTConfig()),
+	} {
+		assert.Contains(t, command.Fails(t), refusal)
+	}
+	oslo.breakWith(hubCannotDial)
+	assert.Regexp(t, `(?s)the hub cannot use it.*the site is down.*undone`, joinCommand(t, f, "oslo", oslo.frontConfig()).Fails(t))
+	only()
+	oslo.untouched(t)
 
-	t.Run("a join killed halfway completes", func(t *testing.T) {
-		reached := make(chan struct{})
-		oslo.breakWith(func(_ http.ResponseWriter, r *http.Request) bool {
-			if filepath.Base(r.URL.Path) != "token" {
-				return false
-			}
-			close(reached)
-			<-t.Context().Done()
-			return true
-		})
-		join := joinCommand(t, f, "oslo", oslo.frontConfig())
-		killed := join.Background(t)
-		require.NoError(t, killed.Await(ctx, func(context.Context) error {
-			select {
-			case <-reached:
-				return nil
-			default:
-				return assert.AnError
-			}
-		}))
-		killed.Kill()
-		oslo.breakWith(nil)
-		assert.Contains(t, join.With("--label", "region=eu").Must(t), "oslo has joined")
-		only(t, "oslo")
+	t.Log("a join killed halfway completes")
+	reached := make(chan struct{})
+	oslo.breakWith(func(_ http.ResponseWriter, r *http.Request) bool {
+		if filepath.Base(r.URL.Path) != "token" {
+			return false
+		}
+		close(reached)
+		_, _ = io.Copy(io.Discard, r.Body) // Only then is a dropped connection noticed.
+		<-r.Context().Done()
+		return true
 	})
+	join := joinCommand(t, f, "oslo", oslo.frontConfig())
+	killed := join.Background(t)
+	require.NoError(t, killed.Await(ctx, func(context.Context) error {
+		select {
+		case <-reached:
+			return nil
+		default:
+			return assert.AnError
+		}
+	}))
+	killed.Kill()
+	oslo.breakWith(nil)
+	assert.Contains(t, join.With("--label", "region=eu").Must(t), "oslo has joined")
+	only("oslo")
 	joined := joinAwait(t, f, "oslo", corev1alpha1.ClusterReadyReason, "")
 
-	t.Run("a cluster has one name, and a name one cluster", func(t *testing.T) {
-		assert.Contains(t, joinCommand(t, f, "twin", oslo.config).Fails(t), "already joined as oslo")
-		assert.Contains(t, joinCommand(t, f, "oslo", lima.config).Fails(t), "the name oslo is taken")
-		only(t, "oslo")
-		lima.untouched(t)
-	})
+	t.Log("a cluster has one name, and a name one cluster")
+	assert.Contains(t, joinCommand(t, f, "twin", oslo.config).Fails(t), "already joined as oslo")
+	assert.Contains(t, joinCommand(t, f, "oslo", lima.config).Fails(t), "the name oslo is taken")
+	only("oslo")
+	lima.untouched(t)
 
-	t.Run("a second hub is refused, and takes nothing from the first", func(t *testing.T) {
-		first := "belongs to the hub at " + f.Hub.Address()
-		assert.Contains(t, joinCommand(t, second, "oslo", oslo.config).Fails(t), first)
-		assert.Contains(t, joinCLI(t, second, "agent", "--name", "oslo", "--member-kubeconfig", joinKubeconfig(t, oslo.config),
-			"--join", filepath.Join(second.Options.DataDir, "join.kubeconfig")).Fails(t), first)
-		joinByHand(t, second, "oslo", oslo.config)
-		assert.False(t, joinAwait(t, second, "oslo", corev1alpha1.ClusterUnjoinableReason, first).IsJoined())
-		joinCLI(t, second, "unjoin", "oslo").Must(t)
+	t.Log("a second hub is refused, and takes nothing from the first")
+	first := "belongs to the hub at " + f.Hub.Address()
+	assert.Contains(t, joinCommand(t, second, "oslo", oslo.config).Fails(t), first)
+	assert.Contains(t, joinCLI(t, second, "agent", "--name", "oslo", "--member-kubeconfig", joinKubeconfig(t, oslo.config),
+		"--join", filepath.Join(second.Options.DataDir, "join.kubeconfig")).Fails(t), first)
+	joinByHand(t, second, "oslo", oslo.config)
+	assert.False(t, joinAwait(t, second, "oslo", corev1alpha1.ClusterUnjoinableReason, first).IsJoined())
+	joinCLI(t, second, "unjoin", "oslo").Must(t)
 
-		var system corev1.Namespace
-		require.NoError(t, f.Member(t, "oslo").Get(ctx, client.ObjectKey{Name: corev1alpha1.SystemNamespace}, &system))
-		assert.EqualValues(t, joined.UID, system.Annotations[corev1alpha1.FederatedClusterUIDAnnotation])
-	})
+	var system corev1.Namespace
+	require.NoError(t, f.Member(t, "oslo").Get(ctx, client.ObjectKey{Name: corev1alpha1.SystemNamespace}, &system))
+	assert.EqualValues(t, joined.UID, system.Annotations[corev1alpha1.FederatedClusterUIDAnnotation])
 
-	t.Run("a new address is taken in place, and a bad one taken back", func(t *testing.T) {
-		assert.Contains(t, joinCommand(t, f, "oslo", oslo.config).Must(t), "updated")
-		oslo.breakWith(hubCannotDial)
-		assert.Contains(t, joinCommand(t, f, "oslo", oslo.frontConfig()).Fails(t), "undone")
-		now := joinAwait(t, f, "oslo", corev1alpha1.ClusterReadyReason, "")
-		assert.Equal(t, oslo.config.Host, now.Spec.APIEndpoint)
-		assert.Equal(t, joined.UID, now.UID)
-		assert.Equal(t, "eu", now.Labels["region"])
-		assert.Equal(t, joined.Condition(corev1alpha1.ClusterReady), now.Condition(corev1alpha1.ClusterReady))
-		only(t, "oslo")
-	})
+	t.Log("a new address is taken in place, and a bad one taken back")
+	assert.Contains(t, joinCommand(t, f, "oslo", oslo.config).Must(t), "updated")
+	oslo.breakWith(hubCannotDial)
+	assert.Contains(t, joinCommand(t, f, "oslo", oslo.frontConfig()).Fails(t), "undone")
+	now := joinAwait(t, f, "oslo", corev1alpha1.ClusterReadyReason, "")
+	assert.Equal(t, oslo.config.Host, now.Spec.APIEndpoint)
+	assert.Equal(t, joined.UID, now.UID)
+	assert.Equal(t, "eu", now.Labels["region"])
+	assert.Equal(t, joined.Condition(corev1alpha1.ClusterReady), now.Condition(corev1alpha1.ClusterReady))
+	only("oslo")
 
-	t.Run("an unjoin killed halfway completes, and the name can be used again", func(t *testing.T) {
-		oslo.breakWith(nil)
-		joinCommand(t, f, "oslo", oslo.frontConfig()).Must(t)
-		var reached atomic.Bool
-		oslo.breakWith(func(_ http.ResponseWriter, r *http.Request) bool {
-			if r.Method != http.MethodDelete {
-				return false
-			}
-			reached.Store(true)
-			_, _ = io.Copy(io.Discard, r.Body) // Only then is a dropped connection noticed.
-			<-r.Context().Done()
-			return true
-		})
-		killed := joinCLI(t, f, "unjoin", "oslo").Background(t)
-		require.Eventually(t, reached.Load, fleet.Patience, 10*time.Millisecond)
-		killed.Kill()
-		oslo.breakWith(nil)
-		joinCLI(t, f, "unjoin", "oslo").Must(t)
-		assert.Contains(t, joinCLI(t, f, "unjoin", "oslo").Must(t), "nothing to do")
-		only(t)
-		oslo.untouched(t)
-		joinCommand(t, f, "oslo", lima.config).Must(t)
-		joinCommand(t, second, "oslo", oslo.config).Must(t)
+	t.Log("an unjoin killed halfway completes, and the name can be used again")
+	oslo.breakWith(nil)
+	joinCommand(t, f, "oslo", oslo.frontConfig()).Must(t)
+	var deleting atomic.Bool
+	oslo.breakWith(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method != http.MethodDelete {
+			return false
+		}
+		deleting.Store(true)
+		_, _ = io.Copy(io.Discard, r.Body) // Only then is a dropped connection noticed.
+		<-r.Context().Done()
+		return true
 	})
+	killed = joinCLI(t, f, "unjoin", "oslo").Background(t)
+	require.Eventually(t, deleting.Load, fleet.Patience, 10*time.Millisecond)
+	killed.Kill()
+	oslo.breakWith(nil)
+	joinCLI(t, f, "unjoin", "oslo").Must(t)
+	assert.Contains(t, joinCLI(t, f, "unjoin", "oslo").Must(t), "nothing to do")
+	only()
+	oslo.untouched(t)
+	joinCommand(t, f, "oslo", lima.config).Must(t)
+	joinCommand(t, second, "oslo", oslo.config).Must(t)
 }

@@ -209,6 +209,8 @@ data: {value: %s}`, value))
 	})
 
 	t.Run("another cluster at the address is not mistaken for the member", func(t *testing.T) {
+		put(t, "last")
+		holds(t, oslo, "last")
 		joinByHand(t, f, "oslo", lima.config)
 		assert.True(t, joinAwait(t, f, "oslo", "ClusterIdentityChanged", "another cluster").IsJoined())
 		joinByHand(t, f, "oslo", oslo.config)
@@ -220,6 +222,6 @@ data: {value: %s}`, value))
 			assert.Empty(c, accountToken(c, "oslo"))
 		})
 		oslo.untouched(t)
-		holds(t, oslo, "third")
+		holds(t, oslo, "last")
 	})
 }

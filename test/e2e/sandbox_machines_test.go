@@ -68,7 +68,7 @@ func sandboxNodes(t *testing.T, hub sandboxAt) {
 
 func sandboxMachines(t *testing.T, hub sandboxAt) {
 	in := hub.inside(t, "oslo")
-	gpu := &infrav1.KinkMachine{ObjectMeta: sandboxNamed("oslo-gpu")}
+	gpu := hub.awaitMachine(t, "oslo-gpu", "Ready", "Ready")
 
 	t.Run("edits reach the Node, and a deleted Node returns", func(t *testing.T) {
 		in.patch(t, &corev1.Node{ObjectMeta: sandboxNamed(gpu.Name)}, `metadata: {labels: {theirs: x}}`)
@@ -96,6 +96,8 @@ func sandboxMachines(t *testing.T, hub sandboxAt) {
 	})
 
 	t.Run("a group replaces what is deleted, and scales down from the top", func(t *testing.T) {
+		in.create(t, sandboxApp("Deployment", "displaced", "replicas: 3,", ""))
+		in.awaitPods(t, "displaced", 3)
 		old := hub.awaitMachine(t, "oslo-small-0", "Ready", "Ready")
 		hub.remove(t, old)
 		sandboxAwait(t, hub, old.Name, func(c *assert.CollectT, machine *infrav1.KinkMachine) {
@@ -111,6 +113,6 @@ func sandboxMachines(t *testing.T, hub sandboxAt) {
 		in.awaitGone(t, &corev1.Node{ObjectMeta: top})
 		sandboxAt{in.Client, corev1.NamespaceNodeLease}.awaitGone(t, &coordinationv1.Lease{ObjectMeta: top})
 		in.awaitGone(t, &pinned)
-		in.awaitPods(t, "web", 3)
+		in.awaitPods(t, "displaced", 3)
 	})
 }

@@ -35,6 +35,9 @@ func TestSandboxes(t *testing.T) {
 	assert.Empty(t, f.Apply(t, namespace, string(example)))
 	oslo := sandboxAt{f.Client, namespace}
 	oslo.awaitCluster(t, "oslo", "Joined", "Joined")
+	for _, name := range []string{"oslo-small-0", "oslo-small-1", "oslo-small-2", "oslo-gpu"} {
+		oslo.awaitMachine(t, name, "Ready", "Ready")
+	}
 
 	t.Run("nodes", func(t *testing.T) { sandboxNodes(t, oslo) })
 	t.Run("workloads", func(t *testing.T) { sandboxWorkloads(t, oslo.inside(t, "oslo"), oslo.config(t, "oslo")) })

@@ -1,4 +1,4 @@
-// Package fleet decides what a test runs against: a real hub with sandboxes,
+// Package fleet starts what a test runs against: a real hub with sandboxes,
 // in the test's own process.
 package fleet
 

@@ -102,12 +102,11 @@ echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","s
 		{"a proxy and a server name", fmt.Sprintf(`server: "https://127.0.0.2:1", certificate-authority: ca.crt, proxy-url: %q, tls-server-name: %s`, proxy, stock.ServerName), token},
 		{"an exec plugin", server, "exec: {apiVersion: client.authentication.k8s.io/v1, command: ./plugin, interactiveMode: Never}"},
 	} {
-		t.Run(form.name, func(t *testing.T) {
-			join(form.cluster, form.user).Must(t)
-			assert.Equal(t, "system:serviceaccount:kube-admiral-system:kubeadmiral-member",
-				hub.Kubectl("--context", "oslo", "auth", "whoami", "-o", "jsonpath={.status.userInfo.username}").Must(t))
-			uids[hub.Kubectl("get", "fcluster", "oslo", "-o", "jsonpath={.metadata.uid}").Must(t)] = true
-		})
+		t.Log(form.name)
+		join(form.cluster, form.user).Must(t)
+		assert.Equal(t, "system:serviceaccount:kube-admiral-system:kubeadmiral-member",
+			hub.Kubectl("--context", "oslo", "auth", "whoami", "-o", "jsonpath={.status.userInfo.username}").Must(t))
+		uids[hub.Kubectl("get", "fcluster", "oslo", "-o", "jsonpath={.metadata.uid}").Must(t)] = true
 	}
 	assert.Len(t, uids, 1, "each join should have updated the same member")
 	callers, err := os.ReadFile(calls)
