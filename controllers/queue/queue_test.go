@@ -81,3 +81,32 @@ func TestFailuresAreRetriedEverMoreSlowly(t *testing.T) {
 		assert.Equal(t, []time.Duration{lastRetry, lastRetry}, pauses[12:])
 	})
 }
+
+func TestUrgentGoesFirstAndIsNoBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := New(t.Context(), Options[string]{Group: path.Dir})
+		failover := numbered("shop", 3*burstSize)
+		q.Add(Backlog, failover[0], "shop/old")
+		q.Add(Normal, "shop/new")
+		q.Add(Urgent, failover...)
+
+		order, priorities := drain(t.Context(), q, len(failover)+2)
+		assert.Equal(t, append(failover, "shop/new", "shop/old"), order)
+		assert.Equal(t, Urgent, priorities[failover[len(failover)-1]])
+	})
+}
+
+func TestSleepingKeysAreNoBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := New(t.Context(), Options[string]{Group: path.Dir})
+		for _, key := range numbered("shop", 2*burstSize) {
+			q.AddAfter(time.Minute, Normal, key)
+			q.Add(Normal, key+"-rechecked")
+			q.next(t.Context(), func(context.Context, string, Priority) (time.Duration, error) { return time.Minute, nil })
+		}
+
+		q.Add(Normal, "shop/web")
+		_, priorities := drain(t.Context(), q, 1)
+		assert.Equal(t, map[string]Priority{"shop/web": Normal}, priorities)
+	})
+}
