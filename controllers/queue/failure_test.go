@@ -124,7 +124,6 @@ func TestFailuresAreRetriedCountedAndLogged(t *testing.T) {
 		"Terminal is not retried":               {results: []error{terminal}, calls: 1, counted: 1, logged: []string{"will not be retried"}},
 		"Terminal may be wrapped":               {results: []error{fmt.Errorf("write: %w", terminal)}, calls: 1, counted: 1, logged: []string{"write: refused"}},
 		"a lasting Terminal is logged once":     {results: times(3, terminal), adds: 2, calls: 3, counted: 3, logged: []string{"refused"}},
-		"another Terminal is logged too":        {results: []error{terminal, Terminal(errors.New("other"))}, adds: 1, calls: 2, counted: 2, logged: []string{"refused", "other"}},
 		"Terminal and Reported together":        {results: []error{Terminal(Reported(errRefused))}, calls: 1, counted: 1},
 		"neither makes an error of nil":         {results: []error{Terminal(nil), Reported(nil)}, adds: 1, calls: 2},
 	} {

@@ -61,6 +61,8 @@ type Queue[T comparable] struct {
 	keys    priorityqueue.PriorityQueue[T]
 	bursts  *burstTracker[T]
 	metrics *Metrics
+	// logged maps each failing key to the message last logged for it.
+	logged sync.Map
 }
 
 // New returns a queue that lives as long as ctx, and reports to the Metrics that ctx carries.
@@ -119,7 +121,9 @@ func (q *Queue[T]) next(ctx context.Context, handle Handler[T]) bool {
 	}
 
 	after, err := call(ctx, handle, key, priority)
-	if err != nil && ctx.Err() == nil {
+	if err == nil {
+		q.logged.Delete(key)
+	} else if ctx.Err() == nil {
 		q.report(ctx, key, err)
 		if !errors.As(err, new(terminalError)) {
 			q.keys.AddWithOpts(priorityqueue.AddOpts{RateLimited: true, After: after, Priority: &number}, key)
@@ -142,21 +146,27 @@ func call[T comparable](ctx context.Context, handle Handler[T], key T, priority 
 	return handle(ctx, key, priority)
 }
 
-// report counts a failure, and logs each run of failures of one key once.
+// report counts a failure. It logs one that matters, unless it has done so since the key last succeeded.
 func (q *Queue[T]) report(ctx context.Context, key T, err error) {
 	if !apierrors.IsConflict(err) {
 		q.metrics.errors.WithLabelValues(q.name).Inc()
 	}
-	retries, log := q.keys.NumRequeues(key), logr.FromContextOrDiscard(ctx).WithValues("queue", q.name, "key", fmt.Sprint(key))
-	panicked := errors.As(err, new(panicError))
+	var summary string
 	switch {
 	case errors.As(err, new(reportedError)):
 	case errors.As(err, new(terminalError)):
-		log.Error(err, "Failed, and will not be retried until something changes")
-	case panicked && retries == 0, !panicked && retries == logAtRetry:
-		log.Error(err, "Failed, and will be retried")
-	default:
-		log.V(1).Info("Will retry", "cause", err.Error())
+		summary = "Failed, and will not be retried until something changes"
+	case errors.As(err, new(panicError)):
+		summary = "Panicked, and will be retried"
+	case q.keys.NumRequeues(key) >= logAtRetry:
+		summary = "Failed, and will be retried"
+	}
+	log := logr.FromContextOrDiscard(ctx).WithValues("queue", q.name, "key", fmt.Sprint(key))
+	if last, _ := q.logged.Load(key); summary != "" && summary != last {
+		q.logged.Store(key, summary)
+		log.Error(err, summary)
+	} else {
+		log.V(1).Info("Failed", "cause", err.Error())
 	}
 }
 
