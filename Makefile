@@ -5,14 +5,30 @@ export FLOTILLA_BINARY := $(CURDIR)/bin/flotilla
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X main.version=$(VERSION)
 TEST    := go test -vet=off -count=1 $(TESTFLAGS)
+MODULE  := github.com/flotilla-sh/flotilla
 
-.PHONY: build demo test interop conformance capi soak race bench dist lint generate generate-types check-generated
+# Prints a line for each package with tests: its path, then what those tests import.
+TESTED := go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} {{end}}' ./...
+# A test can start an API server only in these packages, or by importing one of them.
+UNIT    = $(shell $(TESTED) | grep -vE '$(MODULE)/(server|embed|test/fleet|test/stock) ' | cut -d' ' -f1)
+# The API server takes too long to compile with -race, so this also leaves out what imports it indirectly.
+RACED   = $(shell go list -test -f '{{.ImportPath}} {{join .Deps " "}} ' $(UNIT) | grep -v '$(MODULE)/server ' | sed -n 's/^\([^ ]*\)\.test .*/\1/p')
+SEEDED  = $(shell $(TESTED) | grep ' $(MODULE)/test/seed ' | cut -d' ' -f1)
+
+.PHONY: build demo unit unit-race test interop conformance capi soak race bench dist lint generate generate-types check-generated
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/flotilla ./cmd/flotilla
 
 demo: build
 	bin/flotilla demo
+
+# Without -count=1, Go skips the packages that have not changed since they passed.
+unit:
+	@go test -vet=off $(TESTFLAGS) $(UNIT)
+
+unit-race:
+	@CGO_ENABLED=1 $(TEST) -race $(RACED)
 
 # Most of an end-to-end test is waiting, so more run at once than there are cores.
 test: build
@@ -28,7 +44,11 @@ capi: build
 	go -C test/capi/controllers build -o $(CURDIR)/bin/cluster-api sigs.k8s.io/cluster-api/core
 	CLUSTER_API_BINARY=$(CURDIR)/bin/cluster-api $(TEST) -timeout 20m ./test/capi
 
+# Each property and model test draws a new seed, and logs the command that replays it.
+soak: export FLOTILLA_SEED ?= random
 soak: build
+	$(TEST) -timeout 1h -v $(filter-out $(MODULE)/test/%,$(SEEDED))
+	$(TEST) -timeout 1h -v ./test/e2e -run TestMembersEndUpAsAsked -model-steps 400
 	$(TEST) -timeout 2h -v ./test/interop -run 'TestCrashesLoseNothing|TestDiskSyncs' -crash-rounds 200 -disk-stall 30s
 	$(TEST) -timeout 1h -v ./test/soak
 

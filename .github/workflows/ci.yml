@@ -29,7 +29,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: .ci/run
+      - name: Every check, "make unit-race" first
+        run: .ci/run
 
   dist:
     if: startsWith(github.ref, 'refs/tags/')
