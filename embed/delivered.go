@@ -1,18 +1,21 @@
 package embed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -42,11 +45,14 @@ func (h *Hub) WaitDelivered(ctx context.Context, object client.Object, members .
 	if err := c.List(ctx, &configs); err != nil {
 		return fmt.Errorf("%s: %w", action, err)
 	}
-	i := slices.IndexFunc(configs.Items, func(config corev1alpha1.FederatedTypeConfig) bool { return config.GVK().GroupKind() == ref.GroupKind })
-	if i < 0 {
+	var all []*corev1alpha1.FederatedTypeConfig
+	for i := range configs.Items {
+		all = append(all, &configs.Items[i])
+	}
+	config := resource.TypeConfigsInForce(all)[ref.GroupKind]
+	if config == nil {
 		return fmt.Errorf("%s: no FederatedTypeConfig covers its kind", action)
 	}
-	config := &configs.Items[i]
 
 	return until(ctx, action, func() error {
 		source := &unstructured.Unstructured{}
@@ -54,21 +60,37 @@ func (h *Hub) WaitDelivered(ctx context.Context, object client.Object, members .
 		if err := c.Get(ctx, client.ObjectKeyFromObject(object), source); err != nil {
 			return err
 		}
-		var federated corev1alpha1.GenericFederatedObject = &corev1alpha1.ClusterFederatedObject{}
-		if config.IsNamespaced() {
-			federated = &corev1alpha1.FederatedObject{}
-		}
-		key := client.ObjectKey{Namespace: ref.Namespace, Name: resource.ObjectName(ref.Name, config.Name)}
-		if err := c.Get(ctx, key, federated); client.IgnoreNotFound(err) != nil {
+		federated, err := federatedObjectOf(ctx, c, source, config)
+		if err != nil {
 			return err
-		} else if err != nil {
-			return errors.New("no policy, Placement or workload sends it anywhere")
 		}
 		if !describes(federated, source) {
-			return errors.New("the hub has not caught up with its last change")
+			return errors.New(cmp.Or(health.Propagation(federated).Message, "the hub has not caught up with its last change"))
 		}
-		return undelivered(federated, members)
+		return cmp.Or(blockingProblem(federated, members), health.Delivered(federated, members...))
 	})
+}
+
+func federatedObjectOf(ctx context.Context, hub client.Reader, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) (corev1alpha1.GenericFederatedObject, error) {
+	federated := resource.NewFederated(source.GetNamespace(), resource.ObjectName(source.GetName(), config.Name))
+	if err := hub.Get(ctx, client.ObjectKeyFromObject(federated), federated); !apierrors.IsNotFound(err) {
+		return federated, err
+	}
+	// It keeps the name that it got under an earlier type config.
+	var all metav1.PartialObjectMetadataList
+	all.SetGroupVersionKind(corev1alpha1.GroupVersion.WithKind("FederatedObject"))
+	if !config.IsNamespaced() {
+		all.Kind = "ClusterFederatedObject"
+	}
+	if err := hub.List(ctx, &all, client.InNamespace(source.GetNamespace())); err != nil {
+		return nil, err
+	}
+	for _, candidate := range all.Items {
+		if metav1.IsControlledBy(&candidate, source) {
+			return federated, hub.Get(ctx, client.ObjectKeyFromObject(&candidate), federated)
+		}
+	}
+	return nil, errors.New("no policy, Placement or workload sends it anywhere")
 }
 
 // describes reports whether federated was made from this version of source.
@@ -85,31 +107,12 @@ func describes(federated corev1alpha1.GenericFederatedObject, source *unstructur
 	return err == nil && resource.SourceUID(federated) == source.GetUID() && equality.Semantic.DeepEqual(template, decide.Template(source))
 }
 
-func undelivered(federated corev1alpha1.GenericFederatedObject, members []string) error {
-	spec, status := federated.GetSpec(), federated.GetStatus()
-	for _, problem := range spec.Problems {
-		if problem.Reason == decide.ReasonUnknownMember && len(members) == 0 || problem.Reason == decide.ReasonPodTooLarge {
-			continue
-		}
-		// Copies stay as they were while there is any other problem, and so look delivered.
-		if len(members) == 0 || slices.Contains(members, problem.Cluster) {
+// blockingProblem returns a problem that keeps the copies in members as they were, so that they only look delivered.
+func blockingProblem(federated corev1alpha1.GenericFederatedObject, members []string) error {
+	for _, problem := range federated.GetSpec().Problems {
+		advisory := problem.Reason == decide.ReasonPodTooLarge || (problem.Reason == decide.ReasonUnknownMember && len(members) == 0)
+		if !advisory && (len(members) == 0 || slices.Contains(members, problem.Cluster)) {
 			return errors.New(problem.Message)
-		}
-	}
-	propagated := status.Condition(corev1alpha1.PropagationConditionType)
-	switch {
-	case propagated != nil && propagated.Status != corev1.ConditionTrue && len(members) == 0:
-		return errors.New(propagated.Message)
-	case propagated == nil || status.SyncedGeneration != federated.GetGeneration():
-		return errors.New("its members have not answered yet")
-	}
-	for _, member := range members {
-		i := slices.IndexFunc(status.Clusters, func(entry corev1alpha1.PropagationStatus) bool { return entry.Cluster == member })
-		if i < 0 {
-			return fmt.Errorf("it is not placed in %s", member)
-		}
-		if entry := status.Clusters[i]; entry.Status != corev1alpha1.ClusterPropagationOK {
-			return fmt.Errorf("%s reports %s: %s", member, entry.Status, entry.Message)
 		}
 	}
 	return nil

@@ -60,7 +60,7 @@ func (f *agentFlags) options() (options agent.Options, err error) {
 	return options, err
 }
 
-// args spells the flags again, apart from --join.
+// args returns the flags as arguments for the agent in a pod, without --join.
 func (f *agentFlags) args() (args []string) {
 	if f.name != "" {
 		args = append(args, "--name="+f.name)

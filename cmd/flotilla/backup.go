@@ -10,8 +10,6 @@ import (
 	"github.com/flotilla-sh/flotilla/storage"
 )
 
-func backupCommands() []*cobra.Command { return []*cobra.Command{backupCommand(), restoreCommand()} }
-
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
@@ -59,7 +57,6 @@ func hubWithSandboxes(summary storage.Summary) string {
 		return "the hub"
 	case 1:
 		return "the hub and 1 sandbox"
-	default:
-		return fmt.Sprintf("the hub and %d sandboxes", summary.Sandboxes)
 	}
+	return fmt.Sprintf("the hub and %d sandboxes", summary.Sandboxes)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,19 +12,23 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/embed"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 )
 
-const adminKubeconfig = "admin.kubeconfig"
+const (
+	adminKubeconfig = "admin.kubeconfig"
+	badKubeconfig   = "read the hub's kubeconfig: %w\nCheck --kubeconfig and --context."
+)
 
 // clientFlags say which hub a command talks to.
 type clientFlags struct {
 	cmd        *cobra.Command
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides
+	// quiet drops the hub's warnings.
+	quiet bool
 }
 
 // addClientFlags gives cmd --kubeconfig, --context and --namespace.
@@ -35,10 +40,13 @@ func addClientFlags(cmd *cobra.Command) *clientFlags {
 	return f
 }
 
+// onlyNamespace is -n, for the commands that show every namespace without it.
+func (f *clientFlags) onlyNamespace() string { return f.overrides.Context.Namespace }
+
 // loader finds --kubeconfig, else the data directory's admin file, else what kubectl would.
 func (f *clientFlags) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	// Moving old files about in ~/.kube is kubectl's business.
+	// The default rules would rename old files in ~/.kube.
 	rules.MigrationRules = nil
 	rules.ExplicitPath = f.kubeconfig
 	if dir, err := dataDir(f.cmd); err == nil && f.kubeconfig == "" {
@@ -55,44 +63,61 @@ func (f *clientFlags) restConfig() (*rest.Config, error) {
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no hub is configured\nStart one with \"flotilla up\", or name one with --data-dir or --kubeconfig.")
 	} else if err != nil {
-		return nil, fmt.Errorf("read the hub's kubeconfig: %w\nCheck --kubeconfig and --context.", err)
+		return nil, fmt.Errorf(badKubeconfig, err)
 	}
 	config.QPS = -1
 	config.WarningHandler = rest.NewWarningWriter(f.cmd.ErrOrStderr(), rest.WarningWriterOptions{Deduplicate: true})
+	if f.quiet {
+		config.WarningHandler = rest.NoWarnings{}
+	}
 	return config, nil
 }
 
-// namespace is -n, else the context's, else default.
-func (f *clientFlags) namespace() (string, error) {
-	namespace, _, err := f.loader().Namespace()
-	return namespace, err
+// connection is a hub that has answered.
+type connection struct {
+	*hubclient.Client
+	// namespace is -n, else the context's, else default.
+	namespace string
 }
 
-// client returns a client once it has seen that a hub answers.
-func (f *clientFlags) client() (client.WithWatch, error) {
+// connected makes a command's RunE from a function that needs the hub.
+func (f *clientFlags) connected(run func(ctx context.Context, hub connection, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		hub, err := f.connect()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), hub, args)
+	}
+}
+
+// connect checks that a hub answers.
+func (f *clientFlags) connect() (hub connection, err error) {
 	config, err := f.restConfig()
 	if err != nil {
-		return nil, err
+		return hub, err
 	}
-	c, err := client.NewWithWatch(config, client.Options{Scheme: embed.Scheme()})
+	if hub.Client, err = hubclient.New(config); err == nil {
+		hub.namespace, _, err = f.loader().Namespace()
+	}
 	if err != nil {
-		return nil, fmt.Errorf("read the hub's kubeconfig: %w\nCheck --kubeconfig and --context.", err)
+		return hub, fmt.Errorf(badKubeconfig, err)
 	}
 	// Discovery takes no context, and Ctrl-C must not wait for it.
 	answered := make(chan error, 1)
 	go func() {
-		_, err := c.RESTMapper().RESTMapping(corev1alpha1.Kind("FederatedCluster"))
+		_, err := hub.RESTMapper().RESTMapping(corev1alpha1.Kind("FederatedCluster"))
 		answered <- err
 	}()
 	select {
 	case <-f.cmd.Context().Done():
-		return nil, f.cmd.Context().Err()
+		return hub, f.cmd.Context().Err()
 	case err = <-answered:
 	}
 	if meta.IsNoMatchError(err) {
-		return nil, fmt.Errorf("%s is a Kubernetes cluster, but not a hub\nName the hub with --data-dir, --kubeconfig or --context.", config.Host)
+		return hub, fmt.Errorf("%s is a Kubernetes cluster, but not a hub\nName the hub with --data-dir, --kubeconfig or --context.", config.Host)
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot use the hub at %s: %w\nStart it with \"flotilla up\", or name another with --data-dir or --kubeconfig.", config.Host, err)
+		return hub, fmt.Errorf("cannot use the hub at %s: %w\nStart it with \"flotilla up\", or name another with --data-dir or --kubeconfig.", config.Host, err)
 	}
-	return c, nil
+	return hub, nil
 }

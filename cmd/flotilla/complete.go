@@ -7,17 +7,15 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/drain"
-	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 )
 
 // A shell must not hang on a hub that is away.
 const completionTimeout = 15 * time.Second
 
-type nameLister func(ctx context.Context, hub client.Reader, namespace string) ([]string, error)
+type nameLister func(ctx context.Context, hub connection) []string
 
 // addCompletions completes members' and objects' names wherever a command's usage line or flags take one.
 func addCompletions(root *cobra.Command) {
@@ -57,36 +55,23 @@ func complete(list nameLister) cobra.CompletionFunc {
 		flags := &clientFlags{cmd: cmd, kubeconfig: value("kubeconfig")}
 		flags.overrides.CurrentContext, flags.overrides.Context.Namespace = value("context"), value("namespace")
 
-		hub, err := flags.client()
+		hub, err := flags.connect()
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		namespace, err := flags.namespace()
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveError
-		}
-		names, err := list(ctx, hub, namespace)
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveError
-		}
-		return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) }), cobra.ShellCompDirectiveNoFileComp
+		return slices.DeleteFunc(list(ctx, hub), func(name string) bool { return !strings.HasPrefix(name, typed) }), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
-func memberNames(ctx context.Context, hub client.Reader, _ string) (names []string, err error) {
-	var members corev1alpha1.FederatedClusterList
-	err = hub.List(ctx, &members)
-	for _, member := range members.Items {
-		names = append(names, member.Name)
-	}
-	return names, err
+func memberNames(ctx context.Context, hub connection) []string {
+	return hub.Names(ctx, corev1alpha1.Kind("FederatedCluster"), "")
 }
 
-func objectNames(ctx context.Context, hub client.Reader, namespace string) (names []string, err error) {
-	all, err := drain.Federated(ctx, hub, namespace)
-	for _, federated := range all {
-		ref := resource.SourceRef(federated)
+func objectNames(ctx context.Context, hub connection) (names []string) {
+	contents, _ := snapshot.Load(ctx, hub, hub.namespace, &corev1alpha1.FederatedObjectList{}) // Without them, nothing is offered.
+	for ref := range contents.Objects {
 		names = append(names, strings.ToLower(ref.Kind)+"/"+ref.Name)
 	}
-	return names, err
+	slices.Sort(names)
+	return names
 }

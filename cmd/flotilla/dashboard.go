@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/dashboard"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 )
 
@@ -21,24 +22,20 @@ func dashboardCommand() *cobra.Command {
 	flags := addClientFlags(cmd)
 	cmd.Flag("namespace").Usage = "show only this namespace (default all)"
 	port := cmd.Flags().Uint16("port", 0, "the loopback port to serve on (default a free one)")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		hub, err := flags.view()
-		if err != nil {
-			return err
-		}
-		page, err := openDashboard(cmd.Context(), hub, flags.onlyNamespace(), *port)
+	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, _ []string) error {
+		page, err := openDashboard(ctx, hub.Client, flags.onlyNamespace(), *port)
 		if err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "The dashboard is at\n  %s\nThe link admits one browser. Press Ctrl-C to stop.\n", page.URL())
-		return page.Serve(cmd.Context())
-	}
+		return page.Serve(ctx)
+	})
 	return cmd
 }
 
 // openDashboard follows the hub until ctx ends.
-func openDashboard(ctx context.Context, hub *view.Hub, namespace string, port uint16) (*dashboard.Server, error) {
-	live, err := hub.Watch(ctx, namespace)
+func openDashboard(ctx context.Context, hub *hubclient.Client, namespace string, port uint16) (*dashboard.Server, error) {
+	live, err := view.Watch(ctx, hub, namespace)
 	if err != nil {
 		return nil, err
 	}

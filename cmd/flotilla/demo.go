@@ -9,10 +9,9 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/tour"
-	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/demo"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/embed"
 )
 
@@ -39,12 +38,12 @@ read from the members themselves. It needs no network and leaves nothing behind.
 			Sandboxes: 3, Gateway: "127.0.0.1:0",
 			// Far shorter than the defaults, so that nobody has to wait for the failover.
 			UnreadyAfter: 3 * time.Second, FailoverAfter: time.Second,
-			// The outage is on purpose, so the hub's account of it is detail.
+			// The demo causes an outage on purpose, so the hub's log of it shows only with -v 1.
 			Logger: logr.FromContextOrDiscard(ctx).V(1),
 		})
 		if err == nil {
 			fmt.Fprintf(out, "Ready in %.1fs.\n", time.Since(began).Seconds())
-			if err = tour.Run(ctx, hub, out, *timeout); err != nil {
+			if err = demo.Run(ctx, hub, out, *timeout); err != nil {
 				err = errors.Join(err, hub.Close())
 			}
 		}
@@ -67,19 +66,15 @@ read from the members themselves. It needs no network and leaves nothing behind.
 
 // keepDemo serves the dashboard until ctx ends.
 func keepDemo(ctx context.Context, hub *embed.Hub, out io.Writer) error {
-	c, err := client.NewWithWatch(hub.RESTConfig(), client.Options{Scheme: embed.Scheme()})
+	c, err := hubclient.New(hub.RESTConfig())
 	if err != nil {
 		return err
 	}
-	fleet, err := view.NewHub(c, hub.RESTConfig())
+	page, err := openDashboard(ctx, c, "", 0)
 	if err != nil {
 		return err
 	}
-	page, err := openDashboard(ctx, fleet, "", 0)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(out, " The fleet runs until you press Ctrl-C.\n\nIn a browser:\n  %s\n\nIn another terminal:\n%s", page.URL(), exports(hub, true))
+	fmt.Fprintf(out, " The fleet runs until you press Ctrl-C.\n\nIn a browser:\n  %s\n\nIn another terminal:\n%s", page.URL(), shellExports(hub, true))
 	fmt.Fprint(out, "  flotilla status\n  flotilla explain deployment/web -n shop\n  kubectl --context member-1 -n shop get pods\n")
 	return page.Serve(ctx)
 }

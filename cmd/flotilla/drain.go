@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,45 +33,36 @@ finished Jobs. It fails if something has nowhere to go.`,
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
 	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "how long to wait; the drain goes on afterwards")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
 		name, out := args[0], cmd.OutOrStdout()
-		hub, err := flags.client()
-		if err != nil {
-			return err
-		}
-		if err := setDrained(cmd.Context(), hub, name, true); err != nil {
+		if err := setDrained(ctx, hub, name, true); err != nil {
 			return err
 		}
 		progress := out
 		if *output != "" {
 			progress = cmd.ErrOrStderr()
 		}
-		left, err := awaitDrain(cmd.Context(), hub, name, *timeout, progress)
+		left, err := awaitDrain(ctx, hub, name, *timeout, progress)
 		if err != nil {
 			return err
 		}
 
-		stuck := slices.ContainsFunc(left, func(item drain.Item) bool { return item.State == drain.Stuck })
-		err = output.print(out, drain.Report{Member: name, Remaining: left}, func() error {
-			if !stuck {
-				fmt.Fprintf(out, "%s is drained. To use it again:\n  flotilla uncordon %[1]s\n", name)
-			}
-			return nil
-		})
-		if err == nil && stuck {
-			return fmt.Errorf("some work has nowhere to go, and keeps running in %s\nAdd a member or widen its policy, or run \"flotilla uncordon %[1]s\".", name)
+		report := drain.Report{Member: name, Remaining: left}
+		if slices.ContainsFunc(left, func(item drain.Item) bool { return item.State == drain.Stuck }) {
+			return cmp.Or(output.print(out, report, ""),
+				fmt.Errorf("some work has nowhere to go, and keeps running in %s\nAdd a member or widen its policy, or run \"flotilla uncordon %[1]s\".", name))
 		}
-		return err
-	}
+		return output.print(out, report, fmt.Sprintf("%s is drained. To use it again:\n  flotilla uncordon %[1]s\n", name))
+	})
 	return cmd
 }
 
 // awaitDrain prints each object's state as it changes, and returns those that will not move.
 func awaitDrain(ctx context.Context, hub client.Client, member string, timeout time.Duration, progress io.Writer) (left []drain.Item, err error) {
-	told := map[string]string{}
-	tell := func(object, text string) {
-		if told[object] != text {
-			told[object] = text
+	printed := map[string]string{}
+	printChange := func(object, text string) {
+		if printed[object] != text {
+			printed[object] = text
 			fmt.Fprintf(progress, "%s: %s\n", object, text)
 		}
 	}
@@ -81,11 +73,11 @@ func awaitDrain(ctx context.Context, hub client.Client, member string, timeout t
 		}
 		for _, item := range before {
 			if !slices.ContainsFunc(left, func(other drain.Item) bool { return other.Object == item.Object }) {
-				tell(item.Object, "moved")
+				printChange(item.Object, "moved")
 			}
 		}
 		for _, item := range left {
-			tell(item.Object, item.Message)
+			printChange(item.Object, item.Message)
 		}
 		return !slices.ContainsFunc(left, func(item drain.Item) bool { return item.State == drain.Moving }), nil
 	})
@@ -103,41 +95,32 @@ func uncordonCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		hub, err := flags.client()
-		if err != nil {
+	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
+		if err := setDrained(ctx, hub, args[0], false); err != nil {
 			return err
 		}
-		if err := setDrained(cmd.Context(), hub, args[0], false); err != nil {
-			return err
-		}
-		return output.print(cmd.OutOrStdout(), drain.Report{Member: args[0]}, func() error {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s takes work again. Divided replicas stay where they run; to spread them anew:\n  flotilla rebalance KIND/NAME\n", args[0])
-			return nil
-		})
-	}
+		return output.print(cmd.OutOrStdout(), drain.Report{Member: args[0]},
+			args[0]+" takes work again. Divided replicas stay where they run; to spread them anew:\n  flotilla rebalance KIND/NAME\n")
+	})
 	return cmd
 }
 
-func setDrained(ctx context.Context, hub client.Client, name string, drained bool) error {
+func setDrained(ctx context.Context, hub connection, name string, drained bool) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		member, err := findMember(ctx, hub, name)
-		if err != nil {
+		member, err := hub.FindMember(ctx, name)
+		if err != nil || !markDrained(member, drained) {
 			return err
-		}
-		if !markDrained(member, drained) {
-			return nil
 		}
 		return hub.Update(ctx, member)
 	})
 }
 
 func markDrained(member *corev1alpha1.FederatedCluster, drained bool) (changed bool) {
-	ours := func(taint corev1.Taint) bool { return taint.Key == corev1alpha1.DrainTaint }
-	if slices.ContainsFunc(member.Spec.Taints, ours) == drained {
+	isDrain := func(taint corev1.Taint) bool { return taint.Key == corev1alpha1.DrainTaint }
+	if slices.ContainsFunc(member.Spec.Taints, isDrain) == drained {
 		return false
 	}
-	member.Spec.Taints = slices.DeleteFunc(member.Spec.Taints, ours)
+	member.Spec.Taints = slices.DeleteFunc(member.Spec.Taints, isDrain)
 	if drained {
 		member.Spec.Taints = append(member.Spec.Taints, corev1.Taint{Key: corev1alpha1.DrainTaint, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())})
 	}

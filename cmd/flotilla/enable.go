@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,10 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
 )
 
@@ -34,23 +33,13 @@ subresource can then be divided among members like a Deployment.`,
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
 	from := cmd.Flags().String("from", "", "the `member` to import the kind's CRD from")
 
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, out := cmd.Context(), cmd.OutOrStdout()
-		hub, err := flags.client()
-		if err != nil {
-			return err
-		}
-		config, err := flags.restConfig()
-		if err != nil {
-			return err
-		}
-
+	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) (err error) {
 		var mapping *meta.RESTMapping
 		if *from != "" {
-			if mapping, err = importCRD(ctx, hub, config, *from, args[0]); err != nil {
+			if mapping, err = importCRD(ctx, hub, *from, args[0]); err != nil {
 				return err
 			}
-		} else if mapping, err = findKind(config, args[0]); err != nil {
+		} else if mapping, err = hub.FindKind(args[0]); err != nil {
 			return fmt.Errorf("%w\nApply its CRD to the hub, or import it from a member with --from.", err)
 		}
 
@@ -59,20 +48,18 @@ subresource can then be divided among members like a Deployment.`,
 			return err
 		}
 		typeConfig.SetGroupVersionKind(corev1alpha1.GroupVersion.WithKind("FederatedTypeConfig"))
-		return output.print(out, typeConfig, func() error { return describeEnabled(out, typeConfig, created) })
-	}
+		return output.print(cmd.OutOrStdout(), typeConfig, describeEnabled(typeConfig, created))
+	})
 	return cmd
 }
 
 func enable(ctx context.Context, hub client.Client, mapping *meta.RESTMapping) (config *corev1alpha1.FederatedTypeConfig, created bool, err error) {
-	var existing corev1alpha1.FederatedTypeConfigList
-	if err := hub.List(ctx, &existing); err != nil {
+	contents, err := snapshot.Load(ctx, hub, "", &corev1alpha1.FederatedTypeConfigList{})
+	if err != nil {
 		return nil, false, err
 	}
-	if i := slices.IndexFunc(existing.Items, func(c corev1alpha1.FederatedTypeConfig) bool {
-		return c.GVK().GroupKind() == mapping.GroupVersionKind.GroupKind() && c.DeletionTimestamp == nil
-	}); i >= 0 {
-		return &existing.Items[i], false, nil
+	if existing := contents.Type(mapping.GroupVersionKind.GroupKind()); existing != nil && existing.DeletionTimestamp == nil {
+		return existing, false, nil
 	}
 
 	crd := &apiextensionsv1.CustomResourceDefinition{}
@@ -85,7 +72,7 @@ func enable(ctx context.Context, hub client.Client, mapping *meta.RESTMapping) (
 	return config, true, hub.Create(ctx, config)
 }
 
-func describeEnabled(out io.Writer, config *corev1alpha1.FederatedTypeConfig, created bool) error {
+func describeEnabled(config *corev1alpha1.FederatedTypeConfig, created bool) string {
 	state, divisible := "was enabled already", "It has no replica count, so each member gets the whole object."
 	if created {
 		state = "is enabled"
@@ -93,23 +80,21 @@ func describeEnabled(out io.Writer, config *corev1alpha1.FederatedTypeConfig, cr
 	if path := config.Spec.PathDefinition.ReplicasSpec; path != "" {
 		divisible = fmt.Sprintf("A Divide policy splits its %s.", path)
 	}
-	_, err := fmt.Fprintf(out, "%s %s, by FederatedTypeConfig %s. %s\n", config.Spec.SourceType.Kind, state, config.Name, divisible)
-	return err
+	return fmt.Sprintf("%s %s, by FederatedTypeConfig %s. %s\n", config.Spec.SourceType.Kind, state, config.Name, divisible)
 }
 
 // importCRD copies a kind's definition from a member, through the hub's proxy.
-func importCRD(ctx context.Context, hub client.Client, config *rest.Config, name, kind string) (*meta.RESTMapping, error) {
-	if _, err := findMember(ctx, hub, name); err != nil {
+func importCRD(ctx context.Context, hub connection, name, kind string) (*meta.RESTMapping, error) {
+	if _, err := hub.FindMember(ctx, name); err != nil {
 		return nil, err
 	}
-	proxied := memberConfig(config, name)
-	mapping, err := findKind(proxied, kind)
+	remote, err := hubclient.New(hub.MemberConfig(name))
+	if err != nil {
+		return nil, err
+	}
+	mapping, err := remote.FindKind(kind)
 	if err != nil {
 		return nil, fmt.Errorf("in member %s: %w", name, err)
-	}
-	remote, err := client.New(proxied, client.Options{Scheme: hub.Scheme()})
-	if err != nil {
-		return nil, err
 	}
 
 	key, theirs := client.ObjectKey{Name: mapping.Resource.GroupResource().String()}, &apiextensionsv1.CustomResourceDefinition{}

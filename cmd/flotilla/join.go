@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/member/join"
 )
@@ -46,36 +47,59 @@ For a cluster that the hub cannot dial, see "flotilla agent".`,
 		if request.Cluster, err = access.ReadKubeconfig(*kubeconfig, *memberContext); err != nil {
 			return err
 		}
-		hub, err := flags.joiningHub()
+		hub, err := flags.connect()
 		if err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
 		defer cancel()
-		joined, err := join.Join(ctx, hub, request)
+		joined, err := join.Join(ctx, hub.joinClient(), request)
 		if err != nil {
 			return err
 		}
 		joined.Cluster.ManagedFields = nil
 		joined.Cluster.SetGroupVersionKind(corev1alpha1.SchemeGroupVersion.WithKind("FederatedCluster"))
-		return output.print(cmd.OutOrStdout(), joined.Cluster, func() error { return printJoined(cmd.OutOrStdout(), joined) })
+		return output.print(cmd.OutOrStdout(), joined.Cluster, describeJoined(joined))
 	}
 	return cmd
 }
 
 var errTimeout = errors.New("--timeout is out of range\nGive it more than 0.")
 
-func printJoined(out io.Writer, joined join.Result) error {
+func describeJoined(joined join.Result) string {
 	cluster := joined.Cluster
 	if joined.Updated {
-		_, err := fmt.Fprintf(out, "%s is ready, with its address (%s) and credentials updated.\n", cluster.Name, cluster.Spec.APIEndpoint)
-		return err
+		return fmt.Sprintf("%s is ready, with its address (%s) and credentials updated.\n", cluster.Name, cluster.Spec.APIEndpoint)
 	}
-	_, err := fmt.Fprintf(out, `%s has joined and is ready: Kubernetes %s at %s.
+	return fmt.Sprintf(`%s has joined and is ready: Kubernetes %s at %s.
 
 Objects that are already placed reach it only if their policy sets
 reschedulePolicy.rescheduleWhen.clusterJoined, or after "flotilla rebalance". To look inside:
   kubectl --context %[1]s get nodes
 `, cluster.Name, cluster.Status.KubernetesVersion, cluster.Spec.APIEndpoint)
-	return err
+}
+
+// oneMember is the argument check of a command that takes a member's name.
+func oneMember(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("%s takes one member's name\nSee \"%s --help\".", cmd.Name(), cmd.CommandPath())
+	}
+	return nil
+}
+
+// parseLabels takes the values of --label.
+func parseLabels(pairs []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("--label %q has no value\nWrite it as key=value.", pair)
+		}
+		labels[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
+	return labels, member.ValidateLabels(labels)
+}
+
+func (c connection) joinClient() join.Client {
+	return join.Client{WithWatch: c.WithWatch, Address: c.Config.Host}
 }

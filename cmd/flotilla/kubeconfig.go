@@ -9,13 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/agent"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
@@ -80,15 +77,12 @@ func (f *clientFlags) ownConfig() (*clientcmdapi.Config, error) {
 }
 
 func (f *clientFlags) memberConfig(name string) (*clientcmdapi.Config, error) {
-	c, err := f.client()
+	c, err := f.connect()
 	if err != nil {
 		return nil, err
 	}
 	// Someone who may use the proxy need not be allowed to read the member's record.
-	err = c.Get(f.cmd.Context(), client.ObjectKey{Name: name}, &corev1alpha1.FederatedCluster{})
-	if apierrors.IsNotFound(err) || name == "" {
-		return nil, fmt.Errorf("there is no member %q\nList them with \"kubectl get federatedclusters\".", name)
-	} else if err != nil && !apierrors.IsForbidden(err) {
+	if _, err := c.FindMember(f.cmd.Context(), name); err != nil && !apierrors.IsForbidden(err) {
 		return nil, err
 	}
 	config, err := f.ownConfig()
@@ -108,24 +102,18 @@ func (f *clientFlags) joinConfig(ttl time.Duration) (*clientcmdapi.Config, error
 	if ttl < time.Second {
 		return nil, errors.New("--ttl is out of range\nGive it 1s or more.")
 	}
-	if _, err := f.client(); err != nil {
-		return nil, err
-	}
-	config, err := f.restConfig()
+	hub, err := f.connect()
 	if err != nil {
 		return nil, err
 	}
+	config := hub.Config
 	if err := rest.LoadTLSFiles(config); err != nil {
 		return nil, err
 	}
 	if len(config.CAData) == 0 {
 		return nil, errors.New("the hub's kubeconfig has no certificate authority, which an agent needs in order to trust the hub\nUse admin.kubeconfig.")
 	}
-	kube, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	token, err := enroll.NewToken(f.cmd.Context(), kube, ttl)
+	token, err := enroll.NewToken(f.cmd.Context(), hub.Kube, ttl)
 	if err != nil {
 		return nil, err
 	}
@@ -138,8 +126,8 @@ func (f *clientFlags) joinConfig(ttl time.Duration) (*clientcmdapi.Config, error
 	return token.Kubeconfig(address, config.CAData), nil
 }
 
-// advertised is the hub's address for members. Beside the hub, where we may be
-// using loopback, its join kubeconfig has that; elsewhere ours is as good.
+// advertised is the address at which members reach the hub. On the hub's own machine config
+// may name loopback, so the hub's join kubeconfig is preferred if there is one.
 func (f *clientFlags) advertised(config *rest.Config) string {
 	dir, _ := dataDir(f.cmd)
 	for _, dir := range []string{filepath.Dir(f.loader().ConfigAccess().GetDefaultFilename()), dir} {

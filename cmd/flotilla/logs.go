@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"path"
 
@@ -25,8 +26,8 @@ func logsCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&options.Container, "container", "c", "", "only the container with this `name`")
 	cmd.Flags().BoolVar(&options.Timestamps, "timestamps", false, "begin each line with its time")
 	tail := cmd.Flags().Int64("tail", -1, "how many recent `lines` of each container to show; -1 is all")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		members, query, err := podQuery(cmd.Context(), flags, args)
+	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
+		members, query, err := podQuery(ctx, hub, args)
 		if err != nil {
 			return err
 		}
@@ -34,7 +35,7 @@ func logsCommand() *cobra.Command {
 			options.TailLines = tail
 		}
 		var outcome error
-		err = pods.Logs(cmd.Context(), members, query, options, func(line pods.Line) {
+		err = pods.Logs(ctx, members, query, options, func(line pods.Line) {
 			out := cmd.OutOrStdout()
 			if line.Failed {
 				out, outcome = cmd.ErrOrStderr(), exitStatus(1)
@@ -42,9 +43,8 @@ func logsCommand() *cobra.Command {
 			if *output == "yaml" {
 				fmt.Fprintln(out, "---")
 			}
-			if err := output.print(out, line, func() error {
-				return printers.WriteEscaped(out, fmt.Sprintf("[%s] %s\n", path.Join(line.Member, line.Pod, line.Container), line.Text))
-			}); err != nil {
+			text := printers.EscapeTerminal(fmt.Sprintf("[%s] %s\n", path.Join(line.Member, line.Pod, line.Container), line.Text))
+			if err := output.print(out, line, text); err != nil {
 				outcome = err
 			}
 		})
@@ -52,6 +52,6 @@ func logsCommand() *cobra.Command {
 			return err
 		}
 		return outcome
-	}
+	})
 	return cmd
 }

@@ -1,5 +1,5 @@
 // Command flotilla runs the hub of a fleet of Kubernetes clusters, and is its
-// client. This package decides only flags and wording: flags in, text out.
+// client. This package holds the flags and the wording of each command.
 package main
 
 import (
@@ -25,10 +25,10 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal, a second one ends the program at once.
 	context.AfterFunc(ctx, stop)
-	os.Exit(report(rootCommand().ExecuteContextC(ctx)))
+	os.Exit(reportError(rootCommand().ExecuteContextC(ctx)))
 }
 
-func report(cmd *cobra.Command, err error) int {
+func reportError(cmd *cobra.Command, err error) int {
 	if err == nil {
 		return 0
 	}

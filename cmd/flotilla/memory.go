@@ -30,8 +30,8 @@ func readHeapUse() heapUse {
 	}
 }
 
-// worthReturning reports whether the process has been at rest since before, with
-// enough to give back to be worth a collection.
+// worthReturning reports whether the process has been idle since before, and holds
+// enough unused memory to be worth a collection.
 func worthReturning(before, now heapUse) bool {
 	atRest := now.allocated-before.allocated < now.live/16
 	return atRest && now.held > now.live+max(now.live/8, 8<<20)
@@ -41,13 +41,13 @@ func worthReturning(before, now heapUse) bool {
 // every few dozen MiB, as Go would, costs a tenth of the CPU in a burst.
 const headroom = 192 << 20
 
-// gcPercent lets a large heap grow by a third. Pages that it grows into are seldom emptied
-// again, since what stays is scattered among the garbage.
+// gcPercent lets a small heap grow by headroom, and a large one by only a third. Memory that
+// a heap grows into is seldom given back, because live objects end up on most of its pages.
 func gcPercent(live uint64) int {
 	return int(min(max(100*headroom/max(live, 1), 33), 400))
 }
 
-// paceCollections sets the pace now and after each collection, unless the user has.
+// paceCollections applies gcPercent now and after each collection, unless GOGC is set.
 func paceCollections() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent(readHeapUse().live))
@@ -57,7 +57,7 @@ func paceCollections() {
 
 // returnIdleMemory gives the system back what a start or a burst of work left
 // behind. Go would keep twice the live heap for ever, though a hub mostly rests.
-// It is here, not in embed, because a host program's heap is its own business.
+// It is not in embed, which must not tune the heap of a host program.
 func returnIdleMemory(ctx context.Context) {
 	ticker := time.NewTicker(5 * time.Second)
 	defer ticker.Stop()

@@ -32,8 +32,8 @@ func (f *outputFormat) Set(value string) error {
 	return nil
 }
 
-// print writes facts in the chosen format, or calls text if none was chosen.
-func (f *outputFormat) print(out io.Writer, facts any, text func() error) error {
+// print writes facts in the chosen format, or text if none was chosen.
+func (f *outputFormat) print(out io.Writer, facts any, text string) (err error) {
 	switch *f {
 	case "json":
 		encoder := json.NewEncoder(out)
@@ -41,11 +41,12 @@ func (f *outputFormat) print(out io.Writer, facts any, text func() error) error 
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(facts)
 	case "yaml":
-		encoded, err := yaml.Marshal(facts)
-		if err == nil {
-			_, err = out.Write(encoded)
+		var encoded []byte
+		if encoded, err = yaml.Marshal(facts); err != nil {
+			return err
 		}
-		return err
+		text = string(encoded)
 	}
-	return text()
+	_, err = io.WriteString(out, text)
+	return err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,6 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 	cliresource "k8s.io/cli-runtime/pkg/resource"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -38,6 +38,8 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		Annotations: map[string]string{failureStatus: "2"},
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
+	// The hub would warn of each file alone. The plan tells the problems that remain after all of them.
+	flags.quiet = true
 	var files cliresource.FilenameOptions
 	cmd.Flags().StringSliceVarP(&files.Filenames, "filename", "f", nil, "a `file` or directory of manifests, or - for standard input")
 	cmd.Flags().StringVarP(&files.Kustomize, "kustomize", "k", "", "a kustomization `directory`")
@@ -46,35 +48,22 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 	deleting := cmd.Flags().Bool("delete", false, `plan "kubectl delete" of the files instead`)
 	drained := cmd.Flags().String("drain", "", "plan the draining of this `member`")
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
 		var manifests []*cliresource.Info
 		if len(files.Filenames) > 0 || files.Kustomize != "" {
-			var err error
-			if manifests, err = readManifests(&files); err != nil {
-				return err
+			if manifests, err = cliresource.NewLocalBuilder().Unstructured().FilenameParam(false, &files).Flatten().Do().Infos(); len(manifests) == 0 || err != nil {
+				return cmp.Or(err, errors.New("the files hold no objects"))
 			}
 		} else if *drained == "" {
 			return errors.New("there is nothing to plan\nGive -f, -k or --drain.")
 		}
-		hub, err := flags.client()
+		hub, err := flags.connect()
 		if err != nil {
 			return err
 		}
-		config, err := flags.restConfig()
-		if err != nil {
-			return err
-		}
-		// The plan says what these would, and of the state after all the files.
-		config.WarningHandler = rest.NoWarnings{}
-		if hub, err = client.NewWithWatch(config, client.Options{Scheme: hub.Scheme(), Mapper: hub.RESTMapper()}); err != nil {
-			return err
-		}
-		kubectl := plan.Kubectl{Client: hub, ServerSide: *serverSide}
-		if kubectl.Namespace, err = flags.namespace(); err != nil {
-			return err
-		}
-		if kubectl.Hub, err = snapshot.Load(ctx, hub); err != nil {
+		kubectl := plan.Kubectl{Client: hub, Namespace: hub.namespace, ServerSide: *serverSide}
+		if kubectl.Contents, err = snapshot.LoadAll(ctx, hub); err != nil {
 			return err
 		}
 
@@ -82,18 +71,18 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		if *deleting {
 			step = kubectl.Delete
 		}
-		result, err := plan.Make(ctx, kubectl.Hub, time.Now(), lookInMembers(ctx, config), func() error {
+		result, err := plan.Make(ctx, kubectl.Contents, time.Now(), lookInMembers(ctx, hub), func() error {
 			for _, manifest := range manifests {
 				if err := step(ctx, manifest.Object.(*unstructured.Unstructured)); err != nil {
 					return fmt.Errorf("%s: %w", manifest.Source, err)
 				}
 			}
-			return planDrain(ctx, hub, kubectl.Hub, *drained)
+			return planDrain(ctx, hub, kubectl.Contents, *drained)
 		})
 		if err != nil {
 			return err
 		}
-		err = output.print(cmd.OutOrStdout(), result, func() error { return printers.WriteEscaped(cmd.OutOrStdout(), result.String()) })
+		err = output.print(cmd.OutOrStdout(), result, printers.EscapeTerminal(result.String()))
 		if err == nil && len(result.Objects) > 0 {
 			return exitStatus(1)
 		}
@@ -102,19 +91,11 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 	return cmd
 }
 
-func readManifests(files *cliresource.FilenameOptions) ([]*cliresource.Info, error) {
-	manifests, err := cliresource.NewLocalBuilder().Unstructured().FilenameParam(false, files).Flatten().Do().Infos()
-	if err == nil && len(manifests) == 0 {
-		err = errors.New("the files hold no objects")
-	}
-	return manifests, err
-}
-
-func planDrain(ctx context.Context, hub client.Reader, contents *snapshot.Hub, name string) error {
+func planDrain(ctx context.Context, hub connection, contents *snapshot.Contents, name string) error {
 	if name == "" {
 		return nil
 	}
-	member, err := findMember(ctx, hub, name)
+	member, err := hub.FindMember(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -123,18 +104,18 @@ func planDrain(ctx context.Context, hub client.Reader, contents *snapshot.Hub, n
 }
 
 // lookInMembers asks through the hub's proxy, and gives up on a member that does not answer.
-func lookInMembers(ctx context.Context, hub *rest.Config) plan.Lookup {
-	silent := sets.New[string]()
+func lookInMembers(ctx context.Context, hub connection) plan.Lookup {
+	unreachable := sets.New[string]()
 	return func(member string, config *corev1alpha1.FederatedTypeConfig, ref resource.Ref) *unstructured.Unstructured {
-		remote, err := dynamic.NewForConfig(memberConfig(hub, member))
-		if err != nil || silent.Has(member) {
+		remote, err := dynamic.NewForConfig(hub.MemberConfig(member))
+		if err != nil || unreachable.Has(member) {
 			return nil
 		}
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
 		live, err := remote.Resource(config.GVR()).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if client.IgnoreNotFound(err) != nil {
-			silent.Insert(member)
+			unreachable.Insert(member)
 		}
 		if err != nil {
 			return nil

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/drain"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -29,42 +28,34 @@ until their replacements are ready.`,
 		Args:    cobra.ExactArgs(1),
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		hub, err := flags.client()
+	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
+		source, err := hub.FindSource(ctx, args[0], hub.namespace)
 		if err != nil {
 			return err
 		}
-		source, err := findSource(flags, hub, args[0])
-		if err != nil {
-			return err
-		}
-		spec, err := rebalance(cmd.Context(), hub, source)
+		spec, err := rebalance(ctx, hub, source)
 		if err != nil {
 			return fmt.Errorf("rebalance %s: %w", args[0], err)
 		}
-		return output.print(cmd.OutOrStdout(), spec.Decision, func() error { return printSplit(cmd.OutOrStdout(), spec) })
-	}
+		return output.print(cmd.OutOrStdout(), spec.Decision, describeSplit(spec))
+	})
 	return cmd
 }
 
 // rebalance asks for a new decision, and returns the federated object's spec once it has been made.
 func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unstructured) (*corev1alpha1.GenericFederatedObjectSpec, error) {
 	ref := resource.RefOf(source)
-	find := func(ctx context.Context) (corev1alpha1.GenericFederatedObject, error) {
-		all, err := drain.Federated(ctx, hub, ref.Namespace)
-		for _, federated := range all {
-			if resource.SourceRef(federated) == ref && federated.GetSpec().Decision != nil {
-				return federated, nil
-			}
-		}
-		if err == nil {
-			err = fmt.Errorf("no policy has placed it\nSee \"flotilla explain %s/%s\".", strings.ToLower(ref.Kind), ref.Name)
-		}
-		return nil, err
+	var kind client.ObjectList = &corev1alpha1.FederatedObjectList{}
+	if ref.Namespace == "" {
+		kind = &corev1alpha1.ClusterFederatedObjectList{}
 	}
-	federated, err := find(ctx)
+	contents, err := snapshot.Load(ctx, hub, ref.Namespace, kind)
 	if err != nil {
 		return nil, err
+	}
+	federated := contents.Objects[ref]
+	if federated == nil || federated.GetSpec().Decision == nil {
+		return nil, fmt.Errorf("no policy has placed it\nSee \"flotilla explain %s/%s\".", strings.ToLower(ref.Kind), ref.Name)
 	}
 
 	request, before := time.Now().UTC().Format(time.RFC3339Nano), source.DeepCopy()
@@ -83,8 +74,9 @@ func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unst
 	return federated.GetSpec(), err
 }
 
-func printSplit(out io.Writer, spec *corev1alpha1.GenericFederatedObjectSpec) error {
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+func describeSplit(spec *corev1alpha1.GenericFederatedObjectSpec) string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "MEMBER\tREPLICAS\tWHY")
 	if spec.Decision != nil {
 		for _, member := range spec.Decision.Members {
@@ -106,5 +98,6 @@ func printSplit(out io.Writer, spec *corev1alpha1.GenericFederatedObjectSpec) er
 	for _, problem := range spec.Problems {
 		fmt.Fprintf(table, "\n%s\n", problem.Message)
 	}
-	return table.Flush()
+	_ = table.Flush() // A Builder takes every write.
+	return text.String()
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
 )
@@ -37,7 +38,7 @@ which is how a hub moves there from SQLite.`,
 		if summary.StaleWatchers {
 			fmt.Fprintln(cmd.ErrOrStderr(), "Warning: etcd's revision is far below the backup's. Restart the programs that were watching the old hub, or they will miss changes.")
 		}
-		up := "flotilla up --data-dir " + shellWord(dir)
+		up := "flotilla up --data-dir " + view.ShellWords(dir)
 		if datastore() != "" {
 			up = "FLOTILLA_DATASTORE=URL " + up
 		}
@@ -48,7 +49,7 @@ which is how a hub moves there from SQLite.`,
 	return cmd
 }
 
-// checkRestoredKeys notices if opening had to make a key, which nobody would trust.
+// checkRestoredKeys fails if the backup lacks a key. pki.Open would make a new one, which no client trusts.
 func checkRestoredKeys(dir string) error {
 	before, err := os.ReadDir(dir)
 	if err != nil {

@@ -44,10 +44,10 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	group("Run a hub", demoCommand(), upCommand(), kubeconfigCommand())
-	group("Add and remove members", memberCommands()...)
-	group("See the fleet", append(viewCommands(), planCommand(), podsCommand(), logsCommand())...)
-	group("Steer work", moveCommands()...)
-	group("Keep the data safe", backupCommands()...)
+	group("Add and remove members", joinCommand(), agentCommand(), unjoinCommand())
+	group("See the fleet", statusCommand(), explainCommand(), dashboardCommand(), planCommand(), podsCommand(), logsCommand())
+	group("Steer work", enableCommand(), drainCommand(), uncordonCommand(), rebalanceCommand())
+	group("Keep the data safe", backupCommand(), restoreCommand())
 	root.AddCommand(versionCommand())
 	addCompletions(root)
 	return root

@@ -25,55 +25,44 @@ func statusCommand() *cobra.Command {
 	flags, format := addClientFlags(cmd), addOutputFlag(cmd)
 	cmd.Flag("namespace").Usage = "show only this namespace (default all)"
 	watch := cmd.Flags().BoolP("watch", "w", false, "show it again whenever it changes")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		hub, err := flags.view()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, _ []string) error {
 		if *watch {
-			live, err := hub.Watch(cmd.Context(), flags.onlyNamespace())
+			live, err := view.Watch(ctx, hub.Client, flags.onlyNamespace())
 			if err != nil {
 				return err
 			}
-			return followStatus(cmd.Context(), live, format, cmd.OutOrStdout(), cmd.ErrOrStderr())
+			return followStatus(ctx, live, format, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		}
-		fleet, err := hub.Fleet(cmd.Context(), flags.onlyNamespace())
+		fleet, err := view.Read(ctx, hub.Client, flags.onlyNamespace())
 		if err != nil {
 			return err
 		}
-		return printStatus(cmd.OutOrStdout(), format, fleet)
-	}
+		return format.print(cmd.OutOrStdout(), fleet, fleet.Text(time.Now()))
+	})
 	return cmd
 }
 
-func printStatus(out io.Writer, format *outputFormat, fleet *view.Fleet) error {
-	return format.print(out, fleet, func() error {
-		_, err := io.WriteString(out, fleet.Text(time.Now()))
-		return err
-	})
-}
-
 func followStatus(ctx context.Context, live *view.Live, format *outputFormat, out, errOut io.Writer) error {
-	between := map[outputFormat]string{"": "\n", "yaml": "---\n"}[*format]
+	separator := map[outputFormat]string{"": "\n", "yaml": "---\n"}[*format]
 	if *format == "" && printers.IsTerminal(out) {
-		between = "\x1b[H\x1b[2J" // start the screen afresh
+		separator = "\x1b[H\x1b[2J" // clear the screen
 	}
 	var shown *view.Fleet
-	away := false
+	unreachable := false
 	for {
-		fleet, outdated := live.Fleet()
-		switch err := live.Err(); {
-		case err != nil && !away:
+		fleet, outdated, err := live.Fleet()
+		switch {
+		case err != nil && !unreachable:
 			fmt.Fprintf(errOut, "The hub cannot be reached, so the above is stale: %s\n", view.Plain(err.Error()))
-			away = true
-		case err == nil && (away || !reflect.DeepEqual(fleet, shown)):
+			unreachable = true
+		case err == nil && (unreachable || !reflect.DeepEqual(fleet, shown)):
 			if shown != nil {
-				fmt.Fprint(out, between)
+				fmt.Fprint(out, separator)
 			}
-			if err := printStatus(out, format, fleet); err != nil {
+			if err := format.print(out, fleet, fleet.Text(time.Now())); err != nil {
 				return err
 			}
-			shown, away = fleet, false
+			shown, unreachable = fleet, false
 		}
 		select {
 		case <-ctx.Done():

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -31,7 +30,7 @@ func unjoinCommand() *cobra.Command {
 		if *timeout <= 0 {
 			return errTimeout
 		}
-		hub, err := flags.joiningHub()
+		hub, err := flags.connect()
 		if err != nil {
 			return err
 		}
@@ -40,19 +39,16 @@ func unjoinCommand() *cobra.Command {
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
 		defer cancel()
-		left, err := join.Unjoin(ctx, hub, how)
+		left, err := join.Unjoin(ctx, hub.joinClient(), how)
 		if err != nil {
 			return err
 		}
-		return output.print(cmd.OutOrStdout(), left, func() error {
-			_, err := io.WriteString(cmd.OutOrStdout(), farewell(left, how))
-			return err
-		})
+		return output.print(cmd.OutOrStdout(), left, describeUnjoined(left, how))
 	}
 	return cmd
 }
 
-func farewell(left join.UnjoinResult, how join.UnjoinOptions) string {
+func describeUnjoined(left join.UnjoinResult, how join.UnjoinOptions) string {
 	var text strings.Builder
 	switch {
 	case !left.WasMember:

@@ -5,17 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
+	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
 	"github.com/flotilla-sh/flotilla/embed"
 )
 
@@ -65,51 +65,38 @@ touches ~/.kube/config. A restart keeps everything.`,
 		}
 		fmt.Fprint(cmd.OutOrStdout(), welcome(hub, options.Sandboxes, cmd.Flags().Changed("data-dir")))
 		go returnIdleMemory(cmd.Context())
-		return runUntilStopped(cmd.Context(), hub)
+		select {
+		case <-cmd.Context().Done():
+		case <-hub.Done():
+		}
+		closeErr := hub.Close()
+		return errors.Join(hub.Err(), closeErr)
 	}
 	return cmd
 }
 
-func runUntilStopped(ctx context.Context, hub *embed.Hub) error {
-	select {
-	case <-ctx.Done():
-	case <-hub.Done():
-	}
-	closeErr := hub.Close()
-	return errors.Join(hub.Err(), closeErr)
-}
-
 // welcome says that the hub is ready, and gives commands that work as pasted.
-func welcome(hub *embed.Hub, sandboxes int, ownDir bool) string {
+func welcome(hub *embed.Hub, sandboxes int, customDir bool) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "flotilla is ready at %s\n\nIn another terminal:\n", hub.RESTConfig().Host)
-	text.WriteString(exports(hub, ownDir))
+	text.WriteString(shellExports(hub, customDir))
 	text.WriteString("  flotilla status\n  kubectl get federatedclusters\n")
 	if sandboxes > 0 {
 		text.WriteString("  kubectl --context member-1 get nodes\n")
 	}
 	text.WriteString("  flotilla join NAME --member-kubeconfig FILE\n")
 
-	if address, err := url.Parse(hub.Address()); err == nil && (address.Hostname() == "localhost" || net.ParseIP(address.Hostname()).IsLoopback()) {
+	if address, err := url.Parse(hub.Address()); err == nil && enroll.IsLoopback(hub.Address()) {
 		fmt.Fprintf(&text, "\njoin.kubeconfig names %s, which works only on this machine.\nFor agents elsewhere, use --listen and --advertise.\n", address.Host)
 	}
 	return text.String()
 }
 
-// exports points a shell at the hub. ownDir means that flotilla would not find it unaided.
-func exports(hub *embed.Hub, ownDir bool) string {
-	text := fmt.Sprintf("  export KUBECONFIG=%s\n", shellWord(hub.Kubeconfig()))
-	if ownDir {
-		text += fmt.Sprintf("  export FLOTILLA_DATA_DIR=%s\n", shellWord(filepath.Dir(hub.Kubeconfig())))
+// shellExports point a shell at the hub. customDir says that its data is not in the default directory.
+func shellExports(hub *embed.Hub, customDir bool) string {
+	text := fmt.Sprintf("  export KUBECONFIG=%s\n", view.ShellWords(hub.Kubeconfig()))
+	if customDir {
+		text += fmt.Sprintf("  export FLOTILLA_DATA_DIR=%s\n", view.ShellWords(filepath.Dir(hub.Kubeconfig())))
 	}
 	return text
-}
-
-var plainWord = regexp.MustCompile(`^[\w./-]+$`)
-
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -37,10 +37,7 @@ func versionCommand() *cobra.Command {
 	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		v := builtVersions()
-		return output.print(cmd.OutOrStdout(), v, func() error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "flotilla %s (Kubernetes %s, %s, %s)\n", v.Version, v.Kubernetes, v.Go, v.Platform)
-			return err
-		})
+		return output.print(cmd.OutOrStdout(), v, fmt.Sprintf("flotilla %s (Kubernetes %s, %s, %s)\n", v.Version, v.Kubernetes, v.Go, v.Platform))
 	}
 	return cmd
 }

@@ -3,6 +3,7 @@ package resource
 import (
 	"cmp"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -14,11 +15,16 @@ func TypeConfigsInForce(configs []*corev1alpha1.FederatedTypeConfig) map[schema.
 	byKind := map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig{}
 	for _, config := range configs {
 		kind := config.GVK().GroupKind()
-		if chosen := byKind[kind]; chosen == nil || cmp.Or(config.CreationTimestamp.Compare(chosen.CreationTimestamp.Time), cmp.Compare(config.Name, chosen.Name)) < 0 {
+		if chosen := byKind[kind]; chosen == nil || CompareAge(config, chosen) < 0 {
 			byKind[kind] = config
 		}
 	}
 	return byKind
+}
+
+// CompareAge orders objects with the oldest first, and by name within one second.
+func CompareAge(a, b metav1.Object) int {
+	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
 }
 
 // StatusVersions lists the versions of a CRD that have a status subresource; none for any other object.

@@ -1,5 +1,4 @@
-// Package dashboard decides what part of a fleet a browser is shown, and which
-// browser may see it.
+// Package dashboard shows a fleet to one browser.
 //
 // It serves a read-only page on loopback, from files inside the binary. The
 // page holds no logic about fleets: it draws the types of package view, which
@@ -26,11 +25,9 @@ var web embed.FS
 
 // Source is a live view of one hub.
 type Source interface {
-	// Fleet returns a snapshot, and a channel that is closed when it is out of date.
-	Fleet() (*view.Fleet, <-chan struct{})
+	// Fleet also returns a channel that is closed when the fleet is out of date, and why the hub cannot be reached, if it cannot.
+	Fleet() (*view.Fleet, <-chan struct{}, error)
 	Explain(context.Context, view.Ref) (*view.Explanation, error)
-	// Err says why the hub cannot be reached, if it cannot.
-	Err() error
 }
 
 // Server is a dashboard that is listening.

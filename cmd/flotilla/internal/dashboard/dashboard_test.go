@@ -37,20 +37,15 @@ func (s *staged) set(fleet *view.Fleet, err error) {
 	s.fleet, s.err, s.outdated = fleet, err, make(chan struct{})
 }
 
-func (s *staged) Fleet() (*view.Fleet, <-chan struct{}) {
+func (s *staged) Fleet() (*view.Fleet, <-chan struct{}, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.fleet, s.outdated
-}
-
-func (s *staged) Err() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.err
+	return s.fleet, s.outdated, s.err
 }
 
 func (s *staged) Explain(_ context.Context, ref view.Ref) (*view.Explanation, error) {
-	return &view.Explanation{Object: ref}, s.Err()
+	_, _, err := s.Fleet()
+	return &view.Explanation{Object: ref}, err
 }
 
 func serve(t *testing.T) (source *staged, link, base string) {

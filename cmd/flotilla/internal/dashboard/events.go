@@ -21,9 +21,9 @@ func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	var last []byte
 	for {
-		fleet, outdated := s.source.Fleet()
+		fleet, outdated, err := s.source.Fleet()
 		shown := query.screen(fleet)
-		if err := s.source.Err(); err != nil {
+		if err != nil {
 			shown.HubError = err.Error()
 		}
 		data, err := json.Marshal(shown)
@@ -41,11 +41,7 @@ func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request) {
 		}
 		last = data
 
-		select {
-		case <-r.Context().Done():
-			return
-		case <-time.After(frameTime):
-		}
+		time.Sleep(frameTime)
 		select {
 		case <-r.Context().Done():
 			return

@@ -2,11 +2,12 @@ package dashboard
 
 import (
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 )
@@ -75,20 +76,20 @@ func (q query) screen(fleet *view.Fleet) screen {
 		Totals:    totals{Problems: len(fleet.Problems), Workloads: len(fleet.Workloads)},
 		Members:   append([]view.Member{}, fleet.Members...),
 		Locations: append([]view.Location{}, fleet.Locations...),
-		Problems: cut(q, "problems", fleet.Problems, func(p view.Problem) bool {
-			// A member's trouble, like any outside a namespace, may be the cause of what is shown.
-			return p.Object.Namespace == "" || q.wants(p.Object, view.Failed)
+		Problems: paginate(q, "problems", fleet.Problems, func(p view.Problem) bool {
+			// A problem outside any namespace, such as a member's, may be the cause of what is shown, so no filter hides it.
+			return p.Object.Namespace == "" || q.matches(p.Object, view.Failed)
 		}),
-		Workloads: cut(q, "workloads", fleet.Workloads, func(w view.Workload) bool { return q.wants(w.Ref, w.Health) }),
-		Services:  cut(q, "services", fleet.Services, func(s view.Service) bool { return q.wants(s.Ref, s.Health) }),
-		Placements: cut(q, "placements", fleet.Placements, func(p view.Placement) bool {
-			return (q.namespace == "" || slices.Contains(p.Namespaces, q.namespace)) && q.wants(view.Ref{Namespace: q.namespace, Name: p.Name}, p.Health)
+		Workloads: paginate(q, "workloads", fleet.Workloads, func(w view.Workload) bool { return q.matches(w.Ref, w.Health) }),
+		Services:  paginate(q, "services", fleet.Services, func(s view.Service) bool { return q.matches(s.Ref, s.Health) }),
+		Placements: paginate(q, "placements", fleet.Placements, func(p view.Placement) bool {
+			return (q.namespace == "" || slices.Contains(p.Namespaces, q.namespace)) && q.matches(view.Ref{Namespace: q.namespace, Name: p.Name}, p.Health)
 		}),
 	}
 
-	namespaces := map[string]bool{q.namespace: true}
+	namespaces := sets.New(q.namespace)
 	for _, w := range fleet.Workloads {
-		namespaces[w.Namespace] = true
+		namespaces.Insert(w.Namespace)
 		if w.Health == view.Healthy {
 			s.Totals.HealthyWorkloads++
 		}
@@ -98,28 +99,26 @@ func (q query) screen(fleet *view.Fleet) screen {
 		}
 	}
 	for _, service := range fleet.Services {
-		namespaces[service.Namespace] = true
+		namespaces.Insert(service.Namespace)
 	}
 	for _, problem := range fleet.Problems {
-		namespaces[problem.Object.Namespace] = true
+		namespaces.Insert(problem.Object.Namespace)
 	}
-	delete(namespaces, "")
-	s.Namespaces = slices.AppendSeq([]string{}, maps.Keys(namespaces))
-	slices.Sort(s.Namespaces)
+	s.Namespaces = sets.List(namespaces.Delete(""))
 	return s
 }
 
-func (q query) wants(ref view.Ref, health view.Health) bool {
+func (q query) matches(ref view.Ref, health view.Health) bool {
 	return (q.namespace == "" || ref.Namespace == q.namespace) &&
 		strings.Contains(strings.ToLower(ref.Name), q.name) &&
 		(!q.unhealthy || health != view.Healthy)
 }
 
-// cut returns the wanted page of what matches, or the last if the list has shrunk.
-func cut[T any](q query, list string, all []T, matches func(T) bool) page[T] {
+// paginate returns the wanted page of what matches, or the last if the list has shrunk.
+func paginate[T any](q query, list string, all []T, keep func(T) bool) page[T] {
 	found := []T{}
 	for _, item := range all {
-		if matches(item) {
+		if keep(item) {
 			found = append(found, item)
 		}
 	}

@@ -28,20 +28,20 @@ import (
 // Kubectl does to a snapshot what kubectl would do to the hub. The hub itself
 // defaults, merges and validates each manifest, in a dry run.
 type Kubectl struct {
-	Client client.Client
-	Hub    *snapshot.Hub
+	Client   client.Client
+	Contents *snapshot.Contents
 	// Namespace is for manifests that name none.
 	Namespace  string
 	ServerSide bool
 
-	// What earlier manifests would have created is not on the hub for later ones to rely on.
+	// The namespaces and kinds that earlier manifests would create. The hub lacks them in later dry runs.
 	newNamespaces sets.Set[string]
 	newKinds      map[schema.GroupKind]bool
 }
 
 // Apply stores a manifest in the snapshot.
 func (k *Kubectl) Apply(ctx context.Context, manifest *unstructured.Unstructured) error {
-	served, err := k.locate(manifest)
+	served, err := k.setNamespace(manifest)
 	if err != nil {
 		return err
 	}
@@ -56,13 +56,13 @@ func (k *Kubectl) Apply(ctx context.Context, manifest *unstructured.Unstructured
 
 // Delete takes a manifest's object out of the snapshot.
 func (k *Kubectl) Delete(ctx context.Context, manifest *unstructured.Unstructured) error {
-	if _, err := k.locate(manifest); err != nil {
+	if _, err := k.setNamespace(manifest); err != nil {
 		return err
 	}
 	if err := k.Client.Get(ctx, client.ObjectKeyFromObject(manifest), manifest); err != nil {
 		return err
 	}
-	for ref, source := range k.Hub.Sources {
+	for ref, source := range k.Contents.Sources {
 		if deleted := resource.RefOf(manifest); ref == deleted || deleted.GroupKind == resource.NamespaceKind && ref.Namespace == deleted.Name {
 			source.SetDeletionTimestamp(new(metav1.Now()))
 		}
@@ -70,8 +70,8 @@ func (k *Kubectl) Delete(ctx context.Context, manifest *unstructured.Unstructure
 	return k.store(ctx, manifest, false)
 }
 
-// locate gives a manifest its namespace, and reports whether the hub serves its kind yet.
-func (k *Kubectl) locate(manifest *unstructured.Unstructured) (served bool, err error) {
+// setNamespace gives a manifest its namespace, and reports whether the hub serves its kind yet.
+func (k *Kubectl) setNamespace(manifest *unstructured.Unstructured) (served bool, err error) {
 	namespaced, err := k.Client.IsObjectNamespaced(manifest)
 	if served = err == nil; meta.IsNoMatchError(err) {
 		var defined bool
@@ -105,7 +105,7 @@ func (k *Kubectl) dryRun(ctx context.Context, object *unstructured.Unstructured)
 	} else if err != nil {
 		return err
 	}
-	patch, err := threeWay(object, live)
+	patch, err := threeWayPatch(object, live)
 	if err != nil {
 		return err
 	}
@@ -117,8 +117,8 @@ func encode(object *unstructured.Unstructured) []byte {
 	return raw
 }
 
-// threeWay removes what the last applied manifest had and this one lacks, as client-side apply does.
-func threeWay(manifest, live *unstructured.Unstructured) (client.Patch, error) {
+// threeWayPatch removes what the last applied manifest had and this one lacks, as client-side apply does.
+func threeWayPatch(manifest, live *unstructured.Unstructured) (client.Patch, error) {
 	last := []byte(live.GetAnnotations()[corev1.LastAppliedConfigAnnotation])
 	builtin, err := scheme.Scheme.New(manifest.GroupVersionKind())
 	if err != nil {
@@ -135,11 +135,11 @@ func threeWay(manifest, live *unstructured.Unstructured) (client.Patch, error) {
 
 func (k *Kubectl) store(ctx context.Context, object *unstructured.Unstructured, exists bool) error {
 	if exists {
-		k.Hub.Sources[resource.RefOf(object)] = object
+		k.Contents.Sources[resource.RefOf(object)] = object
 	}
 	typed, err := k.Client.Scheme().New(object.GroupVersionKind())
 	if err != nil {
-		return nil // A kind without a Go type is no setting.
+		return nil // Only the kinds that have a Go type can affect a decision about others.
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed); err != nil {
 		return err
@@ -147,7 +147,7 @@ func (k *Kubectl) store(ctx context.Context, object *unstructured.Unstructured, 
 
 	switch o := typed.(type) {
 	case *corev1.Namespace:
-		if k.Hub.Namespaces[o.Name] == nil {
+		if k.Contents.Namespaces[o.Name] == nil {
 			k.newNamespaces = k.newNamespaces.Union(sets.New(o.Name))
 		}
 	case *apiextensionsv1.CustomResourceDefinition:
@@ -156,9 +156,9 @@ func (k *Kubectl) store(ctx context.Context, object *unstructured.Unstructured, 
 		}
 		k.newKinds[schema.GroupKind{Group: o.Spec.Group, Kind: o.Spec.Names.Kind}] = o.Spec.Scope == apiextensionsv1.NamespaceScoped
 	case *corev1alpha1.FederatedTypeConfig:
-		if err := k.Hub.LoadSources(ctx, k.Client, o); err != nil {
+		if err := k.Contents.LoadSources(ctx, k.Client, o); err != nil {
 			return err
 		}
 	}
-	return k.Hub.Set(typed.(client.Object), exists)
+	return k.Contents.Set(typed.(client.Object), exists)
 }

@@ -10,13 +10,14 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // comparison is one federated object before and after; either may be nil.
 type comparison struct {
-	hub                   *snapshot.Hub
+	hub                   *snapshot.Contents
 	lookup                Lookup
 	ref                   resource.Ref
 	typeBefore, typeAfter *corev1alpha1.FederatedTypeConfig
@@ -24,7 +25,7 @@ type comparison struct {
 }
 
 func (c comparison) object() Object {
-	object := Object{Group: c.ref.Group, Kind: c.ref.Kind, Namespace: c.ref.Namespace, Name: c.ref.Name}
+	object := Object{Ref: view.RefOf(c.ref)}
 	for _, member := range c.hub.Clusters {
 		effect, gain := c.copyIn(member.Name)
 		if effect.Action == "" {
@@ -53,34 +54,34 @@ func (c comparison) object() Object {
 	return object
 }
 
-func delivered(federated corev1alpha1.GenericFederatedObject, member string) bool {
+func hasCopy(federated corev1alpha1.GenericFederatedObject, member string) bool {
 	return federated != nil && !resource.DryRun(federated) && resource.IsPlaced(federated.GetSpec(), member)
 }
 
-// refused reports whether the member has a stranger's object where the copy would be.
-func refused(federated corev1alpha1.GenericFederatedObject, member string) bool {
+// occupied reports whether the member has an unmanaged object where the copy would be.
+func occupied(federated corev1alpha1.GenericFederatedObject, member string) bool {
 	return slices.ContainsFunc(federated.GetStatus().Clusters, func(entry corev1alpha1.PropagationStatus) bool {
 		return entry.Cluster == member && entry.Status.Occupied()
 	})
 }
 
-// copyIn also says whether the member gains or loses work.
+// copyIn returns the effect in one member. gain is positive if the member gets more work, and negative if it loses some.
 func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	effect.Member = member
 	var old *unstructured.Unstructured
-	if delivered(c.before, member) && !refused(c.before, member) {
+	if hasCopy(c.before, member) && !occupied(c.before, member) {
 		// A copy whose overrides fail today is compared as if it were not there.
-		old, _ = decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member, HubID: c.hub.ID()}.Copy(nil)
+		old, _ = decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member, HubID: c.hub.HubID()}.Copy(nil)
 	}
 
-	if !delivered(c.after, member) {
+	if !hasCopy(c.after, member) {
 		if old == nil {
 			return effect, 0
 		}
 		live := c.lookup(member, c.typeAfter, c.ref)
 		if live == nil {
 			live = old
-		} else if !(decide.Delivery{Federated: c.before, HubID: c.hub.ID()}).Owns(live) {
+		} else if !(decide.Delivery{Federated: c.before, HubID: c.hub.HubID()}).Owns(live) {
 			return effect, 0
 		}
 		if c.after != nil && decide.Orphans(c.after, member, live) {
@@ -93,7 +94,7 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 		return effect, -1
 	}
 
-	delivery := decide.Delivery{Federated: c.after, Type: c.typeAfter, Member: member, HubID: c.hub.ID()}
+	delivery := decide.Delivery{Federated: c.after, Type: c.typeAfter, Member: member, HubID: c.hub.HubID()}
 	if old == nil {
 		if old = c.lookup(member, c.typeAfter, c.ref); old != nil && !delivery.Owns(old) {
 			if conflict := delivery.Adopts(old); conflict != nil {
@@ -113,22 +114,18 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	if effect.Diff != "" || effect.Message != "" {
 		effect.Action = Change
 	}
-	return effect, c.replicas(next) - c.replicas(old)
-}
-
-func (c comparison) replicas(object *unstructured.Unstructured) int64 {
-	count, _, _ := unstructured.NestedInt64(object.Object, strings.Split(c.typeAfter.Spec.PathDefinition.ReplicasSpec, ".")...)
-	return count
+	replicas := c.typeAfter.Spec.PathDefinition.ReplicasSpec
+	return effect, resource.CountAt(next, replicas) - resource.CountAt(old, replicas)
 }
 
 func diff(before, after *unstructured.Unstructured) string {
 	// Comparing into a buffer does not fail.
-	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: lines(before, after, "before"), B: lines(after, before, "after"), Context: 3})
+	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: yamlLines(before, after, "before"), B: yamlLines(after, before, "after"), Context: 3})
 	return text
 }
 
-// lines shows a copy without the hub's bookkeeping. A Secret's value shows only whether it differs from other's.
-func lines(object, other *unstructured.Unstructured, side string) []string {
+// yamlLines shows a copy without the hub's bookkeeping. A Secret's value shows only whether it differs from other's.
+func yamlLines(object, other *unstructured.Unstructured, side string) []string {
 	if object == nil {
 		return nil
 	}

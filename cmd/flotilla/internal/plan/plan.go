@@ -1,4 +1,4 @@
-// Package plan decides what a change would do in each member, by making the
+// Package plan works out what a change would do in each member, by making the
 // hub's own decisions on a snapshot, before and after. It writes nothing.
 package plan
 
@@ -14,7 +14,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -38,10 +38,7 @@ type Plan struct {
 
 // Object is the effect on one source.
 type Object struct {
-	Group     string `json:"group,omitempty"`
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
+	view.Ref
 	// MovesFrom and MovesTo are set when some members lose what others gain.
 	MovesFrom []string `json:"movesFrom,omitempty"`
 	MovesTo   []string `json:"movesTo,omitempty"`
@@ -63,7 +60,7 @@ type Copy struct {
 type Lookup func(member string, config *corev1alpha1.FederatedTypeConfig, ref resource.Ref) *unstructured.Unstructured
 
 // Make returns the difference that change makes to where everything ends up.
-func Make(ctx context.Context, hub *snapshot.Hub, now time.Time, lookup Lookup, change func() error) (*Plan, error) {
+func Make(ctx context.Context, hub *snapshot.Contents, now time.Time, lookup Lookup, change func() error) (*Plan, error) {
 	if err := settle(ctx, hub, now); err != nil {
 		return nil, err
 	}
@@ -93,22 +90,23 @@ func inReadingOrder(a, b resource.Ref) int {
 }
 
 // settle runs every move to its end: new members have caught up, and nothing is held for a handover.
-func settle(ctx context.Context, hub *snapshot.Hub, now time.Time) error {
+func settle(ctx context.Context, hub *snapshot.Contents, now time.Time) error {
 	// A namespace leaves a member in steps, with a few seconds between them.
 	for step := range 3 {
 		outcome := choose.Plan(choose.Input{
-			Members: hub.Clusters, Locations: slices.Collect(maps.Values(hub.Locations)), Placements: slices.Collect(maps.Values(hub.Placements)),
+			Members: hub.Clusters, Locations: hub.Locations, Placements: hub.Placements,
 			Namespaces: slices.Collect(maps.Values(hub.Namespaces)), Behind: func(_, _, _ string) string { return "" },
 			Now: now.Add(time.Duration(step) * 10 * time.Second), HubStarted: now, FailoverAfter: time.Hour,
 		})
-		for name, placement := range outcome.Placements {
-			hub.Placements[name].Status = placement.Status
+		for _, placement := range hub.Placements {
+			if decided, ok := outcome.Placements[placement.Name]; ok {
+				placement.Status = decided.Status
+			}
 		}
 		for name, namespace := range outcome.Namespaces {
 			namespace.Marks.PutOn(hub.Namespaces[name])
 		}
 	}
-	// Counting from now keeps a failover that has not happened yet out of the plan.
-	_, err := hub.Settle(ctx, decide.Settings{Now: now, HubStarted: now, FailoverAfter: time.Hour})
+	_, err := hub.Settle(ctx, snapshot.Settings(now))
 	return err
 }

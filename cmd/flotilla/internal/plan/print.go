@@ -13,7 +13,7 @@ func (p *Plan) String() string {
 	var body strings.Builder
 	counts := map[Action]int{}
 	for _, object := range p.Objects {
-		fmt.Fprintf(&body, "\n%s/%s", strings.ToLower(object.Kind), object.Name)
+		body.WriteString("\n" + object.Argument())
 		if object.Namespace != "" {
 			fmt.Fprintf(&body, " in %s", object.Namespace)
 		}

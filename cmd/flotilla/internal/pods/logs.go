@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// A follower looks this often for pods that are new or have restarted.
-const lookAgain = 2 * time.Second
+// relistInterval is how often following looks for pods that are new or have restarted.
+const relistInterval = 2 * time.Second
 
 // Line is one line of a container's log, or why there are no more.
 type Line struct {
@@ -51,7 +51,7 @@ func Logs(ctx context.Context, members Members, query Query, options corev1.PodL
 		if err != nil {
 			return err
 		}
-		for member, cause := range listing.Silent {
+		for member, cause := range listing.Errors {
 			if id := (stream{member: member}); !seen[id] {
 				seen[id] = true
 				send(Line{Member: member, Text: cause, Failed: true})
@@ -75,7 +75,7 @@ func Logs(ctx context.Context, members Members, query Query, options corev1.PodL
 			return nil
 		}
 		select {
-		case <-time.After(lookAgain):
+		case <-time.After(relistInterval):
 		case <-ctx.Done():
 			return nil
 		}

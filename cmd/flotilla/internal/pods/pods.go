@@ -1,4 +1,4 @@
-// Package pods decides which pods in the members belong to an object on the hub, and reads their logs.
+// Package pods finds the pods in the members that belong to an object on the hub, and reads their logs.
 package pods
 
 import (
@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -24,12 +25,25 @@ const listTimeout = 10 * time.Second
 // Members are the clients of the members to look in, by name.
 type Members map[string]kubernetes.Interface
 
+// Connect reaches the named members through the hub.
+func Connect(hub *hubclient.Client, names []string) (members Members, err error) {
+	members = Members{}
+	for _, name := range names {
+		if members[name], err = kubernetes.NewForConfig(hub.MemberConfig(name)); err != nil {
+			return nil, err
+		}
+	}
+	return members, nil
+}
+
 // Query selects pods. Without an Owner it selects all that match the Labels.
 type Query struct {
 	// Namespace is empty for all.
 	Namespace string
 	Labels    string
 	Owner     *unstructured.Unstructured
+	// Limit is the most pods to read from one member; zero is all.
+	Limit int64
 }
 
 // Pod is one pod in one member.
@@ -43,13 +57,14 @@ type Pod struct {
 	Restarts   int32       `json:"restarts"`
 	Node       string      `json:"node,omitempty"`
 	Created    metav1.Time `json:"created"`
+	Object     *corev1.Pod `json:"-"`
 }
 
 // Listing is what the members answered.
 type Listing struct {
 	Pods []Pod `json:"pods"`
-	// Silent says, by member, why its pods are missing.
-	Silent map[string]string `json:"silent,omitempty"`
+	// Errors says, by member, why its pods are missing.
+	Errors map[string]string `json:"silent,omitempty"`
 }
 
 // List asks every member at once, so that a slow one costs only its own timeout.
@@ -61,23 +76,23 @@ func List(ctx context.Context, members Members, query Query) (Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 
-	listing := Listing{Pods: []Pod{}, Silent: map[string]string{}}
+	listing := Listing{Pods: []Pod{}, Errors: map[string]string{}}
 	var mu sync.Mutex
-	var asking sync.WaitGroup
+	var requests sync.WaitGroup
 	for name, member := range members {
-		asking.Go(func() {
-			found, err := query.in(ctx, member, options)
+		requests.Go(func() {
+			found, err := query.list(ctx, member, options)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				listing.Silent[name] = err.Error()
+				listing.Errors[name] = err.Error()
 			}
 			for i := range found {
 				listing.Pods = append(listing.Pods, summarize(name, &found[i]))
 			}
 		})
 	}
-	asking.Wait()
+	requests.Wait()
 	slices.SortFunc(listing.Pods, func(a, b Pod) int {
 		return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
@@ -85,7 +100,7 @@ func List(ctx context.Context, members Members, query Query) (Listing, error) {
 }
 
 func (q Query) options() (metav1.ListOptions, error) {
-	var options metav1.ListOptions
+	options := metav1.ListOptions{Limit: q.Limit}
 	selectors := []string{q.Labels}
 	if q.Owner != nil {
 		switch name := q.Owner.GetName(); q.Owner.GetKind() {
@@ -108,7 +123,7 @@ func (q Query) options() (metav1.ListOptions, error) {
 	return options, nil
 }
 
-func (q Query) in(ctx context.Context, member kubernetes.Interface, options metav1.ListOptions) ([]corev1.Pod, error) {
+func (q Query) list(ctx context.Context, member kubernetes.Interface, options metav1.ListOptions) ([]corev1.Pod, error) {
 	list, err := member.CoreV1().Pods(q.Namespace).List(ctx, options)
 	if err != nil {
 		return nil, err
@@ -130,7 +145,7 @@ func (q Query) in(ctx context.Context, member kubernetes.Interface, options meta
 
 func summarize(member string, pod *corev1.Pod) Pod {
 	summary := Pod{
-		Member: member, Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Created: pod.CreationTimestamp,
+		Member: member, Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Created: pod.CreationTimestamp, Object: pod,
 		Status: cmp.Or(pod.Status.Reason, string(pod.Status.Phase)),
 	}
 	for _, container := range pod.Spec.Containers {

@@ -1,19 +1,14 @@
-// Package snapshot decides what a command must read from a hub in order to make the hub's own decisions.
+// Package snapshot loads a hub's contents for the commands. Each command names
+// the kinds that it needs, so it takes no more rights and time than those do.
 package snapshot
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"maps"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -26,20 +21,24 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
 )
 
-// Hub is a hub's contents. Changing it changes nothing on the hub.
-type Hub struct {
+// Contents is what was loaded from a hub. Changing it changes nothing on the hub.
+type Contents struct {
 	decide.Snapshot
-	Locations  map[string]*schedulingv1alpha1.Location
-	Placements map[string]*schedulingv1alpha1.Placement
+	// These three are sorted by namespace and name.
+	Locations  []*schedulingv1alpha1.Location
+	Placements []*schedulingv1alpha1.Placement
+	Ingresses  []*networkingv1alpha1.MultiClusterIngress
+	// AllFederated has every federated object by its own name. Objects has only the oldest for each source.
+	AllFederated map[types.NamespacedName]corev1alpha1.GenericFederatedObject
+	Collected    map[types.NamespacedName]*corev1alpha1.CollectedStatus
 
-	members  map[string]*corev1alpha1.FederatedCluster
-	configs  map[string]*corev1alpha1.FederatedTypeConfig
-	webhooks webhook.Clients
+	typeConfigs []*corev1alpha1.FederatedTypeConfig
+	webhooks    webhook.Clients
 }
 
-// Load reads the settings, every federated object, and every source of a configured kind.
-func Load(ctx context.Context, hub client.Reader) (*Hub, error) {
-	h := &Hub{
+// New returns the contents of an empty hub.
+func New() *Contents {
+	return &Contents{
 		Snapshot: decide.Snapshot{
 			Namespaces:           map[string]*corev1.Namespace{},
 			PropagationPolicies:  map[types.NamespacedName]*corev1alpha1.PropagationPolicySpec{},
@@ -50,94 +49,55 @@ func Load(ctx context.Context, hub client.Reader) (*Hub, error) {
 			Sources:              map[resource.Ref]*unstructured.Unstructured{},
 			Objects:              map[resource.Ref]corev1alpha1.GenericFederatedObject{},
 		},
-		Locations: map[string]*schedulingv1alpha1.Location{}, Placements: map[string]*schedulingv1alpha1.Placement{},
-		members: map[string]*corev1alpha1.FederatedCluster{}, configs: map[string]*corev1alpha1.FederatedTypeConfig{},
+		AllFederated: map[types.NamespacedName]corev1alpha1.GenericFederatedObject{},
+		Collected:    map[types.NamespacedName]*corev1alpha1.CollectedStatus{},
 	}
-	settings := []client.ObjectList{
-		&corev1.NamespaceList{}, &corev1alpha1.FederatedClusterList{}, &corev1alpha1.FederatedTypeConfigList{},
-		&corev1alpha1.PropagationPolicyList{}, &corev1alpha1.ClusterPropagationPolicyList{},
-		&corev1alpha1.OverridePolicyList{}, &corev1alpha1.ClusterOverridePolicyList{},
-		&corev1alpha1.SchedulingProfileList{}, &corev1alpha1.SchedulerPluginWebhookConfigurationList{},
-		&corev1alpha1.FederatedObjectList{}, &corev1alpha1.ClusterFederatedObjectList{},
-		&networkingv1alpha1.MultiClusterServiceList{}, &schedulingv1alpha1.LocationList{}, &schedulingv1alpha1.PlacementList{},
-	}
-	if err := readAll(ctx, hub, settings, func(item runtime.Object) error { return h.Set(item.(client.Object), true) }); err != nil {
-		return nil, err
-	}
-	return h, h.LoadSources(ctx, hub, slices.Collect(maps.Values(h.Types))...)
 }
 
-// LoadSources reads the sources of these kinds.
-func (h *Hub) LoadSources(ctx context.Context, hub client.Reader, configs ...*corev1alpha1.FederatedTypeConfig) error {
-	var lists []client.ObjectList
-	for _, config := range configs {
-		list := &unstructured.UnstructuredList{}
-		list.SetGroupVersionKind(config.GVK().GroupVersion().WithKind(config.GVK().Kind + "List"))
-		lists = append(lists, list)
-	}
-	return readAll(ctx, hub, lists, func(item runtime.Object) error {
-		source := item.(*unstructured.Unstructured)
-		if ref := resource.RefOf(source); h.Sources[ref] == nil {
-			h.Sources[ref] = source
-		}
-		return nil
-	})
-}
-
-func readAll(ctx context.Context, hub client.Reader, lists []client.ObjectList, each func(runtime.Object) error) error {
-	reads, ctx := errgroup.WithContext(ctx)
-	for _, list := range lists {
-		reads.Go(func() error {
-			// A type config may name a kind that the hub does not serve yet.
-			if err := hub.List(ctx, list); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
-				return fmt.Errorf("read the hub: %w", err)
-			}
-			return nil
-		})
-	}
-	if err := reads.Wait(); err != nil {
-		return err
-	}
-	for _, list := range lists {
-		if err := meta.EachListItem(list, each); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Set stores or removes an object that decisions depend on, and ignores any other.
-func (h *Hub) Set(object client.Object, exists bool) error {
+// Set stores or removes an object. It ignores the kinds for which Contents has no field.
+func (c *Contents) Set(object client.Object, exists bool) error {
 	key := client.ObjectKeyFromObject(object)
 	switch o := object.(type) {
+	case *unstructured.Unstructured:
+		// A source that a plan has changed must survive the loading of its kind.
+		if ref := resource.RefOf(o); c.Sources[ref] == nil {
+			c.Sources[ref] = o
+		}
 	case *corev1.Namespace:
-		set(h.Namespaces, key.Name, o, exists)
+		set(c.Namespaces, key.Name, o, exists)
 	case corev1alpha1.GenericPropagationPolicy:
-		set(h.PropagationPolicies, key, o.GetSpec(), exists)
+		set(c.PropagationPolicies, key, o.GetSpec(), exists)
 	case corev1alpha1.GenericOverridePolicy:
-		set(h.OverridePolicies, key, o.GetSpec(), exists)
+		set(c.OverridePolicies, key, o.GetSpec(), exists)
 	case corev1alpha1.GenericFederatedObject:
-		set(h.Objects, resource.SourceRef(o), o, exists)
+		set(c.AllFederated, key, o, exists)
+		ref := resource.SourceRef(o)
+		if other := c.Objects[ref]; other == nil || other.GetName() == key.Name || resource.CompareAge(o, other) < 0 {
+			set(c.Objects, ref, o, exists)
+		}
+	case *corev1alpha1.CollectedStatus:
+		set(c.Collected, key, o, exists)
 	case *corev1alpha1.SchedulingProfile:
-		set(h.Profiles, key.Name, o, exists)
+		set(c.Profiles, key.Name, o, exists)
 	case *networkingv1alpha1.MultiClusterService:
-		set(h.MultiClusterServices, key, o, exists)
+		set(c.MultiClusterServices, key, o, exists)
+	case *networkingv1alpha1.MultiClusterIngress:
+		setSorted(&c.Ingresses, o, exists)
 	case *schedulingv1alpha1.Location:
-		set(h.Locations, key.Name, o, exists)
+		setSorted(&c.Locations, o, exists)
 	case *schedulingv1alpha1.Placement:
-		set(h.Placements, key.Name, o, exists)
-	case *corev1alpha1.FederatedTypeConfig:
-		set(h.configs, key.Name, o, exists)
-		h.Types = resource.TypeConfigsInForce(slices.Collect(maps.Values(h.configs)))
+		setSorted(&c.Placements, o, exists)
 	case *corev1alpha1.FederatedCluster:
-		set(h.members, key.Name, o, exists)
-		h.Clusters = slices.SortedFunc(maps.Values(h.members), func(a, b *corev1alpha1.FederatedCluster) int { return cmp.Compare(a.Name, b.Name) })
+		setSorted(&c.Clusters, o, exists)
+	case *corev1alpha1.FederatedTypeConfig:
+		setSorted(&c.typeConfigs, o, exists)
+		c.Types = resource.TypeConfigsInForce(c.typeConfigs)
 	case *corev1alpha1.SchedulerPluginWebhookConfiguration:
-		caller, err := h.webhooks.For(o)
+		caller, err := c.webhooks.For(o)
 		if err != nil {
 			return fmt.Errorf("webhook %s: %w", key.Name, err)
 		}
-		set(h.Webhooks, key.Name, caller, exists)
+		set(c.Webhooks, key.Name, caller, exists)
 	}
 	return nil
 }
@@ -150,9 +110,38 @@ func set[K comparable, V any](entries map[K]V, key K, value V, exists bool) {
 	}
 }
 
-// ID is the identity that the hub puts on its copies.
-func (h *Hub) ID() string {
-	if system := h.Namespaces["kube-system"]; system != nil {
+func setSorted[T client.Object](sorted *[]T, object T, exists bool) {
+	i, found := slices.BinarySearchFunc(*sorted, object, func(a, b T) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	if found {
+		*sorted = slices.Delete(*sorted, i, i+1)
+	}
+	if exists {
+		*sorted = slices.Insert(*sorted, i, object)
+	}
+}
+
+// Member returns nil if there is no member of that name.
+func (c *Contents) Member(name string) *corev1alpha1.FederatedCluster {
+	if i, found := slices.BinarySearchFunc(c.Clusters, name, func(m *corev1alpha1.FederatedCluster, name string) int { return cmp.Compare(m.Name, name) }); found {
+		return c.Clusters[i]
+	}
+	return nil
+}
+
+// MemberNames returns the names of all members.
+func (c *Contents) MemberNames() []string {
+	names := []string{}
+	for _, member := range c.Clusters {
+		names = append(names, member.Name)
+	}
+	return names
+}
+
+// HubID is the identity that the hub puts on its copies.
+func (c *Contents) HubID() string {
+	if system := c.Namespaces["kube-system"]; system != nil {
 		return string(system.UID)
 	}
 	return ""

@@ -8,72 +8,91 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Explain says why an object on the hub, of any kind, is where it is.
-func (h *Hub) Explain(ctx context.Context, ref Ref) (*Explanation, error) {
-	s, err := h.read(ctx, ref.Namespace)
+func Explain(ctx context.Context, hub *hubclient.Client, ref resource.Ref) (*Explanation, error) {
+	s, err := readState(ctx, hub, ref.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	return h.explain(ctx, s, ref)
+	return s.explain(ctx, hub, RefOf(ref))
 }
 
-func (h *Hub) explain(ctx context.Context, s *state, ref Ref) (*Explanation, error) {
-	e := s.explainOwnKind(ref)
-	if e == nil {
-		source, err := h.source(ctx, ref)
-		o := s.objectOf[ref.source()]
-		exported := slices.IndexFunc(s.exports, func(x export) bool { return refTo(resource.ServiceKind, x.Namespace, x.Name) == ref })
-		switch {
-		case o != nil && (err == nil || apierrors.IsNotFound(err)): // a federated object may be written by hand
-			e = h.explainPropagated(ctx, s, o, source)
-		case err == nil:
-			e = h.explainUnpropagated(ctx, s, ref, source)
-		case !apierrors.IsNotFound(err):
+func (s *state) explain(ctx context.Context, hub *hubclient.Client, ref Ref) (e *Explanation, err error) {
+	if e = s.explainOwnKind(ref); e == nil {
+		if e, err = s.explainSource(ctx, hub, ref); err != nil {
 			return nil, err
-		case exported >= 0:
-			e = &Explanation{Health: Healthy, Summary: "It is not on the hub, but members export it."}
-			importer := slices.Sorted(maps.Keys(s.exports[exported].consumers))[0]
-			e.next("To see its import:", command("kubectl", "--context", importer, "describe", "serviceimport/"+ref.Name)+ref.namespaceFlag())
-		default:
-			return nil, h.notFound(ctx, ref)
 		}
-		if exported >= 0 {
-			x := s.exports[exported]
-			e.note("Export", "Exported by "+few(slices.Sorted(maps.Keys(x.providers)))+".", "Imported by "+few(slices.Sorted(maps.Keys(x.consumers)))+".")
-		}
-		e.note("Annotations", telling(source.GetAnnotations())...)
+	}
+	if e.Problems = s.withEvents(e.Problems, s.withItsKind(ref)...); e.Health == Healthy && len(s.events[ref]) > 0 {
+		e.Health = Degraded
 	}
 	e.Object, e.Members = ref, append([]Verdict{}, e.Members...)
-	slices.SortStableFunc(e.Members, func(a, b Verdict) int { return rank(a) - rank(b) })
+	rank := map[bool]int{true: 0, false: 1} // Chosen members come first.
+	slices.SortStableFunc(e.Members, func(a, b Verdict) int { return rank[a.Chosen] - rank[b.Chosen] })
 	return e, nil
 }
 
-func rank(v Verdict) int {
-	if v.Chosen {
-		return 0
+// withItsKind returns ref, and the type config and CRD of its kind, whose problems stop it too.
+func (s *state) withItsKind(ref Ref) []Ref {
+	config := s.Type(ref.groupKind())
+	if config == nil {
+		return []Ref{ref}
 	}
-	return 1
+	return []Ref{ref, refTo(corev1alpha1.Kind("FederatedTypeConfig"), "", config.Name), RefOf(resource.CRDRef(config))}
+}
+
+func (s *state) explainSource(ctx context.Context, hub *hubclient.Client, ref Ref) (e *Explanation, err error) {
+	source, err := hub.Source(ctx, ref.source())
+	missing := apierrors.IsNotFound(err)
+	unreadable := err != nil && !missing
+	o, failures := s.objectOf[ref.source()], s.withEvents(nil, s.withItsKind(ref)...)
+	exported := slices.IndexFunc(s.exports, func(x Service) bool { return x.Ref == ref })
+	switch {
+	case unreadable && (apierrors.IsForbidden(err) || o == nil && len(failures) == 0):
+		return nil, err
+	case o != nil: // It need have no source, since a federated object may be written by hand.
+		e = s.explainPropagated(ctx, hub, o, source)
+	case unreadable:
+		e = &Explanation{Health: Failed, Summary: "The hub cannot read it."}
+		e.next("To see what is wrong:", failures[0].Object.kubectl("describe"))
+	case !missing:
+		e = s.explainUnpropagated(ctx, hub, ref, source)
+	case exported >= 0:
+		e = &Explanation{Health: Healthy, Summary: "It is not on the hub, but members export it."}
+		e.next("To see its import:", ShellWords("kubectl", "--context", s.exports[exported].Consumers[0], "describe", "serviceimport/"+ref.Name)+ref.namespaceFlag())
+	default:
+		return nil, hub.NotFound(ctx, ref.source())
+	}
+	if unreadable {
+		e.note("Reading it failed", err.Error())
+	}
+	if exported >= 0 {
+		x := s.exports[exported]
+		e.note("Export", "Exported by "+shortList(x.Providers)+".", "Imported by "+shortList(x.Consumers)+".")
+	}
+	e.note("Annotations", annotationLines(source.GetAnnotations())...)
+	return e, nil
 }
 
 func (s *state) explainOwnKind(ref Ref) *Explanation {
 	switch ref.groupKind() {
 	case memberKind:
-		if cluster := s.memberNamed[ref.Name]; cluster != nil {
+		if cluster := s.Member(ref.Name); cluster != nil {
 			return s.explainMember(cluster)
 		}
 	case placementKind:
-		for _, placement := range s.placements {
+		for _, placement := range s.Placements {
 			if placement.Name == ref.Name {
 				return s.explainPlacement(placement)
 			}
@@ -88,52 +107,8 @@ func (s *state) explainOwnKind(ref Ref) *Explanation {
 	return nil
 }
 
-// source returns an empty object with any error.
-func (h *Hub) source(ctx context.Context, ref Ref) (*unstructured.Unstructured, error) {
-	source := &unstructured.Unstructured{}
-	mapping, err := h.client.RESTMapper().RESTMapping(ref.groupKind())
-	if err != nil {
-		return source, err
-	}
-	source.SetGroupVersionKind(mapping.GroupVersionKind)
-	return source, h.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, source)
-}
-
-// list is for hints, which can do without what the caller may not read.
-func (h *Hub) list(ctx context.Context, kind schema.GroupKind, namespace string) []metav1.PartialObjectMetadata {
-	mapping, err := h.client.RESTMapper().RESTMapping(kind)
-	if err != nil {
-		return nil
-	}
-	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(mapping.GroupVersionKind)
-	if h.client.List(ctx, &list, client.InNamespace(namespace)) != nil {
-		return nil
-	}
-	return list.Items
-}
-
-func (h *Hub) notFound(ctx context.Context, ref Ref) error {
-	var names []string
-	hint := ""
-	for _, other := range h.list(ctx, ref.groupKind(), "") {
-		if other.Namespace == ref.Namespace {
-			names = append(names, other.Name)
-		} else if other.Name == ref.Name {
-			hint = fmt.Sprintf("There is one in namespace %s: add -n %s.", other.Namespace, other.Namespace)
-		}
-	}
-	if hint == "" {
-		hint = strings.TrimSpace(message.Hint(ref.Name, names))
-	}
-	if hint == "" {
-		hint = fmt.Sprintf("List them with \"%s%s\".", command("kubectl", "get", strings.ToLower(ref.Kind)), ref.namespaceFlag())
-	}
-	return fmt.Errorf("%s %s is not on the hub\n%s", ref.Kind, ref.source().Key(), hint)
-}
-
-// telling returns the annotations that steer an object or describe it. Others may hold its whole content.
-func telling(annotations map[string]string) []string {
+// annotationLines lists the annotations that instruct the hub or describe the object. Others are left out, since they may hold a Secret's data.
+func annotationLines(annotations map[string]string) []string {
 	outputs := []string{corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, corev1alpha1.LatestReplicasetDigestsAnnotation}
 	var lines []string
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
@@ -144,42 +119,44 @@ func telling(annotations map[string]string) []string {
 	return lines
 }
 
-func (h *Hub) explainUnpropagated(ctx context.Context, s *state, ref Ref, source *unstructured.Unstructured) *Explanation {
+func (s *state) explainUnpropagated(ctx context.Context, hub client.Reader, ref Ref, source *unstructured.Unstructured) *Explanation {
 	e := &Explanation{Health: Unknown}
-	world := &decide.Snapshot{Types: s.types, Namespaces: s.namespaceMap()}
+	binding := decide.Bind(s.World(ctx, hub), source)
 	switch {
 	case resource.HubGroup(ref.Group):
 		e.Health, e.Summary = Healthy, fmt.Sprintf("A %s instructs the hub, and stays there.", ref.Kind)
-		if policy := s.policy(ref); policy != nil {
-			e.Problems = s.strangers(policy)
-		}
+		e.Problems = s.unknownMembers(ref)
 		if strings.HasSuffix(ref.Kind, "Policy") {
-			e.note("Objects that it applies to", few(s.boundTo(ref)))
+			e.note("Objects that it applies to", shortList(s.boundTo(ref)))
 		}
 		e.next("To see it:", ref.kubectl("get", "-o", "yaml"))
-	case resource.KeptOnHub(source) || resource.Builtin(ref.source(), source) && decide.Bind(world, source).Via == "":
+	case resource.KeptOnHub(source) || resource.Builtin(ref.source(), source) && binding.Via == "":
 		e.Health, e.Summary = Healthy, "It stays on the hub: every cluster has its own, or it belongs to the hub."
 		if source.GetAnnotations()[corev1alpha1.NoFederatedResourceAnnotation] != "" {
 			e.Summary = fmt.Sprintf("It stays on the hub, as its annotation %s asks.", corev1alpha1.NoFederatedResourceAnnotation)
 		}
 		e.next("To see it:", ref.kubectl("get", "-o", "yaml"))
-	case s.types[ref.groupKind()] == nil:
+	case s.Type(ref.groupKind()) == nil:
 		e.Summary = fmt.Sprintf("It is in no member: kind %s has no FederatedTypeConfig.", ref.Kind)
-		e.next("To let this kind be propagated:", command("flotilla", "enable", strings.ToLower(ref.groupKind().String())))
-	case decide.Centralized(source, s.types[ref.groupKind()]):
+		e.next("To let this kind be propagated:", ShellWords("flotilla", "enable", strings.ToLower(ref.groupKind().String())))
+	case decide.Centralized(source, s.Type(ref.groupKind())):
 		e.Summary = decide.CentralizedUnsupported
 		e.next("To run it in each member:", ref.kubectl("label", corev1alpha1.HPAModeLabel+"-"))
-	case decide.Bind(world, source).Via != "":
+	case binding.Via != "":
 		e.Health, e.Summary = Progressing, "It is bound, but the hub has not recorded a decision for it yet."
+		if len(s.withEvents(nil, s.withItsKind(ref)...)) > 0 {
+			e.Health = Failed
+		}
+		e.note("Binding", bindingLine(&binding))
 		e.next("If that lasts, its events say why:", ref.kubectl("describe"))
 	default:
 		e.Summary = "It is in no member: it has no policy label, its namespace has no default policy or Placement that takes it, and no workload needs it."
-		h.adviseBinding(ctx, e, ref, source)
+		s.adviseBinding(e, ref, source)
 	}
 	return e
 }
 
-func (h *Hub) adviseBinding(ctx context.Context, e *Explanation, ref Ref, source *unstructured.Unstructured) {
+func (s *state) adviseBinding(e *Explanation, ref Ref, source *unstructured.Unstructured) {
 	keys := []string{corev1alpha1.PropagationPolicyNameLabel, corev1alpha1.ClusterPropagationPolicyNameLabel}
 	for _, key := range slices.Sorted(maps.Keys(source.GetLabels())) {
 		if meant := message.Nearest(key, keys); meant != "" && meant != key {
@@ -190,8 +167,10 @@ func (h *Hub) adviseBinding(ctx context.Context, e *Explanation, ref Ref, source
 		if source.GetAnnotations()[keys[i]] != "" {
 			e.Problems = append(e.Problems, Problem{Warning, ref, "", "MisplacedLabel", keys[i] + " must be a label, and is an annotation here."})
 		}
-		if policies := h.list(ctx, corev1alpha1.Kind(kind), ref.Namespace); len(policies) > 0 && policies[0].Namespace == []string{ref.Namespace, ""}[i] {
-			e.next(fmt.Sprintf("To bind it to %s %s:", kind, policies[0].Name), ref.kubectl("label", keys[i]+"="+policies[0].Name))
+		// Only an object in a namespace can use a PropagationPolicy.
+		namespace := []string{ref.Namespace, ""}[i]
+		if names := s.Names(kind, namespace); len(names) > 0 && policyRef(types.NamespacedName{Namespace: namespace}).Kind == kind {
+			e.next(fmt.Sprintf("To bind it to %s %s:", kind, slices.Min(names)), ref.kubectl("label", keys[i]+"="+slices.Min(names)))
 		}
 	}
 	if len(e.Next) == 0 {
@@ -199,8 +178,9 @@ func (h *Hub) adviseBinding(ctx context.Context, e *Explanation, ref Ref, source
 	}
 }
 
+// note adds the lines that are not empty, if there are any.
 func (e *Explanation) note(title string, lines ...string) {
-	if len(lines) > 0 {
+	if lines = slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return line == "" }); len(lines) > 0 {
 		e.Notes = append(e.Notes, Note{title, lines})
 	}
 }

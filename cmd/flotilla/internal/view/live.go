@@ -6,198 +6,163 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"k8s.io/client-go/discovery"
+	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 )
 
 const (
-	// pulse is how often the hub is asked whether it is there: a watch does not notice soon.
-	pulse        = 2 * time.Second
-	pulseTimeout = 15 * time.Second
-	// exportPulse is how often members are asked for imports, of which the hub has no record.
-	exportPulse = 10 * time.Second
-	// redraw is the least time between two snapshots.
-	redraw = 100 * time.Millisecond
+	// The hub is pinged, because a watch is slow to notice that it has gone.
+	pingInterval = 2 * time.Second
+	pingTimeout  = 15 * time.Second
+	// pollInterval is how often the part of a state that is not watched is read again.
+	pollInterval = 10 * time.Second
+	// redrawInterval is the least time between two versions of the fleet.
+	redrawInterval = 100 * time.Millisecond
 )
 
-// Live follows a hub. While that is away, it keeps the last fleet and says so.
+// Live follows a hub. While the hub cannot be reached, it keeps the last fleet.
 type Live struct {
-	hub       *Hub
+	hub       *hubclient.Client
 	namespace string
+	latest    atomic.Pointer[liveVersion]
+}
 
-	mu       sync.Mutex
-	state    *state
+type liveVersion struct {
+	*state
 	fleet    *Fleet
 	err      error
 	outdated chan struct{}
 }
 
 // Watch returns once the fleet has been read, and follows it until ctx ends.
-func (h *Hub) Watch(ctx context.Context, namespace string) (*Live, error) {
+func Watch(ctx context.Context, hub *hubclient.Client, namespace string) (*Live, error) {
 	// A plain read reports a refusal at once, where a watch would try for ever.
-	s, err := h.read(ctx, namespace)
+	s, err := readState(ctx, hub, namespace)
 	if err != nil {
 		return nil, err
 	}
-	l := &Live{hub: h, namespace: namespace, state: s, fleet: s.fleet(), outdated: make(chan struct{})}
-	go func() {
-		// Starting afresh after an outage spares the wait for each watch's backoff.
-		for {
-			err := l.follow(ctx)
-			if ctx.Err() != nil {
-				return
-			}
-			l.publish(l.latest(), err)
-			pause(ctx, pulse)
+	l := &Live{hub: hub, namespace: namespace}
+	l.publish(s, nil)
+	// After an outage the watches are started again, which is faster than their backoff.
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := l.follow(ctx); ctx.Err() == nil {
+			l.publish(l.latest.Load().state, err)
 		}
-	}()
+	}, pingInterval)
 	return l, nil
 }
 
-// Fleet returns a snapshot, which must not be changed, and a channel that is closed when it is out of date.
-func (l *Live) Fleet() (*Fleet, <-chan struct{}) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.fleet, l.outdated
+// Fleet returns the latest fleet, which must not be changed, and a channel that is closed when
+// that is out of date. The error says why the hub cannot be reached, if it cannot.
+func (l *Live) Fleet() (*Fleet, <-chan struct{}, error) {
+	latest := l.latest.Load()
+	return latest.fleet, latest.outdated, latest.err
 }
 
-// Err says why the hub cannot be reached, if it cannot.
-func (l *Live) Err() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.err
-}
-
-// Explain is Hub.Explain on the latest snapshot.
+// Explain explains an object from the latest state.
 func (l *Live) Explain(ctx context.Context, ref Ref) (*Explanation, error) {
-	return l.hub.explain(ctx, l.latest(), ref)
-}
-
-func (l *Live) latest() *state {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.state
+	return l.latest.Load().explain(ctx, l.hub, ref)
 }
 
 func (l *Live) publish(s *state, err error) {
-	fleet := s.fleet()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	close(l.outdated)
-	l.state, l.fleet, l.err, l.outdated = s, fleet, err, make(chan struct{})
+	if previous := l.latest.Swap(&liveVersion{s, s.fleet(), err, make(chan struct{})}); previous != nil {
+		close(previous.outdated)
+	}
 }
 
 // follow publishes each change until the hub stops answering.
 func (l *Live) follow(ctx context.Context) error {
-	if err := l.hub.ping(ctx); err != nil {
+	if err := l.ping(ctx); err != nil {
 		return err
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	go func() {
-		for pause(ctx, pulse) {
-			if err := l.hub.ping(ctx); err != nil {
-				fail(err)
-			}
-		}
-	}()
+	every := func(interval time.Duration, do func(context.Context) error) {
+		fail(wait.PollUntilContextCancel(ctx, interval, false, func(ctx context.Context) (bool, error) { return false, do(ctx) }))
+	}
+	go every(pingInterval, l.ping)
+
 	changed := make(chan struct{}, 1)
-	objects, err := l.hub.startCache(ctx, l.namespace, changed)
-	if err != nil {
-		return errors.Join(err, context.Cause(ctx))
-	}
-	exported := make(chan []export)
-	go func() {
-		for pause(ctx, exportPulse) {
-			select {
-			case exported <- l.hub.readExports(ctx, l.latest().members, l.namespace):
-			case <-ctx.Done():
-			}
-		}
-	}()
-
-	exports := l.latest().exports
-	for {
-		began := time.Now()
-		s, err := readState(ctx, objects, "", l.latest())
-		if err != nil {
-			return err
-		}
-		s.exports = exports
-		l.publish(s, nil)
-		pause(ctx, max(redraw, time.Since(began)))
-		for waiting := true; waiting; {
-			select {
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			case <-changed:
-				waiting = false
-			case exports = <-exported:
-				waiting = reflect.DeepEqual(exports, s.exports)
-			}
-		}
-	}
-}
-
-// startCache returns a full cache of every kind in a state, which signals each change.
-func (h *Hub) startCache(ctx context.Context, namespace string, changed chan<- struct{}) (client.Reader, error) {
-	options := cache.Options{
-		HTTPClient: h.http, Scheme: h.client.Scheme(), Mapper: h.client.RESTMapper(),
-		DefaultTransform: cache.TransformStripManagedFields(), DefaultUnsafeDisableDeepCopy: new(true),
-		DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) {}, // the pulse reports an outage
-	}
-	if namespace != "" {
-		options.DefaultNamespaces = map[string]cache.Config{namespace: {}}
-	}
-	objects, err := cache.New(h.config, options)
-	if err != nil {
-		return nil, err
-	}
 	signal := func(any) {
 		select {
 		case changed <- struct{}{}:
 		default:
 		}
 	}
-	for _, list := range new(lists).all() {
-		kind, err := h.client.GroupVersionKindFor(list)
+	objects, err := l.startCache(ctx, signal)
+	if err != nil {
+		return errors.Join(err, context.Cause(ctx))
+	}
+	var lastPolled atomic.Pointer[polled]
+	lastPolled.Store(new(l.latest.Load().polled))
+	go every(pollInterval, func(ctx context.Context) error {
+		next, err := poll(ctx, l.hub, l.latest.Load().Clusters, l.namespace)
+		if err == nil && !reflect.DeepEqual(lastPolled.Swap(&next), &next) {
+			signal(nil)
+		}
+		return err
+	})
+
+	for ctx.Err() == nil {
+		began := time.Now()
+		contents, err := snapshot.Load(ctx, objects, "", snapshot.StatusKinds()...)
+		if err != nil {
+			return err
+		}
+		l.publish(newState(contents, *lastPolled.Load(), l.latest.Load().objectOf), nil)
+		// Resting for as long as that took leaves half of the CPU free in a large, busy fleet.
+		time.Sleep(max(redrawInterval, time.Since(began)))
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// startCache returns a synced cache of the kinds in a state, which calls changed for each event.
+func (l *Live) startCache(ctx context.Context, changed func(any)) (client.Reader, error) {
+	options := cache.Options{
+		Scheme: l.hub.Scheme(), Mapper: l.hub.RESTMapper(),
+		DefaultTransform: cache.TransformStripManagedFields(), DefaultUnsafeDisableDeepCopy: new(true),
+		DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) {}, // The ping reports an outage.
+	}
+	if l.namespace != "" {
+		options.DefaultNamespaces = map[string]cache.Config{l.namespace: {}}
+	}
+	objects, err := cache.New(l.hub.Config, options)
+	if err != nil {
+		return nil, err
+	}
+	for _, list := range snapshot.StatusKinds() {
+		kind, err := l.hub.GroupVersionKindFor(list)
 		if err != nil {
 			return nil, err
 		}
 		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
 		informer, err := objects.GetInformerForKind(ctx, kind)
 		if err == nil {
-			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: signal, UpdateFunc: func(_, o any) { signal(o) }, DeleteFunc: signal})
+			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, o any) { changed(o) }, DeleteFunc: changed})
 		}
 		if err != nil {
 			return nil, fmt.Errorf("watch %s: %w", kind.Kind, err)
 		}
 	}
-	go func() { _ = objects.Start(ctx) }() // fails only if started twice
+	go func() { _ = objects.Start(ctx) }() // It fails only if started twice.
 	if !objects.WaitForCacheSync(ctx) {
 		return nil, errors.New("the hub's objects could not be listed")
 	}
 	return objects, nil
 }
 
-func (h *Hub) ping(ctx context.Context) error {
-	c, err := discovery.NewDiscoveryClientForConfigAndClient(h.config, h.http)
-	if err != nil {
-		return err
-	}
-	return c.RESTClient().Get().AbsPath("/version").Timeout(pulseTimeout).MaxRetries(0).Do(ctx).Error()
-}
-
-// pause reports whether ctx outlived it.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
+func (l *Live) ping(ctx context.Context) error {
+	return l.hub.Kube.Discovery().RESTClient().Get().AbsPath("/version").Timeout(pingTimeout).MaxRetries(0).Do(ctx).Error()
 }

@@ -9,10 +9,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	infrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
-
-const sandboxAnnotation = "flotilla.sh/kink-cluster-uid"
 
 func memberOf(cluster *corev1alpha1.FederatedCluster) Member {
 	resources := cluster.Status.Resources
@@ -25,7 +25,7 @@ func memberOf(cluster *corev1alpha1.FederatedCluster) Member {
 	if cluster.Spec.Connection != "" {
 		m.Connection = string(cluster.Spec.Connection)
 	}
-	if cluster.Annotations[sandboxAnnotation] != "" {
+	if cluster.Annotations[infrastructurev1alpha1.KinkClusterUIDAnnotation] != "" {
 		m.Connection = "Sandbox"
 	}
 	for _, taint := range cluster.Spec.Taints {
@@ -39,7 +39,7 @@ func memberOf(cluster *corev1alpha1.FederatedCluster) Member {
 		if failed.Type == corev1alpha1.ClusterReady && resources.SchedulableNodes != nil {
 			m.StaleSince = failed.LastTransitionTime.UTC()
 		}
-	case !cluster.IsReady():
+	case !health.MemberReady(cluster):
 		m.Health, m.Message = Progressing, "The hub has not heard from it yet."
 	case cluster.DeletionTimestamp != nil:
 		m.Message = "It is being unjoined."
@@ -90,7 +90,7 @@ func (s *state) explainMember(cluster *corev1alpha1.FederatedCluster) *Explanati
 	if m.Drained {
 		state += " and drained"
 	}
-	e := &Explanation{Health: m.Health, Summary: fmt.Sprintf("%s is %s, with %s.", m.Name, state, Count(len(runs), "workload")), Problems: memberProblems(cluster)}
+	e := &Explanation{Health: m.Health, Summary: fmt.Sprintf("%s is %s, with %s.", m.Name, state, plural(len(runs), "workload")), Problems: memberProblems(cluster)}
 
 	var labels, conditions []string
 	for _, key := range slices.Sorted(maps.Keys(m.Labels)) {
@@ -100,7 +100,7 @@ func (s *state) explainMember(cluster *corev1alpha1.FederatedCluster) *Explanati
 		conditions = append(conditions, fmt.Sprintf("%s=%s: %s", c.Type, c.Status, c.Message))
 	}
 	if len(runs) > 0 {
-		e.note("Workloads", few(runs))
+		e.note("Workloads", shortList(runs))
 	}
 	e.note("Conditions", conditions...)
 	e.note("Labels", labels...)
@@ -109,9 +109,9 @@ func (s *state) explainMember(cluster *corev1alpha1.FederatedCluster) *Explanati
 	case m.Health != Healthy:
 		e.next("To see how the hub reaches it:", refTo(memberKind, "", m.Name).kubectl("get", "-o", "yaml"))
 	case m.Drained:
-		e.next("To give it work again:", command("flotilla", "uncordon", m.Name))
+		e.next("To give it work again:", ShellWords("flotilla", "uncordon", m.Name))
 	default:
-		e.next("To look inside:", command("kubectl", "--context", m.Name, "get", "pods", "-A"))
+		e.next("To look inside:", ShellWords("kubectl", "--context", m.Name, "get", "pods", "-A"))
 	}
 	return e
 }

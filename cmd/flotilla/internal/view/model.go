@@ -1,5 +1,5 @@
-// Package view decides how a fleet is put to people: what is shown, what counts
-// as a problem, and how a decision is explained.
+// Package view describes a fleet to people: what runs where, what is wrong, and
+// why each object is where it is.
 //
 // The commands and the dashboard are all drawn from the types in this file, and
 // "-o json" prints them as they are, so a JSON name here is a promise. Times are
@@ -37,7 +37,7 @@ const (
 	Progressing Health = "Progressing" // on its way, with nothing known to be wrong
 	Degraded    Health = "Degraded"    // working in part
 	Failed      Health = "Failed"
-	Unknown     Health = "Unknown" // its member is silent
+	Unknown     Health = "Unknown" // its member is not ready
 )
 
 // Severity says how soon a problem needs a person.
@@ -77,7 +77,7 @@ type Member struct {
 	Nodes       int64    `json:"nodes"`
 	MilliCPU    Capacity `json:"milliCPU"`
 	MemoryBytes Capacity `json:"memoryBytes"`
-	// StaleSince is set while the member is silent: its figures date from then.
+	// StaleSince is set while the member is not ready: its figures date from then.
 	StaleSince time.Time `json:"staleSince,omitzero"`
 }
 
@@ -110,7 +110,7 @@ type Copy struct {
 	Member   string    `json:"member"`
 	Health   Health    `json:"health"`
 	Replicas *Replicas `json:"replicas,omitempty"`
-	// Stale says that Replicas is the last report of a silent member.
+	// Stale says that Replicas is the last report of a member that is not ready.
 	Stale bool `json:"stale,omitempty"`
 	// Leaving says that the copy stays only until its replacement is ready.
 	Leaving bool `json:"leaving,omitempty"`

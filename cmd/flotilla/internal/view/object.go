@@ -1,15 +1,14 @@
 package view
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
@@ -33,10 +32,8 @@ type object struct {
 
 // report is what one member says of its copy.
 type report struct {
-	replicas *Replicas
-	// settled means that a rollout is complete, or a run has ended well.
-	settled bool
-	failure string
+	health.Status
+	generation int64
 }
 
 func versionOf(federated corev1alpha1.GenericFederatedObject, config *corev1alpha1.FederatedTypeConfig, collected *corev1alpha1.CollectedStatus) (version [3]string) {
@@ -52,7 +49,7 @@ func versionOf(federated corev1alpha1.GenericFederatedObject, config *corev1alph
 
 func newObject(federated corev1alpha1.GenericFederatedObject, config *corev1alpha1.FederatedTypeConfig, collected *corev1alpha1.CollectedStatus) *object {
 	ref, spec := resource.SourceRef(federated), federated.GetSpec()
-	o := &object{Ref: refTo(ref.GroupKind, ref.Namespace, ref.Name), version: versionOf(federated, config, collected), federated: federated, spec: spec, placed: spec.Clusters()}
+	o := &object{Ref: RefOf(ref), version: versionOf(federated, config, collected), federated: federated, spec: spec, placed: spec.Clusters()}
 	var paths corev1alpha1.PathDefinition
 	if config != nil {
 		paths = config.Spec.PathDefinition
@@ -71,89 +68,24 @@ func newObject(federated corev1alpha1.GenericFederatedObject, config *corev1alph
 	if hasPods {
 		o.podLabels, _, _ = unstructured.NestedStringMap(template, slices.Concat(podPath[:len(podPath)-1], []string{"metadata", "labels"})...)
 	}
-	if count, ok := template.number(paths.ReplicasSpec); ok {
+	if count, ok := resource.ValueAt(template, strings.Split(paths.ReplicasSpec, ".")...).(int64); ok {
 		o.replicas = &count
 	}
 	if config != nil && config.IsStatusCollectionEnabled() && ref.Namespace != "" {
 		o.reports = map[string]report{}
 	}
 	if collected != nil && o.reports != nil {
+		checker := health.Checker{Kind: ref.GroupKind, Paths: paths, Source: template}
 		for _, entry := range collected.Clusters {
-			o.reports[entry.Cluster] = reportOf(ref.GroupKind, paths, decode(entry.CollectedFields.Raw))
+			fields := decode(entry.CollectedFields.Raw)
+			generation, _ := resource.ValueAt(fields, "metadata", "generation").(int64)
+			o.reports[entry.Cluster] = report{checker.Check(fields), generation}
 		}
 	}
 	return o
 }
 
-func reportOf(kind schema.GroupKind, paths corev1alpha1.PathDefinition, f fields) report {
-	observed, observes := f.number("status.observedGeneration")
-	current := !observes || observed >= f.count("metadata.generation")
-	counted := func(ready, desired int64, updatedPath string) report {
-		updated, known := f.number(updatedPath)
-		rolledOut := updated >= desired || !known && kind.Kind != "Deployment"
-		return report{replicas: &Replicas{ready, desired}, settled: current && rolledOut && ready >= desired}
-	}
-
-	switch kind.String() {
-	case "Job.batch":
-		return report{settled: f.condition("Complete", "True") != "", failure: f.condition("Failed", "True")}
-	case "Pod":
-		phase, _, _ := unstructured.NestedString(f, "status", "phase")
-		switch {
-		case phase == "Succeeded":
-			return report{settled: true}
-		case phase == "Failed":
-			return report{failure: "The pod has failed."}
-		case f.condition("Ready", "True") != "":
-			return report{replicas: &Replicas{1, 1}, settled: true}
-		}
-		return report{replicas: &Replicas{0, 1}}
-	case "DaemonSet.apps":
-		r := counted(f.count("status.numberReady"), f.count("status.desiredNumberScheduled"), "status.updatedNumberScheduled")
-		r.settled = r.settled && observes
-		return r
-	}
-	desired, ok := f.number(paths.ReplicasSpec)
-	if !ok || paths.ReadyReplicasStatus == "" {
-		return report{settled: true}
-	}
-	r := counted(f.count(paths.ReadyReplicasStatus), desired, "status.updatedReplicas")
-	if r.failure = f.condition("ReplicaFailure", "True"); r.failure == "" && kind.Kind == "Deployment" {
-		r.failure = f.condition("Progressing", "False")
-	}
-	return r
-}
-
-// fields is an object of any kind. What it lacks reads as absent.
-type fields map[string]any
-
-func decode(raw []byte) fields {
-	var f map[string]any
-	_ = json.Unmarshal(raw, &f) // what is not an object has no fields
-	return f
-}
-
-func (f fields) number(dotted string) (int64, bool) {
-	value, found, _ := unstructured.NestedInt64(f, strings.Split(dotted, ".")...)
-	return value, found
-}
-
-func (f fields) count(dotted string) int64 {
-	value, _ := f.number(dotted)
-	return value
-}
-
-// condition describes the condition of that type and status, if there is one.
-func (f fields) condition(conditionType, status string) string {
-	conditions, _, _ := unstructured.NestedFieldNoCopy(f, "status", "conditions")
-	list, _ := conditions.([]any)
-	for _, entry := range list {
-		if c, _ := entry.(map[string]any); c["type"] == conditionType && c["status"] == status {
-			if message, _ := c["message"].(string); message != "" {
-				return message
-			}
-			return fmt.Sprintf("%s is %s.", conditionType, status)
-		}
-	}
-	return ""
+func decode(raw []byte) (fields map[string]any) {
+	_ = json.Unmarshal(raw, &fields) // What is not an object has no fields.
+	return fields
 }

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -25,18 +24,13 @@ func (s *state) location(stored *schedulingv1alpha1.Location) Location {
 	selector := cmp.Or(stored.Spec.InstanceSelector, &metav1.LabelSelector{})
 	return Location{
 		Name: stored.Name, Description: stored.Spec.Description, Labels: stored.Labels, Available: int(ptr.Deref(stored.Status.AvailableInstances, 0)),
-		Members: s.memberNames(func(m *corev1alpha1.FederatedCluster) bool { return selects(selector, m) }),
+		Members: slices.DeleteFunc(s.MemberNames(), func(name string) bool { return !selects(selector, s.Member(name)) }),
 	}
 }
 
-// governs goes by the selector in force, which an edit that matches nothing does not replace.
-func governs(placement *schedulingv1alpha1.Placement, namespace *corev1.Namespace) bool {
+// selectsNamespace uses the selector in the Placement's status, which the hub keeps when an edit matches no namespace.
+func selectsNamespace(placement *schedulingv1alpha1.Placement, namespace *corev1.Namespace) bool {
 	return !resource.ReservedNamespace(namespace.Name) && selects(cmp.Or(placement.Status.NamespaceSelector, placement.Spec.NamespaceSelector), namespace)
-}
-
-func (s *state) placementsOf(name string) []*schedulingv1alpha1.Placement {
-	i, found := slices.BinarySearchFunc(s.namespaces, name, func(n *corev1.Namespace, name string) int { return cmp.Compare(n.Name, name) })
-	return slices.DeleteFunc(slices.Clone(s.placements), func(p *schedulingv1alpha1.Placement) bool { return !found || !governs(p, s.namespaces[i]) })
 }
 
 func (s *state) placement(stored *schedulingv1alpha1.Placement) (Placement, []Problem) {
@@ -45,14 +39,15 @@ func (s *state) placement(stored *schedulingv1alpha1.Placement) (Placement, []Pr
 		Phase:    string(cmp.Or(stored.Status.Phase, schedulingv1alpha1.PlacementPending)),
 		Location: ptr.Deref(stored.Status.SelectedLocation, schedulingv1alpha1.LocationReference{}).LocationName,
 	}
-	for _, namespace := range s.namespaces {
-		if governs(stored, namespace) {
-			p.Namespaces = append(p.Namespaces, namespace.Name)
+	for name, namespace := range s.Namespaces {
+		if selectsNamespace(stored, namespace) {
+			p.Namespaces = append(p.Namespaces, name)
 		}
 	}
+	slices.Sort(p.Namespaces)
 	var problems []Problem
 	for _, c := range stored.Status.Conditions {
-		// The second condition to fail only follows from the first.
+		// Report only the first false condition: the others are its consequences.
 		if c.Status == corev1.ConditionFalse && len(problems) == 0 {
 			problems = append(problems, Problem{Error, refTo(placementKind, "", p.Name), "", c.Reason, c.Message})
 		}
@@ -70,24 +65,24 @@ func (s *state) placement(stored *schedulingv1alpha1.Placement) (Placement, []Pr
 
 func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanation {
 	p, problems := s.placement(stored)
-	e := &Explanation{Health: p.Health, Problems: problems, Summary: fmt.Sprintf("It has no member for its %s.", Count(len(p.Namespaces), "namespace"))}
+	e := &Explanation{Health: p.Health, Problems: problems, Summary: fmt.Sprintf("It has no member for its %s.", plural(len(p.Namespaces), "namespace"))}
 	if p.Member != "" {
-		e.Summary = fmt.Sprintf("It sends %s to %s, in Location %s.", Count(len(p.Namespaces), "namespace"), p.Member, p.Location)
+		e.Summary = fmt.Sprintf("It sends %s to %s, in Location %s.", plural(len(p.Namespaces), "namespace"), p.Member, p.Location)
 	}
 
 	var pool, locations []string
-	for _, location := range s.locations {
+	for _, location := range s.Locations {
 		about, why := s.location(location), "does not match its locationSelectors"
 		if location.Name == p.Location {
 			pool, why = about.Members, "is chosen"
 		} else if slices.ContainsFunc(stored.Spec.LocationSelectors, func(selector metav1.LabelSelector) bool { return selects(&selector, location) }) {
 			why = "matches too"
 		}
-		locations = append(locations, fmt.Sprintf("%s %s (%d of %s available).", location.Name, why, about.Available, Count(len(about.Members), "member")))
+		locations = append(locations, fmt.Sprintf("%s %s (%d of %s available).", location.Name, why, about.Available, plural(len(about.Members), "member")))
 	}
-	for _, m := range s.members {
+	for _, m := range s.Clusters {
 		v := Verdict{Member: m.Name, Chosen: m.Name == p.Member}
-		barred := slices.IndexFunc(m.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+		tainted := slices.IndexFunc(m.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
 		switch {
 		case v.Chosen && !m.IsReady():
 			v.Reason, v.Why, v.Stale = "Selected", "chosen, but not ready", true
@@ -99,17 +94,17 @@ func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanat
 			v.Reason, v.Why = "NotInLocation", "skipped: not in Location "+p.Location
 		case !m.IsReady():
 			v.Reason, v.Why = "NotReady", "skipped: not ready"
-		case barred >= 0:
-			v.Reason, v.Why = "Tainted", "skipped: has taint "+m.Spec.Taints[barred].ToString()
+		case tainted >= 0:
+			v.Reason, v.Why = "Tainted", "skipped: has taint "+m.Spec.Taints[tainted].ToString()
 		default:
 			v.Reason, v.Why = "Standby", "skipped: eligible, but a Placement takes one member"
 		}
 		e.Members = append(e.Members, v)
 	}
-	e.note("Namespaces", few(p.Namespaces))
+	e.note("Namespaces", shortList(p.Namespaces))
 	e.note("Locations", locations...)
 	if len(p.Namespaces) > 0 && len(problems) == 0 {
-		e.next("To see what runs there:", command("flotilla", "status", "-n", p.Namespaces[0]))
+		e.next("To see what runs there:", ShellWords("flotilla", "status", "-n", p.Namespaces[0]))
 	} else {
 		e.next("To compare its selectors with the labels:", "kubectl get locations,namespaces --show-labels")
 	}

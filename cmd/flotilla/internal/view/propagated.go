@@ -9,48 +9,51 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-func (h *Hub) explainPropagated(ctx context.Context, s *state, o *object, source *unstructured.Unstructured) *Explanation {
-	w, problems := s.survey(o)
-	e := &Explanation{Health: w.Health, Summary: summarize(o, w), Problems: problems}
-	policy := s.policy(w.BoundBy)
-	if policy != nil {
-		e.Problems = append(e.Problems, s.strangers(policy)...)
-	}
+func (s *state) explainPropagated(ctx context.Context, hub *hubclient.Client, o *object, source *unstructured.Unstructured) *Explanation {
+	w, problems := s.workload(o)
+	e := &Explanation{Health: w.Health, Summary: summarize(o, w), Problems: append(problems, s.unknownMembers(w.BoundBy)...)}
 	copies := map[string]Copy{}
 	var lagging []string
 	for _, c := range w.Copies {
 		copies[c.Member] = c
 		if c.Stale {
-			e.Problems = append(e.Problems, memberProblems(s.memberNamed[c.Member])...)
-		} else if c.Health != Healthy && o.runsPods && o.delivery(c.Member).Status == corev1alpha1.ClusterPropagationOK {
+			e.Problems = append(e.Problems, memberProblems(s.Member(c.Member))...)
+		} else if c.Health != Healthy && o.runsPods && health.Delivery(o.federated, c.Member).Status == corev1alpha1.ClusterPropagationOK {
 			lagging = append(lagging, c.Member)
 		}
 	}
-	for _, m := range s.members {
+	for _, m := range s.Clusters {
 		c, holds := copies[m.Name]
 		v := s.verdict(o, w, m.Name)
 		v.Chosen, v.Replicas, v.Stale = holds && !c.Leaving, c.Replicas, c.Stale
 		e.Members = append(e.Members, v)
 	}
-	e.Problems = append(e.Problems, h.podTroubles(ctx, o, lagging)...)
-	for _, found := range s.scattered() {
+	e.Problems = append(e.Problems, podProblems(ctx, hub, o, lagging)...)
+	for _, found := range s.servicesWithoutPods() {
 		if found.Object == o.Ref || slices.Contains(found.workloads, o.Ref) {
 			e.Problems = append(e.Problems, found.Problem)
 		}
 	}
 
-	e.note("Binding", bindingLines(o, w)...)
-	e.note("Overrides", h.overrideLines(ctx, s, o)...)
+	world := s.World(ctx, hub)
+	e.note("Binding", bindingLine(o.spec.Binding), replicasLine(o))
+	e.note("Overrides", s.overrideLines(world, o)...)
 	e.note("Brings along", s.followerLines(o)...)
 	e.note("Moving", moveLines(o)...)
 	adviseNext(e, o, w, lagging)
-	if deferred := h.deferred(ctx, s, o, source, policy); len(deferred) > 0 {
-		e.note("Not acted on", deferred...)
-		e.next("To decide afresh:", command("flotilla", "rebalance", o.Argument())+o.namespaceFlag())
+	if source.GetName() == "" || s.Type(o.groupKind()) == nil {
+		return e
+	}
+	// Deciding again shows the changes that the policy keeps from moving anything.
+	if next, err := world.Decide(source); err == nil && len(next.Deferred) > 0 {
+		e.note("Not acted on", next.Deferred...)
+		e.next("To decide afresh:", ShellWords("flotilla", "rebalance", o.Argument())+o.namespaceFlag())
 	}
 	return e
 }
@@ -74,27 +77,28 @@ func summarize(o *object, w Workload) string {
 	}
 	switch {
 	case o.federated.GetDeletionTimestamp() != nil:
-		return fmt.Sprintf("It is being deleted, and is still in %s.", Count(len(o.federated.GetStatus().Clusters), "member"))
+		return fmt.Sprintf("It is being deleted, and is still in %s.", plural(len(o.federated.GetStatus().Clusters), "member"))
 	case resource.DryRun(o.federated):
-		return fmt.Sprintf("This is a dry run: it would go to %s%s.", Count(staying, "member"), by)
+		return fmt.Sprintf("This is a dry run: it would go to %s%s.", plural(staying, "member"), by)
 	case staying == 0:
 		return fmt.Sprintf("It is placed in no member%s.", by)
 	case w.Replicas != nil:
-		return fmt.Sprintf("%d of %s ready in %s%s.", w.Replicas.Ready, agree(w.Replicas.Desired, "replica"), Count(staying, "member"), by)
+		return fmt.Sprintf("%d of %s ready in %s%s.", w.Replicas.Ready, pluralWithVerb(w.Replicas.Desired, "replica"), plural(staying, "member"), by)
 	case o.runsPods:
-		return fmt.Sprintf("It is complete in %d of %s%s.", delivered, Count(staying, "member"), by)
+		return fmt.Sprintf("It is complete in %d of %s%s.", delivered, plural(staying, "member"), by)
 	}
-	return fmt.Sprintf("It is up to date in %d of %s%s.", delivered, Count(staying, "member"), by)
+	return fmt.Sprintf("It is up to date in %d of %s%s.", delivered, plural(staying, "member"), by)
 }
 
-func agree(n int64, noun string) string {
+// pluralWithVerb is "1 replica is" or "2 replicas are".
+func pluralWithVerb(n int64, noun string) string {
 	if n == 1 {
-		return Count(n, noun) + " is"
+		return plural(n, noun) + " is"
 	}
-	return Count(n, noun) + " are"
+	return plural(n, noun) + " are"
 }
 
-// verdict gives the reason and its words. The scheduler's are shown as it wrote them.
+// verdict says why an object is or is not in member. The scheduler's message is shown unchanged.
 func (s *state) verdict(o *object, w Workload, member string) Verdict {
 	decision, placers := o.decision(member), o.placers(member)
 	v := Verdict{Member: member, Reason: decision.Reason}
@@ -110,7 +114,7 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 		case corev1alpha1.PlacementController:
 			reason, why = "Placement", "a Placement sends its namespace there"
 		case corev1alpha1.FollowerController:
-			reason, why = "Follows", "follows "+few(s.leadersIn(o, member))
+			reason, why = "Follows", "follows "+shortList(s.leadersIn(o, member))
 		case corev1alpha1.NamespaceController:
 			reason, why = "Namespace", "every member gets every namespace"
 		case corev1alpha1.MultiClusterServiceController:
@@ -158,26 +162,27 @@ func (s *state) leadersIn(o *object, member string) []string {
 	return here
 }
 
-func bindingLines(o *object, w Workload) []string {
-	var lines []string
-	if binding := o.spec.Binding; binding != nil {
-		switch binding.Via {
-		case corev1alpha1.BoundByLabel:
-			lines = append(lines, fmt.Sprintf("Its label names %s %s.", w.BoundBy.Kind, w.BoundBy.Name))
-		case corev1alpha1.BoundByNamespace:
-			lines = append(lines, fmt.Sprintf("%s %s is the default of namespace %s.", w.BoundBy.Kind, w.BoundBy.Name, binding.Namespace))
-		case corev1alpha1.BoundByPlacement:
-			lines = append(lines, fmt.Sprintf("A Placement sends all of namespace %s.", binding.Namespace))
-		}
+// bindingLine is empty for an object that only follows others.
+func bindingLine(binding *corev1alpha1.Binding) string {
+	switch {
+	case binding == nil || binding.Via == "":
+		return ""
+	case binding.Policy == nil:
+		return fmt.Sprintf("A Placement sends all of namespace %s.", binding.Namespace)
+	case binding.Via == corev1alpha1.BoundByLabel:
+		return fmt.Sprintf("Its label names %s %s.", binding.Policy.Kind, binding.Policy.Name)
 	}
-	switch decision := o.spec.Decision; {
-	case decision == nil || o.replicas == nil:
-	case decision.Mode == corev1alpha1.SchedulingModeDivide:
-		lines = append(lines, fmt.Sprintf("Its %s divided among the members.", agree(*o.replicas, "replica")))
-	default:
-		lines = append(lines, fmt.Sprintf("Each member runs %s.", Count(*o.replicas, "replica")))
+	return fmt.Sprintf("%s %s is the default of namespace %s.", binding.Policy.Kind, binding.Policy.Name, binding.Namespace)
+}
+
+func replicasLine(o *object) string {
+	switch {
+	case o.spec.Decision == nil || o.replicas == nil:
+		return ""
+	case o.spec.Decision.Mode == corev1alpha1.SchedulingModeDivide:
+		return fmt.Sprintf("Its %s divided among the members.", pluralWithVerb(*o.replicas, "replica"))
 	}
-	return lines
+	return fmt.Sprintf("Each member runs %s.", plural(*o.replicas, "replica"))
 }
 
 func (s *state) followerLines(o *object) []string {
@@ -195,7 +200,7 @@ func moveLines(o *object) []string {
 	for _, held := range o.spec.Held {
 		what := "its copy"
 		if held.Replicas != nil {
-			what = Count(*held.Replicas, "replica")
+			what = plural(*held.Replicas, "replica")
 		}
 		lines = append(lines, fmt.Sprintf("%s keeps %s until the new ones are ready, or the handover times out.", held.Cluster, what))
 	}
@@ -204,7 +209,7 @@ func moveLines(o *object) []string {
 
 func adviseNext(e *Explanation, o *object, w Workload, lagging []string) {
 	inMember := func(member string) string {
-		return command("kubectl", "--context", member, "describe", o.Argument()) + o.namespaceFlag()
+		return ShellWords("kubectl", "--context", member, "describe", o.Argument()) + o.namespaceFlag()
 	}
 	first := Problem{}
 	if len(e.Problems) > 0 {

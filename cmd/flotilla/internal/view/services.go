@@ -10,12 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// exposure is a Service of the model, with the evidence for it.
+// exposure is a Service, with the details that its explanation needs.
 type exposure struct {
 	Service
 	problems   []Problem
@@ -25,30 +24,28 @@ type exposure struct {
 
 func (s *state) exposures() []exposure {
 	var all []exposure
-	for _, service := range s.services {
+	for _, service := range s.MultiClusterServices {
 		all = append(all, s.multiClusterService(service))
 	}
-	for _, ingress := range s.ingresses {
+	for _, ingress := range s.Ingresses {
 		all = append(all, s.ingress(ingress))
 	}
 	for _, x := range s.exports {
-		all = append(all, s.judged(exposure{Service: Service{
-			Ref: refTo(resource.ServiceKind, x.Namespace, x.Name), Type: "Export", Providers: sets.List(x.providers), Consumers: sets.List(x.consumers),
-		}}))
+		all = append(all, s.withHealth(exposure{Service: x}))
 	}
-	slices.SortStableFunc(all, func(a, b exposure) int { return a.compare(b.Ref) })
+	slices.SortFunc(all, func(a, b exposure) int { return a.compare(b.Ref) })
 	return all
 }
 
-// chosen resolves a list of members in which none means all.
-func (s *state) chosen(names []string) []string {
-	return s.memberNames(func(m *corev1alpha1.FederatedCluster) bool { return len(names) == 0 || slices.Contains(names, m.Name) })
+// membersAmong returns the members that names lists, or all members if it is empty.
+func (s *state) membersAmong(names []string) []string {
+	return slices.DeleteFunc(s.MemberNames(), func(name string) bool { return len(names) > 0 && !slices.Contains(names, name) })
 }
 
 func (s *state) multiClusterService(stored *networkingv1alpha1.MultiClusterService) exposure {
 	e := exposure{conditions: stored.Status.Conditions, backends: []string{stored.Name}, Service: Service{
 		Ref: refTo(serviceKind, stored.Namespace, stored.Name), Type: string(networkingv1alpha1.ExposureTypeCrossCluster),
-		Providers: s.chosen(stored.Spec.Providers()), Consumers: s.chosen(stored.Spec.Consumers()),
+		Providers: s.membersAmong(stored.Spec.Providers()), Consumers: s.membersAmong(stored.Spec.Consumers()),
 	}}
 	if stored.Spec.Has(networkingv1alpha1.ExposureTypeLoadBalancer) {
 		e.Type, e.Consumers = string(networkingv1alpha1.ExposureTypeLoadBalancer), []string{}
@@ -60,7 +57,7 @@ func (s *state) multiClusterService(stored *networkingv1alpha1.MultiClusterServi
 			}
 		}
 	}
-	return s.judged(e)
+	return s.withHealth(e)
 }
 
 func (s *state) ingress(stored *networkingv1alpha1.MultiClusterIngress) exposure {
@@ -83,10 +80,10 @@ func (s *state) ingress(stored *networkingv1alpha1.MultiClusterIngress) exposure
 			e.Addresses = append(e.Addresses, net.JoinHostPort(cmp.Or(address.IP, address.Hostname), strconv.Itoa(int(port.Port))))
 		}
 	}
-	return s.judged(e)
+	return s.withHealth(e)
 }
 
-func (s *state) judged(e exposure) exposure {
+func (s *state) withHealth(e exposure) exposure {
 	known := e.Type == "Export"
 	for _, c := range e.conditions {
 		known = known || c.Status != metav1.ConditionUnknown
@@ -109,17 +106,17 @@ func (s *state) judged(e exposure) exposure {
 
 func (s *state) explainExposure(x exposure) *Explanation {
 	e := &Explanation{Health: x.Health, Problems: x.problems}
-	serving := Count(len(x.Providers)-len(x.Blocked), "member")
+	serving := plural(len(x.Providers)-len(x.Blocked), "member")
 	switch {
 	case x.Type == string(networkingv1alpha1.ExposureTypeCrossCluster):
-		e.Summary = fmt.Sprintf("Service %s is offered from %s to %s.", x.Name, serving, Count(len(x.Consumers), "member"))
+		e.Summary = fmt.Sprintf("Service %s is offered from %s to %s.", x.Name, serving, plural(len(x.Consumers), "member"))
 	case len(x.Addresses) > 0:
-		e.Summary = fmt.Sprintf("The gateway at %s sends its traffic to %s.", few(x.Addresses), serving)
+		e.Summary = fmt.Sprintf("The gateway at %s sends its traffic to %s.", shortList(x.Addresses), serving)
 	default:
 		e.Summary = "The gateway does not serve it."
 	}
 
-	for _, m := range s.members {
+	for _, m := range s.Clusters {
 		v := Verdict{Member: m.Name, Chosen: true}
 		provides, consumes := slices.Contains(x.Providers, m.Name), slices.Contains(x.Consumers, m.Name)
 		switch {

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// mostProblems are printed; JSON has them all.
-	mostProblems = 20
-	// mostColumns is how many members get a column each before rows list their own.
-	mostColumns = 6
+	// maxProblems are printed; JSON has them all.
+	maxProblems = 20
+	// maxColumns is how many members get a column each before rows list their own.
+	maxColumns = 6
 )
 
 // Plain makes text from an object or a member safe for a terminal: nothing in
@@ -34,15 +34,15 @@ func Plain(text string) string {
 	return b.String()
 }
 
-// sheet is text in which every value is Plain.
-type sheet struct{ strings.Builder }
+// textBuilder is text in which every value is Plain.
+type textBuilder struct{ strings.Builder }
 
-func (s *sheet) line(format string, args ...any) {
+func (s *textBuilder) line(format string, args ...any) {
 	s.WriteString(Plain(fmt.Sprintf(format, args...)) + "\n")
 }
 
 // table follows a blank line, unless it has only its heading.
-func (s *sheet) table(rows [][]string) {
+func (s *textBuilder) table(rows [][]string) {
 	if len(rows) < 2 {
 		return
 	}
@@ -57,8 +57,8 @@ func (s *sheet) table(rows [][]string) {
 	_ = columns.Flush()
 }
 
-func (s *sheet) problems(problems []Problem, named bool) {
-	for _, p := range problems[:min(len(problems), mostProblems)] {
+func (s *textBuilder) problems(problems []Problem, named bool) {
+	for _, p := range problems[:min(len(problems), maxProblems)] {
 		subject := ""
 		if named && p.Object.groupKind() != memberKind {
 			subject = strings.ToLower(p.Object.Kind) + " " + p.Object.source().Key() + ": "
@@ -68,21 +68,21 @@ func (s *sheet) problems(problems []Problem, named bool) {
 		}
 		s.line("  %-7s  %s%s", strings.ToLower(string(p.Severity)), subject, p.Message)
 	}
-	if more := len(problems) - mostProblems; more > 0 {
+	if more := len(problems) - maxProblems; more > 0 {
 		s.line("  and %d more; -o json lists them all", more)
 	}
 }
 
 // Text is the fleet for a terminal, with what is wrong first.
 func (f *Fleet) Text(now time.Time) string {
-	var s sheet
+	var s textBuilder
 	ready := len(slices.DeleteFunc(slices.Clone(f.Members), func(m Member) bool { return m.Health != Healthy }))
-	unwell := slices.DeleteFunc(slices.Clone(f.Workloads), func(w Workload) bool { return w.Health == Healthy })
-	tally := fmt.Sprintf("%d of %s ready, %d of %s healthy.", ready, Count(len(f.Members), "member"), len(f.Workloads)-len(unwell), Count(len(f.Workloads), "workload"))
+	unhealthy := slices.DeleteFunc(slices.Clone(f.Workloads), func(w Workload) bool { return w.Health == Healthy })
+	tally := fmt.Sprintf("%d of %s ready, %d of %s healthy.", ready, plural(len(f.Members), "member"), len(f.Workloads)-len(unhealthy), plural(len(f.Workloads), "workload"))
 	if len(f.Problems) == 0 {
 		s.line("No problems. %s", tally)
 	} else {
-		s.line("%s. %s", Count(len(f.Problems), "problem"), tally)
+		s.line("%s. %s", plural(len(f.Problems), "problem"), tally)
 		s.line("")
 		s.problems(f.Problems, true)
 	}
@@ -97,31 +97,31 @@ func (f *Fleet) Text(now time.Time) string {
 				providers[i] += " (blocked)"
 			}
 		}
-		consumers := few(service.Consumers)
+		consumers := shortList(service.Consumers)
 		if len(service.Addresses) > 0 {
-			consumers = "gateway " + few(service.Addresses)
+			consumers = "gateway " + shortList(service.Addresses)
 		}
-		services = append(services, []string{service.Namespace, service.Name, service.Type, string(service.Health), few(providers), consumers})
+		services = append(services, []string{service.Namespace, service.Name, service.Type, string(service.Health), shortList(providers), consumers})
 	}
 	s.table(services)
 	placements := [][]string{{"PLACEMENT", "PHASE", "LOCATION", "MEMBER", "NAMESPACES"}}
 	for _, p := range f.Placements {
-		placements = append(placements, []string{p.Name, p.Phase, p.Location, p.Member, few(p.Namespaces)})
+		placements = append(placements, []string{p.Name, p.Phase, p.Location, p.Member, shortList(p.Namespaces)})
 	}
 	s.table(placements)
 
 	switch {
 	case len(f.Problems) > 0:
 		s.step(Step{"To look closer:", f.Problems[0].Object.ExplainCommand()})
-	case len(unwell) > 0:
-		s.step(Step{"To see what it is waiting for:", unwell[0].ExplainCommand()})
+	case len(unhealthy) > 0:
+		s.step(Step{"To see what it is waiting for:", unhealthy[0].ExplainCommand()})
 	case len(f.Members) == 0:
 		s.step(Step{"To add a member:", "flotilla join NAME --member-kubeconfig FILE"})
 	}
 	return s.String()
 }
 
-func (s *sheet) step(step Step) {
+func (s *textBuilder) step(step Step) {
 	s.line("")
 	s.line("%s", step.Why)
 	s.line("  %s", step.Command)
@@ -151,7 +151,7 @@ func memberRows(members []Member, now time.Time) [][]string {
 }
 
 func (f *Fleet) workloadRows() [][]string {
-	grid := len(f.Members) <= mostColumns
+	grid := len(f.Members) <= maxColumns
 	heading := []string{"NAMESPACE", "WORKLOAD", "HEALTH", "READY", "MEMBERS"}
 	if grid {
 		heading = heading[:4]
@@ -179,7 +179,7 @@ func (f *Fleet) workloadRows() [][]string {
 			}
 		}
 		if !grid {
-			row[4] = few(slices.Concat(others, well))
+			row[4] = shortList(slices.Concat(others, well))
 		}
 		rows = append(rows, row)
 	}
@@ -198,7 +198,7 @@ func counts(replicas *Replicas, otherwise string, stale bool) string {
 
 // Text is the explanation for a terminal.
 func (e *Explanation) Text() string {
-	var s sheet
+	var s textBuilder
 	s.line("%s", e.Summary)
 	if len(e.Problems) > 0 {
 		s.line("")

@@ -8,14 +8,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/pods"
 )
 
 func TestStatusText(t *testing.T) {
 	now := time.Unix(1e9, 0)
-	web := Ref{Kind: "Deployment", Namespace: "shop", Name: "web"}
 	fleet := Fleet{
 		Problems: []Problem{{Error, web, "oslo", "UpdateFailed", "two\nlines\x1b[2J\u202e"}},
 		Members: []Member{
@@ -42,7 +40,7 @@ To look closer:
   flotilla explain deployment/web -n shop
 `, "\n"), fleet.Text(now))
 
-	fleet.Members = append(fleet.Members, make([]Member, mostColumns)...)
+	fleet.Members = append(fleet.Members, make([]Member, maxColumns)...)
 	assert.Contains(t, fleet.Text(now), "1/4     lima 2/2 stale, oslo 1/2\n")
 }
 
@@ -50,32 +48,11 @@ func TestANameInACommandStaysOneWord(t *testing.T) {
 	assert.Equal(t, `flotilla explain 'clusterrole/a'\''; $(b)'`, Ref{Kind: "ClusterRole", Name: "a'; $(b)"}.ExplainCommand())
 }
 
-func TestWhatAMemberReports(t *testing.T) {
-	paths := corev1alpha1.PathDefinition{ReplicasSpec: "spec.replicas", ReadyReplicasStatus: "status.readyReplicas"}
-	for name, tt := range map[string]struct {
-		kind, fields string
-		want         report
-	}{
-		"rolled out":        {"Deployment.apps", `{"spec": {"replicas": 2}, "status": {"readyReplicas": 2, "updatedReplicas": 2}}`, report{&Replicas{2, 2}, true, ""}},
-		"only old pods":     {"Deployment.apps", `{"spec": {"replicas": 2}, "status": {"readyReplicas": 2}}`, report{&Replicas{2, 2}, false, ""}},
-		"an old generation": {"StatefulSet.apps", `{"metadata": {"generation": 2}, "spec": {"replicas": 1}, "status": {"observedGeneration": 1, "readyReplicas": 1}}`, report{&Replicas{1, 1}, false, ""}},
-		"over quota": {
-			"Deployment.apps", `{"spec": {"replicas": 1}, "status": {"conditions": [{"type": "ReplicaFailure", "status": "True", "message": "quota"}]}}`, report{&Replicas{0, 1}, false, "quota"},
-		},
-		"a DaemonSet":    {"DaemonSet.apps", `{"status": {"observedGeneration": 1, "numberReady": 3, "desiredNumberScheduled": 3}}`, report{&Replicas{3, 3}, true, ""}},
-		"a running Job":  {"Job.batch", `{"status": {"active": 1}}`, report{}},
-		"a failed Job":   {"Job.batch", `{"status": {"conditions": [{"type": "Failed", "status": "True"}]}}`, report{nil, false, "Failed is True."}},
-		"a finished Pod": {"Pod", `{"status": {"phase": "Succeeded"}}`, report{nil, true, ""}},
-		"a CronJob":      {"CronJob.batch", `{"status": {"conditions": 7}}`, report{nil, true, ""}},
-	} {
-		assert.Equal(t, tt.want, reportOf(schema.ParseGroupKind(tt.kind), paths, decode([]byte(tt.fields))), name)
-	}
-}
-
 func TestPodsWithOneReasonMakeOneProblem(t *testing.T) {
 	pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web-1"}, Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{
 		{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff", Message: `no image "web:2"`}}},
 	}}}
+	here := pods.Pod{Member: "oslo", Name: pod.Name, Object: &pod}
 	assert.Equal(t, []Problem{{Warning, Ref{}, "oslo", "ImagePullBackOff", `Pod web-1: ImagePullBackOff: no image "web:2" (and 2 other pods)`}},
-		troublesOf(Ref{}, "oslo", []corev1.Pod{{}, pod, pod, pod}))
+		problemsByReason(Ref{}, "oslo", []pods.Pod{{Member: "oslo", Object: &corev1.Pod{}}, here, here, here, {Member: "lima", Object: &pod}}))
 }

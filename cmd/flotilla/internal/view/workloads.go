@@ -5,23 +5,22 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
-	"github.com/flotilla-sh/flotilla/controllers/status"
 )
 
-// survey says how an object of any kind stands in its members, and what is wrong with it.
-func (s *state) survey(o *object) (Workload, []Problem) {
+// workload says how an object of any kind stands in its members, and what is wrong with it.
+func (s *state) workload(o *object) (Workload, []Problem) {
 	w := Workload{Ref: o.Ref, BoundBy: s.boundBy(o), Copies: []Copy{}}
-	problems := o.ownProblems()
+	problems := s.withEvents(o.ownProblems(), o.Ref)
 	var total Replicas
 	counted := o.replicas != nil
 	for _, member := range sets.List(resource.Involved(o.spec)) {
-		if s.memberNamed[member] == nil {
+		if s.Member(member) == nil {
 			continue
 		}
 		c, problem := s.copyIn(o, member)
@@ -31,7 +30,7 @@ func (s *state) survey(o *object) (Workload, []Problem) {
 		w.Copies = append(w.Copies, c)
 		if c.Replicas != nil {
 			counted = true
-			total.Desired += o.target(c)
+			total.Desired += o.desiredReplicas(c)
 			if !c.Stale {
 				total.Ready += c.Replicas.Ready
 			}
@@ -47,18 +46,18 @@ func (s *state) survey(o *object) (Workload, []Problem) {
 		// During a move both the old replicas and the new are ready.
 		w.Replicas = &Replicas{min(total.Ready, total.Desired), total.Desired}
 	}
-	w.Health = overall(o, w, problems)
+	w.Health = overallHealth(o, w, problems)
 	if w.Health != Healthy {
-		problems = append(problems, s.absentNeeds(o)...)
+		problems = append(problems, s.missingDependencies(o)...)
 	}
 	return w, problems
 }
 
-// ownProblems are those that lie in no one copy.
+// ownProblems are those of the object as a whole, not of one copy.
 func (o *object) ownProblems() []Problem {
 	var problems []Problem
 	for _, p := range o.spec.Problems {
-		// A policy's mistake is told once, on the policy.
+		// An unknown member in a policy is reported once, on the policy.
 		if p.Reason == decide.ReasonUnknownMember && o.federated.GetAnnotations()[corev1alpha1.PlacementsAnnotation] == "" {
 			continue
 		}
@@ -68,20 +67,13 @@ func (o *object) ownProblems() []Problem {
 		}
 		problems = append(problems, Problem{severity, o.Ref, p.Cluster, p.Reason, p.Message})
 	}
-	c := o.federated.GetStatus().Condition(corev1alpha1.PropagationConditionType)
-	if c != nil && c.Status == corev1.ConditionFalse && (c.Reason == status.ReasonTypeNotEnabled || c.Reason == status.ReasonPendingControllers) {
-		problems = append(problems, Problem{Warning, o.Ref, "", string(c.Reason), c.Message})
+	switch p := health.Propagation(o.federated); p.State {
+	case health.Failing:
+		problems = append(problems, Problem{Error, o.Ref, "", p.Reason, p.Message})
+	case health.Progressing:
+		problems = append(problems, Problem{Warning, o.Ref, "", p.Reason, p.Message})
 	}
 	return problems
-}
-
-func (o *object) delivery(member string) corev1alpha1.PropagationStatus {
-	for _, entry := range o.federated.GetStatus().Clusters {
-		if entry.Cluster == member {
-			return entry
-		}
-	}
-	return corev1alpha1.PropagationStatus{Status: corev1alpha1.PendingCreate}
 }
 
 func (o *object) decision(member string) corev1alpha1.MemberDecision {
@@ -108,41 +100,41 @@ func (o *object) placers(member string) []string {
 
 func (s *state) copyIn(o *object, member string) (Copy, *Problem) {
 	r, reported := o.reports[member]
-	c := Copy{Member: member, Health: Progressing, Replicas: r.replicas, Stale: !s.isReady(member)}
+	c := Copy{Member: member, Health: Unknown, Stale: !s.isReady(member)}
 	c.Leaving = !slices.ContainsFunc(o.placers(member), func(controller string) bool { return controller != resource.HandoverController })
-	if share := cmp.Or(o.decision(member).Replicas, o.replicas); !reported && o.reports != nil && share != nil && !c.Leaving {
+	if r.Replicas != nil {
+		c.Replicas = &Replicas{r.Replicas.Ready, r.Replicas.Desired}
+	} else if share := cmp.Or(o.decision(member).Replicas, o.replicas); !reported && o.reports != nil && share != nil && !c.Leaving {
 		c.Replicas = &Replicas{0, *share}
 	}
 	if c.Stale {
 		// The member's own problem says why, once, and not for each of its objects.
-		c.Health = Unknown
 		return c, nil
 	}
-
-	switch entry := o.delivery(member); entry.Status {
-	case corev1alpha1.ClusterPropagationOK:
-		if r.failure != "" {
-			c.Health = Failed
-			return c, &Problem{Error, o.Ref, member, "CopyFailing", r.failure}
-		}
-		if r.settled || o.reports == nil {
-			c.Health = Healthy
-		}
-	case corev1alpha1.PendingCreate, corev1alpha1.WaitingForRemoval, corev1alpha1.WaitingForCascadingDeletion, corev1alpha1.ClusterTerminating, corev1alpha1.ClusterNotReady:
-	default:
-		c.Health = Failed
-		if !slices.ContainsFunc(o.spec.Problems, func(p corev1alpha1.Problem) bool {
-			return p.Cluster == member && p.Reason == decide.ReasonOverrideFailed
-		}) {
-			return c, &Problem{Error, o.Ref, member, string(entry.Status), entry.Message}
-		}
+	if o.reports == nil {
+		r.State = health.Complete // The member is not asked how its copy does.
 	}
-	return c, nil
+	state := health.CopyState(o.federated, member, cmp.Or(r.State, health.Progressing), r.generation)
+	c.Health = map[health.State]Health{health.Complete: Healthy, health.Progressing: Progressing, health.Failing: Failed}[state]
+
+	entry := health.Delivery(o.federated, member)
+	overrideFailed := slices.ContainsFunc(o.spec.Problems, func(p corev1alpha1.Problem) bool {
+		return p.Cluster == member && p.Reason == decide.ReasonOverrideFailed
+	})
+	switch {
+	case state != health.Failing:
+		return c, nil
+	case entry.Status == corev1alpha1.ClusterPropagationOK:
+		return c, &Problem{Error, o.Ref, member, "CopyFailing", r.Message}
+	case entry.Status == corev1alpha1.ApplyOverridesFailed && overrideFailed:
+		return c, nil // The object's own problem says the same.
+	}
+	return c, &Problem{Error, o.Ref, member, string(entry.Status), entry.Message}
 }
 
-// target is what a copy adds to the wanted total. A copy that is held, or out of
-// reach, may run more than its share.
-func (o *object) target(c Copy) int64 {
+// desiredReplicas is what a copy adds to the workload's desired total. A copy that is held
+// for a handover, or is in an unready member, may run more replicas than that.
+func (o *object) desiredReplicas(c Copy) int64 {
 	if c.Leaving {
 		return 0
 	}
@@ -153,11 +145,11 @@ func (o *object) target(c Copy) int64 {
 	return c.Replicas.Desired
 }
 
-func overall(o *object, w Workload, problems []Problem) Health {
+func overallHealth(o *object, w Workload, problems []Problem) Health {
 	seen := map[Health]bool{}
 	for _, c := range w.Copies {
-		// Nothing depends on a silent member's copy once its work has moved.
-		if moved := c.Leaving || c.Replicas != nil && o.target(c) == 0; !c.Stale || !moved {
+		// A copy in an unready member no longer counts once its replicas have moved.
+		if moved := c.Leaving || c.Replicas != nil && o.desiredReplicas(c) == 0; !c.Stale || !moved {
 			seen[c.Health] = true
 		}
 	}
@@ -176,8 +168,9 @@ func overall(o *object, w Workload, problems []Problem) Health {
 	return Healthy
 }
 
-// absentNeeds is asked only about a workload that is not well, since a member may have its own.
-func (s *state) absentNeeds(o *object) []Problem {
+// missingDependencies lists what a workload's pods use and the hub does not send. Members may have
+// their own, so it is a problem only for a workload that is not healthy.
+func (s *state) missingDependencies(o *object) []Problem {
 	var problems []Problem
 	for _, need := range o.spec.Needs {
 		if ref := resource.NeedRef(need); o.runsPods && s.objectOf[ref] == nil {
@@ -195,8 +188,10 @@ func (s *state) boundBy(o *object) Ref {
 	case binding.Policy != nil:
 		return refTo(corev1alpha1.Kind(binding.Policy.Kind), binding.Policy.Namespace, binding.Policy.Name)
 	case binding.Via == corev1alpha1.BoundByPlacement:
-		if placements := s.placementsOf(binding.Namespace); len(placements) > 0 {
-			return refTo(placementKind, "", placements[0].Name)
+		for _, placement := range s.Placements {
+			if namespace := s.Namespaces[binding.Namespace]; namespace != nil && selectsNamespace(placement, namespace) {
+				return refTo(placementKind, "", placement.Name)
+			}
 		}
 	}
 	return Ref{}

@@ -23,6 +23,9 @@ var (
 	ingressKind   = networkingv1alpha1.Kind("MultiClusterIngress")
 )
 
+// RefOf is ref in the form that JSON output has.
+func RefOf(ref resource.Ref) Ref { return refTo(ref.GroupKind, ref.Namespace, ref.Name) }
+
 func refTo(kind schema.GroupKind, namespace, name string) Ref {
 	return Ref{Group: kind.Group, Kind: kind.Kind, Namespace: namespace, Name: name}
 }
@@ -42,24 +45,24 @@ func (r Ref) Argument() string { return strings.ToLower(r.Kind) + "/" + r.Name }
 
 // ExplainCommand is the command that explains r.
 func (r Ref) ExplainCommand() string {
-	return command("flotilla", "explain", r.Argument()) + r.namespaceFlag()
+	return ShellWords("flotilla", "explain", r.Argument()) + r.namespaceFlag()
 }
 
 func (r Ref) kubectl(verb string, more ...string) string {
-	return command(append([]string{"kubectl", verb, r.Argument()}, more...)...) + r.namespaceFlag()
+	return ShellWords(append([]string{"kubectl", verb, r.Argument()}, more...)...) + r.namespaceFlag()
 }
 
 func (r Ref) namespaceFlag() string {
 	if r.Namespace == "" {
 		return ""
 	}
-	return " " + command("-n", r.Namespace)
+	return " " + ShellWords("-n", r.Namespace)
 }
 
 var shellSafe = regexp.MustCompile(`^[A-Za-z0-9_./:=@,-]+$`)
 
-// command is meant to be pasted into a shell, and a role's name may hold anything.
-func command(words ...string) string {
+// ShellWords joins words for pasting into a shell. It quotes them as needed, since a path or a role's name may hold anything.
+func ShellWords(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
 		if quoted[i] = word; !shellSafe.MatchString(word) {
@@ -69,16 +72,16 @@ func command(words ...string) string {
 	return strings.Join(quoted, " ")
 }
 
-// Count is "1 member" or "2 members".
-func Count[N int | int64](n N, noun string) string {
+// plural is "1 member" or "2 members".
+func plural[N int | int64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// few lists the first names, and counts the rest.
-func few(names []string) string {
+// shortList lists the first names, and counts the rest.
+func shortList(names []string) string {
 	return cmp.Or(message.List(names, ", ", 6), "none")
 }
 

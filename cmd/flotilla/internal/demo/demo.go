@@ -1,8 +1,8 @@
-// Package tour decides what "flotilla demo" does, and what each step must lead to.
+// Package demo runs the steps of "flotilla demo", and checks where each one leads.
 //
 // It prints only what the members themselves report, and fails if that does not
 // come to match what the policy promises.
-package tour
+package demo
 
 import (
 	"context"
@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/embed"
-	"github.com/flotilla-sh/flotilla/examples/demo"
+	example "github.com/flotilla-sh/flotilla/examples/demo"
 )
 
 var (
@@ -33,23 +33,23 @@ var (
 // shares are replicas by member. One that is left out is down.
 type shares map[string]int32
 
-type tour struct {
+type demo struct {
 	hub     *embed.Hub
 	client  client.Client
 	members map[string]client.Client
 }
 
 type step struct {
-	story string
+	title string
 	// act may be nil.
 	act func(context.Context) error
-	// look reports what it sees, and an error until that is what should be.
-	look func(context.Context) (string, error)
+	// check describes the fleet, and returns an error until the step has had its effect.
+	check func(context.Context) (string, error)
 }
 
-// Run takes a hub with three sandboxes and a gateway through the tour. Each step may take patience.
-func Run(ctx context.Context, hub *embed.Hub, out io.Writer, patience time.Duration) error {
-	t, err := connect(hub)
+// Run takes a hub with three sandboxes and a gateway through the demo. timeout applies to each step.
+func Run(ctx context.Context, hub *embed.Hub, out io.Writer, timeout time.Duration) error {
+	d, err := connect(hub)
 	if err != nil {
 		return err
 	}
@@ -60,25 +60,25 @@ func Run(ctx context.Context, hub *embed.Hub, out io.Writer, patience time.Durat
 	resume := func(ctx context.Context) error { return hub.ResumeSandbox(ctx, "member-1") }
 
 	for i, s := range []step{
-		{"Apply a Deployment of 6 replicas, its ConfigMap and Service, and a policy that divides them 3:2:1.", t.apply, t.running(six)},
-		{"Scale the Deployment to 12, on the hub.", t.scale, t.running(twelve)},
-		{"Call the application through the hub's gateway.", nil, t.answering(twelve)},
-		{"Switch member-1 off, and call again at once.", stop, t.answeringAtOnce},
-		{"Wait for its replicas to move to the others.", nil, t.running(outage)},
-		{"Switch member-1 on. The split goes back to the weights.", resume, t.running(twelve)},
+		{"Apply a Deployment of 6 replicas, its ConfigMap and Service, and a policy that divides them 3:2:1.", d.apply, d.replicasRun(six)},
+		{"Scale the Deployment to 12, on the hub.", d.scale, d.replicasRun(twelve)},
+		{"Call the application through the hub's gateway.", nil, d.allPodsAnswer(twelve)},
+		{"Switch member-1 off, and call again at once.", stop, d.noRequestFails},
+		{"Wait for its replicas to move to the others.", nil, d.replicasRun(outage)},
+		{"Switch member-1 on. The split goes back to the weights.", resume, d.replicasRun(twelve)},
 	} {
-		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, s.story)
-		if err := s.run(ctx, out, patience); err != nil {
+		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, s.title)
+		if err := s.run(ctx, out, timeout); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func connect(hub *embed.Hub) (t *tour, err error) {
-	t = &tour{hub: hub, members: map[string]client.Client{}}
+func connect(hub *embed.Hub) (d *demo, err error) {
+	d = &demo{hub: hub, members: map[string]client.Client{}}
 	options := client.Options{Scheme: embed.Scheme()}
-	if t.client, err = client.New(hub.RESTConfig(), options); err != nil {
+	if d.client, err = client.New(hub.RESTConfig(), options); err != nil {
 		return nil, err
 	}
 	for _, name := range members {
@@ -86,15 +86,15 @@ func connect(hub *embed.Hub) (t *tour, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if t.members[name], err = client.New(config, options); err != nil {
+		if d.members[name], err = client.New(config, options); err != nil {
 			return nil, err
 		}
 	}
-	return t, nil
+	return d, nil
 }
 
-func (s step) run(ctx context.Context, out io.Writer, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (s step) run(ctx context.Context, out io.Writer, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var seen string
 	var err error
@@ -102,10 +102,10 @@ func (s step) run(ctx context.Context, out io.Writer, patience time.Duration) er
 		err = s.act(ctx)
 	}
 	if err == nil {
-		// The last look tells the outcome, unless the deadline cut it short.
+		// Keep the result of the last check that the deadline did not interrupt.
 		_ = wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-			if report, lacking := s.look(ctx); lacking == nil || ctx.Err() == nil || err == nil {
-				seen, err = report, lacking
+			if report, unmet := s.check(ctx); unmet == nil || ctx.Err() == nil || err == nil {
+				seen, err = report, unmet
 			}
 			return err == nil || errors.Is(err, errRequestLost), nil
 		})
@@ -114,13 +114,13 @@ func (s step) run(ctx context.Context, out io.Writer, patience time.Duration) er
 		fmt.Fprint(out, "   ", line)
 	}
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("the fleet did not settle within %s: %w\nOn a busy machine, allow longer with --timeout; -v 1 shows the hub's log.", patience, err)
+		return fmt.Errorf("the fleet did not settle within %s: %w\nOn a busy machine, allow longer with --timeout; -v 1 shows the hub's log.", timeout, err)
 	}
 	return err
 }
 
-func (t *tour) apply(ctx context.Context) error {
-	decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(demo.Manifests))
+func (d *demo) apply(ctx context.Context) error {
+	decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(example.Manifests))
 	for {
 		var object unstructured.Unstructured
 		if err := decoder.Decode(&object); errors.Is(err, io.EOF) {
@@ -128,13 +128,13 @@ func (t *tour) apply(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if err := t.client.Create(ctx, &object); err != nil {
+		if err := d.client.Create(ctx, &object); err != nil {
 			return fmt.Errorf("create %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}
 }
 
-func (t *tour) scale(ctx context.Context) error {
+func (d *demo) scale(ctx context.Context) error {
 	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: web.Namespace, Name: web.Name}}
-	return t.client.Patch(ctx, deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"replicas":12}}`)))
+	return d.client.Patch(ctx, deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"replicas":12}}`)))
 }

@@ -6,43 +6,40 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// scattering is a Service that leads nowhere in some members, while every status is green.
-type scattering struct {
+// serviceWithoutPods is a Service that some members have without any of its pods. No status shows that.
+type serviceWithoutPods struct {
 	Problem
 	workloads []Ref
 }
 
-func (s *state) scattered() []scattering {
-	exported := sets.New[types.NamespacedName]()
+func (s *state) servicesWithoutPods() []serviceWithoutPods {
+	exported := sets.New[Ref]()
 	for _, x := range s.exports {
-		exported.Insert(x.NamespacedName)
+		exported.Insert(x.Ref)
 	}
 	workloads := map[string][]*object{}
 	for _, o := range s.objects {
 		if o.runsPods {
 			workloads[o.Namespace] = append(workloads[o.Namespace], o)
 		} else if o.groupKind() == (schema.GroupKind{Group: mcsv1beta1.GroupName, Kind: "ServiceExport"}) {
-			exported.Insert(types.NamespacedName{Namespace: o.Namespace, Name: o.Name})
+			exported.Insert(refTo(resource.ServiceKind, o.Namespace, o.Name))
 		}
 	}
 
-	var all []scattering
+	var all []serviceWithoutPods
 	for _, service := range s.objects {
-		if len(service.selector) == 0 || exported.Has(types.NamespacedName{Namespace: service.Namespace, Name: service.Name}) ||
-			slices.ContainsFunc(service.spec.Placements, func(p corev1alpha1.PlacementWithController) bool {
-				return p.Controller == corev1alpha1.MultiClusterServiceController
-			}) {
+		if len(service.selector) == 0 || exported.Has(service.Ref) || len(resource.PlacedBy(service.spec, corev1alpha1.MultiClusterServiceController)) > 0 {
 			continue
 		}
-		var found scattering
+		var found serviceWithoutPods
 		selector, withPods := labels.ValidatedSetSelector(service.selector), sets.New[string]()
 		for _, o := range workloads[service.Namespace] {
 			if !selector.Matches(labels.Set(o.podLabels)) {
@@ -61,7 +58,7 @@ func (s *state) scattered() []scattering {
 		}
 		found.Problem = Problem{Warning, service.Ref, "", "ServiceWithoutPods", fmt.Sprintf(
 			"Service %s has none of its pods in %s, so callers there get no answer. Keep the application together with a Placement, or export the Service.",
-			service.Name, few(without))}
+			service.Name, shortList(without))}
 		all = append(all, found)
 	}
 	return all

@@ -1,4 +1,4 @@
-package tour
+package demo
 
 import (
 	"context"
@@ -17,13 +17,13 @@ import (
 
 const requests = 120
 
-// errRequestLost ends the tour: asking again would hide it.
+// errRequestLost ends the demo at once, since a retry would hide the failure.
 var errRequestLost = errors.New("a request failed during the outage")
 
-// answering waits until every pod of want answers at the gateway, and no request fails.
-func (t *tour) answering(want shares) func(context.Context) (string, error) {
+// allPodsAnswer waits until every pod of want answers at the gateway, and no request fails.
+func (d *demo) allPodsAnswer(want shares) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
-		report, pods, err := t.callMany(ctx)
+		report, pods, err := d.callMany(ctx)
 		for _, name := range members {
 			if err == nil && len(pods[name]) != int(want[name]) {
 				err = fmt.Errorf("%d pods of %s answer, and %d should", len(pods[name]), name, want[name])
@@ -33,18 +33,18 @@ func (t *tour) answering(want shares) func(context.Context) (string, error) {
 	}
 }
 
-// answeringAtOnce does not wait for the hub to notice the outage.
-func (t *tour) answeringAtOnce(ctx context.Context) (string, error) {
-	report, _, err := t.callMany(ctx)
+// noRequestFails calls at once, without waiting for the hub to notice the outage.
+func (d *demo) noRequestFails(ctx context.Context) (string, error) {
+	report, _, err := d.callMany(ctx)
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", errRequestLost, err)
 	}
 	return report, nil
 }
 
-// callMany returns who answered: in words, and each member's pods.
-func (t *tour) callMany(ctx context.Context) (string, map[string]sets.Set[string], error) {
-	url, err := t.gatewayURL(ctx)
+// callMany sends many requests to the gateway. It returns a report, and the pods that answered, by member.
+func (d *demo) callMany(ctx context.Context) (string, map[string]sets.Set[string], error) {
+	url, err := d.gatewayURL(ctx)
 	if err != nil {
 		return "", nil, err
 	}
@@ -70,16 +70,16 @@ func (t *tour) callMany(ctx context.Context) (string, map[string]sets.Set[string
 	return text.String(), pods, nil
 }
 
-func (t *tour) gatewayURL(ctx context.Context) (string, error) {
+func (d *demo) gatewayURL(ctx context.Context) (string, error) {
 	var ingress networkingv1alpha1.MultiClusterIngress
-	if err := t.client.Get(ctx, web, &ingress); err != nil {
+	if err := d.client.Get(ctx, web, &ingress); err != nil {
 		return "", err
 	}
-	doors := ingress.Status.LoadBalancer.Ingress
-	if len(doors) == 0 || len(doors[0].Ports) == 0 {
+	addresses := ingress.Status.LoadBalancer.Ingress
+	if len(addresses) == 0 || len(addresses[0].Ports) == 0 {
 		return "", errors.New("the MultiClusterIngress has no address")
 	}
-	return "http://" + net.JoinHostPort(doors[0].IP, strconv.Itoa(int(doors[0].Ports[0].Port))), nil
+	return "http://" + net.JoinHostPort(addresses[0].IP, strconv.Itoa(int(addresses[0].Ports[0].Port))), nil
 }
 
 func call(ctx context.Context, caller *http.Client, url string) (cluster, pod string, err error) {

@@ -1,0 +1,133 @@
+package snapshot
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+// Settings are those under which a command repeats the hub's decisions. Only the
+// hub knows when a failover is due, so with these none is.
+func Settings(now time.Time) decide.Settings {
+	return decide.Settings{Now: now, HubStarted: now, FailoverAfter: time.Hour}
+}
+
+// World is a decide.World for questions about a few objects. What a decision looks up
+// and the contents lack, it gets from the hub, once. It is not safe for concurrent use.
+type World struct {
+	*Contents
+	// Err is the last failure to get something that may exist.
+	Err error
+
+	ctx     context.Context
+	hub     client.Reader
+	source  *unstructured.Unstructured
+	fetched map[fetchKey]client.Object
+}
+
+type fetchKey struct {
+	goType reflect.Type
+	kind   string // set only for unstructured objects
+	client.ObjectKey
+}
+
+// World completes the contents from hub, until ctx ends. It does not change them.
+func (c *Contents) World(ctx context.Context, hub client.Reader) *World {
+	return &World{Contents: c, ctx: ctx, hub: hub, fetched: map[fetchKey]client.Object{}}
+}
+
+// Decide makes the hub's next decision about a source, whose kind must have a type config. It calls
+// no scheduler webhook, which perhaps only the hub can reach: Result.SkippedWebhook says if the hub will.
+func (w *World) Decide(source *unstructured.Unstructured) (decide.Result, error) {
+	w.source = source
+	settings := Settings(time.Now())
+	settings.SkipWebhooks = true
+	return decide.Federate(w.ctx, w, settings, resource.RefOf(source))
+}
+
+// fetch gets an object into empty. It returns nil if there is none, or if it cannot be read.
+func fetch[T client.Object](w *World, namespace, name string, empty T) T {
+	key := fetchKey{reflect.TypeOf(empty), empty.GetObjectKind().GroupVersionKind().Kind, client.ObjectKey{Namespace: namespace, Name: name}}
+	if _, tried := w.fetched[key]; !tried {
+		w.fetched[key] = nil
+		if err := w.hub.Get(w.ctx, key.ObjectKey, empty); err == nil {
+			w.fetched[key] = empty
+		} else if client.IgnoreNotFound(err) != nil {
+			w.Err = err
+		}
+	}
+	object, _ := w.fetched[key].(T)
+	return object
+}
+
+func (w *World) Namespace(name string) *corev1.Namespace {
+	if loaded := w.Namespaces[name]; loaded != nil {
+		return loaded
+	}
+	return fetch(w, "", name, &corev1.Namespace{})
+}
+
+func (w *World) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
+	if loaded := w.Contents.PropagationPolicy(namespace, name); loaded != nil {
+		return loaded
+	}
+	var policy corev1alpha1.GenericPropagationPolicy = &corev1alpha1.PropagationPolicy{}
+	if namespace == "" {
+		policy = &corev1alpha1.ClusterPropagationPolicy{}
+	}
+	if policy = fetch(w, namespace, name, policy); policy == nil {
+		return nil
+	}
+	return policy.GetSpec()
+}
+
+// OverridePolicy gives a policy that it cannot get as an empty one. Overrides have no say in where
+// an object goes, but a missing policy would stop the decision. The hub reports that itself.
+func (w *World) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {
+	var policy corev1alpha1.GenericOverridePolicy = &corev1alpha1.OverridePolicy{}
+	if namespace == "" {
+		policy = &corev1alpha1.ClusterOverridePolicy{}
+	}
+	if policy = fetch(w, namespace, name, policy); policy == nil {
+		return &corev1alpha1.OverridePolicySpec{}
+	}
+	return policy.GetSpec()
+}
+
+func (w *World) Profile(name string) *corev1alpha1.SchedulingProfile {
+	return fetch(w, "", name, &corev1alpha1.SchedulingProfile{})
+}
+
+// Webhook takes every plugin that is not built in for a webhook. Decide calls none,
+// so it need not read their configurations, which hold keys.
+func (*World) Webhook(name string) (schedule.Webhook, error) {
+	if slices.Contains(schedule.PluginNames(), name) {
+		return nil, nil
+	}
+	return struct{ schedule.Webhook }{}, nil
+}
+
+func (w *World) Source(ref resource.Ref) *unstructured.Unstructured {
+	if w.source != nil && resource.RefOf(w.source) == ref {
+		return w.source
+	}
+	config, source := w.Type(ref.GroupKind), &unstructured.Unstructured{}
+	if config == nil {
+		return nil
+	}
+	source.SetGroupVersionKind(config.GVK())
+	return fetch(w, ref.Namespace, ref.Name, source)
+}
+
+// HasSource asks the hub nothing, so it knows only of the sources that are propagated.
+func (w *World) HasSource(ref resource.Ref) bool { return w.Objects[ref] != nil }

@@ -1,0 +1,141 @@
+package view
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+)
+
+var web = Ref{Group: "apps", Kind: "Deployment", Namespace: "shop", Name: "web"}
+
+// stored is what a hub holds. It starts with one healthy Deployment in one member.
+type stored struct {
+	federated *corev1alpha1.FederatedObject
+	// report is what the member says of its copy, in JSON.
+	report string
+	others []client.Object
+	events []corev1.Event
+}
+
+func parse[T any](t *testing.T, text string) *T {
+	object := new(T)
+	require.NoError(t, yaml.UnmarshalStrict([]byte(strings.ReplaceAll(text, "\t", " ")), object))
+	return object
+}
+
+func healthyHub(t *testing.T) *stored {
+	return &stored{
+		federated: parse[corev1alpha1.FederatedObject](t, `{metadata: {namespace: shop, name: web, generation: 1},
+			spec: {template: {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 2}}, placements: [{controller: mine, placement: [{cluster: oslo}]}]},
+			status: {syncedGeneration: 1, conditions: [{type: Propagated, status: "True"}], clusters: [{cluster: oslo, status: OK, lastObservedGeneration: 2}]}}`),
+		report: `{"metadata": {"generation": 2}, "spec": {"replicas": 2},
+			"status": {"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2}}`,
+		others: []client.Object{
+			parse[corev1alpha1.FederatedCluster](t, `{metadata: {name: oslo}, status: {conditions: [{type: Joined, status: "True"}, {type: Ready, status: "True"}]}}`),
+			parse[corev1alpha1.FederatedTypeConfig](t, `{metadata: {name: deployments.apps, creationTimestamp: "2020-01-01T00:00:00Z"},
+				spec: {sourceType: {group: apps, version: v1, kind: Deployment, pluralName: deployments, scope: Namespaced},
+				statusCollection: {enabled: true}, pathDefinition: {replicasSpec: spec.replicas}}}`),
+		},
+	}
+}
+
+func (h *stored) state(t *testing.T) *state {
+	collected := &corev1alpha1.CollectedStatus{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
+	collected.Clusters = []corev1alpha1.CollectedFieldsWithCluster{{Cluster: "oslo"}}
+	collected.Clusters[0].CollectedFields.Raw = []byte(h.report)
+	contents := snapshot.New()
+	for _, object := range append(h.others, h.federated, collected) {
+		require.NoError(t, contents.Set(object, true))
+	}
+	return newState(contents, polled{events: eventProblems(h.events)}, nil)
+}
+
+func (h *stored) notPropagated(reason, message string) {
+	c := &h.federated.Status.Conditions[0]
+	c.Status, c.Reason, c.Message = corev1.ConditionFalse, corev1alpha1.FederatedObjectConditionReason(reason), message
+}
+
+func (h *stored) event(name, reason, message string) {
+	involved := corev1.ObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Namespace: "shop", Name: name}
+	h.events = append(h.events, corev1.Event{InvolvedObject: involved, Reason: reason, Message: message})
+}
+
+func TestTheHealthAndProblemsOfAWorkload(t *testing.T) {
+	for name, tt := range map[string]struct {
+		change   func(*stored)
+		health   Health
+		problems []Problem
+	}{
+		"all is well": {func(*stored) {}, Healthy, nil},
+		"old ready pods do not complete a new version": {func(h *stored) {
+			h.report = strings.Replace(h.report, `"replicas": 2, "updatedReplicas": 2`, `"replicas": 4, "updatedReplicas": 2`, 1)
+		}, Progressing, nil},
+		"nor does a report of the version before": {func(h *stored) { h.federated.Status.Clusters[0].LastObservedGeneration++ }, Progressing, nil},
+		"a copy that fails": {func(h *stored) {
+			h.report = `{"spec": {"replicas": 2}, "status": {"conditions": [{"type": "ReplicaFailure", "status": "True", "message": "quota"}]}}`
+		}, Failed, []Problem{{Error, web, "oslo", "CopyFailing", "quota"}}},
+		"a member's watch fails": {func(h *stored) {
+			h.notPropagated("CheckClusters", "oslo: refused")
+			h.federated.Status.Clusters[0].Status, h.federated.Status.Clusters[0].Message = corev1alpha1.CachedRetrievalFailed, "refused"
+		}, Degraded, []Problem{{Error, web, "oslo", "CachedRetrievalFailed", "refused"}}},
+		"a condition with an unknown reason": {func(h *stored) { h.notPropagated("NeverSeenBefore", "why") }, Degraded, []Problem{{Error, web, "", "NeverSeenBefore", "why"}}},
+		"an event":                           {func(h *stored) { h.event("web", "Refused", "why") }, Degraded, []Problem{{Error, web, "", "Refused", "why"}}},
+		"an event that repeats the condition": {func(h *stored) {
+			h.notPropagated("FederateFailed", "why")
+			h.event("web", "FederateFailed", "why, in other words")
+			h.event("web", "Refused", "why")
+		}, Degraded, []Problem{{Error, web, "", "FederateFailed", "why"}}},
+		"an event on an object that has no federated object": {
+			func(h *stored) { h.event("api", "Refused", "why") }, Healthy, []Problem{{Error, Ref{"apps", "Deployment", "shop", "api"}, "", "Refused", "why"}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			hub := healthyHub(t)
+			tt.change(hub)
+			s := hub.state(t)
+			fleet := s.fleet()
+			assert.Equal(t, tt.health, fleet.Workloads[0].Health)
+			assert.ElementsMatch(t, tt.problems, fleet.Problems)
+		})
+	}
+}
+
+func TestTheOldestTypeConfigIsInForceWhateverItsName(t *testing.T) {
+	hub := healthyHub(t)
+	for _, name := range []string{"a", "z"} {
+		hub.others = append(hub.others, parse[corev1alpha1.FederatedTypeConfig](t, `{metadata: {name: `+name+`, creationTimestamp: "2021-01-01T00:00:00Z"},
+			spec: {sourceType: {group: apps, version: v1, kind: Deployment}}}`))
+	}
+	assert.Equal(t, &Replicas{2, 2}, hub.state(t).fleet().Workloads[0].Replicas)
+}
+
+// nothingElse is a hub that holds no more than was loaded from it.
+type nothingElse struct{ client.Reader }
+
+func (nothingElse) Get(_ context.Context, key client.ObjectKey, _ client.Object, _ ...client.GetOption) error {
+	return apierrors.NewNotFound(schema.GroupResource{}, key.Name)
+}
+
+func TestAnObjectThatAwaitsItsDecisionIsBoundAsTheHubBindsIt(t *testing.T) {
+	hub := healthyHub(t)
+	hub.others = append(hub.others,
+		parse[corev1.Namespace](t, `{metadata: {name: shop, labels: {`+corev1alpha1.DefaultPropagationPolicyLabel+`: everywhere}}}`),
+		parse[corev1alpha1.ClusterPropagationPolicy](t, `{metadata: {name: everywhere}}`))
+	source := parse[unstructured.Unstructured](t, `{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: shop, name: api}}`)
+
+	e := hub.state(t).explainUnpropagated(t.Context(), nothingElse{}, Ref{"apps", "Deployment", "shop", "api"}, source)
+	assert.Equal(t, []Note{{"Binding", []string{"ClusterPropagationPolicy everywhere is the default of namespace shop."}}}, e.Notes)
+}

@@ -1,7 +1,0 @@
-package main
-
-import "github.com/spf13/cobra"
-
-func moveCommands() []*cobra.Command {
-	return []*cobra.Command{enableCommand(), drainCommand(), uncordonCommand(), rebalanceCommand()}
-}
