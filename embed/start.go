@@ -163,20 +163,16 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	}
 
 	// 6. Traffic.
-	collector, err := endpoints.Setup(ctx, mgr, fleet, options.FailoverAfter, settings.HubStarted)
-	if err != nil {
-		return err
-	}
-	serviceController, err := services.Setup(ctx, mgr, services.Options{Fleet: fleet, Endpoints: collector, HubID: hubID, Started: settings.HubStarted})
-	if err != nil {
-		return err
-	}
 	httpGateway, err := h.openGateway(ctx, options)
 	if err != nil {
 		return err
 	}
-	ingressController, err := ingress.Setup(mgr, ingress.Config{HubHost: host, Fleet: fleet, Endpoints: collector, Gateway: httpGateway})
-	if err != nil {
+	collector := endpoints.NewCollector(contents, fleet, options.FailoverAfter, settings.HubStarted)
+	serviceController := &services.Controller{
+		Catalog: contents, Fleet: fleet, Endpoints: collector, Client: h.client, Events: events, Problems: problems, HubID: hubID, Started: settings.HubStarted,
+	}
+	ingressController := ingress.New(ingress.Config{Gateway: httpGateway, HubHost: host, Catalog: contents, Endpoints: collector, Client: h.client, Problems: problems})
+	if err := errors.Join(mgr.Add(collector), mgr.Add(serviceController), mgr.Add(ingressController)); err != nil {
 		return err
 	}
 

@@ -26,7 +26,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
@@ -55,8 +54,9 @@ type Catalog struct {
 	dynamic  dynamic.Interface
 	webhooks webhook.Clients
 
-	federated, propagation, overrides, collected, versions           scopedStores
-	clusters, configs, namespaces, profiles, webhookConfigs, exposed *store
+	federated, propagation, overrides, collected, versions  scopedStores
+	clusters, configs, namespaces, profiles, webhookConfigs *store
+	networkingStores
 	// stores has every store by the name of its list's Go type, and sources says what fills it.
 	stores  map[string]*store
 	sources map[*store]watch.Source[client.Object]
@@ -95,7 +95,7 @@ func New(hub Client, sources dynamic.Interface) *Catalog {
 	c.namespaces = c.newStore(&corev1.NamespaceList{}, c.settingChanged(resource.NamespaceKind), nil)
 	c.profiles = c.newStore(&corev1alpha1.SchedulingProfileList{}, c.settingChanged(ProfileKind), nil)
 	c.webhookConfigs = c.newStore(&corev1alpha1.SchedulerPluginWebhookConfigurationList{}, c.settingChanged(WebhookKind), nil)
-	c.exposed = c.newStore(&networkingv1alpha1.MultiClusterServiceList{}, c.settingChanged(MultiClusterServiceKind), nil)
+	c.addNetworkingStores()
 	return c
 }
 

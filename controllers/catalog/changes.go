@@ -31,6 +31,8 @@ const (
 	Setting
 	// Type is a kind's type config, or its SourceState. The Ref has only the kind.
 	Type
+	// Networking is any change, status included, to a kind in networkingStores, or to a Service's federated object.
+	Networking
 	// Members is anything about the members that can cause a new decision.
 	Members
 	// Capacity is the members' resources, which matter only to an object that waits for room.
@@ -80,13 +82,16 @@ func sameSpec(before, after client.Object) bool {
 }
 
 func (c *Catalog) federatedChanged(before, after client.Object, initial bool) {
-	if sameSpec(before, after) && slices.Equal(before.GetFinalizers(), after.GetFinalizers()) {
-		return
-	}
 	change := Change{Topic: Federated, Priority: queue.PriorityOf(initial)}
 	change.Before, _ = before.(corev1alpha1.GenericFederatedObject)
 	change.After, _ = after.(corev1alpha1.GenericFederatedObject)
 	change.Ref = resource.SourceRef(cmp.Or(change.After, change.Before))
+	if change.Ref.GroupKind == resource.ServiceKind {
+		c.publish(Change{Topic: Networking, Ref: change.Ref, Priority: change.Priority})
+	}
+	if sameSpec(before, after) && slices.Equal(before.GetFinalizers(), after.GetFinalizers()) {
+		return
+	}
 	if change.After != nil && c.AwaitsFailover(change.Before) && !resource.Placed(change.Before.GetSpec()).Equal(resource.Placed(change.After.GetSpec())) {
 		change.Priority = queue.Urgent
 	}

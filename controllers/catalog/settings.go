@@ -5,7 +5,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -63,11 +62,6 @@ func (c *Catalog) Webhook(name string) (schedule.Webhook, error) {
 		return nil, nil
 	}
 	return c.webhooks.For(config)
-}
-
-// MultiClusterService finds the one for a Service.
-func (c *Catalog) MultiClusterService(namespace, name string) *networkingv1alpha1.MultiClusterService {
-	return get[*networkingv1alpha1.MultiClusterService](c.exposed, namespace, name)
 }
 
 // Names lists the policies, profiles or webhooks of a kind in a namespace.

@@ -22,58 +22,63 @@ type service struct {
 	found  bool
 	ports  []corev1.ServicePort
 	placed []string // sorted; the members that it is propagated to
-	// strangers are the members among those where somebody else's Service has the name.
-	strangers []string
-	sources   []endpoints.Source
-	// clients are its loadBalancerSourceRanges; sticky is its session affinity.
-	clients []netip.Prefix
-	sticky  bool
+	// unmanaged are the members in which a Service that is not the hub's has its name.
+	unmanaged []string
+	members   []endpoints.MemberSlices
+	// sourceRanges are its loadBalancerSourceRanges.
+	sourceRanges    []netip.Prefix
+	sessionAffinity bool
 }
 
-// supply is one Service port's ready endpoints, by the standing of their members.
-type supply struct {
-	sound, drained, silent []gateway.Endpoint
-	// unlisted is set if a member that should answer has not listed its endpoints yet.
-	unlisted bool
+// candidates is one Service port's ready endpoints, by the state of their members.
+type candidates struct {
+	preferred, drained, failed []gateway.Endpoint
+	// unlisted is set if a member that has not failed has yet to list its endpoints, and expected if that member is Ready.
+	unlisted, expected bool
 	// otherPorts names the members whose endpoints have no port of that name.
 	otherPorts []string
-	// troubles say why some members' endpoints are left out.
-	troubles []string
+	// omissions say why some members' endpoints are left out.
+	omissions []string
 }
 
-func (w *world) supplyOf(name types.NamespacedName, port corev1.ServicePort, members func(string) bool) supply {
-	var s supply
-	for _, source := range w.services[name].sources {
-		if !members(source.Member) {
+func (in *inputs) candidatesOf(name types.NamespacedName, port corev1.ServicePort, eligible func(member string) bool) candidates {
+	var s candidates
+	for _, m := range in.services[name].members {
+		if !eligible(m.Name) {
 			continue
 		}
-		if slices.Contains(w.services[name].strangers, source.Member) {
-			s.troubles = append(s.troubles, fmt.Sprintf("Service %s in %s is not the hub's, so its pods get no traffic.", name.Name, source.Member))
+		if slices.Contains(in.services[name].unmanaged, m.Name) {
+			s.omissions = append(s.omissions, fmt.Sprintf("Service %s in %s is not the hub's, so its pods get no traffic.", name.Name, m.Name))
 			continue
 		}
-		s.unlisted = s.unlisted || !source.Known && !source.Silent && source.Err == nil
-		if source.Err != nil {
-			s.troubles = append(s.troubles, fmt.Sprintf("The endpoints of Service %s in %s cannot be read: %.200s.", name.Name, source.Member, source.Err))
+		if !m.Listed && !m.Failed && m.Err == nil {
+			s.unlisted, s.expected = true, s.expected || m.Ready
 		}
-		if source.Refused {
-			s.troubles = append(s.troubles, fmt.Sprintf("%s lists addresses for Service %s that no pod can have; they are never dialled.", source.Member, name.Name))
+		if m.Err != nil {
+			s.omissions = append(s.omissions, fmt.Sprintf("The endpoints of Service %s in %s cannot be read: %.200s.", name.Name, m.Name, m.Err))
 		}
-		tier := &s.sound
-		if source.Silent {
-			tier = &s.silent
-		} else if w.drained[source.Member] {
+		if m.InvalidAddresses {
+			s.omissions = append(s.omissions, fmt.Sprintf("%s lists addresses for Service %s that no pod can have; they are never dialled.", m.Name, name.Name))
+		}
+		tier := &s.preferred
+		if m.Failed {
+			tier = &s.failed
+		} else if in.drained[m.Name] {
 			tier = &s.drained
 		}
-		addresses, lacksPort := readyAddresses(source.Slices, port.Name)
+		addresses, lacksPort := readyAddresses(m.Slices, port.Name)
 		if lacksPort {
-			s.otherPorts = append(s.otherPorts, source.Member)
+			s.otherPorts = append(s.otherPorts, m.Name)
 		}
-		if err := w.unreachable[source.Member]; err != nil && len(addresses) > 0 {
-			s.troubles = append(s.troubles, fmt.Sprintf("The pods in %s cannot be reached: %.200s.", source.Member, err))
+		if len(addresses) == 0 {
+			continue
+		}
+		if err := m.Pods.NoPodTraffic(); err != nil {
+			s.omissions = append(s.omissions, fmt.Sprintf("The pods in %s cannot be reached: %.200s.", m.Name, err))
 			continue
 		}
 		for _, address := range addresses {
-			*tier = append(*tier, gateway.Endpoint{Network: source.Member, Address: address, HTTP2: speaksHTTP2(port), Dial: w.dialer(source.Member)})
+			*tier = append(*tier, gateway.Endpoint{Network: m.Name, Address: address, HTTP2: speaksHTTP2(port), Dial: m.Pods.DialPod})
 		}
 	}
 	slices.Sort(s.otherPorts)
@@ -114,26 +119,29 @@ func speaksTLS(port corev1.ServicePort) bool {
 	return slices.Contains([]string{"kubernetes.io/wss", "https"}, strings.ToLower(ptr.Deref(port.AppProtocol, "")))
 }
 
-// use enters a backend in the table and returns the endpoints chosen. A drained
+// addEndpoints enters a backend in the table and returns the endpoints chosen. A drained
 // member serves on while nobody else can, so that a drain costs no requests.
-func (p *plan) use(backend string, name types.NamespacedName, port corev1.ServicePort, s supply, lastResort []gateway.Endpoint, f *findings) []gateway.Endpoint {
-	for _, trouble := range s.troubles {
-		f.problem(reasonUnreachable, "%s", trouble)
+func (p *plan) addEndpoints(backend string, name types.NamespacedName, port corev1.ServicePort, s candidates, lastResort []gateway.Endpoint, f *findings) []gateway.Endpoint {
+	for _, omission := range s.omissions {
+		f.problem(reasonUnreachable, "%s", omission)
 	}
-	chosen := s.sound
+	chosen := s.preferred
+	p.pending = p.pending || (len(chosen) == 0 && s.unlisted)
 	switch {
 	case len(chosen) > 0:
-	case s.unlisted:
-		chosen, f.pending, p.pending = s.drained, true, true
+	case s.expected:
+		chosen, f.pending = s.drained, true
 	case len(s.drained) > 0:
 		chosen = s.drained
-		f.remark("Only drained members have ready endpoints of Service %s, so they serve until others do.", name.Name)
+		f.note("Only drained members have ready endpoints of Service %s, so they serve until others do.", name.Name)
 	case len(lastResort) > 0:
 		chosen = lastResort
 		f.problem(reasonUnreachable, "Only members that are not ready have endpoints of Service %s; they are still tried.", name.Name)
-	case len(s.silent) > 0:
+	case len(s.failed) > 0:
 		f.problem(reasonNoEndpoints, "Only members that are not ready have endpoints of Service %s.", name.Name)
-	case len(s.otherPorts) == 0 && len(s.troubles) == 0:
+	case s.unlisted:
+		f.problem(reasonUnreachable, "The endpoints of Service %s are not known, because members that may have them are not ready.", name.Name)
+	case len(s.otherPorts) == 0 && len(s.omissions) == 0:
 		f.problem(reasonNoEndpoints, "No member has a ready endpoint of Service %s; check that its pods are placed with it, and ready.", name.Name)
 	}
 	if len(s.otherPorts) > 0 {

@@ -11,11 +11,12 @@ import (
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-// exposure is a MultiClusterService of type LoadBalancer, as planned. Its
+// balancerPlan is a MultiClusterService of type LoadBalancer, as planned. Its
 // status must wait until the gateway has tried to open its ports.
-type exposure struct {
+type balancerPlan struct {
 	object *networkingv1alpha1.MultiClusterService
 	// ports have an Error unless they are in the table.
 	ports []corev1.PortStatus
@@ -24,10 +25,10 @@ type exposure struct {
 }
 
 func (p *plan) addBalancer(balancer *networkingv1alpha1.MultiClusterService) {
-	e := exposure{object: balancer}
-	name := nameOf(balancer)
+	e := balancerPlan{object: balancer}
+	name := watch.NameOf(balancer)
 	switch s := p.services[name]; {
-	case p.front.off():
+	case p.address.off():
 		e.findings.problem(reasonGatewayOff, "The gateway is off. Start the hub with --gateway 127.0.0.1:8080; the Service's ports open on that host.")
 	case !s.found:
 		e.findings.problem(reasonServiceNotFound, "Service %s is not in namespace %s on the hub.", name.Name, name.Namespace)
@@ -41,21 +42,21 @@ func (p *plan) addBalancer(balancer *networkingv1alpha1.MultiClusterService) {
 			e.ports = append(e.ports, status)
 		}
 	}
-	p.exposed = append(p.exposed, e)
+	p.balancerPlans = append(p.balancerPlans, e)
 }
 
 // checkSettings tells of what has no effect on a LoadBalancer.
-func (e *exposure) checkSettings(s service) {
+func (e *balancerPlan) checkSettings(s service) {
 	for _, name := range e.object.Spec.Providers() {
-		if !slices.ContainsFunc(s.sources, func(source endpoints.Source) bool { return source.Member == name }) {
+		if !slices.ContainsFunc(s.members, func(m endpoints.MemberSlices) bool { return m.Name == name }) {
 			e.findings.problem(reasonUnknownMember, "Provider %s is not a member.", name)
 		}
 	}
 	if len(e.object.Spec.Consumers()) > 0 {
-		e.backends.remark("consumerClusters has no effect on a LoadBalancer.")
+		e.backends.note("consumerClusters has no effect on a LoadBalancer.")
 	}
-	if s.sticky {
-		e.backends.remark("The Service's sessionAffinity has no effect: connections take turns.")
+	if s.sessionAffinity {
+		e.backends.note("The Service's sessionAffinity has no effect: connections take turns.")
 	}
 }
 
@@ -82,8 +83,8 @@ func exposedPorts(balancer *networkingv1alpha1.MultiClusterService, all []corev1
 }
 
 // addPort returns the reason why port cannot be served, if there is one.
-func (p *plan) addPort(e *exposure, port corev1.ServicePort) (reason string) {
-	name, number := nameOf(e.object), uint16(port.Port)
+func (p *plan) addPort(e *balancerPlan, port corev1.ServicePort) (reason string) {
+	name, number := watch.NameOf(e.object), uint16(port.Port)
 	if !isTCP(port) {
 		e.findings.problem(reasonUnsupportedProtocol, "Port %d is %s, and the gateway carries only TCP.", number, port.Protocol)
 		return reasonUnsupportedProtocol
@@ -94,17 +95,17 @@ func (p *plan) addPort(e *exposure, port corev1.ServicePort) (reason string) {
 	}
 
 	providers := e.object.Spec.Providers()
-	supply := p.supplyOf(name, port, func(member string) bool { return len(providers) == 0 || slices.Contains(providers, member) })
+	candidates := p.candidatesOf(name, port, func(member string) bool { return len(providers) == 0 || slices.Contains(providers, member) })
 	backend := "tcp:" + backendName(name, strconv.Itoa(int(number)))
-	p.use(backend, name, port, supply, supply.silent, &e.backends) // pods often outlive their API server
-	p.portOwners[number], p.table.Ports[number], p.table.Clients[number] = name, backend, p.services[name].clients
+	p.addEndpoints(backend, name, port, candidates, candidates.failed, &e.backends) // pods often outlive their API server
+	p.portOwners[number], p.table.Ports[number], p.table.Clients[number] = name, backend, p.services[name].sourceRanges
 	return ""
 }
 
-// status takes the ports that the gateway could not open.
-func (e exposure) status(front front, unopened map[uint16]error, now time.Time) corev1.ServiceStatus {
+// status returns the object's new status. unopened says why the gateway could not open some ports.
+func (e balancerPlan) status(gateway gatewayAddress, unopened map[uint16]error, now time.Time) corev1.ServiceStatus {
 	status := *e.object.Status.DeepCopy()
-	if published(status.Conditions, balancerReady) {
+	if ownsAddress(status.Conditions, balancerReady) {
 		status.LoadBalancer = corev1.LoadBalancerStatus{}
 	}
 	f, ports := e.findings, slices.Clone(e.ports)
@@ -121,7 +122,7 @@ func (e exposure) status(front front, unopened map[uint16]error, now time.Time) 
 	// Tools take an address for success, so there is none until some port is open.
 	if slices.ContainsFunc(ports, func(port corev1.PortStatus) bool { return port.Error == nil }) {
 		address := corev1.LoadBalancerIngress{Ports: ports}
-		if address.IP, address.Hostname = front.ipOrHostname(); address.IP != "" {
+		if address.IP, address.Hostname = gateway.ipOrHostname(); address.IP != "" {
 			address.IPMode = new(corev1.LoadBalancerIPModeProxy)
 		}
 		status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{address}
@@ -129,7 +130,7 @@ func (e exposure) status(front front, unopened map[uint16]error, now time.Time) 
 	for _, text := range e.backends.problems {
 		f.problem(e.backends.reason, "%s", text)
 	}
-	f.remarks, f.pending = e.backends.remarks, e.backends.pending
-	f.record(&status.Conditions, balancerReady, e.object.Generation, now)
+	f.notes, f.pending = e.backends.notes, e.backends.pending
+	f.setCondition(&status.Conditions, balancerReady, e.object.Generation, now)
 	return status
 }

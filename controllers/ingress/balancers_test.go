@@ -13,14 +13,14 @@ import (
 
 func TestLoadBalancers(t *testing.T) {
 	const lima, oslo, pune = "lima 10.1.0.1:8080", "oslo 10.2.0.1:9090", "pune 10.3.0.1:8080"
-	withUDP := func(w *world) {
-		w.editWeb(func(s *service) {
+	withUDP := func(in *inputs) {
+		in.editWeb(func(s *service) {
 			s.ports = append(s.ports, corev1.ServicePort{Name: "quic", Port: 80, Protocol: "UDP"})
 		})
 	}
 	tests := map[string]struct {
 		spec        string
-		change      func(*world)
+		change      func(*inputs)
 		unopened    error
 		want, ports []string
 		says        string
@@ -28,19 +28,19 @@ func TestLoadBalancers(t *testing.T) {
 		"every member provides": {want: []string{lima, oslo, pune}, ports: []string{"80/TCP "}, says: "^True Serving"},
 		"or those named":        {spec: "providerClusters: [{name: oslo}]", want: []string{oslo}, ports: []string{"80/TCP "}, says: "^True"},
 		"a silent one is left out": {
-			change: func(w *world) { w.lima().Silent = true }, want: []string{oslo, pune}, ports: []string{"80/TCP "}, says: "^True",
+			change: func(in *inputs) { in.lima().Failed = true }, want: []string{oslo, pune}, ports: []string{"80/TCP "}, says: "^True",
 		},
 		"a stranger's Service gets nothing": {
-			change: func(w *world) { w.editWeb(func(s *service) { s.strangers = []string{"lima"} }) },
+			change: func(in *inputs) { in.editWeb(func(s *service) { s.unmanaged = []string{"lima"} }) },
 			want:   []string{oslo, pune}, ports: []string{"80/TCP "}, says: "^False .*in lima is not the hub's",
 		},
 		"an unknown provider": {spec: "providerClusters: [{name: oslo}, {name: reno}]", want: []string{oslo}, ports: []string{"80/TCP "}, says: "^False UnknownMember: .*reno"},
 		"settings without effect": {
-			spec: "consumerClusters: [{name: oslo}]", change: func(w *world) { w.editWeb(func(s *service) { s.sticky = true }) },
+			spec: "consumerClusters: [{name: oslo}]", change: func(in *inputs) { in.editWeb(func(s *service) { s.sessionAffinity = true }) },
 			want: []string{lima, oslo, pune}, ports: []string{"80/TCP "}, says: "^True .*consumerClusters has no effect.*sessionAffinity has no effect",
 		},
 		"a silent one is used if it is the last": {
-			spec: "providerClusters: [{name: lima}]", change: func(w *world) { w.lima().Silent = true },
+			spec: "providerClusters: [{name: lima}]", change: func(in *inputs) { in.lima().Failed = true },
 			want: []string{lima}, ports: []string{"80/TCP "}, says: "^False EndpointsUnreachable: .*still tried",
 		},
 		"another protocol": {
@@ -50,18 +50,18 @@ func TestLoadBalancers(t *testing.T) {
 		"a port it lacks":          {spec: "ports: [{name: www, port: 80}]", says: "^False PortNotFound: .*80 named www"},
 		"a port in use":            {unopened: syscall.EADDRINUSE, want: []string{lima, oslo, pune}, says: "^False PortUnavailable: .*in use.*Free it"},
 		"a privileged port":        {unopened: syscall.EACCES, want: []string{lima, oslo, pune}, says: "^False PortUnavailable: .*CAP_NET_BIND_SERVICE"},
-		"no Service":               {change: func(w *world) { delete(w.services, web) }, says: "^False ServiceNotFound"},
-		"no gateway":               {change: func(w *world) { w.front = front{} }, says: "^False GatewayOff"},
+		"no Service":               {change: func(in *inputs) { delete(in.services, web) }, says: "^False ServiceNotFound"},
+		"no gateway":               {change: func(in *inputs) { in.address = gatewayAddress{} }, says: "^False GatewayOff"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			w := healthy()
-			object := w.balancer(t, "shop", tt.spec)
+			in := healthy()
+			object := in.balancer(t, "shop", tt.spec)
 			if tt.change != nil {
-				tt.change(w)
+				tt.change(in)
 			}
-			p, unopened := makePlan(w), map[uint16]error{80: tt.unopened}
-			object.Status = p.exposed[0].status(w.front, unopened, today)
+			p, unopened := makePlan(in), map[uint16]error{80: tt.unopened}
+			object.Status = p.balancerPlans[0].status(in.address, unopened, today)
 
 			var ports []string
 			for _, address := range object.Status.LoadBalancer.Ingress {
@@ -73,17 +73,17 @@ func TestLoadBalancers(t *testing.T) {
 			assert.Equal(t, tt.ports, ports)
 			assert.Equal(t, tt.want, p.targets(p.table.Ports[80]))
 			assert.Regexp(t, tt.says, sentence(object.Status.Conditions, balancerReady))
-			assert.Empty(t, makePlan(w).outdated(unopened), "nothing is written at rest")
+			assert.Empty(t, makePlan(in).statusUpdates(unopened), "nothing is written at rest")
 		})
 	}
 }
 
 func TestTheOldestLoadBalancerKeepsAPort(t *testing.T) {
-	w := healthy()
-	w.services[types.NamespacedName{Namespace: "arcade", Name: "web"}] = w.services[web]
-	w.balancer(t, "shop", "")
-	w.balancer(t, "arcade", "")
-	p := makePlan(w)
+	in := healthy()
+	in.services[types.NamespacedName{Namespace: "arcade", Name: "web"}] = in.services[web]
+	in.balancer(t, "shop", "")
+	in.balancer(t, "arcade", "")
+	p := makePlan(in)
 	assert.Equal(t, map[uint16]string{80: "tcp:shop/web:80"}, p.table.Ports)
-	assert.Regexp(t, "^False PortUnavailable: .*shop/web", sentence(p.exposed[1].status(w.front, nil, today).Conditions, balancerReady))
+	assert.Regexp(t, "^False PortUnavailable: .*shop/web", sentence(p.balancerPlans[1].status(in.address, nil, today).Conditions, balancerReady))
 }

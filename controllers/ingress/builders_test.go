@@ -27,57 +27,61 @@ const toWeb = "defaultBackend: {service: {name: web, port: {number: 80}}}"
 
 // healthy has Service shop/web in lima and oslo, each with one ready pod. pune
 // has a Service of that name too, which the hub did not place.
-func healthy() *world {
-	return &world{
+func healthy() *inputs {
+	return &inputs{
 		services: map[types.NamespacedName]service{web: {
 			found:   true,
 			ports:   []corev1.ServicePort{{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP}},
 			placed:  []string{"lima", "oslo"},
-			sources: []endpoints.Source{source("lima", "10.1.0.1", 8080), source("oslo", "10.2.0.1", 9090), source("pune", "10.3.0.1", 8080)},
+			members: []endpoints.MemberSlices{source("lima", "10.1.0.1", 8080), source("oslo", "10.2.0.1", 9090), source("pune", "10.3.0.1", 8080)},
 		}},
 		certificates: map[types.NamespacedName]certificate{},
 		drained:      map[string]bool{},
-		unreachable:  map[string]error{},
-		front:        front{host: "127.0.0.1", plain: 8080, secure: 8443},
-		dialer:       func(string) func(context.Context, string) (net.Conn, error) { return nil },
+		address:      gatewayAddress{host: "127.0.0.1", plain: 8080, secure: 8443},
 		now:          today,
 	}
 }
 
-func source(member, address string, port int32) endpoints.Source {
-	return endpoints.Source{Member: member, Known: true, Slices: []*discoveryv1.EndpointSlice{{
+// pods cannot be reached if err is set.
+type pods struct{ err error }
+
+func (p pods) DialPod(context.Context, string) (net.Conn, error) { return nil, p.err }
+func (p pods) NoPodTraffic() error                               { return p.err }
+
+func source(member, address string, port int32) endpoints.MemberSlices {
+	return endpoints.MemberSlices{MemberState: endpoints.MemberState{Name: member, Ready: true}, Listed: true, Pods: pods{}, Slices: []*discoveryv1.EndpointSlice{{
 		AddressType: discoveryv1.AddressTypeIPv4,
 		Ports:       []discoveryv1.EndpointPort{{Name: new("http"), Port: &port}},
 		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{address}}},
 	}}}
 }
 
-func (w *world) lima() *endpoints.Source { return &w.services[web].sources[0] }
-func (w *world) oslo() *endpoints.Source { return &w.services[web].sources[1] }
+func (in *inputs) lima() *endpoints.MemberSlices { return &in.services[web].members[0] }
+func (in *inputs) oslo() *endpoints.MemberSlices { return &in.services[web].members[1] }
 
-func (w *world) editWeb(edit func(*service)) {
-	s := w.services[web]
+func (in *inputs) editWeb(edit func(*service)) {
+	s := in.services[web]
 	edit(&s)
-	w.services[web] = s
+	in.services[web] = s
 }
 
 // metadata makes each object younger than the one before.
-func (w *world) metadata(namespace, name string) metav1.ObjectMeta {
-	age := time.Duration(len(w.ingresses)+len(w.balancers)) * time.Second
+func (in *inputs) metadata(namespace, name string) metav1.ObjectMeta {
+	age := time.Duration(len(in.ingresses)+len(in.balancers)) * time.Second
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, Generation: 1, CreationTimestamp: metav1.NewTime(today.Add(age))}
 }
 
-func (w *world) ingress(t *testing.T, name, spec string) *networkingv1alpha1.MultiClusterIngress {
-	object := &networkingv1alpha1.MultiClusterIngress{ObjectMeta: w.metadata("shop", name)}
+func (in *inputs) ingress(t *testing.T, name, spec string) *networkingv1alpha1.MultiClusterIngress {
+	object := &networkingv1alpha1.MultiClusterIngress{ObjectMeta: in.metadata("shop", name)}
 	require.NoError(t, yaml.UnmarshalStrict([]byte("{"+spec+"}"), &object.Spec))
-	w.ingresses = append(w.ingresses, object)
+	in.ingresses = append(in.ingresses, object)
 	return object
 }
 
-func (w *world) balancer(t *testing.T, namespace, spec string) *networkingv1alpha1.MultiClusterService {
-	object := &networkingv1alpha1.MultiClusterService{ObjectMeta: w.metadata(namespace, "web")}
+func (in *inputs) balancer(t *testing.T, namespace, spec string) *networkingv1alpha1.MultiClusterService {
+	object := &networkingv1alpha1.MultiClusterService{ObjectMeta: in.metadata(namespace, "web")}
 	require.NoError(t, yaml.UnmarshalStrict([]byte("{"+spec+"}"), &object.Spec))
-	w.balancers = append(w.balancers, object)
+	in.balancers = append(in.balancers, object)
 	return object
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 // certificate is what a Secret holds. The zero value is a Secret that is missing.
@@ -44,15 +45,15 @@ func (c certificate) reload(secret *corev1.Secret) certificate {
 }
 
 func (p *plan) addCertificates(ingress *networkingv1alpha1.MultiClusterIngress, f *findings) {
-	if len(ingress.Spec.TLS) > 0 && p.front.secure == 0 {
-		f.remark("Its tls section has no effect until the hub is started with --gateway-tls.")
+	if len(ingress.Spec.TLS) > 0 && p.address.secure == 0 {
+		f.note("Its tls section has no effect until the hub is started with --gateway-tls.")
 		return
 	}
 	for _, entry := range ingress.Spec.TLS {
 		if entry.SecretName == "" {
 			continue // asks for the default certificate
 		}
-		pair := p.pairIn(types.NamespacedName{Namespace: ingress.Namespace, Name: entry.SecretName}, f)
+		pair := p.keyPairOf(types.NamespacedName{Namespace: ingress.Namespace, Name: entry.SecretName}, f)
 		if pair == nil {
 			continue
 		}
@@ -66,7 +67,7 @@ func (p *plan) addCertificates(ingress *networkingv1alpha1.MultiClusterIngress, 
 				continue
 			}
 			if owner, taken := p.tlsOwners[host]; !taken {
-				p.tlsOwners[host] = tlsOwner{nameOf(ingress), pair.Leaf}
+				p.tlsOwners[host] = tlsOwner{watch.NameOf(ingress), pair.Leaf}
 				p.table.Certificates[host] = pair
 			} else if !owner.leaf.Equal(pair.Leaf) {
 				f.problem(reasonCertificateConflict, "Secret %s is not used for %s: MultiClusterIngress %s gave a certificate first.", entry.SecretName, cmp.Or(host, "the default certificate"), owner.object)
@@ -75,7 +76,7 @@ func (p *plan) addCertificates(ingress *networkingv1alpha1.MultiClusterIngress, 
 	}
 }
 
-func (p *plan) pairIn(secret types.NamespacedName, f *findings) *tls.Certificate {
+func (p *plan) keyPairOf(secret types.NamespacedName, f *findings) *tls.Certificate {
 	c := p.certificates[secret]
 	switch {
 	case c.pair == nil && c.err == nil:

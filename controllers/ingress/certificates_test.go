@@ -34,9 +34,9 @@ func secretFor(t *testing.T, hosts ...string) *corev1.Secret {
 	}}
 }
 
-func (w *world) store(name string, secret *corev1.Secret) {
+func (in *inputs) store(name string, secret *corev1.Secret) {
 	key := types.NamespacedName{Namespace: "shop", Name: name}
-	w.certificates[key] = w.certificates[key].reload(secret)
+	in.certificates[key] = in.certificates[key].reload(secret)
 }
 
 func TestCertificates(t *testing.T) {
@@ -71,13 +71,13 @@ func TestCertificates(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			w := healthy()
-			w.now = tt.now
+			in := healthy()
+			in.now = tt.now
 			for _, version := range tt.versions {
-				w.store("s", version)
+				in.store("s", version)
 			}
-			w.ingress(t, "a", toWeb+", "+tt.spec)
-			p := makePlan(w)
+			in.ingress(t, "a", toWeb+", "+tt.spec)
+			p := makePlan(in)
 			assert.Equal(t, tt.hosts, slices.Sorted(maps.Keys(p.table.Certificates)))
 			assert.Regexp(t, tt.says, p.said(0))
 			assert.Len(t, p.targets("shop/web:80"), 2, "the rules work regardless")
@@ -86,14 +86,14 @@ func TestCertificates(t *testing.T) {
 }
 
 func TestCertificatesOfSeveralObjects(t *testing.T) {
-	w := healthy()
-	w.store("first", secretFor(t, "a.io"))
-	w.store("second", secretFor(t, "a.io", "b.io"))
-	w.ingress(t, "old", toWeb+", tls: [{hosts: [a.io], secretName: first}]")
-	w.ingress(t, "same", toWeb+", tls: [{hosts: [a.io], secretName: first}]")
-	w.ingress(t, "new", toWeb+", tls: [{hosts: [a.io, b.io], secretName: second}]")
-	w.ingress(t, "stranger", "rules: [{host: a.io}], tls: [{hosts: [a.io], secretName: first}]").Namespace = "other"
-	p := makePlan(w)
+	in := healthy()
+	in.store("first", secretFor(t, "a.io"))
+	in.store("second", secretFor(t, "a.io", "b.io"))
+	in.ingress(t, "old", toWeb+", tls: [{hosts: [a.io], secretName: first}]")
+	in.ingress(t, "same", toWeb+", tls: [{hosts: [a.io], secretName: first}]")
+	in.ingress(t, "new", toWeb+", tls: [{hosts: [a.io, b.io], secretName: second}]")
+	in.ingress(t, "stranger", "rules: [{host: a.io}], tls: [{hosts: [a.io], secretName: first}]").Namespace = "other"
+	p := makePlan(in)
 
 	assert.Equal(t, []string{"a.io"}, p.table.Certificates["a.io"].Leaf.DNSNames)
 	assert.Contains(t, p.table.Certificates, "b.io")
@@ -103,6 +103,6 @@ func TestCertificatesOfSeveralObjects(t *testing.T) {
 	assert.Regexp(t, "^False InvalidCertificate: Secret first is not in namespace other", p.said(3))
 	assert.Equal(t, expiry, p.recheck)
 
-	w.front.secure = 0
-	assert.Regexp(t, "^True .*--gateway-tls", makePlan(w).said(0))
+	in.address.secure = 0
+	assert.Regexp(t, "^True .*--gateway-tls", makePlan(in).said(0))
 }

@@ -15,7 +15,7 @@ const (
 )
 
 // otherClass says why the gateway leaves ingress alone, or nothing if it serves it.
-func otherClass(ingress *networkingv1alpha1.MultiClusterIngress, classes []networkingv1.IngressClass) string {
+func otherClass(ingress *networkingv1alpha1.MultiClusterIngress, classes []*networkingv1.IngressClass) string {
 	name, origin := ingress.Annotations[classAnnotation], "Class"
 	if ingress.Spec.IngressClassName != nil {
 		name = *ingress.Spec.IngressClassName
@@ -38,8 +38,8 @@ func otherClass(ingress *networkingv1alpha1.MultiClusterIngress, classes []netwo
 	return fmt.Sprintf("There is no IngressClass %q. For the built-in gateway, set ingressClassName to %s, or create that class with controller %s.", name, ourClass, ourController)
 }
 
-// defaultClass is empty unless exactly one class claims to be the default.
-func defaultClass(classes []networkingv1.IngressClass) (name string) {
+// defaultClass is empty unless exactly one class is marked as the default.
+func defaultClass(classes []*networkingv1.IngressClass) (name string) {
 	for _, class := range classes {
 		if class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] != "true" {
 			continue

@@ -2,10 +2,8 @@ package ingress
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -44,44 +42,42 @@ const (
 	reasonUnknownMember       = "UnknownMember"
 )
 
-// mostProblems keeps a condition's message readable, and within its schema.
-const mostProblems = 10
+// maxProblems keeps a condition's message readable, and within its schema.
+const maxProblems = 10
 
-// world is all that a plan is made from. Nothing in it may be changed.
-type world struct {
+// inputs are all that a plan is made from. Nothing in them may be changed.
+type inputs struct {
 	ingresses    []*networkingv1alpha1.MultiClusterIngress
 	balancers    []*networkingv1alpha1.MultiClusterService
-	classes      []networkingv1.IngressClass
+	classes      []*networkingv1.IngressClass
 	services     map[types.NamespacedName]service
 	certificates map[types.NamespacedName]certificate
 	drained      map[string]bool
-	unreachable  map[string]error // members whose pods can never be dialled as things are
-	front        front
-	dialer       func(member string) func(context.Context, string) (net.Conn, error)
+	address      gatewayAddress
 	now          time.Time
 }
 
-// front is where clients find the gateway. The zero value is a gateway that is off.
-type front struct {
+// gatewayAddress is where clients find the gateway. The zero value is a gateway that is off.
+type gatewayAddress struct {
 	host          string // an IP address or a name
 	plain, secure uint16 // 0 if not listening
 }
 
-func (f front) off() bool { return f.host == "" }
+func (a gatewayAddress) off() bool { return a.host == "" }
 
-func (f front) ipOrHostname() (ip, hostname string) {
-	if address, err := netip.ParseAddr(f.host); err == nil {
+func (a gatewayAddress) ipOrHostname() (ip, hostname string) {
+	if address, err := netip.ParseAddr(a.host); err == nil {
 		return address.WithZone("").String(), ""
 	}
-	return "", strings.ToLower(f.host)
+	return "", strings.ToLower(a.host)
 }
 
 // plan is what the gateway should serve, and what each object should say about it.
 type plan struct {
-	*world
-	table    gateway.Table
-	statuses []ingressStatus
-	exposed  []exposure
+	*inputs
+	table         gateway.Table
+	statuses      []ingressStatus
+	balancerPlans []balancerPlan
 	// pending is set while some backend's endpoints have yet to be listed.
 	pending bool
 	// recheck is when the plan goes out of date by the clock alone, if ever.
@@ -93,18 +89,18 @@ type plan struct {
 }
 
 // makePlan does no I/O. Where objects compete, the oldest wins.
-func makePlan(w *world) *plan {
+func makePlan(in *inputs) *plan {
 	p := &plan{
-		world:      w,
+		inputs:     in,
 		table:      gateway.Table{Certificates: map[string]*tls.Certificate{}, Ports: map[uint16]string{}, Clients: map[uint16][]netip.Prefix{}, Backends: map[string][]gateway.Endpoint{}},
 		ruleOwners: map[ruleKey]ruleOwner{},
 		tlsOwners:  map[string]tlsOwner{},
 		portOwners: map[uint16]types.NamespacedName{},
 	}
-	for _, ingress := range oldestFirst(w.ingresses) {
+	for _, ingress := range oldestFirst(in.ingresses) {
 		p.addIngress(ingress)
 	}
-	for _, balancer := range oldestFirst(w.balancers) {
+	for _, balancer := range oldestFirst(in.balancers) {
 		p.addBalancer(balancer)
 	}
 	return p
@@ -117,15 +113,11 @@ func oldestFirst[T metav1.Object](objects []T) []T {
 	})
 }
 
-func nameOf(object metav1.Object) types.NamespacedName {
-	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
-}
-
-// findings gathers what is to be said about one object.
+// findings gathers the sentences of one object's condition. Problems make it false, and notes do not.
 type findings struct {
 	reason   string // of the first problem
 	problems []string
-	remarks  []string
+	notes    []string
 	pending  bool
 }
 
@@ -136,19 +128,19 @@ func (f *findings) problem(reason, format string, args ...any) {
 	}
 }
 
-func (f *findings) remark(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(f.remarks, text) {
-		f.remarks = append(f.remarks, text)
+func (f *findings) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(f.notes, text) {
+		f.notes = append(f.notes, text)
 	}
 }
 
-// record sets the condition in conditions, which the caller owns.
-func (f *findings) record(conditions *[]metav1.Condition, conditionType string, generation int64, now time.Time) {
+// setCondition sets the condition in conditions, which the caller owns.
+func (f *findings) setCondition(conditions *[]metav1.Condition, conditionType string, generation int64, now time.Time) {
 	c := metav1.Condition{Type: conditionType, ObservedGeneration: generation, LastTransitionTime: metav1.NewTime(now)}
 	sentences := f.problems
 	switch {
 	case f.pending && isCurrent(*conditions, conditionType, generation):
-		return // after a restart, not knowing yet is no news
+		return // A restart must not rewrite the condition while it waits for lists.
 	case f.reason == reasonOtherClass:
 		c.Status, c.Reason = metav1.ConditionUnknown, f.reason
 	case f.reason != "":
@@ -158,7 +150,7 @@ func (f *findings) record(conditions *[]metav1.Condition, conditionType string, 
 	default:
 		c.Status, c.Reason, sentences = metav1.ConditionTrue, reasonServing, []string{"The gateway is serving it."}
 	}
-	c.Message = message.Sentences(slices.Concat(sentences, f.remarks), mostProblems)
+	c.Message = message.Sentences(slices.Concat(sentences, f.notes), maxProblems)
 	meta.SetStatusCondition(conditions, c)
 }
 
@@ -167,9 +159,9 @@ func isCurrent(conditions []metav1.Condition, conditionType string, generation i
 	return c != nil && c.ObservedGeneration == generation
 }
 
-// published reports whether the address in an object's status is ours to clear,
+// ownsAddress reports whether the address in an object's status is ours to clear,
 // and not one that another controller has written.
-func published(conditions []metav1.Condition, conditionType string) bool {
+func ownsAddress(conditions []metav1.Condition, conditionType string) bool {
 	c := meta.FindStatusCondition(conditions, conditionType)
 	return c != nil && c.Reason != reasonOtherClass && c.Reason != reasonGatewayOff
 }

@@ -1,208 +1,103 @@
 package ingress
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-// interest keeps changes to unrelated Secrets and workloads from causing a pass.
-type interest struct {
-	mu    sync.Mutex
-	names map[objectKey]bool
-}
-
-type objectKey struct {
-	kind string
-	name toolscache.ObjectName // empty for every object of the kind
-}
-
-func (i *interest) reset() {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.names = map[objectKey]bool{}
-}
-
-func (i *interest) add(key objectKey) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.names[key] = true
-}
-
-func (i *interest) has(key objectKey) bool {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	return i.names[key] || i.names[objectKey{kind: key.kind}]
-}
-
-// follow must come before the read that it is for, so that no change falls between.
-// A kind is first watched here: a hub with no ingress caches no Secrets for it.
-func (c *Controller) follow(ctx context.Context, example client.Object, name types.NamespacedName) error {
-	kind := fmt.Sprintf("%T", example)
-	c.interest.add(objectKey{kind, toolscache.NamespacedNameAsObjectName(name)})
-	if c.watched[kind] {
-		return nil
-	}
-	informer, err := c.cache.GetInformer(ctx, example)
-	if err != nil {
-		return err
-	}
-	notice := func(object any) {
-		if name, err := toolscache.DeletionHandlingObjectToName(object); err != nil || c.interest.has(objectKey{kind, name}) {
-			c.wake()
-		}
-	}
-	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc: notice, UpdateFunc: func(_, object any) { notice(object) }, DeleteFunc: notice,
-	})
-	c.watched[kind] = err == nil
-	return err
-}
-
-func (c *Controller) list(ctx context.Context, example client.Object, list client.ObjectList) error {
-	if err := c.follow(ctx, example, types.NamespacedName{}); err != nil {
-		return err
-	}
-	return c.cache.List(ctx, list, client.UnsafeDisableDeepCopy)
-}
-
-func (c *Controller) get(ctx context.Context, name types.NamespacedName, object client.Object) (found bool, err error) {
-	if err := c.follow(ctx, object, name); err != nil {
-		return false, err
-	}
-	err = c.cache.Get(ctx, name, object, client.UnsafeDisableDeepCopy)
-	return err == nil, client.IgnoreNotFound(err)
-}
-
-// read gathers the world from caches. It never waits for a member.
-func (c *Controller) read(ctx context.Context) (*world, error) {
-	c.interest.reset()
-	var (
-		ingresses networkingv1alpha1.MultiClusterIngressList
-		services  networkingv1alpha1.MultiClusterServiceList
-		classes   networkingv1.IngressClassList
-		members   corev1alpha1.FederatedClusterList
-	)
-	if err := errors.Join(
-		c.list(ctx, &networkingv1alpha1.MultiClusterIngress{}, &ingresses),
-		c.list(ctx, &networkingv1alpha1.MultiClusterService{}, &services),
-		c.list(ctx, &corev1alpha1.FederatedCluster{}, &members),
-	); err != nil {
-		return nil, err
-	}
-	if len(ingresses.Items) > 0 {
-		if err := c.list(ctx, &networkingv1.IngressClass{}, &classes); err != nil {
-			return nil, err
-		}
-	}
-
-	w := &world{
-		classes: classes.Items, front: c.front, dialer: c.dialers.of, now: time.Now(),
+// read gathers a plan's inputs from the caches. It never waits for a member.
+func (c *Controller) read() *inputs {
+	c.readers.Forget(tableKey)
+	in := &inputs{
+		ingresses: c.Catalog.MultiClusterIngresses(), classes: c.Catalog.IngressClasses(), address: c.address, now: time.Now(),
 		services: map[types.NamespacedName]service{}, certificates: map[types.NamespacedName]certificate{},
-		drained: map[string]bool{}, unreachable: c.dialers.review(members.Items),
+		drained: map[string]bool{},
 	}
-	for _, m := range members.Items {
-		w.drained[m.Name] = slices.ContainsFunc(m.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1alpha1.DrainTaint })
+	for _, m := range c.Catalog.Members() {
+		in.drained[m.Name] = slices.ContainsFunc(m.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1alpha1.DrainTaint })
 	}
 	served := map[types.NamespacedName]bool{} // every Service named, and whether its endpoints are needed
-	for i := range ingresses.Items {
-		ingress := &ingresses.Items[i]
-		w.ingresses = append(w.ingresses, ingress)
-		ours := !c.front.off() && otherClass(ingress, w.classes) == ""
+	for _, ingress := range in.ingresses {
+		ours := !c.address.off() && otherClass(ingress, in.classes) == ""
 		for _, name := range servicesOf(ingress) {
 			key := types.NamespacedName{Namespace: ingress.Namespace, Name: name}
 			served[key] = served[key] || ours
 		}
-		if ours && c.front.secure != 0 {
-			if err := c.readCertificates(ctx, ingress, w.certificates); err != nil {
-				return nil, err
-			}
+		if ours && c.address.secure != 0 {
+			c.readCertificates(ingress, in.certificates)
 		}
 	}
-	c.certificates = w.certificates
-	for i := range services.Items {
-		if balancer := &services.Items[i]; balancer.Spec.Has(networkingv1alpha1.ExposureTypeLoadBalancer) {
-			w.balancers = append(w.balancers, balancer)
-			served[nameOf(balancer)] = !c.front.off()
+	c.certificates = in.certificates
+	for _, balancer := range c.Catalog.MultiClusterServices() {
+		if balancer.Spec.Has(networkingv1alpha1.ExposureTypeLoadBalancer) {
+			in.balancers = append(in.balancers, balancer)
+			served[watch.NameOf(balancer)] = !c.address.off()
 		}
 	}
 
 	c.collect(served)
 	for name := range served {
-		var err error
-		if w.services[name], err = c.readService(ctx, name); err != nil {
-			return nil, err
-		}
+		in.services[name] = c.readService(name)
 	}
-	return w, nil
+	return in
 }
 
-func (c *Controller) readCertificates(ctx context.Context, ingress *networkingv1alpha1.MultiClusterIngress, into map[types.NamespacedName]certificate) error {
+func (c *Controller) readCertificates(ingress *networkingv1alpha1.MultiClusterIngress, into map[types.NamespacedName]certificate) {
 	for _, entry := range ingress.Spec.TLS {
 		name := types.NamespacedName{Namespace: ingress.Namespace, Name: entry.SecretName}
-		if _, done := into[name]; done || name.Name == "" {
+		if _, done := into[name]; done {
 			continue
 		}
-		var secret corev1.Secret
-		found, err := c.get(ctx, name, &secret)
-		if err != nil {
-			return err
-		}
-		if found {
-			into[name] = c.certificates[name].reload(&secret)
+		c.readers.Add(tableKey, catalog.Networking, resource.Ref{GroupKind: resource.SecretKind, Namespace: name.Namespace, Name: name.Name})
+		if secret := c.Catalog.TLSSecret(name); secret != nil {
+			into[name] = c.certificates[name].reload(secret)
 		}
 	}
-	return nil
 }
 
-func (c *Controller) readService(ctx context.Context, name types.NamespacedName) (service, error) {
-	var source corev1.Service
-	found, err := c.get(ctx, name, &source)
-	if err != nil || !found {
-		return service{}, err
+func (c *Controller) readService(name types.NamespacedName) service {
+	c.readers.Add(tableKey, catalog.Networking, resource.Ref{GroupKind: resource.ServiceKind, Namespace: name.Namespace, Name: name.Name})
+	source := c.Catalog.Service(name)
+	if source == nil {
+		return service{}
 	}
-	var federated corev1alpha1.FederatedObject
-	if _, err := c.get(ctx, types.NamespacedName{Namespace: name.Namespace, Name: resource.ObjectName(name.Name, "services")}, &federated); err != nil {
-		return service{}, err
-	}
+	federated := cmp.Or(c.Catalog.FederatedService(name), &corev1alpha1.FederatedObject{})
 	s := service{
-		found: true, ports: source.Spec.Ports, placed: federated.Spec.Clusters(), sources: c.endpoints.Slices(name),
-		sticky: source.Spec.SessionAffinity == corev1.ServiceAffinityClientIP,
+		found: true, ports: source.Spec.Ports, placed: federated.Spec.Clusters(), members: c.Endpoints.Slices(name),
+		sessionAffinity: source.Spec.SessionAffinity == corev1.ServiceAffinityClientIP,
 	}
 	for _, entry := range federated.Status.Clusters {
 		if entry.Status.Occupied() {
-			s.strangers = append(s.strangers, entry.Cluster)
+			s.unmanaged = append(s.unmanaged, entry.Cluster)
 		}
 	}
 	for _, text := range source.Spec.LoadBalancerSourceRanges {
-		// The API server has checked it. One that is unreadable all the same lets nobody in.
-		clients, _ := netip.ParsePrefix(strings.TrimSpace(text))
-		s.clients = append(s.clients, clients)
+		// The API server has validated the range. If it does not parse even so, the zero prefix lets nobody in.
+		prefix, _ := netip.ParsePrefix(strings.TrimSpace(text))
+		s.sourceRanges = append(s.sourceRanges, prefix)
 	}
-	return s, nil
+	return s
 }
 
 // collect has members' endpoints collected for just the wanted Services.
 func (c *Controller) collect(wanted map[types.NamespacedName]bool) {
 	for name, needed := range wanted {
 		if needed && c.collecting[name] == nil {
-			c.collecting[name] = c.endpoints.Watch(name, c.wake)
-			c.bePatient(routePatience)
+			c.collecting[name] = c.Endpoints.Watch(name, c.enqueue)
+			// A wait is never prolonged, so that a stream of new routes cannot hold back the table.
+			c.waitUntil = cmp.Or(c.waitUntil, time.Now().Add(backendTimeout))
 		}
 	}
 	for name, stop := range c.collecting {

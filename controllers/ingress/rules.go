@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 	"github.com/flotilla-sh/flotilla/server/gateway"
 )
 
@@ -33,26 +34,26 @@ type ruleOwner struct {
 
 func (p *plan) addIngress(ingress *networkingv1alpha1.MultiClusterIngress) {
 	status := *ingress.Status.DeepCopy()
-	if published(status.Conditions, ingressReady) {
+	if ownsAddress(status.Conditions, ingressReady) {
 		status.LoadBalancer = networkingv1.IngressLoadBalancerStatus{}
 	}
 	var f findings
 	serving := map[string]bool{} // members that get traffic
 	if why := otherClass(ingress, p.classes); why != "" {
 		f.problem(reasonOtherClass, "%s", why)
-	} else if p.front.off() {
+	} else if p.address.off() {
 		f.problem(reasonGatewayOff, "The gateway is off. Start the hub with --gateway 127.0.0.1:8080, or another address.")
 	} else {
 		p.addCertificates(ingress, &f)
 		p.addSite(ingress, serving, &f)
-		status.LoadBalancer.Ingress = p.front.ingressAddress()
+		status.LoadBalancer.Ingress = p.address.ingressAddress()
 	}
 
 	status.ServiceLocations = p.locations(ingress)
 	if !f.pending {
 		status.TrafficBlockClusters = p.blocked(ingress.Namespace, status.ServiceLocations, serving)
 	}
-	f.record(&status.Conditions, ingressReady, ingress.Generation, p.now)
+	f.setCondition(&status.Conditions, ingressReady, ingress.Generation, p.now)
 	p.statuses = append(p.statuses, ingressStatus{ingress, status})
 }
 
@@ -67,7 +68,7 @@ func (p *plan) addSite(ingress *networkingv1alpha1.MultiClusterIngress, serving 
 			}
 			backend := p.addBackend(ingress.Namespace, path.Backend, serving, f)
 			if owner, taken := p.ruleOwners[key]; !taken {
-				p.ruleOwners[key] = ruleOwner{nameOf(ingress), backend}
+				p.ruleOwners[key] = ruleOwner{watch.NameOf(ingress), backend}
 				rule.Paths = append(rule.Paths, gateway.Path{Path: key.path, Exact: key.exact, Backend: backend})
 			} else if owner.backend != backend {
 				f.problem(reasonRuleConflict, "The rule for %.300q has no effect: an earlier one in MultiClusterIngress %s has the same host and path.", key.host+key.path, owner.object)
@@ -77,13 +78,13 @@ func (p *plan) addSite(ingress *networkingv1alpha1.MultiClusterIngress, serving 
 	}
 	if backend := ingress.Spec.DefaultBackend; backend != nil {
 		site.Default = p.addBackend(ingress.Namespace, *backend, serving, f)
-		p.claimDefault(ingress, site, f)
+		p.checkDefaultBackend(ingress, site, f)
 	}
 	p.table.Sites = append(p.table.Sites, site)
 }
 
-// claimDefault tells of a default that an earlier object has for the same host. Its key has no path.
-func (p *plan) claimDefault(ingress *networkingv1alpha1.MultiClusterIngress, site gateway.Site, f *findings) {
+// checkDefaultBackend reports a default backend that an older object has set for the same host. A default's ruleKey has no path.
+func (p *plan) checkDefaultBackend(ingress *networkingv1alpha1.MultiClusterIngress, site gateway.Site, f *findings) {
 	var hosts []string
 	for _, rule := range site.Rules {
 		if rule.Host != "" {
@@ -95,7 +96,7 @@ func (p *plan) claimDefault(ingress *networkingv1alpha1.MultiClusterIngress, sit
 	}
 	for _, host := range hosts {
 		if owner, taken := p.ruleOwners[ruleKey{host: host}]; !taken {
-			p.ruleOwners[ruleKey{host: host}] = ruleOwner{nameOf(ingress), site.Default}
+			p.ruleOwners[ruleKey{host: host}] = ruleOwner{watch.NameOf(ingress), site.Default}
 		} else if owner.backend != site.Default {
 			f.problem(reasonRuleConflict, "The defaultBackend has no effect for %s: MultiClusterIngress %s has an earlier one.", cmp.Or(host, "unnamed hosts"), owner.object)
 		}
@@ -127,8 +128,8 @@ func (p *plan) addBackend(namespace string, written networkingv1.IngressBackend,
 	default:
 		port := s.ports[i]
 		backend = backendName(name, strconv.Itoa(int(port.Port)))
-		supply := p.supplyOf(name, port, func(member string) bool { return slices.Contains(s.placed, member) })
-		for _, endpoint := range p.use(backend, name, port, supply, nil, f) {
+		candidates := p.candidatesOf(name, port, func(member string) bool { return slices.Contains(s.placed, member) })
+		for _, endpoint := range p.addEndpoints(backend, name, port, candidates, nil, f) {
 			serving[endpoint.Network] = true
 		}
 	}
@@ -160,22 +161,23 @@ func servicesOf(ingress *networkingv1alpha1.MultiClusterIngress) []string {
 	return slices.Compact(names)
 }
 
-func (w *world) locations(ingress *networkingv1alpha1.MultiClusterIngress) []networkingv1alpha1.ServiceLocation {
+func (in *inputs) locations(ingress *networkingv1alpha1.MultiClusterIngress) []networkingv1alpha1.ServiceLocation {
 	var locations []networkingv1alpha1.ServiceLocation
 	for _, name := range servicesOf(ingress) {
-		if placed := w.services[types.NamespacedName{Namespace: ingress.Namespace, Name: name}].placed; len(placed) > 0 {
+		if placed := in.services[types.NamespacedName{Namespace: ingress.Namespace, Name: name}].placed; len(placed) > 0 {
 			locations = append(locations, networkingv1alpha1.ServiceLocation{Name: name, Clusters: placed})
 		}
 	}
 	return locations
 }
 
-func (w *world) blocked(namespace string, locations []networkingv1alpha1.ServiceLocation, serving map[string]bool) []string {
+// blocked returns the members that have one of the Services, and get no traffic because they have failed or are drained.
+func (in *inputs) blocked(namespace string, locations []networkingv1alpha1.ServiceLocation, serving map[string]bool) []string {
 	blocked := map[string]bool{}
 	for _, location := range locations {
-		sources := w.services[types.NamespacedName{Namespace: namespace, Name: location.Name}].sources
-		for _, source := range sources {
-			if member := source.Member; (source.Silent || w.drained[member]) && !serving[member] && slices.Contains(location.Clusters, member) {
+		members := in.services[types.NamespacedName{Namespace: namespace, Name: location.Name}].members
+		for _, m := range members {
+			if member := m.Name; (m.Failed || in.drained[member]) && !serving[member] && slices.Contains(location.Clusters, member) {
 				blocked[member] = true
 			}
 		}
@@ -183,10 +185,10 @@ func (w *world) blocked(namespace string, locations []networkingv1alpha1.Service
 	return slices.Sorted(maps.Keys(blocked))
 }
 
-func (f front) ingressAddress() []networkingv1.IngressLoadBalancerIngress {
+func (a gatewayAddress) ingressAddress() []networkingv1.IngressLoadBalancerIngress {
 	var address networkingv1.IngressLoadBalancerIngress
-	address.IP, address.Hostname = f.ipOrHostname()
-	for _, port := range []uint16{f.plain, f.secure} {
+	address.IP, address.Hostname = a.ipOrHostname()
+	for _, port := range []uint16{a.plain, a.secure} {
 		if port != 0 {
 			address.Ports = append(address.Ports, networkingv1.IngressPortStatus{Port: int32(port), Protocol: corev1.ProtocolTCP})
 		}

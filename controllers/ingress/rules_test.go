@@ -21,55 +21,64 @@ import (
 func TestWhichEndpointsServe(t *testing.T) {
 	lima, oslo := "lima 10.1.0.1:8080", "oslo 10.2.0.1:9090"
 	tests := map[string]struct {
-		change        func(*world)
+		change        func(*inputs)
 		want, blocked []string
 		says          string
 	}{
-		"those of the members it is placed in, each on its own port": {func(*world) {}, []string{lima, oslo}, nil, "^True Serving"},
+		"those of the members it is placed in, each on its own port": {func(*inputs) {}, []string{lima, oslo}, nil, "^True Serving"},
 		"not one that is not ready": {
-			func(w *world) { w.lima().Slices[0].Endpoints[0].Conditions.Ready = new(false) }, []string{oslo}, nil, "^True",
+			func(in *inputs) { in.lima().Slices[0].Endpoints[0].Conditions.Ready = new(false) }, []string{oslo}, nil, "^True",
 		},
-		"not a silent member's":  {func(w *world) { w.lima().Silent = true }, []string{oslo}, []string{"lima"}, "^True"},
-		"not a drained member's": {func(w *world) { w.drained["lima"], w.drained["pune"] = true, true }, []string{oslo}, []string{"lima"}, "^True"},
+		"not a failed member's":  {func(in *inputs) { in.lima().Failed = true }, []string{oslo}, []string{"lima"}, "^True"},
+		"not a drained member's": {func(in *inputs) { in.drained["lima"], in.drained["pune"] = true, true }, []string{oslo}, []string{"lima"}, "^True"},
 		"a drained member's, until its replacement is ready": {
-			func(w *world) { w.drained["lima"], w.oslo().Slices = true, nil }, []string{lima}, nil, "^True .*Only drained members",
+			func(in *inputs) { in.drained["lima"], in.oslo().Slices = true, nil }, []string{lima}, nil, "^True .*Only drained members",
 		},
-		"none if all are silent": {
-			func(w *world) { w.lima().Silent, w.oslo().Silent = true, true }, nil, []string{"lima", "oslo"}, "^False NoEndpoints: Only members that are not ready",
+		"none if all have failed": {
+			func(in *inputs) { in.lima().Failed, in.oslo().Failed = true, true }, nil, []string{"lima", "oslo"}, "^False NoEndpoints: Only members that are not ready",
 		},
-		"none without pods": {func(w *world) { w.lima().Slices, w.oslo().Slices = nil, nil }, nil, nil, "^False NoEndpoints: No member"},
+		"none without pods": {func(in *inputs) { in.lima().Slices, in.oslo().Slices = nil, nil }, nil, nil, "^False NoEndpoints: No member"},
 		"not listed yet is not the same as none": {
-			func(w *world) { *w.lima(), w.oslo().Slices = endpoints.Source{Member: "lima"}, nil }, nil, nil, "^Unknown Pending",
+			func(in *inputs) {
+				*in.lima(), in.oslo().Slices = endpoints.MemberSlices{MemberState: in.lima().MemberState}, nil
+			}, nil, nil, "^Unknown Pending",
 		},
 		"a member whose slices cannot be read is named": {
-			func(w *world) { *w.lima() = endpoints.Source{Member: "lima", Err: errors.New("forbidden")} }, []string{oslo}, nil, "^False EndpointsUnreachable: .*lima.*forbidden",
+			func(in *inputs) {
+				*in.lima() = endpoints.MemberSlices{MemberState: in.lima().MemberState, Err: errors.New("forbidden")}
+			}, []string{oslo}, nil, "^False EndpointsUnreachable: .*lima.*forbidden",
 		},
 		"a member with no way to its pods is named": {
-			func(w *world) { w.unreachable["lima"] = errors.New("no pod traffic") }, []string{oslo}, nil, "^False EndpointsUnreachable: .*lima.*no pod traffic",
+			func(in *inputs) { in.lima().Pods = pods{errors.New("no pod traffic")} }, []string{oslo}, nil, "^False EndpointsUnreachable: .*lima.*no pod traffic",
 		},
 		"a member whose port has another name is named": {
-			func(w *world) { w.lima().Slices[0].Ports[0].Name = new("www") }, []string{oslo}, nil, "^False PortNotFound: In lima",
+			func(in *inputs) { in.lima().Slices[0].Ports[0].Name = new("www") }, []string{oslo}, nil, "^False PortNotFound: In lima",
 		},
 		"a dual-stack pod counts once, and IPv6 alone is used": {
-			func(w *world) {
+			func(in *inputs) {
 				six := source("", "fd00::1", 8080).Slices[0]
 				six.AddressType = discoveryv1.AddressTypeIPv6
-				w.lima().Slices, w.oslo().Slices = append(w.lima().Slices, six), []*discoveryv1.EndpointSlice{six}
+				in.lima().Slices, in.oslo().Slices = append(in.lima().Slices, six), []*discoveryv1.EndpointSlice{six}
 			}, []string{lima, "oslo [fd00::1]:8080"}, nil, "^True",
 		},
-		"none without the Service":    {func(w *world) { delete(w.services, web) }, nil, nil, "^False ServiceNotFound"},
-		"none without the port":       {func(w *world) { w.services[web].ports[0].Port = 81 }, nil, nil, "^False PortNotFound"},
-		"none on a UDP port":          {func(w *world) { w.services[web].ports[0].Protocol = "UDP" }, nil, nil, "^False PortNotFound"},
-		"none on a TLS port":          {func(w *world) { w.services[web].ports[0].AppProtocol = new("https") }, nil, nil, "^False UnsupportedProtocol"},
-		"none if it is not placed":    {func(w *world) { w.editWeb(func(s *service) { s.placed = nil }) }, nil, nil, "^False ServiceNotPropagated"},
-		"none from another namespace": {func(w *world) { w.ingresses[0].Namespace = "other" }, nil, nil, "^False ServiceNotFound"},
+		"a member that is neither listed nor ready is not waited for": {
+			func(in *inputs) {
+				*in.lima(), in.oslo().Slices = endpoints.MemberSlices{MemberState: endpoints.MemberState{Name: "lima"}}, nil
+			}, nil, nil, "^False EndpointsUnreachable.*not known",
+		},
+		"none without the Service":    {func(in *inputs) { delete(in.services, web) }, nil, nil, "^False ServiceNotFound"},
+		"none without the port":       {func(in *inputs) { in.services[web].ports[0].Port = 81 }, nil, nil, "^False PortNotFound"},
+		"none on a UDP port":          {func(in *inputs) { in.services[web].ports[0].Protocol = "UDP" }, nil, nil, "^False PortNotFound"},
+		"none on a TLS port":          {func(in *inputs) { in.services[web].ports[0].AppProtocol = new("https") }, nil, nil, "^False UnsupportedProtocol"},
+		"none if it is not placed":    {func(in *inputs) { in.editWeb(func(s *service) { s.placed = nil }) }, nil, nil, "^False ServiceNotPropagated"},
+		"none from another namespace": {func(in *inputs) { in.ingresses[0].Namespace = "other" }, nil, nil, "^False ServiceNotFound"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			w := healthy()
-			w.ingress(t, "a", toWeb)
-			tt.change(w)
-			p := makePlan(w)
+			in := healthy()
+			in.ingress(t, "a", toWeb)
+			tt.change(in)
+			p := makePlan(in)
 			require.NotEmpty(t, p.table.Sites[0].Default, "a backend that cannot serve still takes its requests")
 			assert.Equal(t, tt.want, p.targets(p.table.Sites[0].Default))
 			assert.Equal(t, tt.blocked, p.statuses[0].status.TrafficBlockClusters)
@@ -79,15 +88,15 @@ func TestWhichEndpointsServe(t *testing.T) {
 }
 
 func TestRulesOfSeveralObjects(t *testing.T) {
-	w := healthy()
-	w.services[web].ports[0].AppProtocol = new("kubernetes.io/h2c")
-	w.ingress(t, "z-older", `rules: [{host: a.io}, {host: b.io, http: {paths: [
+	in := healthy()
+	in.services[web].ports[0].AppProtocol = new("kubernetes.io/h2c")
+	in.ingress(t, "z-older", `rules: [{host: a.io}, {host: b.io, http: {paths: [
 		{pathType: ImplementationSpecific, backend: {service: {name: web, port: {name: http}}}},
 		{pathType: Exact, path: /x, backend: {service: {name: web, port: {number: 80}}}}]}}]`)
-	w.ingress(t, "a-newer", `rules: [{host: b.io, http: {paths: [
+	in.ingress(t, "a-newer", `rules: [{host: b.io, http: {paths: [
 		{pathType: Prefix, path: /, backend: {service: {name: gone, port: {number: 80}}}},
 		{pathType: Prefix, path: /x, backend: {resource: {kind: Bucket, name: b}}}]}}]`)
-	p := makePlan(w)
+	p := makePlan(in)
 
 	assert.Equal(t, []gateway.Site{
 		{Tenant: "shop", Rules: []gateway.Rule{{Host: "a.io"}, {Host: "b.io", Paths: []gateway.Path{{Path: "/", Backend: "shop/web:80"}, {Path: "/x", Exact: true, Backend: "shop/web:80"}}}}},
@@ -101,13 +110,13 @@ func TestRulesOfSeveralObjects(t *testing.T) {
 }
 
 func TestClasses(t *testing.T) {
-	class := func(name, controller string, isDefault string) networkingv1.IngressClass {
-		return networkingv1.IngressClass{
+	class := func(name, controller string, isDefault string) *networkingv1.IngressClass {
+		return &networkingv1.IngressClass{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{networkingv1.AnnotationIsDefaultIngressClass: isDefault}},
 			Spec:       networkingv1.IngressClassSpec{Controller: controller},
 		}
 	}
-	type classes = []networkingv1.IngressClass
+	type classes = []*networkingv1.IngressClass
 	tests := map[string]struct {
 		field, annotation string
 		classes           classes
@@ -126,14 +135,14 @@ func TestClasses(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			w := healthy()
-			w.classes = tt.classes
-			object := w.ingress(t, "a", toWeb)
+			in := healthy()
+			in.classes = tt.classes
+			object := in.ingress(t, "a", toWeb)
 			object.Annotations = map[string]string{classAnnotation: tt.annotation}
 			if tt.field != "" {
 				object.Spec.IngressClassName = &tt.field
 			}
-			p := makePlan(w)
+			p := makePlan(in)
 			assert.Equal(t, tt.served, len(p.table.Sites) == 1)
 			assert.Equal(t, tt.served, len(p.statuses[0].status.LoadBalancer.Ingress) == 1)
 			assert.NotEmpty(t, p.statuses[0].status.ServiceLocations)
@@ -142,22 +151,22 @@ func TestClasses(t *testing.T) {
 }
 
 func TestStatusOverTime(t *testing.T) {
-	w := healthy()
-	object := w.ingress(t, "a", toWeb)
+	in := healthy()
+	object := in.ingress(t, "a", toWeb)
 	settle := func() {
-		object.Status = makePlan(w).statuses[0].status
-		w.now = w.now.Add(1e9)
-		assert.Empty(t, makePlan(w).outdated(nil), "nothing is written at rest")
+		object.Status = makePlan(in).statuses[0].status
+		in.now = in.now.Add(1e9)
+		assert.Empty(t, makePlan(in).statusUpdates(nil), "nothing is written at rest")
 	}
 	settle()
 	assert.Equal(t, []networkingv1.IngressLoadBalancerIngress{
 		{IP: "127.0.0.1", Ports: []networkingv1.IngressPortStatus{{Port: 8080, Protocol: "TCP"}, {Port: 8443, Protocol: "TCP"}}},
 	}, object.Status.LoadBalancer.Ingress)
 
-	*w.lima(), *w.oslo() = endpoints.Source{Member: "lima"}, endpoints.Source{Member: "oslo"}
-	assert.Empty(t, makePlan(w).outdated(nil), "nor on restart")
+	*in.lima(), *in.oslo() = endpoints.MemberSlices{MemberState: in.lima().MemberState}, endpoints.MemberSlices{MemberState: endpoints.MemberState{Name: "oslo", Ready: true}}
+	assert.Empty(t, makePlan(in).statusUpdates(nil), "nor on restart")
 
-	w.front = front{}
+	in.address = gatewayAddress{}
 	settle()
 	assert.Empty(t, object.Status.LoadBalancer.Ingress)
 	assert.Regexp(t, "^False GatewayOff", sentence(object.Status.Conditions, ingressReady))
@@ -174,11 +183,11 @@ func TestWhatAnOlderObjectShadowsIsReported(t *testing.T) {
 		"a default":                      {toWeb, strings.Replace(toWeb, "80", "81", 1)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := healthy()
-			w.editWeb(func(s *service) { s.ports = append(s.ports, corev1.ServicePort{Name: "http", Port: 81}) })
-			w.ingress(t, "old", specs[0])
-			w.ingress(t, "new", specs[1])
-			p := makePlan(w)
+			in := healthy()
+			in.editWeb(func(s *service) { s.ports = append(s.ports, corev1.ServicePort{Name: "http", Port: 81}) })
+			in.ingress(t, "old", specs[0])
+			in.ingress(t, "new", specs[1])
+			p := makePlan(in)
 			assert.Regexp(t, "^True", p.said(0))
 			assert.Regexp(t, "^False RuleConflict: .*shop/old", p.said(1))
 		})

@@ -15,47 +15,47 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	"github.com/flotilla-sh/flotilla/controllers/resource"
-	"github.com/flotilla-sh/flotilla/controllers/services/observed"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-// keepDerived returns the import's derived Service, if there is one, even beside an error. merged is nil without exports.
-func (s *session) keepDerived(ctx context.Context, service types.NamespacedName, imp *mcsv1beta1.ServiceImport, merged *plan.Merged) (*corev1.Service, error) {
+// reconcileDerived writes the import's derived Service. It returns the one that exists, if any, even with an error. merged is nil without exports.
+func (r *memberReconciler) reconcileDerived(ctx context.Context, service types.NamespacedName, imp *mcsv1beta1.ServiceImport, merged *plan.Merged) (*corev1.Service, error) {
 	var families []corev1.IPFamily
 	if merged != nil {
 		families = merged.Spec.IPFamilies
 	}
-	held := s.derived(service)
-	wanted := plan.DerivedService(imp, plan.DerivedName(imp, s.nameTaken(service), held), families)
+	existing := r.derivedServices(service)
+	wanted := plan.DerivedService(imp, plan.DerivedName(imp, r.nameTaken(service), existing), families)
 
 	var live *corev1.Service
-	for _, derived := range held {
-		if plan.Fits(wanted, derived, imp) {
+	for _, derived := range existing {
+		if plan.CanUpdate(wanted, derived, imp) {
 			live = derived
-		} else if err := s.tryReplacement(ctx, wanted, derived, imp); err != nil {
+		} else if err := r.dryRunReplacement(ctx, wanted, derived, imp); err != nil {
 			return derived, err
-		} else if err := s.deleteDerived(ctx, derived); err != nil {
+		} else if err := r.deleteDerived(ctx, derived); err != nil {
 			return nil, err
 		}
 	}
 	if live == nil {
-		return s.createDerived(ctx, wanted, imp)
+		return r.createDerived(ctx, wanted, imp)
 	}
 	next := plan.DerivedUpdate(wanted, live)
 	if next == nil {
 		return live, nil
 	}
-	updated, err := s.member.Kube.CoreV1().Services(service.Namespace).Update(ctx, next, metav1.UpdateOptions{})
+	updated, err := r.member.Kube.CoreV1().Services(service.Namespace).Update(ctx, next, metav1.UpdateOptions{})
 	if err != nil {
 		return live, fmt.Errorf("update Service %s: %w", live.Name, err)
 	}
-	s.services.Wrote(trimService(updated))
+	awaitCache(ctx, r.services.WaitFor, updated)
 	return updated, nil
 }
 
-// tryReplacement asks whether the member would take a written import's addresses and families, before a Service that works makes way.
-func (s *session) tryReplacement(ctx context.Context, wanted, working *corev1.Service, imp *mcsv1beta1.ServiceImport) error {
-	if plan.Generated(imp) {
+// dryRunReplacement checks that the member would accept the addresses and families of an import that a user wrote, before the working Service is deleted.
+func (r *memberReconciler) dryRunReplacement(ctx context.Context, wanted, working *corev1.Service, imp *mcsv1beta1.ServiceImport) error {
+	if plan.IsGenerated(imp) {
 		return nil
 	}
 	trial := wanted.DeepCopy()
@@ -63,42 +63,42 @@ func (s *session) tryReplacement(ctx context.Context, wanted, working *corev1.Se
 	if len(trial.Spec.ClusterIPs) > 0 && (plan.OwnsIPs(imp) || slices.ContainsFunc(trial.Spec.ClusterIPs, func(ip string) bool { return slices.Contains(working.Spec.ClusterIPs, ip) })) {
 		trial.Spec.ClusterIP, trial.Spec.ClusterIPs = "", nil
 	}
-	if _, err := s.member.Kube.CoreV1().Services(trial.Namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+	if _, err := r.member.Kube.CoreV1().Services(trial.Namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 		return fmt.Errorf("replace Service %s, which stays: %w", working.Name, err)
 	}
 	return nil
 }
 
 // nameTaken reports whether the member has, or is about to get, a Service of its own by the import's name.
-func (s *session) nameTaken(service types.NamespacedName) bool {
-	local, federated := s.services.Get(service), s.controller.federatedService(service)
-	return local != nil && !plan.Derived(local) || federated != nil && resource.Placed(&federated.Spec).Has(s.member.Name)
+func (r *memberReconciler) nameTaken(service types.NamespacedName) bool {
+	local, federated := r.services.Get(service), r.controller.Catalog.FederatedService(service)
+	return (local != nil && !plan.IsDerived(local)) || (federated != nil && resource.IsPlaced(&federated.Spec, r.member.Name))
 }
 
-func (s *session) createDerived(ctx context.Context, wanted *corev1.Service, imp *mcsv1beta1.ServiceImport) (*corev1.Service, error) {
-	if other := s.services.Get(observed.NameOf(wanted)); other != nil && !plan.Derived(other) {
+func (r *memberReconciler) createDerived(ctx context.Context, wanted *corev1.Service, imp *mcsv1beta1.ServiceImport) (*corev1.Service, error) {
+	if other := r.services.Get(watch.NameOf(wanted)); other != nil && !plan.IsDerived(other) {
 		return nil, fmt.Errorf("create Service %s: somebody else's has that name", wanted.Name)
 	}
-	services := s.member.Kube.CoreV1().Services(wanted.Namespace)
+	services := r.member.Kube.CoreV1().Services(wanted.Namespace)
 	created, err := services.Create(ctx, wanted, metav1.CreateOptions{})
 	if apierrors.IsInvalid(err) && len(wanted.Spec.ClusterIPs) > 0 && plan.OwnsIPs(imp) {
-		// Its old address has gone to another Service.
+		// The import's old address has gone to another Service, so let the member choose a new one.
 		wanted.Spec.ClusterIP, wanted.Spec.ClusterIPs = "", nil
 		created, err = services.Create(ctx, wanted, metav1.CreateOptions{})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("create Service %s: %w", wanted.Name, err)
 	}
-	s.services.Wrote(trimService(created))
+	awaitCache(ctx, r.services.WaitFor, created)
 	return created, nil
 }
 
-func (s *session) deleteDerived(ctx context.Context, derived *corev1.Service) error {
-	err := s.member.Kube.CoreV1().Services(derived.Namespace).Delete(ctx, derived.Name, *metav1.NewPreconditionDeleteOptions(string(derived.UID)))
+func (r *memberReconciler) deleteDerived(ctx context.Context, derived *corev1.Service) error {
+	err := r.member.Kube.CoreV1().Services(derived.Namespace).Delete(ctx, derived.Name, *metav1.NewPreconditionDeleteOptions(string(derived.UID)))
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete Service %s: %w", derived.Name, err)
 	}
-	s.services.Deleted(derived)
+	awaitCache(ctx, r.services.WaitForDeletion, derived)
 	return nil
 }
 

@@ -15,82 +15,78 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
 )
 
-// offers is what the fleet exports under one name, as one importer sees it.
-type offers struct {
+// fleetExports is what the fleet exports under one name, as one importer sees it.
+type fleetExports struct {
 	// exports are the valid ones that are known, oldest first.
 	exports []plan.Export
-	// unheard are the members that the importer has endpoints from, but whose exports have not been listed since the hub started.
-	unheard []string
-	// arriving says that some export is about to be known.
-	arriving bool
-	members  map[string]endpoints.Member
-	sources  map[string]endpoints.Source
+	// unlisted are the members that the importer has endpoints from, but whose exports have not been listed since the hub started.
+	unlisted []string
+	// pending says that some member has an export, but its Services have not been listed yet.
+	pending bool
+	members map[string]endpoints.MemberSlices
 }
 
-func (c *Controller) offers(service types.NamespacedName, imp *mcsv1beta1.ServiceImport, held []*discoveryv1.EndpointSlice) offers {
-	o := offers{members: map[string]endpoints.Member{}, sources: c.sources(service)}
-	for _, m := range c.Endpoints.Members() {
-		if m.Leaving {
-			continue
-		}
-		o.members[m.Name] = m
-		if at := c.site(m.UID); at != nil && at.exports.State().Known {
-			export := at.exports.Get(service)
+func (c *Controller) readExports(service types.NamespacedName, imp *mcsv1beta1.ServiceImport, existing []*discoveryv1.EndpointSlice) fleetExports {
+	fleet := fleetExports{members: map[string]endpoints.MemberSlices{}}
+	for _, m := range c.Endpoints.Slices(service) {
+		fleet.members[m.Name] = m
+		if caches := c.cachesOf(m.UID); caches != nil && caches.exports.State().Listed {
+			export := caches.exports.Get(service)
 			if export == nil {
 				continue
 			}
-			if at.services.State().Known {
-				if valid := plan.ExportOf(m.Name, export, at.services.Get(service)); valid != nil {
-					o.exports = append(o.exports, *valid)
+			if caches.services.State().Listed {
+				if valid := plan.ExportOf(m.Name, export, caches.services.Get(service)); valid != nil {
+					fleet.exports = append(fleet.exports, *valid)
 				}
 				continue
 			}
-			o.arriving = true
+			fleet.pending = true
 		}
-		if plan.Imports(m.Name, imp, held) {
-			o.unheard = append(o.unheard, m.Name)
+		if plan.ShowsExporter(m.Name, imp, existing) {
+			fleet.unlisted = append(fleet.unlisted, m.Name)
 		}
 	}
-	slices.SortFunc(o.exports, plan.ByAge)
-	return o
+	slices.SortFunc(fleet.exports, plan.ByAge)
+	return fleet
 }
 
-// standard sees to the member's export and import of one Service.
-func (s *session) standard(ctx context.Context, service types.NamespacedName, self endpoints.Member) error {
-	if !s.exports.State().Fresh || !s.imports.State().Fresh {
+// reconcileExportImport writes the member's import of one Service, and the status of its export.
+func (r *memberReconciler) reconcileExportImport(ctx context.Context, service types.NamespacedName, self endpoints.MemberState) error {
+	if !r.exports.State().Synced || !r.imports.State().Synced {
 		return nil
 	}
-	// Read first: a listing that ends in between then leads to another pass.
-	watching := s.services.State().Fresh && s.namespaces.State().Fresh
-	export, imp, held := s.exports.Get(service), s.imports.Get(service), s.held(service, plan.ImportController)
-	if export == nil && imp == nil && len(held)+len(s.derived(service)) == 0 && !s.controller.exported(service) {
+	// The state is read before the contents, so that a list that ends in between leads to another pass.
+	watching := r.services.State().Synced && r.namespaces.State().Synced
+	export, imp, existing := r.exports.Get(service), r.imports.Get(service), r.copiesOf(service, plan.ImportController)
+	if export == nil && imp == nil && len(existing)+len(r.derivedServices(service)) == 0 && !r.controller.isExported(service) {
 		return nil
 	}
-	if s.watchServices(); !watching {
+	if r.watchServices(); !watching {
 		return nil
 	}
-	if self.Emptying {
-		return s.withdraw(ctx, service, imp, held)
+	if self.Cascading {
+		return r.deleteImport(ctx, service, imp, existing)
 	}
-	o := s.controller.offers(service, imp, held)
-	return errors.Join(s.keepImport(ctx, service, self, o, imp, held), s.reportExport(ctx, service, self, o, export))
+	fleet := r.controller.readExports(service, imp, existing)
+	return errors.Join(r.reconcileImport(ctx, service, self, fleet, imp, existing), r.updateExportStatus(ctx, service, self, fleet, export))
 }
 
-func (s *session) reportExport(ctx context.Context, service types.NamespacedName, self endpoints.Member, o offers, export *mcsv1beta1.ServiceExport) error {
+func (r *memberReconciler) updateExportStatus(ctx context.Context, service types.NamespacedName, self endpoints.MemberState, fleet fleetExports, export *mcsv1beta1.ServiceExport) error {
 	if export == nil || export.DeletionTimestamp != nil {
 		return nil
 	}
-	source, exported := o.sources[self.Name], s.services.Get(service)
+	own, exported := fleet.members[self.Name], r.services.Get(service)
 	status := plan.ExportStatus{
 		Service: exported, Export: plan.ExportOf(self.Name, export, exported),
-		Simulated: self.Simulated, Collected: source.Known, Refused: source.Refused, Err: source.Err,
+		Simulated: self.Simulated, Listed: own.Listed, InvalidAddresses: own.InvalidAddresses, Err: own.Err,
 	}
-	if len(o.unheard) == 0 {
-		status.Merged = plan.Merge(o.exports)
+	if len(fleet.unlisted) == 0 {
+		status.Merged = plan.Merge(fleet.exports)
 	}
 	next := export.DeepCopy()
 	setConditions(&next.Status.Conditions, export.Generation, status.Conditions()...)
-	_, err := s.exportClient.change(ctx, export, next, "status")
+	_, err := r.exportClient.patch(ctx, export, next, "status")
 	return err
 }
 

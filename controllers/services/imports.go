@@ -14,44 +14,45 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
 )
 
-// keepImport makes, serves or removes the member's import. imp is nil if it has none.
-func (s *session) keepImport(ctx context.Context, service types.NamespacedName, self endpoints.Member, o offers,
-	imp *mcsv1beta1.ServiceImport, held []*discoveryv1.EndpointSlice,
+// reconcileImport creates, updates or deletes the member's import, with its derived Service and slices. imp is nil if it has none.
+func (r *memberReconciler) reconcileImport(ctx context.Context, service types.NamespacedName, self endpoints.MemberState, fleet fleetExports,
+	imp *mcsv1beta1.ServiceImport, existing []*discoveryv1.EndpointSlice,
 ) (err error) {
-	exports := o.exports
+	exports := fleet.exports
 	if imp != nil {
-		exports = plan.WithStandIns(o.exports, o.unheard, imp)
+		exports = plan.WithPlaceholders(fleet.exports, fleet.unlisted, imp)
 	}
-	merged, written := plan.Merge(exports), imp != nil && !plan.Generated(imp)
+	merged, userWritten := plan.Merge(exports), imp != nil && !plan.IsGenerated(imp)
 
-	switch namespace := s.namespaces.Get(types.NamespacedName{Name: service.Namespace}); {
+	switch namespace := r.namespaces.Get(types.NamespacedName{Name: service.Namespace}); {
 	case namespace == nil || namespace.DeletionTimestamp != nil:
 		return nil
-	case merged == nil && (o.arriving || len(o.unheard) > 0):
+	case merged == nil && (fleet.pending || len(fleet.unlisted) > 0):
+		// It is too soon to say that nobody exports it.
 		return nil
-	case imp != nil && imp.DeletionTimestamp != nil, merged == nil && (!written || !plan.Served(imp)):
-		return s.withdraw(ctx, service, imp, held)
+	case imp != nil && imp.DeletionTimestamp != nil, merged == nil && (!userWritten || !plan.ServedWithoutExports(imp)):
+		return r.deleteImport(ctx, service, imp, existing)
 	case imp == nil:
-		imp, err = s.importClient.create(ctx, mcsv1beta1.ServiceImportKindName, plan.Import(service, merged, nil))
-	case !written:
-		imp, err = s.importClient.change(ctx, imp, plan.Import(service, merged, imp))
+		imp, err = r.importClient.create(ctx, mcsv1beta1.ServiceImportKindName, plan.Import(service, merged, nil))
+	case !userWritten:
+		imp, err = r.importClient.patch(ctx, imp, plan.Import(service, merged, imp))
 	}
 	if err != nil {
 		return err
 	}
 
 	status := plan.ImportStatus{Import: imp, Exports: exports}
-	providers, withheld, collected := o.providers(self, imp, exports)
+	providers, simulated, allListed := fleet.providers(self, imp, exports)
 	var derived *corev1.Service
-	if derived, status.Err = s.keepDerived(ctx, service, imp, merged); derived != nil {
-		if imp, err = s.importClient.change(ctx, imp, plan.Addressed(imp, derived, merged)); err != nil {
+	if derived, status.Err = r.reconcileDerived(ctx, service, imp, merged); derived != nil {
+		if imp, err = r.importClient.patch(ctx, imp, plan.WithAddresses(imp, derived, merged)); err != nil {
 			return err
 		}
 		// Endpoints are kept current even when the derived Service is not.
-		target := plan.Target{HubID: s.controller.HubID, Service: service, Import: imp, Derived: derived.Name}
-		status.Err = cmp.Or(status.Err, s.apply(ctx, target.Diff(plan.Copies(providers, held, nil), held)))
+		target := plan.Target{HubID: r.controller.HubID, Service: service, Import: imp, Derived: derived.Name}
+		status.Err = cmp.Or(status.Err, r.apply(ctx, target.Diff(plan.Copies(providers, existing, nil), existing)))
 	}
-	if status.Err = s.steady(failureKey{service, true}, status.Err); raced(status.Err) {
+	if status.Err = r.stableError(failureKey{service, true}, status.Err); isRace(status.Err) {
 		return status.Err
 	}
 	status.Unsupported = familyRefused(status.Err)
@@ -61,52 +62,52 @@ func (s *session) keepImport(ctx context.Context, service types.NamespacedName, 
 	for _, export := range exports {
 		next.Status.Clusters = append(next.Status.Clusters, mcsv1beta1.ClusterStatus{Cluster: plan.ClusterID(export.Member)})
 	}
-	if collected || status.Err != nil {
-		setConditions(&next.Status.Conditions, imp.Generation, status.Ready(), plan.Reach(providers, withheld))
+	if allListed || status.Err != nil {
+		setConditions(&next.Status.Conditions, imp.Generation, status.Ready(), plan.Reachability(providers, simulated))
 	}
-	_, err = s.importClient.change(ctx, imp, next, "status")
+	_, err = r.importClient.patch(ctx, imp, next, "status")
 	return cmp.Or(status.Err, err)
 }
 
 // providers also returns the simulated exporters that the importer does not get, and
-// whether every exporter that answers has been heard.
-func (o offers) providers(self endpoints.Member, imp *mcsv1beta1.ServiceImport, exports []plan.Export) (providers []plan.Provider, withheld []string, collected bool) {
-	collected = true
+// whether the slices of every exporter that can be read are listed.
+func (fleet fleetExports) providers(self endpoints.MemberState, imp *mcsv1beta1.ServiceImport, exports []plan.Export) (providers []plan.Provider, simulated []string, allListed bool) {
+	allListed = true
 	for _, export := range exports {
-		m, source := o.members[export.Member], o.sources[export.Member]
+		m := fleet.members[export.Member]
 		if m.Simulated && !self.Simulated {
-			withheld = append(withheld, m.Name)
+			simulated = append(simulated, m.Name)
 			continue
 		}
-		provider := plan.Provider{Name: m.Name, Silent: m.Silent, Local: m.UID == self.UID}
-		// A stand-in does not know which ports its member offers.
-		if !slices.Contains(o.unheard, m.Name) {
-			provider.Known, provider.Slices, provider.Ports = source.Known, source.Slices, plan.Routes(imp, export)
+		provider := plan.Provider{Name: m.Name, Failed: m.Failed, Local: m.UID == self.UID}
+		// A placeholder does not know which ports its member offers.
+		if !slices.Contains(fleet.unlisted, m.Name) {
+			provider.Listed, provider.Slices, provider.Ports = m.Listed, m.Slices, plan.RoutedPorts(imp, export)
 		}
-		collected = collected && (provider.Known || !m.Ready || source.Err != nil)
+		allListed = allListed && (provider.Listed || !m.Ready || m.Err != nil)
 		providers = append(providers, provider)
 	}
-	// An import that was deleted by hand no longer speaks for them, but their slices may still be there.
-	for _, name := range o.unheard {
+	// If the import was deleted by hand, unlisted exporters have no placeholder, but their slices must stay.
+	for _, name := range fleet.unlisted {
 		if !slices.ContainsFunc(exports, func(e plan.Export) bool { return e.Member == name }) {
-			providers = append(providers, plan.Provider{Name: name, Silent: o.members[name].Silent})
+			providers = append(providers, plan.Provider{Name: name, Failed: fleet.members[name].Failed})
 		}
 	}
-	return providers, withheld, collected
+	return providers, simulated, allListed
 }
 
-// withdraw removes what the hub made for an import. It does not count on the member to collect garbage.
-func (s *session) withdraw(ctx context.Context, service types.NamespacedName, imp *mcsv1beta1.ServiceImport, held []*discoveryv1.EndpointSlice) error {
-	if err := s.apply(ctx, plan.Changes{Delete: held}); err != nil {
+// deleteImport removes what the hub made for an import. It does not count on the member to collect garbage.
+func (r *memberReconciler) deleteImport(ctx context.Context, service types.NamespacedName, imp *mcsv1beta1.ServiceImport, existing []*discoveryv1.EndpointSlice) error {
+	if err := r.apply(ctx, plan.Changes{Delete: existing}); err != nil {
 		return err
 	}
-	for _, derived := range s.derived(service) {
-		if err := s.deleteDerived(ctx, derived); err != nil {
+	for _, derived := range r.derivedServices(service) {
+		if err := r.deleteDerived(ctx, derived); err != nil {
 			return err
 		}
 	}
-	if imp != nil && plan.Generated(imp) && imp.DeletionTimestamp == nil {
-		return s.importClient.delete(ctx, imp)
+	if imp != nil && plan.IsGenerated(imp) && imp.DeletionTimestamp == nil {
+		return r.importClient.delete(ctx, imp)
 	}
 	return nil
 }

@@ -95,7 +95,7 @@ type Gateway struct {
 	ports   map[uint16]*port
 }
 
-// New returns a gateway that owns the listeners. Clients wait in their queues
+// New returns a gateway that owns the listeners. Clients wait in the listen queues
 // until the first Update, so that a restart answers nobody with a false 404.
 func New(config Config) (*Gateway, error) {
 	g := &Gateway{
@@ -191,7 +191,7 @@ func (g *Gateway) Update(table Table) map[uint16]error {
 
 	if !g.started {
 		g.started = true
-		// This one first: the server writes to its TLSConfig as it begins to serve.
+		// Start TLS first: the server writes to its TLSConfig as it begins to serve.
 		if g.secure != nil {
 			g.serve(tls.NewListener(g.secure, g.server.TLSConfig.Clone()))
 		}

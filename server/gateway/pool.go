@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// An endpoint is set aside after this many failures in a row. The pause
+	// An endpoint is ejected after this many failures in a row. The pause
 	// doubles each time that it fails again on return.
 	failuresToEject = 3
 	firstEjection   = 2 * time.Second
@@ -36,16 +36,16 @@ type pool struct {
 	turn      atomic.Uint64
 }
 
-// endpoint keeps its connections and its record for as long as tables list it.
+// endpoint keeps its connections and its failure count for as long as tables list it.
 type endpoint struct {
 	endpointKey
 	dial      atomic.Pointer[Endpoint]
 	transport *http.Transport
 
-	waiting    atomic.Int64 // requests that have no answer yet
-	failures   atomic.Int64 // in a row
-	pause      atomic.Int64 // length of the latest ejection
-	asideUntil atomic.Pointer[time.Time]
+	waiting      atomic.Int64 // requests that have no answer yet
+	failures     atomic.Int64 // in a row
+	pause        atomic.Int64 // length of the latest ejection
+	ejectedUntil atomic.Pointer[time.Time]
 }
 
 type endpointKey struct {
@@ -126,8 +126,7 @@ func (e *endpoint) connect(ctx context.Context, timeout time.Duration) (net.Conn
 }
 
 // pick returns the endpoint to try next, or nil when all have been tried.
-// Those that are set aside come last, but they do come: a doubtful endpoint is
-// better than a certain error.
+// Ejected ones come last, but are still tried, since the alternative is an error.
 func (p *pool) pick(tried []*endpoint, now time.Time) *endpoint {
 	endpoints := *p.endpoints.Load()
 	count := uint64(len(endpoints))
@@ -135,7 +134,7 @@ func (p *pool) pick(tried []*endpoint, now time.Time) *endpoint {
 		return nil
 	}
 	if len(tried) == 0 {
-		// Skipping by whole turns shares an absent endpoint's load evenly.
+		// An ejected endpoint's turn is used up, so that its load is shared evenly and does not fall on its neighbour.
 		for range count {
 			if e := endpoints[p.turn.Add(1)%count]; e.admit(now) {
 				return lessBusy(e, endpoints[rand.Uint64N(count)])
@@ -144,30 +143,30 @@ func (p *pool) pick(tried []*endpoint, now time.Time) *endpoint {
 	}
 
 	var best *endpoint
-	bestDoubt, start := 0, rand.Uint64N(count)
+	bestPenalty, start := 0, rand.Uint64N(count)
 	for i := range count {
 		e := endpoints[(start+i)%count]
 		if slices.Contains(tried, e) {
 			continue
 		}
-		doubt := 0
-		if e.asideUntil.Load() != nil {
-			doubt += 2
+		penalty := 0
+		if e.ejectedUntil.Load() != nil {
+			penalty += 2
 		}
 		if slices.ContainsFunc(tried, func(failed *endpoint) bool { return failed.network == e.network }) {
-			doubt++
+			penalty++
 		}
-		if best == nil || doubt < bestDoubt {
-			best, bestDoubt = e, doubt
+		if best == nil || penalty < bestPenalty {
+			best, bestPenalty = e, penalty
 		}
 	}
 	return best
 }
 
-// lessBusy keeps to the rotation unless requests are piling up at its choice,
+// lessBusy returns next, the round-robin choice, unless requests are piling up there,
 // as they do at a server that hangs, long before any of them times out.
 func lessBusy(next, other *endpoint) *endpoint {
-	if next.waiting.Load() > 2*other.waiting.Load()+4 && other.asideUntil.Load() == nil {
+	if next.waiting.Load() > 2*other.waiting.Load()+4 && other.ejectedUntil.Load() == nil {
 		return other
 	}
 	return next
@@ -176,7 +175,7 @@ func lessBusy(next, other *endpoint) *endpoint {
 // admit reports whether e may take a request. When a pause is over, one request
 // goes through as a trial, and the rest keep away until that has succeeded.
 func (e *endpoint) admit(now time.Time) bool {
-	until := e.asideUntil.Load()
+	until := e.ejectedUntil.Load()
 	if until == nil {
 		return true
 	}
@@ -184,7 +183,7 @@ func (e *endpoint) admit(now time.Time) bool {
 		return false
 	}
 	pause := min(2*time.Duration(e.pause.Load()), longestEjection)
-	if !e.asideUntil.CompareAndSwap(until, new(now.Add(pause))) {
+	if !e.ejectedUntil.CompareAndSwap(until, new(now.Add(pause))) {
 		return false
 	}
 	e.pause.Store(int64(pause))
@@ -192,14 +191,14 @@ func (e *endpoint) admit(now time.Time) bool {
 }
 
 func (e *endpoint) succeeded() {
-	if e.failures.Load() != 0 || e.asideUntil.Load() != nil {
+	if e.failures.Load() != 0 || e.ejectedUntil.Load() != nil {
 		e.failures.Store(0)
-		e.asideUntil.Store(nil)
+		e.ejectedUntil.Store(nil)
 	}
 }
 
 func (p *pool) failed(e *endpoint, now time.Time, cause string) {
-	if e.failures.Add(1) < failuresToEject || !e.asideUntil.CompareAndSwap(nil, new(now.Add(firstEjection))) {
+	if e.failures.Add(1) < failuresToEject || !e.ejectedUntil.CompareAndSwap(nil, new(now.Add(firstEjection))) {
 		return
 	}
 	e.pause.Store(int64(firstEjection))

@@ -66,7 +66,7 @@ func (p *pool) fail(w http.ResponseWriter, r *http.Request, err error) {
 
 func (g *Gateway) refuse(w http.ResponseWriter, r *http.Request, backend string, code int, why string) {
 	if body, ok := r.Body.(*upload); ok {
-		body.answering()
+		body.closeIfIncomplete()
 	}
 	g.metrics.answered(backend, code)
 	http.Error(w, "flotilla gateway: "+why+".", code)
@@ -82,7 +82,7 @@ func rewrite(r *httputil.ProxyRequest) {
 	}
 	for name := range out.Header {
 		// Our own server answers Expect. Proxy becomes HTTP_PROXY in CGI programs.
-		if claimsOrigin(name) || name == "Expect" || name == "Proxy" {
+		if isForwardingHeader(name) || name == "Expect" || name == "Proxy" {
 			delete(out.Header, name)
 		}
 	}
@@ -103,9 +103,9 @@ func rewrite(r *httputil.ProxyRequest) {
 	out.Header["X-Forwarded-Proto"] = values[2:3:3]
 }
 
-// claimsOrigin reports whether a canonical header name is one by which proxies
+// isForwardingHeader reports whether a canonical header name is one by which proxies
 // say where a request came from. Many servers read "_" as "-".
-func claimsOrigin(name string) bool {
+func isForwardingHeader(name string) bool {
 	if strings.Contains(name, "_") {
 		name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
 	}

@@ -35,7 +35,7 @@ func (p *pool) RoundTrip(r *http.Request) (*http.Response, error) {
 			p.received(e, response, now)
 			g.metrics.latency.WithLabelValues(p.name).Observe(now.Sub(start).Seconds())
 			if body != nil {
-				body.answering()
+				body.closeIfIncomplete()
 			}
 			return response, nil
 		}

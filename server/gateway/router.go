@@ -48,7 +48,7 @@ func newRouter(table Table, poolOf func(backend string) *pool) *router {
 	}
 
 	// A host falls back to the first default that covers it and whose tenant names it.
-	settle := func(h *host, covering ...[]int) {
+	setFallback := func(h *host, covering ...[]int) {
 		for _, i := range slices.Sorted(slices.Values(slices.Concat(covering...))) {
 			site := table.Sites[i]
 			if site.Default != "" && slices.ContainsFunc(h.sites, func(j int) bool { return table.Sites[j].Tenant == site.Tenant }) {
@@ -62,10 +62,10 @@ func newRouter(table Table, poolOf func(backend string) *pool) *router {
 		if wildcard := r.wildcards[parent(name)]; wildcard != nil {
 			byWildcard = wildcard.sites
 		}
-		settle(h, h.sites, byWildcard, catchAll)
+		setFallback(h, h.sites, byWildcard, catchAll)
 	}
 	for _, h := range r.wildcards {
-		settle(h, h.sites, catchAll)
+		setFallback(h, h.sites, catchAll)
 	}
 	if len(catchAll) > 0 {
 		r.anyHost.fallback = poolOf(table.Sites[catchAll[0]].Default)

@@ -50,7 +50,7 @@ func (u *upload) extend() bool {
 }
 
 func (u *upload) Read(p []byte) (int, error) {
-	// Past the end, a deadline would hit the server's watch for a client that left.
+	// Once the body is read, the server reads on to notice a client that leaves. A deadline would end that read.
 	if u.complete.Load() {
 		return 0, io.EOF
 	}
@@ -70,9 +70,9 @@ func (u *upload) Read(p []byte) (int, error) {
 // Close leaves the body open for the next endpoint. The server closes it.
 func (u *upload) Close() error { return nil }
 
-// answering is called before the response's headers are written. If the body
-// has not all arrived, nobody can tell where the next request would start.
-func (u *upload) answering() {
+// closeIfIncomplete must be called before the response's headers are written. If the body has
+// not all arrived, nobody can tell where the next request would start, so the connection must end.
+func (u *upload) closeIfIncomplete() {
 	if u.http1 && !u.complete.Load() {
 		u.writer.Header().Set("Connection", "close")
 	}
@@ -101,7 +101,7 @@ func (w *streamWriter) FlushError() error {
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
-// deadline must be lifted, since it resets the stream even with no write pending.
+// deadline sets a write deadline. Call lift afterwards, or it resets the stream even with no write pending.
 func (w *streamWriter) deadline() (lift func()) {
 	control := http.NewResponseController(w.ResponseWriter)
 	_ = control.SetWriteDeadline(time.Now().Add(w.stall))
@@ -113,7 +113,7 @@ type idleStream struct {
 	stream io.ReadWriteCloser
 	limit  time.Duration
 	timer  *time.Timer
-	// expired tells a relay that is left waiting for the other party only.
+	// expired is closed at the timeout, for a relay that is blocked on the client and not on this stream.
 	expired chan struct{}
 }
 
@@ -126,11 +126,11 @@ func closeWhenIdle(stream io.ReadWriteCloser, limit time.Duration) *idleStream {
 	return s
 }
 
-func (s *idleStream) Read(p []byte) (int, error)  { return s.moved(s.stream.Read(p)) }
-func (s *idleStream) Write(p []byte) (int, error) { return s.moved(s.stream.Write(p)) }
+func (s *idleStream) Read(p []byte) (int, error)  { return s.resetIfProgress(s.stream.Read(p)) }
+func (s *idleStream) Write(p []byte) (int, error) { return s.resetIfProgress(s.stream.Write(p)) }
 func (s *idleStream) CloseWrite() error           { return closeWrite(s.stream) }
 
-func (s *idleStream) moved(n int, err error) (int, error) {
+func (s *idleStream) resetIfProgress(n int, err error) (int, error) {
 	if n > 0 {
 		s.timer.Reset(s.limit)
 	}

@@ -91,8 +91,8 @@ func (p *pool) relay(ctx context.Context, client net.Conn) {
 	server := closeWhenIdle(conn, p.gateway.limits.StreamIdle)
 	defer server.Close()
 	ended := make(chan error, 2)
-	go func() { ended <- pour(server, client) }()
-	go func() { ended <- pour(client, server) }()
+	go func() { ended <- copyAndCloseWrite(server, client) }()
+	go func() { ended <- copyAndCloseWrite(client, server) }()
 	for range 2 {
 		select {
 		case err := <-ended:
@@ -107,8 +107,8 @@ func (p *pool) relay(ctx context.Context, client net.Conn) {
 	}
 }
 
-// pour copies one direction and passes its end on, leaving the other open.
-func pour(to io.WriteCloser, from io.Reader) error {
+// copyAndCloseWrite copies one direction and passes its end on, leaving the other open.
+func copyAndCloseWrite(to io.WriteCloser, from io.Reader) error {
 	buffer := bufferPool{}.Get()
 	defer bufferPool{}.Put(buffer)
 	if _, err := io.CopyBuffer(to, from, buffer); err != nil {

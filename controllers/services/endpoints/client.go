@@ -2,8 +2,6 @@ package endpoints
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync/atomic"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -11,19 +9,24 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/flotilla-sh/flotilla/controllers/services/observed"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 // ErrNotServed says that a member has no EndpointSlice API.
-var ErrNotServed = errors.New("it serves neither discovery.k8s.io/v1 nor v1beta1")
+var ErrNotServed = NotServed("it serves neither discovery.k8s.io/v1 nor v1beta1")
+
+// NotServed returns a NotFound error, after which a cache lists again only seldom.
+func NotServed(why string) error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonNotFound, Message: why}}
+}
 
 // Client reads and writes a member's slices as v1, whichever version the member serves.
 //
-// Each listing asks for the version anew. A member that drops a version ends
-// its watches, so an upgrade is noticed. Writes need a listing to have run.
+// Each list tries v1 first. A member that drops a version ends
+// its watches, so an upgrade is noticed. Writes need a list to have succeeded.
 type Client struct {
 	kube kubernetes.Interface
 	beta atomic.Bool
@@ -32,41 +35,31 @@ type Client struct {
 // NewClient returns a client for one member.
 func NewClient(kube kubernetes.Interface) *Client { return &Client{kube: kube} }
 
-func (c *Client) discover(ctx context.Context) error {
-	for _, version := range []string{"v1", "v1beta1"} {
-		err := c.kube.Discovery().RESTClient().Get().AbsPath("/apis", discoveryv1.GroupName, version).Do(ctx).Error()
-		if err == nil {
-			c.beta.Store(version == "v1beta1")
-			return nil
-		}
-		if !apierrors.IsNotFound(err) {
-			return fmt.Errorf("find the version of EndpointSlices: %w", err)
-		}
-	}
-	return ErrNotServed
-}
-
 // Source gives the slices that match selector in one namespace, or in all if that is empty.
-func (c *Client) Source(namespace, selector string) observed.Source[*discoveryv1.EndpointSlice] {
-	return observed.Source[*discoveryv1.EndpointSlice]{
-		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			if err := c.discover(ctx); err != nil {
-				return nil, err
+func (c *Client) Source(namespace, selector string) watch.Source[*discoveryv1.EndpointSlice] {
+	v1, beta := c.kube.DiscoveryV1().EndpointSlices(namespace), c.kube.DiscoveryV1beta1().EndpointSlices(namespace)
+	return watch.Source[*discoveryv1.EndpointSlice]{
+		List: func(ctx context.Context, options metav1.ListOptions) (list runtime.Object, err error) {
+			list, err = v1.List(ctx, options)
+			lacksV1 := apierrors.IsNotFound(err)
+			if lacksV1 {
+				list, err = beta.List(ctx, options)
 			}
-			options.LabelSelector = selector
-			if c.beta.Load() {
-				return c.kube.DiscoveryV1beta1().EndpointSlices(namespace).List(ctx, options)
+			if apierrors.IsNotFound(err) {
+				return nil, ErrNotServed
 			}
-			return c.kube.DiscoveryV1().EndpointSlices(namespace).List(ctx, options)
+			if err == nil {
+				c.beta.Store(lacksV1)
+			}
+			return list, err
 		},
-		Watch: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.LabelSelector = selector
+		Watch: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
 			if c.beta.Load() {
-				return c.kube.DiscoveryV1beta1().EndpointSlices(namespace).Watch(ctx, options)
+				return beta.Watch(ctx, options)
 			}
-			return c.kube.DiscoveryV1().EndpointSlices(namespace).Watch(ctx, options)
+			return v1.Watch(ctx, options)
 		},
-		Keep: asV1,
+		Transform: asV1, LabelSelector: selector,
 	}
 }
 
@@ -104,14 +97,17 @@ type writer[T any] interface {
 	Update(context.Context, T, metav1.UpdateOptions) (T, error)
 }
 
-func write[T metav1.Object](ctx context.Context, to writer[T], slice T) (*discoveryv1.EndpointSlice, error) {
+func write[T interface {
+	metav1.Object
+	runtime.Object
+}](ctx context.Context, to writer[T], slice T) (*discoveryv1.EndpointSlice, error) {
 	if slice.GetResourceVersion() == "" {
 		return reply(to.Create(ctx, slice, metav1.CreateOptions{}))
 	}
 	return reply(to.Update(ctx, slice, metav1.UpdateOptions{}))
 }
 
-func reply(slice any, err error) (*discoveryv1.EndpointSlice, error) {
+func reply(slice runtime.Object, err error) (*discoveryv1.EndpointSlice, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -1,169 +1,178 @@
-// Package endpoints decides which endpoints each member offers for a Service.
+// Package endpoints collects the EndpointSlices of chosen Services from every member.
 //
 // It is the one collector behind MultiClusterServices, imports and the gateway.
 // It watches only the slices of Services that somebody has asked for, leaves
 // out the copies that any hub has made, checks every address, and speaks
 // v1beta1 to members that need it. What it last saw of a member stays until
-// that member leaves the fleet.
+// that member leaves the fleet, even while the watch fails.
 package endpoints
 
 import (
 	"context"
-	"fmt"
+	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 )
 
-// Source is what one member offers for a Service.
-type Source struct {
-	Member string
-	// Known is false until the member's slices have been listed. Until then, no slices does not mean no endpoints.
-	Known bool
-	// Silent says that the member has not been ready for longer than the grace period.
-	Silent bool
+// Catalog is what the collector reads of the hub.
+type Catalog interface {
+	Wait(context.Context) bool
+	Subscribe(func(catalog.Change))
+	Members() []*corev1alpha1.FederatedCluster
+}
+
+// Fleet runs a function for each session with a member.
+type Fleet interface {
+	Each(func(context.Context, *member.Member))
+}
+
+// PodDialer is the way to one member's pods.
+type PodDialer interface {
+	DialPod(ctx context.Context, address string) (net.Conn, error)
+	NoPodTraffic() error
+}
+
+// MemberSlices is what one member has for a Service.
+type MemberSlices struct {
+	MemberState
+	// Listed is false until the member's slices have been listed. Until then, no slices does not mean no endpoints.
+	Listed bool
 	// Slices are sorted by name, and must not be changed.
 	Slices []*discoveryv1.EndpointSlice
-	// Refused says that some addresses failed the check and were left out.
-	Refused bool
-	// Err is why the slices cannot be read from a member that answers.
+	// InvalidAddresses says that some addresses could not be a pod's, and were left out.
+	InvalidAddresses bool
+	// Err is why the slices cannot be read from a reachable member. Slices may be stale meanwhile.
 	Err error
+	// Pods is set if Listed is. It outlives the session, as pods outlive their API server.
+	Pods PodDialer
 }
 
 // Collector follows the slices of chosen Services in every member.
 type Collector struct {
-	fleet   *member.Fleet
+	catalog Catalog
+	fleet   Fleet
 	grace   time.Duration
 	started time.Time
 	synced  chan struct{}
 
 	mu sync.RWMutex
 	// members is sorted by name, and replaced whole.
-	members   []Member
-	clusters  map[string]*corev1alpha1.FederatedCluster
-	silence   *time.Timer
+	members   []MemberState
 	onMembers []func()
-	// watchers is by namespace, then by Service.
-	watchers map[string]map[string][]*watcher
-	origins  map[types.UID]*origin
+	// subscribers is by namespace, then by Service.
+	subscribers map[string]map[string][]*subscriber
+	watches     map[types.UID]*memberWatches
 }
 
-type watcher struct{ changed func() }
+type subscriber struct{ changed func() }
 
-// Setup adds a collector to the manager. A member turns silent when it has not
-// been ready for grace, counted from no earlier than started.
-func Setup(ctx context.Context, mgr manager.Manager, fleet *member.Fleet, grace time.Duration, started time.Time) (*Collector, error) {
-	c := &Collector{
-		fleet: fleet, grace: grace, started: started, synced: make(chan struct{}),
-		clusters: map[string]*corev1alpha1.FederatedCluster{},
-		watchers: map[string]map[string][]*watcher{},
-		origins:  map[types.UID]*origin{},
+// NewCollector returns a collector, which Start runs. A member may be unready for
+// grace before it counts as failed. started is when the hub did.
+func NewCollector(hub Catalog, fleet Fleet, grace time.Duration, started time.Time) *Collector {
+	return &Collector{
+		catalog: hub, fleet: fleet, grace: grace, started: started, synced: make(chan struct{}),
+		subscribers: map[string]map[string][]*subscriber{}, watches: map[types.UID]*memberWatches{},
 	}
-	informer, err := mgr.GetCache().GetInformer(ctx, &corev1alpha1.FederatedCluster{})
-	if err != nil {
-		return nil, fmt.Errorf("watch members: %w", err)
-	}
-	handler, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    c.setCluster,
-		UpdateFunc: func(_, cluster any) { c.setCluster(cluster) },
-		DeleteFunc: c.removeCluster,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("watch members: %w", err)
-	}
-	return c, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		if toolscache.WaitFor(ctx, "", handler.HasSyncedChecker()) {
-			close(c.synced)
-			fleet.Each(c.collect)
-		}
-		<-ctx.Done()
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.wakeAt(time.Time{})
+}
+
+// Start collects until ctx ends.
+func (c *Collector) Start(ctx context.Context) error {
+	if !c.catalog.Wait(ctx) {
 		return nil
-	}))
+	}
+	refresh := queue.New(ctx, queue.Options[string]{Name: "endpoints"})
+	c.catalog.Subscribe(func(change catalog.Change) {
+		if change.Topic == catalog.Members || change.Topic == catalog.Capacity {
+			refresh.Add(queue.Normal, "members")
+		}
+	})
+	c.refreshMembers()
+	close(c.synced)
+	c.fleet.Each(c.runSession)
+	refresh.Add(queue.Normal, "members")
+	refresh.Run(ctx, 1, func(context.Context, string, queue.Priority) (time.Duration, error) { return c.refreshMembers(), nil })
+	return nil
 }
 
-// Synced is closed once Members and Slices cover the whole fleet.
-func (c *Collector) Synced() <-chan struct{} { return c.synced }
+// Wait reports true once Members and Slices cover the whole fleet, or false if ctx ends first. The catalog is complete by then.
+func (c *Collector) Wait(ctx context.Context) bool {
+	select {
+	case <-c.synced:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
 
 // Watch collects a Service's slices until stop is called. changed is called
 // whenever Slices may give another answer, and must not block. It is not called
 // for what was known before Watch.
 func (c *Collector) Watch(service types.NamespacedName, changed func()) (stop func()) {
-	w := &watcher{changed: changed}
+	added := &subscriber{changed}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.watchers[service.Namespace] == nil {
-		c.watchers[service.Namespace] = map[string][]*watcher{}
+	if c.subscribers[service.Namespace] == nil {
+		c.subscribers[service.Namespace] = map[string][]*subscriber{}
 	}
-	services := c.watchers[service.Namespace]
-	services[service.Name] = append(services[service.Name], w)
-	c.retune(service.Namespace)
+	services := c.subscribers[service.Namespace]
+	services[service.Name] = append(services[service.Name], added)
+	c.updateWatches(service.Namespace)
 
 	return sync.OnceFunc(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		// Notifications in flight still read the old list.
-		services[service.Name] = slices.DeleteFunc(slices.Clone(services[service.Name]), func(other *watcher) bool { return other == w })
+		services[service.Name] = slices.DeleteFunc(services[service.Name], func(other *subscriber) bool { return other == added })
 		if len(services[service.Name]) == 0 {
 			delete(services, service.Name)
 		}
 		if len(services) == 0 {
-			delete(c.watchers, service.Namespace)
+			delete(c.subscribers, service.Namespace)
 		}
-		c.retune(service.Namespace)
+		c.updateWatches(service.Namespace)
 	})
 }
 
-// Slices returns one Source for each member that is not leaving, sorted by name.
-func (c *Collector) Slices(service types.NamespacedName) []Source {
+// Slices returns an entry for each member that is not leaving, sorted by name.
+func (c *Collector) Slices(service types.NamespacedName) []MemberSlices {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	sources := make([]Source, 0, len(c.members))
+	all := make([]MemberSlices, 0, len(c.members))
 	for _, m := range c.members {
 		if m.Leaving {
 			continue
 		}
-		source := Source{Member: m.Name, Silent: m.Silent}
-		if from := c.origins[m.UID]; m.Surveyed && from != nil && from.namespaces[service.Namespace] != nil {
-			from.namespaces[service.Namespace].fill(&source, service)
+		entry := MemberSlices{MemberState: m}
+		if watches := c.watches[m.UID]; m.NodesListed && watches != nil && watches.namespaces[service.Namespace] != nil {
+			entry.Pods = watches.pods
+			watches.namespaces[service.Namespace].fill(&entry, service.Name)
 		}
-		sources = append(sources, source)
+		all = append(all, entry)
 	}
-	return sources
+	return all
 }
 
-func (c *Collector) notify(service types.NamespacedName) {
+// notify calls the subscribers of some Services of a namespace, or of all its Services if none is named.
+func (c *Collector) notify(namespace string, services ...string) {
+	var all []*subscriber
 	c.mu.RLock()
-	watchers := c.watchers[service.Namespace][service.Name]
-	c.mu.RUnlock()
-	for _, w := range watchers {
-		w.changed()
+	if len(services) == 0 {
+		services = slices.Collect(maps.Keys(c.subscribers[namespace]))
 	}
-}
-
-// notifyAll tells the watchers of one namespace, or of all if that is empty.
-func (c *Collector) notifyAll(namespace string) {
-	var all []*watcher
-	c.mu.RLock()
-	for name, services := range c.watchers {
-		if namespace == "" || name == namespace {
-			for _, watchers := range services {
-				all = append(all, watchers...)
-			}
-		}
+	for _, service := range services {
+		all = append(all, c.subscribers[namespace][service]...)
 	}
 	c.mu.RUnlock()
-	for _, w := range all {
-		w.changed()
+	for _, s := range all {
+		s.changed()
 	}
 }

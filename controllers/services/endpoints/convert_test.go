@@ -89,10 +89,10 @@ func TestOnlyPodAddressesOfTheSlicesFamilyAreUsed(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			slice := checked(&discoveryv1.EndpointSlice{AddressType: tt.family, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{tt.address}}}})
+			slice := withValidAddresses(&discoveryv1.EndpointSlice{AddressType: tt.family, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{tt.address}}}})
 			if tt.want == "" {
 				assert.Empty(t, slice.Endpoints)
-				assert.Contains(t, slice.Annotations, refusedMark)
+				assert.Contains(t, slice.Annotations, invalidAddressesAnnotation)
 				return
 			}
 			assert.Equal(t, []discoveryv1.Endpoint{{Addresses: []string{tt.want}}}, slice.Endpoints)

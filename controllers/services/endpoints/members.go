@@ -6,26 +6,26 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
-// Member is what matters of a FederatedCluster to those who move endpoints.
-type Member struct {
+// MemberState is the part of a FederatedCluster that decides where endpoints go.
+type MemberState struct {
 	Name                     string
 	UID                      types.UID
 	Joined, Ready, Simulated bool
-	// Surveyed says that its nodes have been seen. Until then it may yet prove simulated.
-	Surveyed bool
-	// Silent says that it has not been ready for longer than the grace period.
-	Silent bool
-	// Leaving says that it is being unjoined, and Emptying that its copies are to go too.
-	Leaving, Emptying bool
+	// NodesListed says that the hub has seen its nodes. Until then it may yet prove to be simulated.
+	NodesListed bool
+	// Failed says that it has been unready for longer than the grace period, as package health counts it.
+	Failed bool
+	// Leaving says that it is being unjoined, and Cascading that its copies are to be deleted too.
+	Leaving, Cascading bool
 }
 
 // Members returns the fleet, sorted by name. The result must not be changed.
-func (c *Collector) Members() []Member {
+func (c *Collector) Members() []MemberState {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.members
@@ -38,81 +38,40 @@ func (c *Collector) OnMembers(changed func()) {
 	c.onMembers = append(c.onMembers, changed)
 }
 
-func (c *Collector) setCluster(object any) {
-	if cluster, ok := object.(*corev1alpha1.FederatedCluster); ok {
-		c.mu.Lock()
-		c.clusters[cluster.Name] = cluster
-		c.mu.Unlock()
-		c.review()
-	}
-}
-
-func (c *Collector) removeCluster(object any) {
-	if name, err := toolscache.DeletionHandlingObjectToName(object); err == nil {
-		c.mu.Lock()
-		delete(c.clusters, name.Name)
-		c.mu.Unlock()
-		c.review()
-	}
-}
-
-// review works out the members anew, and tells everyone if they differ.
-func (c *Collector) review() {
+// refreshMembers reads the members, tells every subscriber if they differ, and returns when to read them again.
+func (c *Collector) refreshMembers() time.Duration {
+	members, nextFailure := memberStates(c.catalog.Members(), c.grace, c.started, time.Now())
 	c.mu.Lock()
-	var members []Member
-	var next time.Time
-	now := time.Now()
-	for _, name := range slices.Sorted(maps.Keys(c.clusters)) {
-		m, silentAt := describe(c.clusters[name], c.grace, c.started, now)
-		members = append(members, m)
-		if !silentAt.IsZero() && (next.IsZero() || silentAt.Before(next)) {
-			next = silentAt
-		}
-	}
-	c.wakeAt(next)
 	same := slices.Equal(members, c.members)
 	c.members = members
-	c.forgetOrigins()
-	listeners := c.onMembers
+	c.forgetDeparted()
+	listeners, namespaces := c.onMembers, slices.Collect(maps.Keys(c.subscribers))
 	c.mu.Unlock()
 
-	if same {
-		return
+	if !same {
+		for _, changed := range listeners {
+			changed()
+		}
+		for _, namespace := range namespaces {
+			c.notify(namespace)
+		}
 	}
-	for _, changed := range listeners {
-		changed()
-	}
-	c.notifyAll("")
+	return nextFailure
 }
 
-// wakeAt needs the lock held. The zero time means never.
-func (c *Collector) wakeAt(when time.Time) {
-	if c.silence != nil {
-		c.silence.Stop()
+// memberStates also returns how long it is until the next member counts as failed, or 0 if none will.
+func memberStates(clusters []*corev1alpha1.FederatedCluster, grace time.Duration, started, now time.Time) (members []MemberState, nextFailure time.Duration) {
+	fleet := health.NewFleet(clusters, started)
+	for _, cluster := range clusters {
+		failsAt, leaving := fleet.FailsAt(cluster, grace), cluster.DeletionTimestamp != nil
+		members = append(members, MemberState{
+			Name: cluster.Name, UID: cluster.UID, Joined: cluster.IsJoined(), Ready: cluster.IsReady(), Simulated: cluster.Status.Simulated,
+			NodesListed: cluster.Status.Resources.SchedulableNodes != nil, Failed: !failsAt.IsZero() && !now.Before(failsAt),
+			Leaving: leaving, Cascading: leaving && cluster.Cascades(),
+		})
+		if left := failsAt.Sub(now); left > 0 && (nextFailure == 0 || left < nextFailure) {
+			nextFailure = left
+		}
 	}
-	if !when.IsZero() {
-		c.silence = time.AfterFunc(time.Until(when), c.review)
-	}
-}
-
-// describe also returns when the member will turn silent, if it is on its way there.
-func describe(cluster *corev1alpha1.FederatedCluster, grace time.Duration, started, now time.Time) (Member, time.Time) {
-	m := Member{
-		Name: cluster.Name, UID: cluster.UID, Joined: cluster.IsJoined(), Ready: cluster.IsReady(), Simulated: cluster.Status.Simulated,
-		Surveyed: cluster.Status.Resources.SchedulableNodes != nil,
-		Leaving:  cluster.DeletionTimestamp != nil, Emptying: cluster.DeletionTimestamp != nil && cluster.Cascades(),
-	}
-	if m.Ready {
-		return m, time.Time{}
-	}
-	// The hub's own downtime says nothing about a member.
-	since := started
-	if ready := cluster.Condition(corev1alpha1.ClusterReady); ready != nil && ready.LastTransitionTime.After(since) {
-		since = ready.LastTransitionTime.Time
-	}
-	if silentAt := since.Add(grace); now.Before(silentAt) {
-		return m, silentAt
-	}
-	m.Silent = true
-	return m, time.Time{}
+	return members, nextFailure
 }

@@ -13,9 +13,10 @@ import (
 // Provider is one member's part in a Service, as seen from one consumer.
 type Provider struct {
 	Name string
-	// Known is false if Slices cannot be believed. The consumer's copies are then kept.
-	Known  bool
-	Silent bool
+	// Listed is false until Slices is known. The consumer keeps its copies meanwhile.
+	Listed bool
+	// Failed says that the member has been unready for longer than the grace period.
+	Failed bool
 	// Local says that it is the consumer itself, where node names still mean something.
 	Local  bool
 	Slices []*discoveryv1.EndpointSlice
@@ -36,30 +37,30 @@ type Copy struct {
 	Endpoints        []discoveryv1.Endpoint
 	Ports            []discoveryv1.EndpointPort
 	Headless         bool
-	// Silenced are the addresses of the endpoints that the provider last called ready, and this copy does not.
-	Silenced []string
-	// kept is the consumer's slice that the content came from, if the provider could not be asked.
+	// MarkedUnready are the addresses of the endpoints that the provider last called ready, and this copy does not.
+	MarkedUnready []string
+	// kept is the consumer's slice that the content came from, if the provider's slices are not listed.
 	kept *discoveryv1.EndpointSlice
 }
 
-// Copies returns what a consumer should hold. held are its copies now, and own
+// Copies returns what a consumer should hold. existing are its copies now, and own
 // are the slices that serve there without being copied.
-func Copies(providers []Provider, held, own []*discoveryv1.EndpointSlice) []Copy {
+func Copies(providers []Provider, existing, own []*discoveryv1.EndpointSlice) []Copy {
 	var copies []Copy
-	silent, served := sets.New[string](), sets.New[discoveryv1.AddressType]()
+	failed, served := sets.New[string](), sets.New[discoveryv1.AddressType]()
 	for _, provider := range providers {
-		if provider.Silent {
-			silent.Insert(provider.Name)
+		if provider.Failed {
+			failed.Insert(provider.Name)
 		}
-		if provider.Known {
+		if provider.Listed {
 			copies = append(copies, provider.copies()...)
 		} else {
-			copies = append(copies, provider.keep(held)...)
+			copies = append(copies, provider.existingCopies(existing)...)
 		}
 	}
 
 	for _, c := range copies {
-		if !silent.Has(c.Provider) && slices.ContainsFunc(c.Endpoints, ready) {
+		if !failed.Has(c.Provider) && slices.ContainsFunc(c.Endpoints, ready) {
 			served.Insert(c.AddressType)
 		}
 	}
@@ -68,10 +69,10 @@ func Copies(providers []Provider, held, own []*discoveryv1.EndpointSlice) []Copy
 			served.Insert(slice.AddressType)
 		}
 	}
-	// Pods often outlive their API server, so a doubtful endpoint beats none.
+	// Pods often outlive their API server, so a failed member's endpoints stay ready while there are no others.
 	for i := range copies {
-		if silent.Has(copies[i].Provider) && served.Has(copies[i].AddressType) {
-			copies[i].silence()
+		if failed.Has(copies[i].Provider) && served.Has(copies[i].AddressType) {
+			copies[i].markUnready()
 		}
 	}
 	return copies
@@ -88,7 +89,7 @@ func (p Provider) copies() []Copy {
 		for _, endpoint := range slice.Endpoints {
 			endpoint.DeprecatedTopology = nil
 			if !p.Local {
-				endpoint = abroad(endpoint)
+				endpoint = stripLocalFields(endpoint)
 			}
 			c.Endpoints = append(c.Endpoints, endpoint)
 		}
@@ -97,8 +98,8 @@ func (p Provider) copies() []Copy {
 	return copies
 }
 
-// abroad drops what describes another cluster: an equal node name would make the pod look local.
-func abroad(endpoint discoveryv1.Endpoint) discoveryv1.Endpoint {
+// stripLocalFields drops what describes another cluster: an equal node name would make the pod look local.
+func stripLocalFields(endpoint discoveryv1.Endpoint) discoveryv1.Endpoint {
 	hints := endpoint.Hints
 	endpoint.NodeName, endpoint.TargetRef, endpoint.Hints = nil, nil, nil
 	if hints != nil && len(hints.ForZones) > 0 {
@@ -120,10 +121,10 @@ func (p Provider) filter(ports []discoveryv1.EndpointPort) []discoveryv1.Endpoin
 	return kept
 }
 
-// keep rebuilds a provider's part from the consumer's copies, as it was before any silencing.
-func (p Provider) keep(held []*discoveryv1.EndpointSlice) []Copy {
+// existingCopies rebuilds a provider's endpoints from the consumer's copies, and undoes markUnready.
+func (p Provider) existingCopies(existing []*discoveryv1.EndpointSlice) []Copy {
 	var copies []Copy
-	for _, slice := range held {
+	for _, slice := range existing {
 		provider, source := OriginOf(slice)
 		if provider != p.Name || slices.ContainsFunc(copies, func(c Copy) bool { return c.Source == source }) {
 			continue
@@ -136,9 +137,9 @@ func (p Provider) keep(held []*discoveryv1.EndpointSlice) []Copy {
 		if len(c.Ports) == 0 && len(slice.Ports) > 0 {
 			continue
 		}
-		silenced := sets.New(strings.Split(slice.Annotations[silencedAnnotation], ",")...)
+		markedUnready := sets.New(strings.Split(slice.Annotations[markedUnreadyAnnotation], ",")...)
 		for i, endpoint := range c.Endpoints {
-			if len(endpoint.Addresses) > 0 && silenced.Has(endpoint.Addresses[0]) {
+			if len(endpoint.Addresses) > 0 && markedUnready.Has(endpoint.Addresses[0]) {
 				c.Endpoints[i].Conditions.Ready = new(true)
 			}
 		}
@@ -147,10 +148,10 @@ func (p Provider) keep(held []*discoveryv1.EndpointSlice) []Copy {
 	return copies
 }
 
-func (c *Copy) silence() {
+func (c *Copy) markUnready() {
 	for i, endpoint := range c.Endpoints {
 		if ready(endpoint) && len(endpoint.Addresses) > 0 {
-			c.Silenced = append(c.Silenced, endpoint.Addresses[0])
+			c.MarkedUnready = append(c.MarkedUnready, endpoint.Addresses[0])
 			c.Endpoints[i].Conditions.Ready = new(false)
 		}
 	}

@@ -14,49 +14,49 @@ import (
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 )
 
-// CrossCluster is a MultiClusterService of that type, with all that bears on it.
+// CrossCluster is a MultiClusterService of that type, with everything that its copies and conditions depend on.
 type CrossCluster struct {
 	Spec *networkingv1alpha1.MultiClusterServiceSpec
 	// Service is the hub's, and Federated its FederatedObject. Either is nil if there is none.
 	Service   *corev1.Service
 	Federated *corev1alpha1.FederatedObject
 	// Members are the whole fleet, sorted by name.
-	Members []Member
+	Members []Participant
 }
 
-// Member is how one member stands towards a MultiClusterService.
-type Member struct {
+// Participant is one member, as a provider or consumer of a MultiClusterService.
+type Participant struct {
 	Provider
 	Joined, Ready, Simulated bool
-	// Refused says that some of its addresses failed the check.
-	Refused bool
+	// InvalidAddresses says that some of its addresses were left out.
+	InvalidAddresses bool
 	// Incompatible says that it has no EndpointSlice API.
 	Incompatible bool
 	// ReadErr is why its slices cannot be collected.
 	ReadErr error
-	// Dispatched says that its copies have been seen to for the present spec, and WriteErr how that went.
+	// Dispatched says that its copies were last reconciled with the present inputs, and WriteErr is why that failed.
 	Dispatched bool
 	WriteErr   error
 }
 
-// Verdict is a condition that may only be waiting for members that answer.
-type Verdict struct {
+// Condition is a status condition, with what the controller needs to know before it writes it.
+type Condition struct {
 	metav1.Condition
-	// Waiting says that some of it is no more than work under way.
+	// Waiting says that some reachable member has yet to be reconciled.
 	Waiting bool
 	// Warnings are events for the members that are skipped, by reason.
 	Warnings map[string]string
 }
 
-// Basis fingerprints all that Copies depends on except the endpoints. A member
-// that was seen to on the same basis is up to date, or will be in a moment.
-func (c CrossCluster) Basis() string {
+// InputsDigest fingerprints all that Copies depends on except the endpoints. A member
+// that was reconciled with the same digest is up to date, or will be in a moment.
+func (c CrossCluster) InputsDigest() string {
 	facts := []any{c.Spec, c.Service == nil}
 	if c.Service != nil {
 		facts = append(facts, c.Service.Spec.Ports)
 	}
 	for _, m := range c.Members {
-		facts = append(facts, m.Name, m.Known, m.Simulated, c.delivery(m.Name).Status)
+		facts = append(facts, m.Name, m.Listed, m.Simulated, c.delivery(m.Name).Status)
 	}
 	return digest(facts...)
 }
@@ -73,21 +73,21 @@ func (c CrossCluster) delivery(member string) corev1alpha1.PropagationStatus {
 	return corev1alpha1.PropagationStatus{Cluster: member, Status: corev1alpha1.PendingCreate}
 }
 
-// takesPart keeps endpoints from flowing to or from a stranger's Service of the
-// same name. A member whose Service is merely out of date goes on as it was.
-func (c CrossCluster) takesPart(member string, already bool) bool {
+// participates keeps endpoints from flowing to or from an unmanaged Service of the same
+// name. A member that already participates goes on while its Service is merely out of date.
+func (c CrossCluster) participates(member string, already bool) bool {
 	status := c.delivery(member).Status
 	return status == corev1alpha1.ClusterPropagationOK || already && !status.Occupied()
 }
 
 // Copies returns what one member should hold, given what it holds.
-func (c CrossCluster) Copies(consumer string, held []*discoveryv1.EndpointSlice) []Copy {
-	i := slices.IndexFunc(c.Members, func(m Member) bool { return m.Name == consumer })
-	if i < 0 || c.Service == nil || !Chosen(c.Spec.Consumers(), consumer) || !c.takesPart(consumer, len(held) > 0) {
+func (c CrossCluster) Copies(consumer string, existing []*discoveryv1.EndpointSlice) []Copy {
+	i := slices.IndexFunc(c.Members, func(m Participant) bool { return m.Name == consumer })
+	if i < 0 || c.Service == nil || !Selects(c.Spec.Consumers(), consumer) || !c.participates(consumer, len(existing) > 0) {
 		return nil
 	}
 	present := sets.New[string]()
-	for _, slice := range held {
+	for _, slice := range existing {
 		provider, _ := OriginOf(slice)
 		present.Insert(provider)
 	}
@@ -96,12 +96,12 @@ func (c CrossCluster) Copies(consumer string, held []*discoveryv1.EndpointSlice)
 	self, names := c.Members[i], c.Spec.Providers()
 	ports, _ := c.ports()
 	for _, m := range c.Members {
-		if m.Name != consumer && Chosen(names, m.Name) && (!m.Simulated || self.Simulated) && c.takesPart(m.Name, present.Has(m.Name)) {
+		if m.Name != consumer && Selects(names, m.Name) && (!m.Simulated || self.Simulated) && c.participates(m.Name, present.Has(m.Name)) {
 			m.Ports = ports
 			providers = append(providers, m.Provider)
 		}
 	}
-	return Copies(providers, held, self.Slices)
+	return Copies(providers, existing, self.Slices)
 }
 
 // ports returns the ports to copy, nil for all, and the entries of spec.ports that match none.
@@ -124,13 +124,13 @@ func (c CrossCluster) ports() (kept map[PortKey]string, unmatched []string) {
 	return kept, unmatched
 }
 
-// chosen returns the members that a list covers. With no names, those that have yet to join are left out.
-func (c CrossCluster) chosen(names []string) []Member {
-	return slices.DeleteFunc(slices.Clone(c.Members), func(m Member) bool { return !Chosen(names, m.Name) || len(names) == 0 && !m.Joined })
+// selected returns the members that a list covers. With no names, those that have yet to join are left out.
+func (c CrossCluster) selected(names []string) []Participant {
+	return slices.DeleteFunc(slices.Clone(c.Members), func(m Participant) bool { return !Selects(names, m.Name) || len(names) == 0 && !m.Joined })
 }
 
 // involved returns the providers and consumers, and the names among them that are not members.
-func (c CrossCluster) involved() (members []Member, unknown []string) {
+func (c CrossCluster) involved() (members []Participant, unknown []string) {
 	providers, consumers := c.Spec.Providers(), c.Spec.Consumers()
 	named := sets.New(providers...).Insert(consumers...)
 	for _, m := range c.Members {

@@ -16,20 +16,20 @@ import (
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 )
 
-// Derived reports whether the hub made a Service to stand for an import.
-func Derived(service *corev1.Service) bool {
+// IsDerived reports whether the hub made a Service to stand for an import.
+func IsDerived(service *corev1.Service) bool {
 	return service.Annotations[ImportAnnotation] != ""
 }
 
-// DerivedName names an import's derived Service. A written import gets its own
-// name, as under KubeAdmiral, unless that is taken. held are its derived Services now.
-func DerivedName(imp *mcsv1beta1.ServiceImport, taken bool, held []*corev1.Service) string {
+// DerivedName names an import's derived Service. One that a user wrote gets its own
+// name, as under KubeAdmiral, unless that is taken. existing are its derived Services now.
+func DerivedName(imp *mcsv1beta1.ServiceImport, taken bool, existing []*corev1.Service) string {
 	hashed := HashedName(types.NamespacedName{Namespace: imp.Namespace, Name: imp.Name})
-	// Once it has had to give way, it stays put.
-	gaveWay := slices.ContainsFunc(held, func(s *corev1.Service) bool {
+	// A Service that once had to take the hashed name keeps it, so that its clients are not cut off twice.
+	renamed := slices.ContainsFunc(existing, func(s *corev1.Service) bool {
 		return s.Name == hashed && metav1.IsControlledBy(s, imp) && s.Annotations[networkingv1alpha1.DerivedServiceAnnotation] != ""
 	})
-	if Generated(imp) || taken || gaveWay || len(validation.IsDNS1035Label(imp.Name)) > 0 {
+	if IsGenerated(imp) || taken || renamed || len(validation.IsDNS1035Label(imp.Name)) > 0 {
 		return hashed
 	}
 	return imp.Name
@@ -48,7 +48,7 @@ func DerivedService(imp *mcsv1beta1.ServiceImport, name string, families []corev
 			InternalTrafficPolicy: new(corev1.ServiceInternalTrafficPolicyCluster),
 		},
 	}
-	if !Generated(imp) {
+	if !IsGenerated(imp) {
 		service.Annotations[networkingv1alpha1.DerivedServiceAnnotation] = imp.Name
 	}
 	spec := &service.Spec
@@ -61,15 +61,15 @@ func DerivedService(imp *mcsv1beta1.ServiceImport, name string, families []corev
 	if imp.Spec.Type == mcsv1beta1.Headless {
 		spec.ClusterIP = corev1.ClusterIPNone
 	} else {
-		steer(spec, imp.Spec)
-		address(spec, imp, families)
+		setTrafficPolicy(spec, imp.Spec)
+		setAddresses(spec, imp, families)
 	}
 	service.Annotations[digestAnnotation] = digest(spec.Ports, spec.InternalTrafficPolicy, spec.TrafficDistribution)
 	return service
 }
 
-// steer spells out the member's defaults, so that the stored Service compares equal.
-func steer(spec *corev1.ServiceSpec, from mcsv1beta1.ServiceImportSpec) {
+// setTrafficPolicy spells out the member's defaults, so that the stored Service compares equal.
+func setTrafficPolicy(spec *corev1.ServiceSpec, from mcsv1beta1.ServiceImportSpec) {
 	spec.InternalTrafficPolicy, spec.TrafficDistribution = cmp.Or(from.InternalTrafficPolicy, spec.InternalTrafficPolicy), from.TrafficDistribution
 	if from.SessionAffinity != corev1.ServiceAffinityClientIP {
 		return
@@ -82,12 +82,13 @@ func steer(spec *corev1.ServiceSpec, from mcsv1beta1.ServiceImportSpec) {
 	spec.SessionAffinityConfig = &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: timeout}}
 }
 
-func address(spec *corev1.ServiceSpec, imp *mcsv1beta1.ServiceImport, families []corev1.IPFamily) {
-	chosen := !Generated(imp) && (len(imp.Spec.IPFamilies) > 0 || !OwnsIPs(imp))
-	if chosen {
+// setAddresses chooses the IP families, and asks for the addresses that the import already has.
+func setAddresses(spec *corev1.ServiceSpec, imp *mcsv1beta1.ServiceImport, families []corev1.IPFamily) {
+	userChosen := !IsGenerated(imp) && (len(imp.Spec.IPFamilies) > 0 || !OwnsIPs(imp))
+	if userChosen {
 		families = imp.Spec.IPFamilies
 	}
-	if chosen && len(families) == 0 {
+	if userChosen && len(families) == 0 {
 		for _, ip := range imp.Spec.IPs {
 			families = append(families, familyOf(ip))
 		}
@@ -95,10 +96,10 @@ func address(spec *corev1.ServiceSpec, imp *mcsv1beta1.ServiceImport, families [
 	switch {
 	case len(families) == 1:
 		spec.IPFamilyPolicy, spec.IPFamilies = new(corev1.IPFamilyPolicySingleStack), families
-	case len(families) > 1 && chosen:
+	case len(families) > 1 && userChosen:
 		spec.IPFamilyPolicy, spec.IPFamilies = new(corev1.IPFamilyPolicyRequireDualStack), families
 	case len(families) > 1:
-		// The member takes whichever it has.
+		// The member uses whichever families it supports.
 		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyPreferDualStack)
 	}
 
@@ -129,8 +130,8 @@ func addressesOf(service *corev1.Service) []string {
 	return []string{service.Spec.ClusterIP}
 }
 
-// Fits reports whether live can be updated into wanted. A Service's first address never changes.
-func Fits(wanted, live *corev1.Service, imp *mcsv1beta1.ServiceImport) bool {
+// CanUpdate reports whether live can be updated into wanted. A Service's first address never changes.
+func CanUpdate(wanted, live *corev1.Service, imp *mcsv1beta1.ServiceImport) bool {
 	return wanted.Name == live.Name &&
 		(wanted.Spec.ClusterIP == corev1.ClusterIPNone) == (live.Spec.ClusterIP == corev1.ClusterIPNone) &&
 		(len(wanted.Spec.IPFamilies) == 0 || wanted.Spec.IPFamilies[0] == familiesOf(live)[0]) &&
@@ -141,7 +142,7 @@ func Fits(wanted, live *corev1.Service, imp *mcsv1beta1.ServiceImport) bool {
 func DerivedUpdate(wanted, live *corev1.Service) *corev1.Service {
 	next := live.DeepCopy()
 	next.OwnerReferences = wanted.OwnerReferences
-	next.Labels, next.Annotations = replaced(next.Labels, "", wanted.Labels), replaced(next.Annotations, "", wanted.Annotations)
+	next.Labels, next.Annotations = replaceKeys(next.Labels, "", wanted.Labels), replaceKeys(next.Annotations, "", wanted.Annotations)
 	to, from := &next.Spec, wanted.Spec.DeepCopy()
 	to.Type, to.Selector, to.Ports = from.Type, nil, from.Ports
 	to.SessionAffinity, to.SessionAffinityConfig = from.SessionAffinity, from.SessionAffinityConfig
@@ -154,10 +155,10 @@ func DerivedUpdate(wanted, live *corev1.Service) *corev1.Service {
 		to.IPFamilyPolicy, to.IPFamilies, to.ClusterIPs = policy, to.IPFamilies[:1], to.ClusterIPs[:1]
 	}
 
-	// As for slices, the digest answers for the fields that older members drop.
+	// Older members drop these fields. The digest annotation changes when one of them does.
 	stored := next.DeepCopy()
-	forgive(&stored.Spec.InternalTrafficPolicy, live.Spec.InternalTrafficPolicy)
-	forgive(&stored.Spec.TrafficDistribution, live.Spec.TrafficDistribution)
+	ignoreIfDropped(&stored.Spec.InternalTrafficPolicy, live.Spec.InternalTrafficPolicy)
+	ignoreIfDropped(&stored.Spec.TrafficDistribution, live.Spec.TrafficDistribution)
 	if !slices.ContainsFunc(live.Spec.Ports, func(port corev1.ServicePort) bool { return port.AppProtocol != nil }) {
 		for i := range stored.Spec.Ports {
 			stored.Spec.Ports[i].AppProtocol = nil

@@ -43,13 +43,13 @@ func ExportOf(member string, export *mcsv1beta1.ServiceExport, service *corev1.S
 	for _, port := range service.Spec.Ports {
 		e.Spec.Ports = append(e.Spec.Ports, mcsv1beta1.ServicePort{Name: port.Name, Protocol: port.Protocol, AppProtocol: port.AppProtocol, Port: port.Port})
 	}
-	e.Labels = e.carried(export.Spec.ExportedLabels, func(one map[string]string) bool { return len(metav1validation.ValidateLabels(one, nil)) == 0 })
-	e.Annotations = e.carried(export.Spec.ExportedAnnotations, func(one map[string]string) bool { return len(validation.ValidateAnnotations(one, nil)) == 0 })
+	e.Labels = e.filterMetadata(export.Spec.ExportedLabels, func(one map[string]string) bool { return len(metav1validation.ValidateLabels(one, nil)) == 0 })
+	e.Annotations = e.filterMetadata(export.Spec.ExportedAnnotations, func(one map[string]string) bool { return len(validation.ValidateAnnotations(one, nil)) == 0 })
 	return e
 }
 
-// carried leaves out what would get the import refused, and the hub's own marks, which no member may set in another.
-func (e *Export) carried(exported map[string]string, legal func(map[string]string) bool) map[string]string {
+// filterMetadata leaves out what would get the import refused, and the hub's own keys, which no member may set in another.
+func (e *Export) filterMetadata(exported map[string]string, legal func(map[string]string) bool) map[string]string {
 	kept := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(exported)) {
 		reserved := strings.HasPrefix(key, "flotilla.sh/") || strings.HasPrefix(key, "kubeadmiral.io/") || key == DerivedAnnotation
@@ -80,7 +80,7 @@ func validity(service *corev1.Service) metav1.Condition {
 		return condition(valid, false, mcsv1beta1.ServiceExportReasonNoService, "This member has no Service of that name. Create it, or delete the export.")
 	case service.Spec.Type == corev1.ServiceTypeExternalName:
 		return condition(valid, false, mcsv1beta1.ServiceExportReasonInvalidServiceType, "An ExternalName Service has no endpoints to export.")
-	case Derived(service):
+	case IsDerived(service):
 		return condition(valid, false, mcsv1beta1.ServiceExportReasonNoService, "The Service of that name stands for an import. Export it where its pods run.")
 	}
 	return condition(valid, true, mcsv1beta1.ServiceExportReasonValid, "The Service can be exported.")
@@ -92,17 +92,17 @@ type ExportStatus struct {
 	// Export is nil unless it is valid.
 	Export    *Export
 	Simulated bool
-	// Collected says that its slices have been listed, Refused that some addresses failed the check, and Err why none can be read.
-	Collected, Refused bool
-	Err                error
-	// Merged is nil while some exporter has not been heard from. Conflict is then left as it is.
+	// Listed says that its slices are known, InvalidAddresses that some addresses were left out, and Err why none can be read.
+	Listed, InvalidAddresses bool
+	Err                      error
+	// Merged is nil while some exporter's exports are not listed. The Conflict condition is then left as it is.
 	Merged *Merged
 }
 
 // Conditions returns the export's conditions, without times or generation.
 func (s ExportStatus) Conditions() []metav1.Condition {
 	conditions := []metav1.Condition{validity(s.Service)}
-	if s.Export == nil || s.Collected || s.Err != nil {
+	if s.Export == nil || s.Listed || s.Err != nil {
 		conditions = append(conditions, s.readiness())
 	}
 	const conflict = mcsv1beta1.ServiceExportConditionConflict
@@ -128,8 +128,8 @@ func (s ExportStatus) readiness() metav1.Condition {
 		return condition(ready, false, failed, fmt.Sprintf("The Service's endpoints cannot be read: %v.", s.Err))
 	case len(s.Export.Ignored) > 0:
 		return condition(ready, false, failed, fmt.Sprintf(
-			"The Service is exported without the labels or annotations %s, which are malformed or reserved. Correct or remove them.", list(s.Export.Ignored)))
-	case s.Refused:
+			"The Service is exported without the labels or annotations %s, which are malformed or reserved. Correct or remove them.", joinNames(s.Export.Ignored)))
+	case s.InvalidAddresses:
 		return condition(ready, false, failed, "The Service is exported without some addresses, which "+notPodAddresses)
 	case s.Simulated:
 		return condition(ready, true, mcsv1beta1.ServiceExportReasonExported, "The Service is exported. This member is simulated, so its endpoints go only to other simulated members.")

@@ -17,21 +17,21 @@ import (
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 )
 
-// Generated reports whether the hub made an import from exports, and so may change or delete it.
-func Generated(imp *mcsv1beta1.ServiceImport) bool {
+// IsGenerated reports whether the hub made an import from exports, and so may change or delete it.
+func IsGenerated(imp *mcsv1beta1.ServiceImport) bool {
 	return imp.Labels[networkingv1alpha1.GeneratedImportLabel] == ImportController && imp.Labels[corev1alpha1.ManagedLabel] == ""
 }
 
-// Served reports whether a written import is the hub's concern even with no export in the fleet.
+// ServedWithoutExports reports whether the hub serves an import that a user wrote even while no member exports it.
 // Any other may belong to another implementation of the standard.
-func Served(imp *mcsv1beta1.ServiceImport) bool {
+func ServedWithoutExports(imp *mcsv1beta1.ServiceImport) bool {
 	return imp.Labels[corev1alpha1.ManagedLabel] == "true" || imp.Annotations[allocatedAnnotation] != ""
 }
 
-// Imports reports whether an import, which may be nil, or its slices show that a member exports the Service.
-func Imports(member string, imp *mcsv1beta1.ServiceImport, held []*discoveryv1.EndpointSlice) bool {
+// ShowsExporter reports whether an import, which may be nil, or its slices show that a member exports the Service.
+func ShowsExporter(member string, imp *mcsv1beta1.ServiceImport, existing []*discoveryv1.EndpointSlice) bool {
 	return imp != nil && slices.Contains(imp.Status.Clusters, mcsv1beta1.ClusterStatus{Cluster: ClusterID(member)}) ||
-		slices.ContainsFunc(held, func(slice *discoveryv1.EndpointSlice) bool {
+		slices.ContainsFunc(existing, func(slice *discoveryv1.EndpointSlice) bool {
 			provider, _ := OriginOf(slice)
 			return provider == member
 		})
@@ -51,19 +51,20 @@ func Import(service types.NamespacedName, merged *Merged, live *mcsv1beta1.Servi
 	case before.Type == mcsv1beta1.ClusterSetIP:
 		imp.Spec.IPs, imp.Spec.IPFamilies = before.IPs, before.IPFamilies
 	default:
-		// These come with the addresses, from the derived Service.
+		// WithAddresses sets the families later, from the derived Service.
 		imp.Spec.IPFamilies = nil
 	}
 
-	labels, notes := imp.Annotations[labelKeysAnnotation], imp.Annotations[notesKeysAnnotation]
-	imp.Labels, imp.Annotations = replaced(imp.Labels, labels, merged.Labels), replaced(imp.Annotations, notes, merged.Annotations)
-	record(imp.Annotations, labelKeysAnnotation, merged.Labels)
-	record(imp.Annotations, notesKeysAnnotation, merged.Annotations)
+	labelKeys, annotationKeys := imp.Annotations[labelKeysAnnotation], imp.Annotations[annotationKeysAnnotation]
+	imp.Labels, imp.Annotations = replaceKeys(imp.Labels, labelKeys, merged.Labels), replaceKeys(imp.Annotations, annotationKeys, merged.Annotations)
+	recordKeys(imp.Annotations, labelKeysAnnotation, merged.Labels)
+	recordKeys(imp.Annotations, annotationKeysAnnotation, merged.Annotations)
 	imp.Labels[networkingv1alpha1.GeneratedImportLabel], imp.Annotations[DerivedAnnotation] = ImportController, HashedName(service)
 	return imp
 }
 
-func replaced(all map[string]string, previous string, next map[string]string) map[string]string {
+// replaceKeys deletes the comma-separated keys in previous, and adds next.
+func replaceKeys(all map[string]string, previous string, next map[string]string) map[string]string {
 	if all == nil {
 		all = map[string]string{}
 	}
@@ -74,14 +75,14 @@ func replaced(all map[string]string, previous string, next map[string]string) ma
 	return all
 }
 
-func record(annotations map[string]string, key string, exported map[string]string) {
+func recordKeys(annotations map[string]string, key string, exported map[string]string) {
 	delete(annotations, key)
 	if len(exported) > 0 {
 		annotations[key] = strings.Join(slices.Sorted(maps.Keys(exported)), ",")
 	}
 }
 
-func recorded(all map[string]string, keys string) map[string]string {
+func selectKeys(all map[string]string, keys string) map[string]string {
 	some := map[string]string{}
 	for key := range strings.SplitSeq(keys, ",") {
 		if value, ok := all[key]; ok {
@@ -93,11 +94,11 @@ func recorded(all map[string]string, keys string) map[string]string {
 
 // OwnsIPs reports whether the hub may choose an import's addresses: it never replaces those that somebody wrote.
 func OwnsIPs(imp *mcsv1beta1.ServiceImport) bool {
-	return Generated(imp) || len(imp.Spec.IPs) == 0 || imp.Annotations[allocatedAnnotation] == strings.Join(imp.Spec.IPs, ",")
+	return IsGenerated(imp) || len(imp.Spec.IPs) == 0 || imp.Annotations[allocatedAnnotation] == strings.Join(imp.Spec.IPs, ",")
 }
 
-// Addressed returns the import with the addresses of its derived Service.
-func Addressed(imp *mcsv1beta1.ServiceImport, derived *corev1.Service, merged *Merged) *mcsv1beta1.ServiceImport {
+// WithAddresses returns the import with the addresses of its derived Service.
+func WithAddresses(imp *mcsv1beta1.ServiceImport, derived *corev1.Service, merged *Merged) *mcsv1beta1.ServiceImport {
 	next := imp.DeepCopy()
 	metav1.SetMetaDataAnnotation(&next.ObjectMeta, DerivedAnnotation, derived.Name)
 	headless := imp.Spec.Type == mcsv1beta1.Headless
@@ -105,12 +106,12 @@ func Addressed(imp *mcsv1beta1.ServiceImport, derived *corev1.Service, merged *M
 		next.Spec.IPs = addressesOf(derived)
 		next.Annotations[allocatedAnnotation] = cmp.Or(strings.Join(next.Spec.IPs, ","), corev1.ClusterIPNone)
 	}
-	if !Generated(imp) && imp.Labels[networkingv1alpha1.GeneratedImportLabel] != "" {
+	if !IsGenerated(imp) && imp.Labels[networkingv1alpha1.GeneratedImportLabel] != "" {
 		// An import written on the hub has taken over the generated one.
 		delete(next.Labels, networkingv1alpha1.GeneratedImportLabel)
 	}
 	switch {
-	case !headless && (Generated(imp) || len(imp.Spec.IPFamilies) == 0):
+	case !headless && (IsGenerated(imp) || len(imp.Spec.IPFamilies) == 0):
 		next.Spec.IPFamilies = familiesOf(derived)
 	case headless && len(imp.Spec.IPFamilies) == 0 && merged != nil:
 		next.Spec.IPFamilies = merged.Spec.IPFamilies
@@ -121,7 +122,7 @@ func Addressed(imp *mcsv1beta1.ServiceImport, derived *corev1.Service, merged *M
 // ImportStatus is what an import's status depends on.
 type ImportStatus struct {
 	Import *mcsv1beta1.ServiceImport
-	// Exports are oldest first, stand-ins included.
+	// Exports are oldest first, placeholders included.
 	Exports []Export
 	// Err is the member's refusal of the derived Service or of a slice.
 	Err error
@@ -142,7 +143,7 @@ func (s ImportStatus) Ready() metav1.Condition {
 	}
 	for _, port := range s.Import.Spec.Ports {
 		if !slices.ContainsFunc(s.Exports, func(e Export) bool {
-			_, offered := Routes(s.Import, e)[PortKey{port.Name, protocolOf(port)}]
+			_, offered := RoutedPorts(s.Import, e)[PortKey{port.Name, protocolOf(port)}]
 			return offered
 		}) {
 			return condition(ready, false, pending, fmt.Sprintf(

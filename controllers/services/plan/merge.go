@@ -25,8 +25,8 @@ type Conflict struct {
 	Message string
 }
 
-// oldestDecides lists what is taken whole from the oldest export.
-var oldestDecides = []struct {
+// takenFromOldest lists what is taken whole from the oldest export.
+var takenFromOldest = []struct {
 	reason mcsv1beta1.ServiceExportConditionReason
 	field  string
 	of     func(Export) any
@@ -65,16 +65,16 @@ func Merge(exports []Export) *Merged {
 	}
 	m.Spec.Ports = sorted(m.Spec.Ports)
 
-	if others := dissenters(exports, func(e Export) any { return sorted(e.Spec.Ports) }); others != "" {
+	if others := differingMembers(exports, func(e Export) any { return sorted(e.Spec.Ports) }); others != "" {
 		m.conflict(mcsv1beta1.ServiceExportReasonPortConflict,
 			"The ports in %s differ from those in %s, the oldest export, which wins any clash. Each port reaches only the members that offer it.", others, oldest.Member)
 	}
-	for _, rule := range oldestDecides {
-		if others := dissenters(exports, rule.of); others != "" {
+	for _, rule := range takenFromOldest {
+		if others := differingMembers(exports, rule.of); others != "" {
 			m.conflict(rule.reason, "On %s, %s has the oldest export and overrules %s.", rule.field, oldest.Member, others)
 		}
 	}
-	if others := dissenters(exports, func(e Export) any { return sets.List(sets.New(e.Spec.IPFamilies...)) }); others != "" {
+	if others := differingMembers(exports, func(e Export) any { return sets.List(sets.New(e.Spec.IPFamilies...)) }); others != "" {
 		m.conflict(mcsv1beta1.ServiceExportReasonIPFamilyConflict,
 			"The ipFamilies in %s differ from those in %s, the oldest export. Each family reaches only the members that have it.", others, oldest.Member)
 	}
@@ -85,15 +85,15 @@ func (m *Merged) conflict(reason mcsv1beta1.ServiceExportConditionReason, format
 	m.Conflicts = append(m.Conflicts, Conflict{reason, fmt.Sprintf(format, args...)})
 }
 
-// dissenters names the members that differ from the oldest.
-func dissenters(exports []Export, of func(Export) any) string {
+// differingMembers names the members that differ from the oldest.
+func differingMembers(exports []Export, of func(Export) any) string {
 	var members []string
 	for _, e := range exports[1:] {
 		if !equality.Semantic.DeepEqual(of(exports[0]), of(e)) {
 			members = append(members, e.Member)
 		}
 	}
-	return list(members)
+	return joinNames(members)
 }
 
 func clash(a, b mcsv1beta1.ServicePort) bool {
@@ -112,10 +112,10 @@ func sorted(ports []mcsv1beta1.ServicePort) []mcsv1beta1.ServicePort {
 	return ports
 }
 
-// WithStandIns adds an export for each exporter that the hub has not heard from
-// since it started. The import as it stands speaks for them, in the place that
-// its status records, so that a restart changes nothing.
-func WithStandIns(known []Export, unheard []string, imp *mcsv1beta1.ServiceImport) []Export {
+// WithPlaceholders adds an export for each exporter whose exports have not been listed
+// since the hub started. Each is made from the existing import, and ordered as in its
+// status, so that a restart changes nothing.
+func WithPlaceholders(known []Export, unlisted []string, imp *mcsv1beta1.ServiceImport) []Export {
 	rank := func(member string) int {
 		i := slices.IndexFunc(imp.Status.Clusters, func(c mcsv1beta1.ClusterStatus) bool { return c.Cluster == ClusterID(member) })
 		if i < 0 {
@@ -124,31 +124,31 @@ func WithStandIns(known []Export, unheard []string, imp *mcsv1beta1.ServiceImpor
 		return i
 	}
 	exports := slices.Clone(known)
-	for _, member := range unheard {
-		standIn := Export{
+	for _, member := range unlisted {
+		placeholder := Export{
 			Member: member, Spec: imp.Spec,
-			Labels: recorded(imp.Labels, imp.Annotations[labelKeysAnnotation]), Annotations: recorded(imp.Annotations, imp.Annotations[notesKeysAnnotation]),
+			Labels: selectKeys(imp.Labels, imp.Annotations[labelKeysAnnotation]), Annotations: selectKeys(imp.Annotations, imp.Annotations[annotationKeysAnnotation]),
 		}
-		standIn.Spec.IPs = nil
+		placeholder.Spec.IPs = nil
 		i := slices.IndexFunc(exports, func(e Export) bool { return rank(e.Member) > rank(member) })
 		if i < 0 {
 			i = len(exports)
 		}
-		exports = slices.Insert(exports, i, standIn)
+		exports = slices.Insert(exports, i, placeholder)
 	}
 	return exports
 }
 
-// Routes returns the ports of an exporter that an import's traffic may reach, for Provider.Ports.
+// RoutedPorts returns the ports of an exporter that an import's traffic may reach, for Provider.Ports.
 // Whoever writes an import chooses its port numbers, so there the names alone decide.
-func Routes(imp *mcsv1beta1.ServiceImport, export Export) map[PortKey]string {
+func RoutedPorts(imp *mcsv1beta1.ServiceImport, export Export) map[PortKey]string {
 	routes := map[PortKey]string{}
 	for _, port := range imp.Spec.Ports {
 		if slices.ContainsFunc(export.Spec.Ports, func(offered mcsv1beta1.ServicePort) bool {
-			return offered.Name == port.Name && protocolOf(offered) == protocolOf(port) && (offered.Port == port.Port || !Generated(imp))
+			return offered.Name == port.Name && protocolOf(offered) == protocolOf(port) && (offered.Port == port.Port || !IsGenerated(imp))
 		}) {
 			name := derivedPortName(imp, port)
-			// The second entry is for copies that are kept and filtered again.
+			// The second entry matches a consumer's existing copy, whose port is renamed already.
 			routes[PortKey{port.Name, protocolOf(port)}] = name
 			routes[PortKey{name, protocolOf(port)}] = name
 		}

@@ -82,7 +82,7 @@ func TestAMergedPortLeadsToJustTheMembersThatOfferIt(t *testing.T) {
 			require.False(t, slices.ContainsFunc(imp.Spec.Ports[:i], func(other mcsv1beta1.ServicePort) bool { return clash(other, port) }), "a member would refuse the derived Service")
 			offered := false
 			for _, e := range exports {
-				_, routed := Routes(imp, e)[PortKey{port.Name, port.Protocol}]
+				_, routed := RoutedPorts(imp, e)[PortKey{port.Name, port.Protocol}]
 				require.Equal(t, slices.Contains(e.Spec.Ports, port), routed, "%v in %s", port, e.Member)
 				offered = offered || routed
 			}
@@ -96,22 +96,22 @@ func TestAMergedPortLeadsToJustTheMembersThatOfferIt(t *testing.T) {
 	})
 }
 
-func TestAnExporterNotYetHeardFromChangesNoImport(t *testing.T) {
+func TestAnExporterNotYetListedChangesNoImport(t *testing.T) {
 	seed.Check(t, func(t *rapid.T) {
 		exports := drawExports(t)
 		merged := Merge(exports)
 		imp := Import(web, merged, nil)
 		var known []Export
-		var unheard []string
+		var unlisted []string
 		for _, e := range exports {
 			imp.Status.Clusters = append(imp.Status.Clusters, mcsv1beta1.ClusterStatus{Cluster: e.Member})
 			if rapid.Bool().Draw(t, "heard") {
 				known = append(known, e)
 			} else {
-				unheard = append(unheard, e.Member)
+				unlisted = append(unlisted, e.Member)
 			}
 		}
-		again := Merge(WithStandIns(known, unheard, imp))
+		again := Merge(WithPlaceholders(known, unlisted, imp))
 		require.Equal(t, imp, Import(web, again, imp))
 	})
 }

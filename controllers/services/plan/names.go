@@ -2,8 +2,8 @@
 // members: which slices with which ports, which import and derived Service,
 // and what the conditions say.
 //
-// It does no I/O and reads no clock. A member that has not been heard from is
-// never taken to offer nothing: what consumers already hold stands in for it.
+// It does no I/O and reads no clock. A member whose slices are not listed yet is
+// never taken to have no endpoints: consumers keep the copies that they have.
 package plan
 
 import (
@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Marks on what the hub makes in members.
+// Labels and annotations on what the hub makes in members.
 const (
 	// ImportController is the managed-by of imported slices, and the value of the label on generated imports.
 	ImportController = "service-import.flotilla.sh"
@@ -27,14 +27,14 @@ const (
 	DerivedAnnotation = "multicluster.kubernetes.io/derived-service"
 
 	sourceSliceAnnotation = "flotilla.sh/source-slice"
-	// silencedAnnotation lists the endpoints that are not ready only because their provider is silent.
-	silencedAnnotation = "flotilla.sh/silenced"
+	// markedUnreadyAnnotation lists the endpoints that are not ready only because their provider has failed.
+	markedUnreadyAnnotation = "flotilla.sh/silenced"
 	// digestAnnotation fingerprints what was sent, which an older member may not store whole.
 	digestAnnotation = "flotilla.sh/digest"
 	// allocatedAnnotation holds the spec.ips that the hub gave an import.
-	allocatedAnnotation = "flotilla.sh/allocated-ips"
-	labelKeysAnnotation = "flotilla.sh/exported-labels"
-	notesKeysAnnotation = "flotilla.sh/exported-annotations"
+	allocatedAnnotation      = "flotilla.sh/allocated-ips"
+	labelKeysAnnotation      = "flotilla.sh/exported-labels"
+	annotationKeysAnnotation = "flotilla.sh/exported-annotations"
 )
 
 // HashedName is the name that the standard's own controller gives a derived Service.
@@ -66,8 +66,8 @@ func digest(values ...any) string {
 	return hash(string(text))
 }
 
-// list joins names for a sentence.
-func list(names []string) string {
+// joinNames joins names for a sentence.
+func joinNames(names []string) string {
 	if len(names) < 2 {
 		return strings.Join(names, "")
 	}

@@ -9,31 +9,31 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// Reachable is the type of the condition that says what is known of the way to
+// Reachable is the type of the condition that says what is known of the route to
 // the providers' pods. The hub sends no packets there, so it is never true.
 const Reachable = "EndpointsReachable"
 
-// Reach returns that condition. withheld are the simulated providers that some real consumer does not get.
+// Reachability returns that condition. simulatedProviders are those that some real consumer does not get.
 // Its message names no address, so that endpoints can come and go without a write.
-func Reach(providers []Provider, withheld []string) metav1.Condition {
+func Reachability(providers []Provider, simulatedProviders []string) metav1.Condition {
 	var reasons, messages []string
 	if members := overlapping(providers); len(members) > 0 {
 		reasons = append(reasons, "AddressOverlap")
-		messages = append(messages, fmt.Sprintf("The same address is published by more than one of %s. Give each member a pod network of its own.", list(members)))
+		messages = append(messages, fmt.Sprintf("The same address is published by more than one of %s. Give each member a pod network of its own.", joinNames(members)))
 	}
-	if len(withheld) > 0 {
+	if len(simulatedProviders) > 0 {
 		reasons = append(reasons, "SimulatedEndpoints")
-		messages = append(messages, simulatedOnly(withheld))
+		messages = append(messages, simulatedOnly(simulatedProviders))
 	}
-	var silent []string
+	var failed []string
 	for _, provider := range providers {
-		if provider.Silent {
-			silent = append(silent, provider.Name)
+		if provider.Failed {
+			failed = append(failed, provider.Name)
 		}
 	}
-	if len(silent) > 0 {
+	if len(failed) > 0 {
 		reasons = append(reasons, "ProviderSilent")
-		messages = append(messages, fmt.Sprintf("The grace period is over for %s, whose endpoints are now used only where no others are ready.", list(silent)))
+		messages = append(messages, fmt.Sprintf("The grace period is over for %s, whose endpoints are now used only where no others are ready.", joinNames(failed)))
 	}
 	if len(reasons) > 0 {
 		return condition(Reachable, false, strings.Join(reasons, ","), strings.Join(messages, " "))
@@ -45,7 +45,7 @@ func Reach(providers []Provider, withheld []string) metav1.Condition {
 }
 
 func simulatedOnly(providers []string) string {
-	return fmt.Sprintf("The endpoints of %s are simulated, and go only to other simulated members.", list(providers))
+	return fmt.Sprintf("The endpoints of %s are simulated, and go only to other simulated members.", joinNames(providers))
 }
 
 func overlapping(providers []Provider) []string {
@@ -65,7 +65,7 @@ func overlapping(providers []Provider) []string {
 	return sets.List(members)
 }
 
-// Chosen reports whether a MultiClusterService's list of providers or consumers covers a member.
-func Chosen(names []string, member string) bool {
+// Selects reports whether a MultiClusterService's list of providers or consumers covers a member.
+func Selects(names []string, member string) bool {
 	return len(names) == 0 || slices.Contains(names, member)
 }

@@ -15,21 +15,22 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Target is where copies go: to a MultiClusterService's Service, or to an import.
 type Target struct {
 	HubID   string
 	Service types.NamespacedName
-	// Import is nil for a MultiClusterService. Derived names its derived Service.
+	// Import is nil for a MultiClusterService. Derived is the name of the import's derived Service.
 	Import  *mcsv1beta1.ServiceImport
 	Derived string
 }
 
 // Changes are the writes that bring a consumer's slices in line, in the order to make them.
 type Changes struct {
-	// Retyped slices go first, since their names are needed again.
-	Retyped []*discoveryv1.EndpointSlice
+	// Recreate holds the slices whose address type has changed. They are deleted first, since Write needs their names.
+	Recreate []*discoveryv1.EndpointSlice
 	// Write holds updates, which have a resource version, and creations.
 	Write []*discoveryv1.EndpointSlice
 	// Delete goes last, so that an endpoint that moves between slices is never missing.
@@ -42,60 +43,59 @@ func OriginOf(slice *discoveryv1.EndpointSlice) (provider, source string) {
 	if source, ok := slice.Annotations[sourceSliceAnnotation]; ok {
 		return provider, source
 	}
-	// Karmada made it.
+	// A copy that Karmada made has its source only in its name.
 	return provider, strings.TrimPrefix(slice.Name, provider+"-")
 }
 
-// SameOrigin reports whether live, whose labels may have been tampered with, is this hub's copy of what wanted copies.
-func SameOrigin(wanted, live *discoveryv1.EndpointSlice) bool {
-	for _, key := range []string{corev1alpha1.HubIDAnnotation, networkingv1alpha1.EndpointSliceProvisionClusterAnnotation, sourceSliceAnnotation} {
-		if wanted.Annotations[key] != live.Annotations[key] {
-			return false
-		}
-	}
+// IsCopyOf reports whether live, whose labels may have been edited, is this hub's copy of the slice that wanted copies.
+func IsCopyOf(live, wanted *discoveryv1.EndpointSlice, hubID string) bool {
+	const provider = networkingv1alpha1.EndpointSliceProvisionClusterAnnotation
+	sameOrigin := live.Annotations[provider] == wanted.Annotations[provider] && live.Annotations[sourceSliceAnnotation] == wanted.Annotations[sourceSliceAnnotation]
 	manager := live.Labels[discoveryv1.LabelManagedBy]
-	return manager == wanted.Labels[discoveryv1.LabelManagedBy] || manager != ImportController && manager != networkingv1alpha1.EndpointSliceDispatchController
+	isCopy := manager == ImportController || manager == networkingv1alpha1.EndpointSliceDispatchController
+	otherKindOfCopy := isCopy && manager != wanted.Labels[discoveryv1.LabelManagedBy]
+	return resource.ManagedBy(live, hubID) && sameOrigin && !otherKindOfCopy
 }
 
-// SpareName is the name for a new copy whose plain one is taken or too long.
-func SpareName(slice *discoveryv1.EndpointSlice) string {
+// FallbackName is the name for a new copy whose plain one is taken or too long.
+func FallbackName(slice *discoveryv1.EndpointSlice) string {
 	provider, source := OriginOf(slice)
 	return withHash(slice.Name, slice.Labels[discoveryv1.LabelManagedBy]+"/"+provider+"/"+source, validation.DNS1123SubdomainMaxLength)
 }
 
 // Diff compares what a consumer should hold with what it holds.
-func (t Target) Diff(copies []Copy, held []*discoveryv1.EndpointSlice) Changes {
+func (t Target) Diff(copies []Copy, existing []*discoveryv1.EndpointSlice) Changes {
 	type origin struct{ provider, source string }
 	var changes Changes
-	unclaimed := map[origin]*discoveryv1.EndpointSlice{}
-	for _, slice := range held {
+	unmatched := map[origin]*discoveryv1.EndpointSlice{}
+	for _, slice := range existing {
 		provider, source := OriginOf(slice)
-		if unclaimed[origin{provider, source}] != nil {
+		if unmatched[origin{provider, source}] != nil {
 			changes.Delete = append(changes.Delete, slice)
 		} else {
-			unclaimed[origin{provider, source}] = slice
+			unmatched[origin{provider, source}] = slice
 		}
 	}
 
 	for _, c := range copies {
-		wanted, live := t.slice(c), unclaimed[origin{c.Provider, c.Source}]
-		delete(unclaimed, origin{c.Provider, c.Source})
+		wanted, live := t.slice(c), unmatched[origin{c.Provider, c.Source}]
+		delete(unmatched, origin{c.Provider, c.Source})
 		switch {
 		case live == nil:
 			changes.Write = append(changes.Write, wanted)
 		case live.AddressType != wanted.AddressType:
-			changes.Retyped, changes.Write = append(changes.Retyped, live), append(changes.Write, wanted)
-		case !settled(wanted, live):
-			changes.Write = append(changes.Write, Over(wanted, live))
+			changes.Recreate, changes.Write = append(changes.Recreate, live), append(changes.Write, wanted)
+		case !upToDate(wanted, live):
+			changes.Write = append(changes.Write, AsUpdateOf(wanted, live))
 		}
 	}
-	changes.Delete = slices.AppendSeq(changes.Delete, maps.Values(unclaimed))
+	changes.Delete = slices.AppendSeq(changes.Delete, maps.Values(unmatched))
 	slices.SortFunc(changes.Delete, func(a, b *discoveryv1.EndpointSlice) int { return strings.Compare(a.Name, b.Name) })
 	return changes
 }
 
-// Over returns wanted as an update of live.
-func Over(wanted, live *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+// AsUpdateOf returns wanted as an update of live.
+func AsUpdateOf(wanted, live *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
 	update := *wanted
 	update.Name, update.UID, update.ResourceVersion, update.Finalizers = live.Name, live.UID, live.ResourceVersion, live.Finalizers
 	return &update
@@ -120,11 +120,11 @@ func (t Target) slice(c Copy) *discoveryv1.EndpointSlice {
 		AddressType: c.AddressType, Endpoints: c.Endpoints, Ports: c.Ports,
 	}
 	if c.kept != nil && equality.Semantic.DeepEqual(c.Endpoints, c.kept.Endpoints) && equality.Semantic.DeepEqual(c.Ports, c.kept.Ports) {
-		// What an older member dropped from it is no reason to write it again.
+		// An older member may have dropped fields from the copy, so a new digest would cause a needless write.
 		slice.Annotations[digestAnnotation] = c.kept.Annotations[digestAnnotation]
 	}
-	if len(c.Silenced) > 0 {
-		slice.Annotations[silencedAnnotation] = strings.Join(c.Silenced, ",")
+	if len(c.MarkedUnready) > 0 {
+		slice.Annotations[markedUnreadyAnnotation] = strings.Join(c.MarkedUnready, ",")
 	}
 
 	if t.Import != nil {
@@ -135,7 +135,7 @@ func (t Target) slice(c Copy) *discoveryv1.EndpointSlice {
 			mcsv1beta1.LabelServiceName:   t.Service.Name,
 			mcsv1beta1.LabelSourceCluster: ClusterID(c.Provider),
 		}
-		if !Generated(t.Import) {
+		if !IsGenerated(t.Import) {
 			slice.Labels[networkingv1alpha1.SourceClusterLabel] = ClusterID(c.Provider)
 		}
 		// kube-proxy skips a slice with the label, so the import's type decides and not the exporter's.
@@ -145,33 +145,33 @@ func (t Target) slice(c Copy) *discoveryv1.EndpointSlice {
 		slice.Labels[corev1.IsHeadlessService] = ""
 	}
 	if len(slice.Name) > validation.DNS1123SubdomainMaxLength {
-		slice.Name = SpareName(slice)
+		slice.Name = FallbackName(slice)
 	}
 	return slice
 }
 
-// settled allows for the fields that older members drop, or writes would never
-// end. The digest among the annotations notices when one of those changes.
-func settled(wanted, live *discoveryv1.EndpointSlice) bool {
+// upToDate ignores the fields that older members drop, or the slice would be written
+// for ever. The digest annotation changes when one of those fields does.
+func upToDate(wanted, live *discoveryv1.EndpointSlice) bool {
 	_, headless := wanted.Labels[corev1.IsHeadlessService]
 	_, isHeadless := live.Labels[corev1.IsHeadlessService]
 	return headless == isHeadless && contains(live.Labels, wanted.Labels) && contains(live.Annotations, wanted.Annotations) &&
 		equality.Semantic.DeepEqual(wanted.OwnerReferences, live.OwnerReferences) &&
 		slices.EqualFunc(wanted.Ports, live.Ports, func(w, l discoveryv1.EndpointPort) bool {
-			forgive(&w.AppProtocol, l.AppProtocol)
+			ignoreIfDropped(&w.AppProtocol, l.AppProtocol)
 			return equality.Semantic.DeepEqual(w, l)
 		}) &&
 		slices.EqualFunc(wanted.Endpoints, live.Endpoints, func(w, l discoveryv1.Endpoint) bool {
-			forgive(&w.NodeName, l.NodeName)
-			forgive(&w.Conditions.Serving, l.Conditions.Serving)
-			forgive(&w.Conditions.Terminating, l.Conditions.Terminating)
+			ignoreIfDropped(&w.NodeName, l.NodeName)
+			ignoreIfDropped(&w.Conditions.Serving, l.Conditions.Serving)
+			ignoreIfDropped(&w.Conditions.Terminating, l.Conditions.Terminating)
 			// Hints are dropped in part, and v1beta1 repeats the node's name in the topology.
 			w.Hints, w.DeprecatedTopology = l.Hints, l.DeprecatedTopology
 			return equality.Semantic.DeepEqual(w, l)
 		})
 }
 
-func forgive[T any](wanted **T, live *T) {
+func ignoreIfDropped[T any](wanted **T, live *T) {
 	if live == nil {
 		*wanted = nil
 	}

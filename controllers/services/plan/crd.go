@@ -13,7 +13,7 @@ import (
 // A CRD with no release is older than the label. One whose release cannot be read may be newer.
 func Supersedes(ours, theirs map[string]string) bool {
 	if theirs[corev1alpha1.ManagedLabel] != "" {
-		// It is propagated from the hub, or marked to be left alone.
+		// The CRD is propagated from the hub, or marked to be left alone.
 		return false
 	}
 	if theirs[crd.ReleaseVersionLabel] == "" {

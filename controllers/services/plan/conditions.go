@@ -25,7 +25,7 @@ func (f *findings) add(format string, args ...any) {
 	}
 }
 
-// warn is add, with an event too.
+// warn adds a sentence, and an event with the same text.
 func (f *findings) warn(reason, format string, args ...any) {
 	f.add(format, args...)
 	if f.warnings == nil {
@@ -34,28 +34,28 @@ func (f *findings) warn(reason, format string, args ...any) {
 	f.warnings[reason] = fmt.Sprintf(format, args...)
 }
 
-func (f *findings) verdict(kind, success string) Verdict {
+func (f *findings) condition(kind, success string) Condition {
 	if len(f.waiting) > 0 {
-		f.add("Waiting for %s.", list(sets.List(sets.New(f.waiting...))))
+		f.add("Waiting for %s.", joinNames(sets.List(sets.New(f.waiting...))))
 	}
 	if len(f.sentences) == 0 {
-		return Verdict{Condition: condition(kind, true, kind+"Succeed", success)}
+		return Condition{Condition: condition(kind, true, kind+"Succeed", success)}
 	}
-	return Verdict{Condition: condition(kind, false, kind+"Failed", strings.Join(f.sentences, " ")), Waiting: len(f.waiting) > 0, Warnings: f.warnings}
+	return Condition{Condition: condition(kind, false, kind+"Failed", strings.Join(f.sentences, " ")), Waiting: len(f.waiting) > 0, Warnings: f.warnings}
 }
 
-// Verdicts returns ServiceApplied, EndpointSliceDispatched and EndpointsReachable.
-func (c CrossCluster) Verdicts() []Verdict {
-	return []Verdict{c.applied(), c.dispatched(), c.reachable()}
+// Conditions returns ServiceApplied, EndpointSliceDispatched and EndpointsReachable.
+func (c CrossCluster) Conditions() []Condition {
+	return []Condition{c.applied(), c.dispatched(), c.reachable()}
 }
 
 const noHubService = "The hub has no Service of this name. Create it in this namespace."
 
-func (c CrossCluster) applied() Verdict {
+func (c CrossCluster) applied() Condition {
 	var f findings
 	members, unknown := c.involved()
 	if len(unknown) > 0 {
-		f.warn(networkingv1alpha1.EventReasonClusterNotFound, "No member is named %s. Join it, or take it off the list.", list(unknown))
+		f.warn(networkingv1alpha1.EventReasonClusterNotFound, "No member is named %s. Join it, or take it off the list.", joinNames(unknown))
 	}
 	switch {
 	case c.Service == nil:
@@ -75,10 +75,10 @@ func (c CrossCluster) applied() Verdict {
 			f.add("%s (%s): %s", m.Name, entry.Status, entry.Message)
 		}
 	}
-	return f.verdict(networkingv1alpha1.MCSServiceAppliedConditionType, "The Service is in every provider and consumer.")
+	return f.condition(networkingv1alpha1.MCSServiceAppliedConditionType, "The Service is in every provider and consumer.")
 }
 
-func (c CrossCluster) dispatched() Verdict {
+func (c CrossCluster) dispatched() Condition {
 	var f findings
 	switch members, unknown := c.involved(); {
 	case c.Service == nil:
@@ -89,26 +89,26 @@ func (c CrossCluster) dispatched() Verdict {
 		f.add("The fleet has no members.")
 	default:
 		if len(unknown) > 0 {
-			f.add("No member is named %s.", list(unknown))
+			f.add("No member is named %s.", joinNames(unknown))
 		}
 		if _, unmatched := c.ports(); len(unmatched) > 0 {
-			f.add("In spec.ports, %s matches no port of the Service.", list(unmatched))
+			f.add("In spec.ports, %s matches no port of the Service.", joinNames(unmatched))
 		}
-		for _, m := range c.chosen(c.Spec.Providers()) {
-			c.judgeProvider(&f, m)
+		for _, m := range c.selected(c.Spec.Providers()) {
+			c.checkProvider(&f, m)
 		}
-		for _, m := range c.chosen(c.Spec.Consumers()) {
-			c.judgeConsumer(&f, m)
+		for _, m := range c.selected(c.Spec.Consumers()) {
+			c.checkConsumer(&f, m)
 		}
-		if withheld := c.withheld(); len(withheld) > 0 {
-			f.add("%s", simulatedOnly(withheld))
+		if simulatedProviders := c.simulatedProviders(); len(simulatedProviders) > 0 {
+			f.add("%s", simulatedOnly(simulatedProviders))
 		}
 	}
-	return f.verdict(networkingv1alpha1.EndpointSliceDispatched, "Every consumer has the endpoints of every provider.")
+	return f.condition(networkingv1alpha1.EndpointSliceDispatched, "Every consumer has the endpoints of every provider.")
 }
 
 // available reports whether a member can take part, and notes why if not.
-func (c CrossCluster) available(f *findings, m Member) bool {
+func (c CrossCluster) available(f *findings, m Participant) bool {
 	switch status := c.delivery(m.Name).Status; {
 	case !m.Ready:
 		f.add("%s is not ready.", m.Name)
@@ -124,24 +124,24 @@ func (c CrossCluster) available(f *findings, m Member) bool {
 	return false
 }
 
-func (c CrossCluster) judgeProvider(f *findings, m Member) {
+func (c CrossCluster) checkProvider(f *findings, m Participant) {
 	switch {
 	case !c.available(f, m):
 	case m.ReadErr != nil:
 		f.add("The endpoints in %s cannot be read: %v.", m.Name, m.ReadErr)
-	case !m.Known:
+	case !m.Listed:
 		f.waiting = append(f.waiting, m.Name)
 	default:
-		if m.Refused {
+		if m.InvalidAddresses {
 			f.add("Some addresses in %s are left out: they %s", m.Name, notPodAddresses)
 		}
-		if strays := c.strayPorts(m); len(strays) > 0 {
-			f.add("The Service has no port %s, as %s does. Ports are paired by name and protocol, so make them equal.", list(strays), m.Name)
+		if unpaired := c.unpairedPorts(m); len(unpaired) > 0 {
+			f.add("The Service has no port %s, as %s does. Ports are paired by name and protocol, so make them equal.", joinNames(unpaired), m.Name)
 		}
 	}
 }
 
-func (c CrossCluster) judgeConsumer(f *findings, m Member) {
+func (c CrossCluster) checkConsumer(f *findings, m Participant) {
 	switch {
 	case !c.available(f, m):
 	case m.WriteErr != nil:
@@ -151,27 +151,27 @@ func (c CrossCluster) judgeConsumer(f *findings, m Member) {
 	}
 }
 
-// strayPorts are the provider's ports that no port of the Service pairs with.
-func (c CrossCluster) strayPorts(m Member) []string {
-	strays := sets.New[string]()
+// unpairedPorts are the provider's ports that no port of the Service pairs with.
+func (c CrossCluster) unpairedPorts(m Participant) []string {
+	unpaired := sets.New[string]()
 	for _, slice := range m.Slices {
 		for _, port := range slice.Ports {
 			key := keyOf(port)
 			if !slices.ContainsFunc(c.Service.Spec.Ports, func(p corev1.ServicePort) bool { return key == PortKey{p.Name, p.Protocol} }) {
-				strays.Insert(fmt.Sprintf("%q (%s)", key.Name, key.Protocol))
+				unpaired.Insert(fmt.Sprintf("%q (%s)", key.Name, key.Protocol))
 			}
 		}
 	}
-	return sets.List(strays)
+	return sets.List(unpaired)
 }
 
-// withheld are the simulated providers, if some consumer is real.
-func (c CrossCluster) withheld() []string {
-	if !slices.ContainsFunc(c.chosen(c.Spec.Consumers()), func(m Member) bool { return !m.Simulated }) {
+// simulatedProviders returns the providers that are simulated, if some consumer is real and so does not get their endpoints.
+func (c CrossCluster) simulatedProviders() []string {
+	if !slices.ContainsFunc(c.selected(c.Spec.Consumers()), func(m Participant) bool { return !m.Simulated }) {
 		return nil
 	}
 	var names []string
-	for _, m := range c.chosen(c.Spec.Providers()) {
+	for _, m := range c.selected(c.Spec.Providers()) {
 		if m.Simulated {
 			names = append(names, m.Name)
 		}
@@ -179,19 +179,19 @@ func (c CrossCluster) withheld() []string {
 	return names
 }
 
-func (c CrossCluster) reachable() Verdict {
+func (c CrossCluster) reachable() Condition {
 	var providers []Provider
 	waiting := false
-	for _, m := range c.chosen(c.Spec.Providers()) {
-		waiting = waiting || m.Ready && !m.Known && m.ReadErr == nil
-		if c.takesPart(m.Name, true) {
+	for _, m := range c.selected(c.Spec.Providers()) {
+		waiting = waiting || m.Ready && !m.Listed && m.ReadErr == nil
+		if c.participates(m.Name, true) {
 			providers = append(providers, m.Provider)
 		}
 	}
-	reach := Reach(providers, c.withheld())
-	verdict := Verdict{Condition: reach, Waiting: waiting}
+	reach := Reachability(providers, c.simulatedProviders())
+	result := Condition{Condition: reach, Waiting: waiting}
 	if reach.Status == metav1.ConditionFalse {
-		verdict.Warnings = map[string]string{reach.Reason: reach.Message}
+		result.Warnings = map[string]string{reach.Reason: reach.Message}
 	}
-	return verdict
+	return result
 }

@@ -1,0 +1,87 @@
+package catalog
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
+)
+
+// networkingStores hold what multi-cluster services and the gateway read. Services
+// and Secrets are not taken from the sources, because a user may delete their type configs.
+type networkingStores struct {
+	multiClusterServices, ingresses, ingressClasses, services, secrets *store
+}
+
+func (c *Catalog) addNetworkingStores() {
+	c.multiClusterServices = c.newStore(&networkingv1alpha1.MultiClusterServiceList{}, func(before, after client.Object, initial bool) {
+		c.settingChanged(MultiClusterServiceKind)(before, after, initial)
+		c.networkingChanged(MultiClusterServiceKind)(before, after, initial)
+	}, nil)
+	c.ingresses = c.newStore(&networkingv1alpha1.MultiClusterIngressList{}, c.networkingChanged(schema.GroupKind{Kind: "MultiClusterIngress"}), nil)
+	c.ingressClasses = c.newStore(&networkingv1.IngressClassList{}, c.networkingChanged(schema.GroupKind{Kind: "IngressClass"}), nil)
+	c.services = c.newStore(&corev1.ServiceList{}, c.networkingChanged(resource.ServiceKind), nil)
+	c.secrets = c.newStore(&corev1.SecretList{}, c.networkingChanged(resource.SecretKind), nil)
+	c.sources[c.secrets] = watch.From(listWatcher{c.client, &corev1.SecretList{}}, func(secret *corev1.Secret) client.Object {
+		return &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name, UID: secret.UID, ResourceVersion: secret.ResourceVersion},
+			Data:       map[string][]byte{corev1.TLSCertKey: secret.Data[corev1.TLSCertKey], corev1.TLSPrivateKeyKey: secret.Data[corev1.TLSPrivateKeyKey]},
+		}
+	})
+}
+
+func (c *Catalog) networkingChanged(kind schema.GroupKind) func(before, after client.Object, initial bool) {
+	return func(before, after client.Object, initial bool) {
+		object := cmp.Or(after, before)
+		c.publish(Change{Topic: Networking, Ref: resource.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Priority: queue.PriorityOf(initial)})
+	}
+}
+
+// MultiClusterService finds the one for a Service.
+func (c *Catalog) MultiClusterService(namespace, name string) *networkingv1alpha1.MultiClusterService {
+	return get[*networkingv1alpha1.MultiClusterService](c.multiClusterServices, namespace, name)
+}
+
+// MultiClusterServices returns them all.
+func (c *Catalog) MultiClusterServices() []*networkingv1alpha1.MultiClusterService {
+	return all[*networkingv1alpha1.MultiClusterService](c.multiClusterServices.List())
+}
+
+// MultiClusterIngresses returns them all.
+func (c *Catalog) MultiClusterIngresses() []*networkingv1alpha1.MultiClusterIngress {
+	return all[*networkingv1alpha1.MultiClusterIngress](c.ingresses.List())
+}
+
+// IngressClasses returns them all.
+func (c *Catalog) IngressClasses() []*networkingv1.IngressClass {
+	return all[*networkingv1.IngressClass](c.ingressClasses.List())
+}
+
+// Services returns the hub's Services.
+func (c *Catalog) Services() []*corev1.Service { return all[*corev1.Service](c.services.List()) }
+
+// Service finds a Service of the hub.
+func (c *Catalog) Service(name types.NamespacedName) *corev1.Service {
+	return get[*corev1.Service](c.services, name.Namespace, name.Name)
+}
+
+// FederatedService finds a Service's federated object, whatever the type config is named.
+func (c *Catalog) FederatedService(name types.NamespacedName) *corev1alpha1.FederatedObject {
+	federated, _ := c.Federated(resource.Ref{GroupKind: resource.ServiceKind, Namespace: name.Namespace, Name: name.Name}).(*corev1alpha1.FederatedObject)
+	return federated
+}
+
+// TLSSecret finds a Secret of any type, with no data but its certificate and key.
+func (c *Catalog) TLSSecret(name types.NamespacedName) *corev1.Secret {
+	return get[*corev1.Secret](c.secrets, name.Namespace, name.Name)
+}
