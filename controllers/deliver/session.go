@@ -82,6 +82,10 @@ func (s *session) involvedRefs(federated []corev1alpha1.GenericFederatedObject) 
 	return refs
 }
 
+func (s *session) addKind(kind schema.GroupKind) {
+	s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(kind))...)
+}
+
 func (s *session) hubChanged(change catalog.Change) {
 	switch change.Topic {
 	case catalog.Federated:
@@ -100,7 +104,7 @@ func (s *session) hubChanged(change catalog.Change) {
 		if s.Catalog.Type(change.Ref.GroupKind) == nil {
 			s.unwatch(change.Ref.GroupKind)
 		}
-		s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
+		s.addKind(change.Ref.GroupKind)
 		s.strays.Add(queue.Backlog, change.Ref.GroupKind, reportKey)
 	}
 }
@@ -131,7 +135,7 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 		if priority < queue.Normal {
 			return 0, nil
 		}
-		if remove || time.Since(*copies.changedAt.Load()) < longListing {
+		if remove || time.Since(copies.started) < longListing {
 			return listingPoll, nil
 		}
 	}

@@ -34,13 +34,15 @@ type copyCache struct {
 	*watch.Cache[*catalog.Object]
 	sourceType corev1alpha1.APIResource
 	stop       context.CancelFunc
-	// changedAt is when the cache started, or when its State last changed.
-	changedAt atomic.Pointer[time.Time]
+	started    time.Time
+	// failingSince is nil while State has no error.
+	failingSince atomic.Pointer[time.Time]
 }
 
 // failure is why the cache cannot be believed, or nil.
 func (c *copyCache) failure() error {
-	if state := c.State(); !state.Listed || time.Since(*c.changedAt.Load()) >= watchGrace {
+	state, since := c.State(), c.failingSince.Load()
+	if !state.Listed || since != nil && time.Since(*since) >= watchGrace {
 		return state.Err
 	}
 	return nil
@@ -63,15 +65,16 @@ func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeC
 		}
 		old.stop()
 	}
-	c := &copyCache{sourceType: config.Spec.SourceType}
-	c.changedAt.Store(new(time.Now()))
+	c := &copyCache{sourceType: config.Spec.SourceType, started: time.Now()}
 	c.Cache = watch.New(watch.Options[*catalog.Object]{Changed: s.copyChanged, StateChanged: func() {
-		c.changedAt.Store(new(time.Now()))
-		var delay time.Duration
-		if state := c.State(); state.Listed && state.Err != nil {
-			delay = watchGrace
+		state := c.State()
+		if state.Err == nil {
+			c.failingSince.Store(nil)
+		} else if c.failingSince.CompareAndSwap(nil, new(time.Now())) && state.Listed {
+			time.AfterFunc(watchGrace, func() { s.addKind(kind) })
+			return
 		}
-		s.queue.AddAfter(delay, queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(kind))...)
+		s.addKind(kind)
 		s.strays.Add(queue.Backlog, reportKey)
 	}})
 	source := watch.From(s.member.Dynamic.Resource(config.GVR()), func(live *unstructured.Unstructured) *catalog.Object {
@@ -133,7 +136,7 @@ func (s *session) copyChanged(before, after *catalog.Object, initial bool) {
 			if c := s.cache(kind); c != nil {
 				c.Retry()
 			}
-			s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(kind))...)
+			s.addKind(kind)
 		}
 	}
 }

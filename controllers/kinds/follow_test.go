@@ -1,0 +1,45 @@
+package kinds
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+)
+
+func TestFollowCRD(t *testing.T) {
+	type versions = []apiextensionsv1.CustomResourceDefinitionVersion
+	tests := map[string]struct {
+		versions versions
+		want     string
+	}{
+		"a version that is still served stays": {versions{{Name: "v1", Served: true, Storage: true}, {Name: "v1alpha1", Served: true}}, ""},
+		"the stored version comes first":       {versions{{Name: "v1alpha1"}, {Name: "v1beta1", Served: true, Storage: true}, {Name: "v1", Served: true}}, "v1beta1"},
+		"or else the most stable":              {versions{{Name: "v1alpha1", Storage: true}, {Name: "v1", Served: true}, {Name: "v2beta1", Served: true}}, "v1"},
+		"a version that was dropped":           {versions{{Name: "v2", Served: true, Storage: true}}, "v2"},
+		"none is served":                       {versions{{Name: "v1alpha1", Storage: true}}, ""},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			var got string
+			crd := &apiextensionsv1.CustomResourceDefinition{Spec: apiextensionsv1.CustomResourceDefinitionSpec{Versions: tt.versions}}
+			if moved := FollowCRD(build("example.com/v1alpha1", "Valve", "valves"), crd); moved != nil {
+				got = moved.Spec.SourceType.Version
+			}
+			assert.Equal(t, tt.want, got)
+		})
+	}
+}
+
+func TestFollowCRDTakesTheNewVersionsReplicaPaths(t *testing.T) {
+	old := build("example.com/v1alpha1", "Valve", "valves", replicaPaths, collect("spec.replicas"))
+	moved := FollowCRD(old, &apiextensionsv1.CustomResourceDefinition{Spec: apiextensionsv1.CustomResourceDefinitionSpec{
+		Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{Name: "v1", Served: true, Subresources: &apiextensionsv1.CustomResourceSubresources{
+			Scale: &apiextensionsv1.CustomResourceSubresourceScale{SpecReplicasPath: ".spec.size", StatusReplicasPath: ".status.size"},
+		}}},
+	}})
+	assert.Equal(t, "spec.size", moved.Spec.PathDefinition.ReplicasSpec)
+	assert.Equal(t, "status.size", moved.Spec.PathDefinition.ReplicasStatus)
+	assert.Contains(t, moved.Spec.StatusCollection.Fields, "spec.size")
+	assert.Equal(t, "spec.replicas", old.Spec.PathDefinition.ReplicasSpec, "the catalog's own object is not changed")
+}
