@@ -70,7 +70,7 @@ func TestATypeConfigFollowsItsCRDToANewVersion(t *testing.T) {
 			versions: [{name: v1alpha1, served: %[3]t, storage: %[3]t, %[5]s}, {name: v1, served: true, storage: %[4]t, %[5]s}]}}`, name, group, oldServed, !oldServed, schema))
 	}
 	valve := func(name string, flow int) string {
-		return fmt.Sprintf(`{apiVersion: %s/v1, kind: Valve, metadata: {name: %s, labels: {BOUND}}, spec: {flow: %d}}`, group, name, flow)
+		return fmt.Sprintf(`{apiVersion: %s/v1, kind: Valve, metadata: {name: %s}, spec: {flow: %d}}`, group, name, flow)
 	}
 	awaitFlow := func(name string, flow int64) *unstructured.Unstructured {
 		return a.in(1).awaitAny(group+"/v1", "Valve", name, func(c *assert.CollectT, v *unstructured.Unstructured) {
@@ -78,6 +78,7 @@ func TestATypeConfigFollowsItsCRDToANewVersion(t *testing.T) {
 		})
 	}
 	define(true)
+	a.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: NS, labels: {flotilla.sh/propagation-policy: main}}}`)
 	a.apply(appPolicy("Duplicate", 1), `{apiVersion: core.kubeadmiral.io/v1alpha1, kind: FederatedTypeConfig, metadata: {name: `+name+`}, spec: {
 		sourceType: {group: `+group+`, version: v1alpha1, kind: Valve, pluralName: valves, scope: Namespaced}, controllers: [[`+corev1alpha1.SchedulerController+`]]}}`,
 		valve("old", 1), valve("spare", 1))
