@@ -67,7 +67,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	fleet := member.NewFleet()
 	agents, memberProxy, plugin := &enroll.Server{}, &proxy.Handler{Fleet: fleet}, &admission.Plugin{}
 	h.sandboxes = sandbox.New(h.life, sandbox.Options{
-		Dir: h.dir, Disposable: options.DataDir == "", SharedDatastore: options.Datastore != "", Log: h.log.WithName("sandbox"),
+		Dir: h.dir, Disposable: options.DataDir == "", SharedDatastore: options.Datastore != "", Problems: problems, Log: h.log.WithName("sandbox"),
 	})
 	listener, err := h.listen(ctx, "--listen", options.Listen)
 	if err != nil {

@@ -45,7 +45,7 @@ func admissionPlugins(role Role) []string {
 func (p *Plane) admission(config *genericserver.Config) (admission.Interface, error) {
 	plugins := kubeoptions.NewAdmissionOptions().GenericAdmission.Plugins
 	plugins.Register(ownAdmission, func(io.Reader) (admission.Interface, error) {
-		return admission.NewChainHandler(append([]admission.Interface{neutrality{p}}, p.config.Admission...)...), nil
+		return admission.NewChainHandler(append([]admission.Interface{planeAdmission{p}}, p.config.Admission...)...), nil
 	})
 
 	dynamicClient, err := dynamic.NewForConfig(p.loopback)
@@ -66,8 +66,8 @@ func (p *Plane) admission(config *genericserver.Config) (admission.Interface, er
 	return plugins.NewFromPlugins(names, defaults, admission.PluginInitializers{
 		initializer.NewAPIServerIDInitializer(config.APIServerID),
 		initializer.New(p.client, dynamicClient, p.Informers(), config.Authorization.Authorizer,
-			utilfeature.DefaultFeatureGate, config.EffectiveVersion, p.life.Done(), p.catalog.mapper),
-		webhookinitializer.NewPluginInitializer(nil, noServices{}),
+			utilfeature.DefaultFeatureGate, config.EffectiveVersion, p.life.Done(), p.discoveryIndex.mapper),
+		webhookinitializer.NewPluginInitializer(nil, noServiceResolver{}),
 		controlplaneadmission.NewPluginInitializer(quotas, exclusion.Excluded()),
 	}, nil)
 }

@@ -25,8 +25,8 @@ import (
 	kubeoptions "k8s.io/kubernetes/pkg/kubeapiserver/options"
 )
 
-// apiServer is kube-apiserver less its aggregation layer, which would have no
-// server to aggregate: built-in kinds first, then custom resources.
+// apiServer is kube-apiserver without its aggregation layer. Requests go to the
+// built-in kinds first, then to custom resources.
 type apiServer struct {
 	builtIn    *genericserver.GenericAPIServer
 	custom     *extensions.CustomResourceDefinitions
@@ -42,8 +42,8 @@ type apiServer struct {
 	openAPI        *openAPI
 }
 
-// assembling lets one plane at a time at the libraries' process-wide state.
-var assembling = make(chan struct{}, 1)
+// assembleLock lets only one plane at a time change the libraries' process-wide state.
+var assembleLock = make(chan struct{}, 1)
 
 var allowPrivileged = sync.OnceFunc(func() { capabilities.Setup(true, 0) })
 
@@ -51,8 +51,8 @@ var allowPrivileged = sync.OnceFunc(func() { capabilities.Setup(true, 0) })
 // returns what there is to destroy.
 func (p *Plane) assemble(ctx context.Context) (*apiServer, error) {
 	select {
-	case assembling <- struct{}{}:
-		defer func() { <-assembling }()
+	case assembleLock <- struct{}{}:
+		defer func() { <-assembleLock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -77,7 +77,7 @@ func (p *Plane) assemble(ctx context.Context) (*apiServer, error) {
 	}
 	crds := api.custom.Informers.Apiextensions().V1().CustomResourceDefinitions()
 	api.crds, api.crdsSynced = crds.Lister(), crds.Informer().HasSynced
-	if err := crds.Informer().SetTransform(asActedOn); err != nil {
+	if err := crds.Informer().SetTransform(effectiveObject); err != nil {
 		return api, err
 	}
 	config.AddReadyzChecks(healthz.NamedCheck("etcd", p.checkStorage))
@@ -85,12 +85,12 @@ func (p *Plane) assemble(ctx context.Context) (*apiServer, error) {
 	if err := p.builtInResources(config, api); err != nil {
 		return api, err
 	}
-	// Only field management needed these, and it has taken what it needs.
+	// Field management has built its own models from these, so their memory can go.
 	clear(config.OpenAPIV3Config.Definitions)
 	config.OpenAPIV3Config.Definitions = nil
 	shareRoutes(api.builtIn.Handler.GoRestfulContainer)
 
-	p.catalog.listIn(api.builtIn.DiscoveryGroupManager)
+	p.discoveryIndex.setGroupManager(api.builtIn.DiscoveryGroupManager)
 	api.openAPI = newOpenAPI(api)
 	api.builtIn.Handler.NonGoRestfulMux.Handle("/openapi/v2", api.openAPI)
 	api.builtIn.Handler.NonGoRestfulMux.Handle("/openapi/v3", api.openAPI)
@@ -115,10 +115,10 @@ func (a *apiServer) destroy() {
 func (p *Plane) genericConfig() (*genericserver.Config, error) {
 	config := genericserver.NewConfig(legacyscheme.Codecs)
 	config.EffectiveVersion = effectiveVersion()
-	config.ExternalAddress = p.front.address
+	config.ExternalAddress = p.frontend.address
 	config.LoopbackClientConfig = p.loopback
 	config.MergedResourceConfig = controlplane.DefaultAPIResourceConfigSource()
-	config.AggregatedDiscoveryGroupManager = p.catalog
+	config.AggregatedDiscoveryGroupManager = p.discoveryIndex
 	config.StorageObjectCountTracker = nil
 	config.EnableMetrics, config.EnableProfiling = false, false
 	config.OpenAPIV3Config, config.SkipOpenAPIInstallation = openAPIV3Config(), true
@@ -127,8 +127,8 @@ func (p *Plane) genericConfig() (*genericserver.Config, error) {
 	config.LivezChecks = []healthz.HealthChecker{healthz.PingHealthz}
 	config.ReadyzChecks = []healthz.HealthChecker{healthz.PingHealthz}
 	config.BuildHandlerChainFunc = func(h http.Handler, _ *genericserver.Config) http.Handler { return h }
-	// A hook that returns an error ends the process. The first of these can, on
-	// a cancelled start; bootstrap does its waiting instead.
+	// A hook that returns an error exits the process, and crd-informer-synced does on a
+	// cancelled start, so bootstrap waits for CRDs instead. The other only feeds metrics.
 	config.DisabledPostStartHooks.Insert("crd-informer-synced", "max-in-flight-filter")
 
 	var err error
@@ -150,9 +150,9 @@ func (p *Plane) customResources(config genericserver.Config) (*extensions.Custom
 	complete := (&extensions.Config{
 		GenericConfig: &genericserver.RecommendedConfig{Config: config},
 		ExtraConfig: extensions.ExtraConfig{
-			CRDRESTOptionsGetter: p.storage.serving(extensionsoptions.NewCRDRESTOptionsGetter(*p.storageOptions(nil), nil, nil)),
+			CRDRESTOptionsGetter: p.storage.wrap(extensionsoptions.NewCRDRESTOptionsGetter(*p.storageOptions(nil), nil, nil)),
 			MasterCount:          1,
-			ServiceResolver:      noServices{},
+			ServiceResolver:      noServiceResolver{},
 		},
 	}).Complete()
 	return complete.New(genericserver.NewEmptyDelegateWithCustomHandler(http.NotFoundHandler()))
@@ -174,10 +174,10 @@ func (p *Plane) storageOptions(codec runtime.Codec) *serveroptions.EtcdOptions {
 	return options
 }
 
-// restOptions stores kinds that have one codec between them.
+// restOptions returns the storage options for kinds that share one codec.
 func (p *Plane) restOptions(codec runtime.Codec) generic.RESTOptionsGetter {
 	options := p.storageOptions(codec)
-	return p.storage.serving(options.CreateRESTOptionsGetter(&serveroptions.SimpleStorageFactory{StorageConfig: options.StorageConfig}, nil))
+	return p.storage.wrap(options.CreateRESTOptionsGetter(&serveroptions.SimpleStorageFactory{StorageConfig: options.StorageConfig}, nil))
 }
 
 func (p *Plane) checkStorage(r *http.Request) error {

@@ -28,8 +28,8 @@ import (
 // tokenIssuer does not name the plane's address, so tokens outlast a move.
 const tokenIssuer = "https://kubernetes.default.svc.cluster.local"
 
-// tokenMemory is how long a token is accepted without being checked again.
-const tokenMemory = 10 * time.Second
+// tokenCacheTTL is how long a token is accepted without being checked again.
+const tokenCacheTTL = 10 * time.Second
 
 func (p *Plane) authentication() (genericserver.AuthenticationInfo, error) {
 	clientCA, err := dynamiccertificates.NewStaticCAContent("client-ca", p.config.Authority.CertPEM())
@@ -49,9 +49,9 @@ func (p *Plane) authentication() (genericserver.AuthenticationInfo, error) {
 		ServiceAccountIssuers:          []string{tokenIssuer},
 		ServiceAccountPublicKeysGetter: keys,
 		ServiceAccountLookup:           true,
-		ServiceAccountTokenGetter:      tokenSubjects{p.client, p.config.Propagated},
+		ServiceAccountTokenGetter:      tokenGetter{p.client, p.config.Propagated},
 		SecretsWriter:                  p.client.CoreV1(),
-		TokenSuccessCacheTTL:           tokenMemory,
+		TokenSuccessCacheTTL:           tokenCacheTTL,
 	}
 	if p.config.Role == Hub {
 		config.BootstrapToken = true
@@ -59,20 +59,20 @@ func (p *Plane) authentication() (genericserver.AuthenticationInfo, error) {
 	}
 	requests, _, _, _, err := config.New(p.life)
 	if err == nil && p.config.RenewalPath != "" {
-		requests = p.acceptingLapsed(requests, clientCA)
+		requests = p.acceptExpiredForRenewal(requests, clientCA)
 	}
 	return genericserver.AuthenticationInfo{Authenticator: requests, APIAudiences: config.APIAudiences}, err
 }
 
-// acceptingLapsed lets a certificate be renewed though it ran out while the hub was off, or came from a wrong clock.
-func (p *Plane) acceptingLapsed(others authenticator.Request, ca dynamiccertificates.CAContentProvider) authenticator.Request {
+// acceptExpiredForRenewal accepts an expired client certificate at RenewalPath. It may have expired while the hub was off.
+func (p *Plane) acceptExpiredForRenewal(others authenticator.Request, ca dynamiccertificates.CAContentProvider) authenticator.Request {
 	return authenticator.RequestFunc(func(r *http.Request) (*authenticator.Response, bool, error) {
 		if r.URL.Path != p.config.RenewalPath || r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || time.Now().Before(r.TLS.PeerCertificates[0].NotAfter) {
 			return others.AuthenticateRequest(r)
 		}
-		atItsEnd, _ := ca.VerifyOptions() // A static authority always has them.
-		atItsEnd.CurrentTime = r.TLS.PeerCertificates[0].NotAfter
-		return x509.New(atItsEnd, x509.CommonNameUserConversion).AuthenticateRequest(r)
+		atExpiry, _ := ca.VerifyOptions() // A static authority always has them.
+		atExpiry.CurrentTime = r.TLS.PeerCertificates[0].NotAfter
+		return x509.New(atExpiry, x509.CommonNameUserConversion).AuthenticateRequest(r)
 	})
 }
 
@@ -102,16 +102,16 @@ func bootstrapTokenInformers(client kubernetes.Interface) informers.SharedInform
 		}))
 }
 
-// tokenSubjects looks up what a service-account token is bound to. It reads
-// through the API, since caches of all Secrets and Pods would be much dearer.
-type tokenSubjects struct {
+// tokenGetter looks up what a service-account token is bound to. It reads
+// through the API, since caches of all Secrets and Pods would cost much memory.
+type tokenGetter struct {
 	client     kubernetes.Interface
 	propagated func(*corev1.ServiceAccount) bool
 }
 
 // GetServiceAccount fails for a propagated account, which voids the tokens that
 // it was given before it was propagated.
-func (s tokenSubjects) GetServiceAccount(ctx context.Context, namespace, name string) (*corev1.ServiceAccount, error) {
+func (s tokenGetter) GetServiceAccount(ctx context.Context, namespace, name string) (*corev1.ServiceAccount, error) {
 	account, err := s.client.CoreV1().ServiceAccounts(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err == nil && s.propagated != nil && s.propagated(account) {
 		return nil, errPropagatedAccount
@@ -119,22 +119,22 @@ func (s tokenSubjects) GetServiceAccount(ctx context.Context, namespace, name st
 	return account, err
 }
 
-func (s tokenSubjects) GetPod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
+func (s tokenGetter) GetPod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
 	return s.client.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 }
 
-func (s tokenSubjects) GetSecret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
+func (s tokenGetter) GetSecret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
 	return s.client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 }
 
-func (s tokenSubjects) GetNode(ctx context.Context, name string) (*corev1.Node, error) {
+func (s tokenGetter) GetNode(ctx context.Context, name string) (*corev1.Node, error) {
 	return s.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 }
 
-func (s tokenSubjects) GetValidatingWebhookConfiguration(ctx context.Context, name string) (*admissionregistrationv1.ValidatingWebhookConfiguration, error) {
+func (s tokenGetter) GetValidatingWebhookConfiguration(ctx context.Context, name string) (*admissionregistrationv1.ValidatingWebhookConfiguration, error) {
 	return s.client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, name, metav1.GetOptions{})
 }
 
-func (s tokenSubjects) GetMutatingWebhookConfiguration(ctx context.Context, name string) (*admissionregistrationv1.MutatingWebhookConfiguration, error) {
+func (s tokenGetter) GetMutatingWebhookConfiguration(ctx context.Context, name string) (*admissionregistrationv1.MutatingWebhookConfiguration, error) {
 	return s.client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, name, metav1.GetOptions{})
 }

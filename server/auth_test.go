@@ -62,7 +62,7 @@ func TestAccess(t *testing.T) {
 	})
 
 	t.Run("wrong credentials are refused", func(t *testing.T) {
-		other := testPlane{Plane: &Plane{front: p.front, config: newConfig(t, Hub)}}
+		other := testPlane{Plane: &Plane{frontend: p.frontend, config: newConfig(t, Hub)}}
 		foreign := other.withCertificate(t, time.Hour, "admin", "system:masters")
 		foreign.CAData = admin.CAData
 		expect(t, foreign, "/api", http.StatusUnauthorized, "")
@@ -145,7 +145,7 @@ func TestAccess(t *testing.T) {
 		roots := x509.NewCertPool()
 		roots.AppendCertsFromPEM(admin.CAData)
 		dial := func() error {
-			conn, err := tls.Dial("tcp", p.front.address, &tls.Config{RootCAs: roots, ServerName: "hub.example.com"})
+			conn, err := tls.Dial("tcp", p.frontend.address, &tls.Config{RootCAs: roots, ServerName: "hub.example.com"})
 			if err != nil {
 				return err
 			}

@@ -28,7 +28,7 @@ func (p *Plane) bootstrap(ctx context.Context) error {
 	p.repairing.Go(func() {
 		repaired <- p.api.repairServices(genericserver.PostStartHookContext{Context: p.life, LoopbackClientConfig: p.loopback})
 	})
-	// Not under ctx: Close waits for the repair, and the repair for this.
+	// This ignores ctx, because Close waits for the repair, and the repair needs the range.
 	ranged := make(chan error, 1)
 	p.workers.Go(func() { ranged <- p.bootstrapServiceRange(p.life) })
 	if err := await(ctx, func() bool { return synced(p.informers) && synced(p.tokens) && p.api.crdsSynced() }); err != nil {
@@ -80,7 +80,7 @@ func synced(factory informers.SharedInformerFactory) bool {
 	return true
 }
 
-// checkReady asks as a stranger would, which shows that the roles are in force.
+// checkReady reads /readyz as the anonymous user, which also shows that RBAC is in force.
 func (p *Plane) checkReady(ctx context.Context) error {
 	return p.client.Discovery().RESTClient().Verb(http.MethodGet).AbsPath("/readyz").
 		SetHeader("Impersonate-User", "system:anonymous").Do(ctx).Error()

@@ -52,7 +52,7 @@ func (p *Plane) bootstrapService(ctx context.Context) error {
 		return err
 	}
 	// A plane that has moved to another port keeps the old one here: nothing dials it.
-	_, portText, _ := net.SplitHostPort(p.front.address)
+	_, portText, _ := net.SplitHostPort(p.frontend.address)
 	port, _ := strconv.Atoi(portText)
 	service := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "kubernetes", Labels: map[string]string{"provider": "kubernetes", "component": "apiserver"}},

@@ -67,7 +67,7 @@ func (p *Plane) builtInResources(generic *genericserver.Config, api *apiServer) 
 			if _, api.repairServices, err = provider.(genericserver.PostStartHookProvider).PostStartHook(); err != nil {
 				return err
 			}
-			if err := api.builtIn.InstallLegacyAPIGroup(genericserver.DefaultLegacyAPIPrefix, served(&group)); err != nil {
+			if err := api.builtIn.InstallLegacyAPIGroup(genericserver.DefaultLegacyAPIPrefix, withoutEmptyVersions(&group)); err != nil {
 				return err
 			}
 			group.StaticOpenAPISpec = nil
@@ -76,33 +76,33 @@ func (p *Plane) builtInResources(generic *genericserver.Config, api *apiServer) 
 			versions[discoveryv1beta1.SchemeGroupVersion.Version] = maps.Clone(versions[discoveryv1.SchemeGroupVersion.Version])
 			fallthrough
 		default:
-			groups = append(groups, served(&group))
+			groups = append(groups, withoutEmptyVersions(&group))
 		}
 	}
 
 	// APIServices are objects like any other here.
 	apiServices := apiservicerest.NewRESTStorage(aggregator.DefaultAPIResourceConfigSource(),
 		p.restOptions(aggregatorscheme.Codecs.LegacyCodec(apiregistrationv1.SchemeGroupVersion)), false)
-	groups = append(groups, served(&apiServices))
+	groups = append(groups, withoutEmptyVersions(&apiServices))
 	if err := api.builtIn.InstallAPIGroups(groups...); err != nil {
 		return err
 	}
 	for i, group := range groups {
-		// Only custom resources read this, from their own group.
+		// Frees memory. Only the custom resources' server reads this, and from its own group.
 		group.StaticOpenAPISpec = nil
 		for _, version := range group.PrioritizedVersions {
-			p.catalog.SetGroupVersionPriority(metav1.GroupVersion(version), builtInPriority-i, 1)
+			p.discoveryIndex.SetGroupVersionPriority(metav1.GroupVersion(version), builtInPriority-i, 1)
 		}
 	}
 	crds := apiextensionsv1.SchemeGroupVersion
-	p.catalog.SetGroupVersionPriority(metav1.GroupVersion(crds), builtInPriority-len(groups), 1)
+	p.discoveryIndex.SetGroupVersionPriority(metav1.GroupVersion(crds), builtInPriority-len(groups), 1)
 	api.builtIn.DiscoveryGroupManager.AddGroup(apiGroup(crds.Group, []string{crds.Version}))
 	return nil
 }
 
-// served drops the versions that have no resources, each of which would be
+// withoutEmptyVersions drops the versions that have no resources, each of which would be
 // logged as a warning.
-func served(group *genericserver.APIGroupInfo) *genericserver.APIGroupInfo {
+func withoutEmptyVersions(group *genericserver.APIGroupInfo) *genericserver.APIGroupInfo {
 	all := group.PrioritizedVersions
 	group.PrioritizedVersions = nil
 	for _, version := range all {
@@ -121,7 +121,7 @@ func (p *Plane) kubeConfig(generic *genericserver.Config, api *apiServer) (contr
 	if err != nil {
 		return controlplane.CompletedConfig{}, err
 	}
-	generic.RESTOptionsGetter = p.storage.serving(options.CreateRESTOptionsGetter(factory, nil))
+	generic.RESTOptionsGetter = p.storage.wrap(options.CreateRESTOptionsGetter(factory, nil))
 
 	issuer, err := serviceaccount.JWTTokenGenerator(tokenIssuer, p.config.Authority.ServiceAccountKey())
 	if err != nil {

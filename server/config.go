@@ -1,15 +1,16 @@
 // Package server runs one Kubernetes control plane in this process: the hub, or
 // a sandbox.
 //
-// It decides what such a plane acts on. Storage, validation, defaulting, RBAC
-// and admission are kube-apiserver's own. But no pod runs behind either kind of
-// plane, so nothing here dials a Service or a node, and a hub leaves to its
-// members all admission that depends on a member's state.
+// Storage, validation, defaulting, RBAC and admission are kube-apiserver's own.
+// But no pod runs behind either kind of plane, so nothing here dials a Service
+// or a node, and a hub leaves to its members all admission that depends on a
+// member's state.
 //
-// Any number of planes can share a process. None ends it, whatever goes wrong.
+// Any number of planes can share a process. No failure of a plane exits the process.
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -60,7 +61,7 @@ type Config struct {
 
 	// Admission runs after the built-in plugins, before policies and webhooks.
 	Admission []admission.Interface
-	// Confine sees each request as its real caller's, before impersonation.
+	// Confine wraps each authenticated request before impersonation, and so sees its real user.
 	Confine func(next http.Handler) http.Handler
 	// RenewalPath, if set, is the one path at which a client certificate that has expired is accepted.
 	RenewalPath string
@@ -92,11 +93,7 @@ type Config struct {
 
 // serviceRanges returns the first range and the second, which may be empty.
 func (c Config) serviceRanges() (ranges [2]net.IPNet, err error) {
-	text := c.ServiceCIDR
-	if text == "" {
-		text = HubServiceCIDRs
-	}
-	for i, cidr := range strings.SplitN(text, ",", len(ranges)) {
+	for i, cidr := range strings.SplitN(cmp.Or(c.ServiceCIDR, HubServiceCIDRs), ",", len(ranges)) {
 		_, network, err := net.ParseCIDR(strings.TrimSpace(cidr))
 		if err != nil {
 			return ranges, fmt.Errorf("%q is not a Service range: give one like 10.97.0.0/16", cidr)

@@ -34,7 +34,7 @@ func TestControllers(t *testing.T) {
 			crd.delete(t, propagation)
 			crd.awaitGone(t)
 			eventually(t, func(c *assert.CollectT) {
-				_, err := p.catalog.resources.ServerResourcesForGroupVersion("owners.example.com/v1")
+				_, err := p.discoveryIndex.resources.ServerResourcesForGroupVersion("owners.example.com/v1")
 				assert.Error(c, err)
 			})
 		}

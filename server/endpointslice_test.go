@@ -82,7 +82,7 @@ func TestEndpointSlicesInBothVersions(t *testing.T) {
 		})
 	}
 
-	mapping, err := p.catalog.mapper.RESTMapping(discoveryv1beta1.SchemeGroupVersion.WithKind("EndpointSlice").GroupKind())
+	mapping, err := p.discoveryIndex.mapper.RESTMapping(discoveryv1beta1.SchemeGroupVersion.WithKind("EndpointSlice").GroupKind())
 	require.NoError(t, err)
 	assert.Equal(t, "v1", mapping.Resource.Version, "v1 stays preferred")
 }

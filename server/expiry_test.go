@@ -38,7 +38,7 @@ func TestAnOperatorsAuthorityNearItsEndIsReported(t *testing.T) {
 
 	var log, warnings lines
 	config := newConfig(t, Hub)
-	assert.NoError(t, authorityEnding(config.Authority, time.Now().AddDate(100, 0, 0)), "our own never ends")
+	assert.NoError(t, checkAuthorityExpiry(config.Authority, time.Now().AddDate(100, 0, 0)), "our own never ends")
 	config.Log = log.logger()
 	config.Authority, err = pki.Open(dir)
 	require.NoError(t, err)

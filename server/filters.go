@@ -36,7 +36,7 @@ func (p *Plane) filters(api http.Handler, c *genericserver.Config) http.Handler 
 	h = apifilters.WithWarningRecorder(h)
 	h = filters.WithTimeoutForNonLongRunningRequests(h, longRunning)
 	h = apifilters.WithRequestDeadline(h, nil, nil, longRunning, c.Serializer, c.RequestTimeout)
-	h = filters.WithWaitGroup(h, longRunning, &p.front.brief)
+	h = filters.WithWaitGroup(h, longRunning, &p.frontend.shortRequests)
 	h = apifilters.WithCacheControl(h)
 	if p.config.Intercept != nil {
 		h = p.config.Intercept(h)
@@ -53,7 +53,7 @@ func (p *Plane) filters(api http.Handler, c *genericserver.Config) http.Handler 
 }
 
 // withoutNodes refuses whatever would make the API server dial a node or a pod:
-// the address in such an object leads to a stranger, if anywhere.
+// their addresses are made up, and may belong to real machines on the user's network.
 func withoutNodes(next http.Handler, role Role) http.Handler {
 	why := "the node is simulated, so no container runs: join a real cluster to use"
 	if role == Hub {

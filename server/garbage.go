@@ -20,20 +20,20 @@ import (
 )
 
 const (
-	// graphWait bounds the wait for the first full graph of owners. One kind that
+	// graphSyncTimeout bounds the wait for the first full graph of owners. One kind that
 	// cannot be listed must not stop collection.
-	graphWait = 30 * time.Second
-	// kindsSettle lets the CRDs of one chart be taken in together.
-	kindsSettle = 200 * time.Millisecond
+	graphSyncTimeout = 30 * time.Second
+	// resyncDelay lets the CRDs of one chart be taken in together.
+	resyncDelay = 200 * time.Millisecond
 )
 
 // collectGarbage runs Kubernetes' garbage collector, and tells it of new kinds
 // as they come. Left to itself it would look every 30 seconds.
 func (p *Plane) collectGarbage(objects metadata.Interface) error {
-	watches := &ownerWatches{client: objects, log: logr.FromContextOrDiscard(p.life), ranks: p.config.OwnershipRanks}
+	watches := &gcInformers{client: objects, log: logr.FromContextOrDiscard(p.life), ranks: p.config.OwnershipRanks}
 	started := make(chan struct{})
 	close(started)
-	collector, err := garbagecollector.NewGarbageCollector(p.life, p.client, objects, p.catalog.mapper,
+	collector, err := garbagecollector.NewGarbageCollector(p.life, p.client, objects, p.discoveryIndex.mapper,
 		garbagecollector.DefaultIgnoredResources(), watches, started)
 	if err != nil {
 		return err
@@ -45,57 +45,57 @@ func (p *Plane) collectGarbage(objects metadata.Interface) error {
 		defer cancel()
 		watches.syncing.Store(true)
 		defer watches.syncing.Store(false)
-		collector.Sync(ctx, onePass{p.catalog.resources, cancel}, time.Hour)
+		collector.Sync(ctx, cancelAfterDiscovery{p.discoveryIndex.resources, cancel}, time.Hour)
 	}
 	syncKinds()
-	p.workers.Go(func() { collector.Run(p.life, 8, graphWait) })
+	p.workers.Go(func() { collector.Run(p.life, 8, graphSyncTimeout) })
 	p.workers.Go(func() {
 		// A pass during the wait for the first graph would cut that wait short.
-		_ = wait.PollUntilContextTimeout(p.life, kindsSettle, graphWait, false, func(context.Context) (bool, error) {
+		_ = wait.PollUntilContextTimeout(p.life, resyncDelay, graphSyncTimeout, false, func(context.Context) (bool, error) {
 			return collector.IsSynced(watches.log), nil
 		})
 		for {
 			select {
 			case <-p.life.Done():
 				return
-			case <-p.catalog.changed:
+			case <-p.discoveryIndex.changed:
 				syncKinds()
 			}
 			select {
 			case <-p.life.Done():
-			case <-time.After(kindsSettle):
+			case <-time.After(resyncDelay):
 			}
 		}
 	})
 	return nil
 }
 
-type onePass struct {
+type cancelAfterDiscovery struct {
 	discovery.ServerResourcesInterface
-	last context.CancelFunc
+	cancel context.CancelFunc
 }
 
-func (d onePass) ServerPreferredResources() ([]*metav1.APIResourceList, error) {
-	defer d.last()
+func (d cancelAfterDiscovery) ServerPreferredResources() ([]*metav1.APIResourceList, error) {
+	defer d.cancel()
 	return d.ServerResourcesInterface.ServerPreferredResources()
 }
 
-// ownerWatches gives the collector a watch of its own for each kind, which ends
+// gcInformers gives the collector an informer of its own for each kind, which stops
 // when the kind goes. A shared informer would go on failing for ever.
-type ownerWatches struct {
+type gcInformers struct {
 	client metadata.Interface
 	log    logr.Logger
-	// syncing spares a pass its wait for new watches to fill, which nothing needs.
+	// syncing makes every informer claim to be synced, so that the collector's Sync does not wait for new ones.
 	syncing atomic.Bool
 	ranks   map[schema.GroupResource]int
-	// watches holds the rank of each informer that has not ended.
-	watches sync.Map
+	// running holds the rank of each informer that has not stopped.
+	running sync.Map
 }
 
 // Start has nothing to do: the collector runs each watch.
-func (*ownerWatches) Start(<-chan struct{}) {}
+func (*gcInformers) Start(<-chan struct{}) {}
 
-func (w *ownerWatches) ForResource(resource schema.GroupVersionResource) (informers.GenericInformer, error) {
+func (w *gcInformers) ForResource(resource schema.GroupVersionResource) (informers.GenericInformer, error) {
 	generic := metadatainformer.NewFilteredMetadataInformer(w.client, resource, metav1.NamespaceAll, 0, nil, nil)
 	informer := generic.Informer()
 	if err := informer.SetTransform(ownershipOnly); err != nil {
@@ -108,13 +108,13 @@ func (w *ownerWatches) ForResource(resource schema.GroupVersionResource) (inform
 		}
 	})
 	rank := w.ranks[resource.GroupResource()]
-	w.watches.Store(informer, rank)
-	return ownerWatch{informer, generic.Lister(), w, rank}, err
+	w.running.Store(informer, rank)
+	return gcInformer{informer, generic.Lister(), w, rank}, err
 }
 
-// readBelow reports whether every resource of a lower rank has been listed.
-func (w *ownerWatches) readBelow(rank int) bool {
-	for informer, other := range w.watches.Range {
+// lowerRanksSynced reports whether every resource of a lower rank has been listed.
+func (w *gcInformers) lowerRanksSynced(rank int) bool {
+	for informer, other := range w.running.Range {
 		if other.(int) < rank && !informer.(cache.SharedIndexInformer).HasSynced() {
 			return false
 		}
@@ -129,29 +129,29 @@ func ownershipOnly(object any) (any, error) {
 	return object, nil
 }
 
-// ownerWatch is an informer that is its own controller.
-type ownerWatch struct {
+// gcInformer returns itself as its controller, so that the collector starts and stops the whole informer.
+type gcInformer struct {
 	cache.SharedIndexInformer
 	lister  cache.GenericLister
-	watches *ownerWatches
+	factory *gcInformers
 	rank    int
 }
 
-func (w ownerWatch) Informer() cache.SharedIndexInformer { return w }
-func (w ownerWatch) Lister() cache.GenericLister         { return w.lister }
-func (w ownerWatch) GetController() cache.Controller     { return w }
+func (w gcInformer) Informer() cache.SharedIndexInformer { return w }
+func (w gcInformer) Lister() cache.GenericLister         { return w.lister }
+func (w gcInformer) GetController() cache.Controller     { return w }
 
-func (w ownerWatch) HasSynced() bool {
-	return w.watches.syncing.Load() || w.SharedIndexInformer.HasSynced()
+func (w gcInformer) HasSynced() bool {
+	return w.factory.syncing.Load() || w.SharedIndexInformer.HasSynced()
 }
 
-func (w ownerWatch) Run(stop <-chan struct{}) {
-	defer w.watches.watches.Delete(w.SharedIndexInformer)
-	ctx := logr.NewContext(wait.ContextForChannel(stop), w.watches.log)
+func (w gcInformer) Run(stop <-chan struct{}) {
+	defer w.factory.running.Delete(w.SharedIndexInformer)
+	ctx := logr.NewContext(wait.ContextForChannel(stop), w.factory.log)
 	if w.rank > 0 {
 		// The order only saves work, so it is not waited for long.
-		_ = wait.PollUntilContextTimeout(ctx, kindsSettle, time.Duration(w.rank)*graphWait/3, false, func(context.Context) (bool, error) {
-			return w.watches.readBelow(w.rank), nil
+		_ = wait.PollUntilContextTimeout(ctx, resyncDelay, time.Duration(w.rank)*graphSyncTimeout/3, false, func(context.Context) (bool, error) {
+			return w.factory.lowerRanksSynced(w.rank), nil
 		})
 	}
 	w.RunWithContext(ctx)

@@ -16,21 +16,21 @@ import (
 // cache's history takes as it doubles from 100.
 const historyLimit = 3200
 
-// cacheSource is a resource's storage as its cache sees it.
+// cacheStorage is a resource's storage as its cache sees it.
 //
-// A cache keeps 75 seconds of changes, up to 100,000, and gives the memory back
-// only when more come. It has no setting for less, so here each change ages the
-// earlier ones by their share of that time.
-type cacheSource struct {
+// A cache keeps 75 seconds of changes, up to 100,000, and has no setting for fewer.
+// So each change is stamped 75 s / historyLimit further into the future than the
+// last, and the cache takes all but the latest historyLimit changes for old.
+type cacheStorage struct {
 	storage.Interface
-	reportsOnRead bool
-	aged          atomic.Int64
+	progressOnRead bool
+	aged           atomic.Int64
 }
 
 // RequestWatchProgress asks for this cache alone where it can. The stock request
 // is answered to every cache, so a few that lag make all of them lag and ask in turn.
-func (s *cacheSource) RequestWatchProgress(ctx context.Context) error {
-	if !s.reportsOnRead {
+func (s *cacheStorage) RequestWatchProgress(ctx context.Context) error {
+	if !s.progressOnRead {
 		return s.Interface.RequestWatchProgress(ctx)
 	}
 	_, err := s.GetCurrentResourceVersion(ctx)
@@ -39,9 +39,9 @@ func (s *cacheSource) RequestWatchProgress(ctx context.Context) error {
 
 // EnableResourceSizeEstimation keeps no size for each object: only priority and
 // fairness would read those.
-func (*cacheSource) EnableResourceSizeEstimation(storage.KeysFunc) error { return nil }
+func (*cacheStorage) EnableResourceSizeEstimation(storage.KeysFunc) error { return nil }
 
-func (s *cacheSource) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
+func (s *cacheStorage) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
 	stored, err := s.Interface.Watch(ctx, key, options)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func mapEvents(stored watch.Interface, change func(watch.Event) watch.Event) wat
 	return proxy
 }
 
-func (s *cacheSource) age(event watch.Event) watch.Event {
+func (s *cacheStorage) age(event watch.Event) watch.Event {
 	if change, ok := event.Object.(timedChange); ok && event.Type != watch.Bookmark {
 		aged := s.aged.Add(int64(cacher.DefaultEventFreshDuration / historyLimit))
 		event.Object = agedChange{change, change.RecordTime().Add(time.Duration(aged))}

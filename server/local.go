@@ -18,15 +18,15 @@ var errPlaneClosed = fmt.Errorf("the API server is closed: %w", syscall.ECONNREF
 // localTransport hands the administrator's requests straight to the handler.
 // They pass every filter, and skip only TLS, HTTP/2 and the kernel.
 type localTransport struct {
-	front   *front
-	network http.RoundTripper
+	frontend *frontend
+	network  http.RoundTripper
 }
 
 // WrappedRoundTripper lets client-go find the TLS settings for an upgrade.
 func (t *localTransport) WrappedRoundTripper() http.RoundTripper { return t.network }
 
 func (t *localTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	f := t.front
+	f := t.frontend
 	if request.URL.Host != f.address || request.Header.Get("Authorization") != "Bearer "+f.token || httpstream.IsUpgradeRequest(request) {
 		return t.network.RoundTrip(request)
 	}
@@ -53,7 +53,7 @@ func (t *localTransport) RoundTrip(request *http.Request) (*http.Response, error
 	go func() {
 		defer cancel()
 		defer context.AfterFunc(caller, cancel)()
-		w.serve(f, received(ctx, request))
+		w.serve(f, asServerRequest(ctx, request))
 	}()
 	select {
 	case response := <-w.ready:
@@ -68,8 +68,8 @@ func (t *localTransport) RoundTrip(request *http.Request) (*http.Response, error
 	}
 }
 
-// received returns the request as a server would have read it.
-func received(ctx context.Context, request *http.Request) *http.Request {
+// asServerRequest returns the request as a server would have read it.
+func asServerRequest(ctx context.Context, request *http.Request) *http.Request {
 	r := request.Clone(ctx)
 	r.Host, r.RemoteAddr, r.RequestURI = r.URL.Host, "127.0.0.1:0", r.URL.RequestURI()
 	r.URL.Scheme, r.URL.Host = "", ""
@@ -98,7 +98,7 @@ type localResponse struct {
 	pipe     *io.PipeWriter
 }
 
-func (w *localResponse) serve(f *front, r *http.Request) {
+func (w *localResponse) serve(f *frontend, r *http.Request) {
 	defer r.Body.Close()
 	defer func() {
 		// As under http.Server, a panic ends one request. The filters have logged it.

@@ -16,7 +16,7 @@ type callerKey struct{}
 
 // callLocally sends one in-process request to handler.
 func callLocally(ctx context.Context, t *testing.T, handler http.HandlerFunc) (*http.Response, error) {
-	f, err := newFront(t.Context(), listening(t, newConfig(t, Hub)))
+	f, err := newFrontend(t.Context(), listening(t, newConfig(t, Hub)))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, f.close()) })
 	f.setHandler(handler)

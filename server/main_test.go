@@ -152,7 +152,7 @@ func (p testPlane) tryCreate(ctx context.Context, manifest string, values ...any
 		return o, err
 	}
 	kind := o.GroupVersionKind()
-	mapping, err := p.catalog.mapper.RESTMapping(kind.GroupKind(), kind.Version)
+	mapping, err := p.discoveryIndex.mapper.RESTMapping(kind.GroupKind(), kind.Version)
 	if err != nil {
 		return o, err
 	}
@@ -185,7 +185,7 @@ spec:
   - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object, properties: {size: {type: integer}}}}}`, group, conversion)
 	eventually(t, func(c *assert.CollectT) {
 		for _, version := range []string{"/v1", "/v2"} {
-			_, err := p.catalog.resources.ServerResourcesForGroupVersion(group + version)
+			_, err := p.discoveryIndex.resources.ServerResourcesForGroupVersion(group + version)
 			assert.NoError(c, err)
 		}
 	})

@@ -22,14 +22,14 @@ const namespaceGrace = time.Second
 // which looks again sooner when finalizers have held something back.
 func (p *Plane) deleteNamespaces(objects metadata.Interface) error {
 	// The deleter's constructor ends the process if discovery gives it nothing.
-	first, err := p.catalog.resources.ServerPreferredNamespacedResources()
+	first, err := p.discoveryIndex.resources.ServerPreferredNamespacedResources()
 	if err != nil {
 		return err
 	}
 	discover := func() ([]*metav1.APIResourceList, error) { return first, nil }
 	deleter := deletion.NewNamespacedResourcesDeleter(p.life, p.client.CoreV1().Namespaces(), objects, p.client.CoreV1(),
 		func() ([]*metav1.APIResourceList, error) { return discover() }, corev1.FinalizerKubernetes)
-	discover = p.catalog.resources.ServerPreferredNamespacedResources
+	discover = p.discoveryIndex.resources.ServerPreferredNamespacedResources
 
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](250*time.Millisecond, 10*time.Second))
 	p.workers.Go(func() {

@@ -17,9 +17,9 @@ import (
 	"k8s.io/kube-openapi/pkg/handler3"
 )
 
-// documentLife is how long documents are kept after the last request for one.
+// documentTTL is how long documents are kept after the last request for one.
 // Clients cache them too.
-const documentLife = 2 * time.Minute
+const documentTTL = 2 * time.Minute
 
 // openAPI builds each OpenAPI document when it is asked for. Built ahead, as
 // kube-apiserver does, they take more time and memory than all the rest.
@@ -31,8 +31,8 @@ type openAPI struct {
 	idle      *time.Timer
 }
 
-// source is what one document is built from.
-type source struct {
+// documentInput is what one document is built from.
+type documentInput struct {
 	routes []*restful.WebService
 	crds   []crdVersion
 }
@@ -49,7 +49,7 @@ type document struct {
 
 func newOpenAPI(api *apiServer) *openAPI {
 	o := &openAPI{api: api, documents: map[string]*document{}}
-	o.idle = time.AfterFunc(documentLife, o.forget)
+	o.idle = time.AfterFunc(documentTTL, o.forget)
 	return o
 }
 
@@ -61,48 +61,48 @@ func (o *openAPI) forget() {
 }
 
 func (o *openAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	sources, err := o.sources()
+	inputs, err := o.inputs()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
 	path := strings.TrimPrefix(r.URL.Path, "/openapi/v3/")
-	switch src, known := sources[path]; {
+	switch input, known := inputs[path]; {
 	case r.URL.Path == "/openapi/v2":
-		var all source
-		for _, src := range sources {
-			all.routes, all.crds = append(all.routes, src.routes...), append(all.crds, src.crds...)
+		var all documentInput
+		for _, input := range inputs {
+			all.routes, all.crds = append(all.routes, input.routes...), append(all.crds, input.crds...)
 		}
 		o.serve(w, r, path, all, buildV2)
 	case r.URL.Path == "/openapi/v3" || path == "":
 		index := handler3.OpenAPIV3Discovery{Paths: map[string]handler3.OpenAPIV3DiscoveryGroupVersion{}}
-		for path, src := range sources {
-			index.Paths[path] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: "/openapi/v3/" + path + "?hash=" + src.hash()}
+		for path, input := range inputs {
+			index.Paths[path] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: "/openapi/v3/" + path + "?hash=" + input.hash()}
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(index) // Only a client that has gone makes it fail.
 	case known:
-		if r.URL.Query().Get("hash") == src.hash() {
+		if r.URL.Query().Get("hash") == input.hash() {
 			w.Header().Set("Cache-Control", "public, immutable, max-age=31536000")
 		}
 		// The library would look for a hash of the content there, which is unknown until that is built.
 		r = r.Clone(r.Context())
 		r.URL.RawQuery = ""
-		o.serve(w, r, path, src, func(src source) (http.Handler, error) { return buildV3(path, src) })
+		o.serve(w, r, path, input, func(input documentInput) (http.Handler, error) { return buildV3(path, input) })
 	default:
 		http.NotFound(w, r)
 	}
 }
 
-func (o *openAPI) serve(w http.ResponseWriter, r *http.Request, path string, src source, build func(source) (http.Handler, error)) {
-	hash := src.hash()
+func (o *openAPI) serve(w http.ResponseWriter, r *http.Request, path string, input documentInput, build func(documentInput) (http.Handler, error)) {
+	hash := input.hash()
 	o.mu.Lock()
 	doc := o.documents[path]
 	if doc == nil || doc.hash != hash {
-		doc = &document{hash, sync.OnceValues(func() (http.Handler, error) { return build(src) })}
+		doc = &document{hash, sync.OnceValues(func() (http.Handler, error) { return build(input) })}
 		o.documents[path] = doc
 	}
-	o.idle.Reset(documentLife)
+	o.idle.Reset(documentTTL)
 	o.mu.Unlock()
 
 	handler, err := doc.handler()
@@ -114,28 +114,28 @@ func (o *openAPI) serve(w http.ResponseWriter, r *http.Request, path string, src
 	handler.ServeHTTP(w, r)
 }
 
-// sources returns what is served, by path, such as "apis/apps/v1".
-func (o *openAPI) sources() (map[string]source, error) {
-	sources := map[string]source{}
+// inputs returns what is served, by path, such as "apis/apps/v1".
+func (o *openAPI) inputs() (map[string]documentInput, error) {
+	inputs := map[string]documentInput{}
 	for _, routes := range slices.Concat(o.api.builtIn.Handler.GoRestfulContainer.RegisteredWebServices(),
 		o.api.custom.GenericAPIServer.Handler.GoRestfulContainer.RegisteredWebServices()) {
-		sources[strings.TrimPrefix(routes.RootPath(), "/")] = source{routes: []*restful.WebService{routes}}
+		inputs[strings.TrimPrefix(routes.RootPath(), "/")] = documentInput{routes: []*restful.WebService{routes}}
 	}
 	crds, err := o.api.crds.List(labels.Everything())
 	for _, crd := range crds {
 		for _, version := range crd.Spec.Versions {
 			path := "apis/" + crd.Spec.Group + "/" + version.Name
 			// A built-in version hides a CRD that claims it.
-			if src := sources[path]; src.routes == nil && version.Served && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
-				sources[path] = source{crds: append(src.crds, crdVersion{crd, version.Name})}
+			if input := inputs[path]; input.routes == nil && version.Served && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+				inputs[path] = documentInput{crds: append(input.crds, crdVersion{crd, version.Name})}
 			}
 		}
 	}
-	return sources, err
+	return inputs, err
 }
 
 // hash changes whenever the document would.
-func (s source) hash() string {
+func (s documentInput) hash() string {
 	parts := []string{kubernetesVersion}
 	for _, c := range s.crds {
 		parts = append(parts, fmt.Sprint(c.crd.UID, c.crd.Generation, c.version))

@@ -42,15 +42,15 @@ func openAPIV3Config() *common.OpenAPIV3Config {
 	return config
 }
 
-func buildV2(src source) (http.Handler, error) {
+func buildV2(input documentInput) (http.Handler, error) {
 	config := genericserver.DefaultOpenAPIConfig(definitions, definitionNamer())
 	config.Info = openAPIInfo()
-	builtIn, err := builder.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(src.routes), config)
+	builtIn, err := builder.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(input.routes), config)
 	if err != nil {
 		return nil, err
 	}
 	var custom []*spec.Swagger
-	for _, c := range src.crds {
+	for _, c := range input.crds {
 		one, err := crdbuilder.BuildOpenAPIV2(c.crd, c.version, crdbuilder.Options{V2: true, IncludeSelectableFields: true})
 		if err != nil {
 			return nil, err
@@ -67,14 +67,14 @@ func buildV2(src source) (http.Handler, error) {
 	return paths, nil
 }
 
-func buildV3(path string, src source) (http.Handler, error) {
-	if src.routes != nil {
-		container := restful.NewContainer().Add(src.routes[0])
+func buildV3(path string, input documentInput) (http.Handler, error) {
+	if input.routes != nil {
+		container := restful.NewContainer().Add(input.routes[0])
 		service := routes.OpenAPI{V3Config: openAPIV3Config()}.InstallV3(container, mux.NewPathRecorderMux("openapi"))
 		return http.HandlerFunc(service.HandleGroupVersion), nil
 	}
 	var custom []*spec3.OpenAPI
-	for _, c := range src.crds {
+	for _, c := range input.crds {
 		one, err := crdbuilder.BuildOpenAPIV3(c.crd, c.version, crdbuilder.Options{IncludeSelectableFields: true})
 		if err != nil {
 			return nil, err

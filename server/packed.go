@@ -59,10 +59,10 @@ func unpack(object runtime.Object) {
 	}
 }
 
-// packingSource is storage as the cache of a packed resource reads it.
-type packingSource struct{ storage.Interface }
+// packingStorage is storage as the cache of a packed resource reads it.
+type packingStorage struct{ storage.Interface }
 
-func (s packingSource) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
+func (s packingStorage) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
 	err := s.Interface.GetList(ctx, key, options, list)
 	if list, ok := list.(*unstructured.UnstructuredList); ok {
 		for i := range list.Items {
@@ -72,7 +72,7 @@ func (s packingSource) GetList(ctx context.Context, key string, options storage.
 	return err
 }
 
-func (s packingSource) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
+func (s packingStorage) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
 	stored, err := s.Interface.Watch(ctx, key, options)
 	if err != nil {
 		return nil, err

@@ -26,23 +26,23 @@ type Plane struct {
 	config Config
 	// life ends when Close begins. All background work runs under it.
 	life    context.Context
-	end     context.CancelFunc
+	cancel  context.CancelFunc
 	workers sync.WaitGroup
-	// repairing lasts for the first check of allocated addresses and ports.
+	// repairing waits for the first repair of allocated addresses and ports.
 	repairing sync.WaitGroup
 	closing   sync.Once
 
-	front   *front
-	storage *resourceStorage
-	api     *apiServer
+	frontend *frontend
+	storage  *resourceStorage
+	api      *apiServer
 
 	// loopback is how the plane's own controllers and admission reach it.
 	loopback  *rest.Config
 	client    kubernetes.Interface
 	informers informers.SharedInformerFactory
 	// tokens holds bootstrap tokens only, which spares a copy of every Secret.
-	tokens  informers.SharedInformerFactory
-	catalog *catalog
+	tokens         informers.SharedInformerFactory
+	discoveryIndex *discoveryIndex
 
 	unreadable unreadableCRDs
 }
@@ -51,7 +51,7 @@ type Plane struct {
 // fails or is cancelled leaves nothing running.
 func Start(ctx context.Context, config Config) (*Plane, error) {
 	p := &Plane{config: config, unreadable: unreadableCRDs{failing: map[schema.GroupResource]int{}}}
-	p.life, p.end = context.WithCancel(context.Background())
+	p.life, p.cancel = context.WithCancel(context.Background())
 	p.life = logr.NewContext(p.life, logfilter.Library(p.life, config.Log))
 
 	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.FromContextOrDiscard(p.life)), startTimeout)
@@ -69,7 +69,7 @@ func (p *Plane) start(ctx context.Context) (err error) {
 	if p.config.Store == nil || p.config.Authority == nil || p.config.Listener == nil {
 		return errors.New("it needs a store, an authority and a listener")
 	}
-	if p.front, err = newFront(p.life, p.config); err != nil {
+	if p.frontend, err = newFrontend(p.life, p.config); err != nil {
 		return err
 	}
 	p.loopback = p.RESTConfig()
@@ -79,23 +79,23 @@ func (p *Plane) start(ctx context.Context) (err error) {
 	if p.client, err = kubernetes.NewForConfig(p.loopback); err != nil {
 		return err
 	}
-	p.informers = informers.NewSharedInformerFactoryWithOptions(p.client, 0, informers.WithTransform(asActedOn))
+	p.informers = informers.NewSharedInformerFactoryWithOptions(p.client, 0, informers.WithTransform(effectiveObject))
 	p.tokens = bootstrapTokenInformers(p.client)
-	p.catalog = newCatalog(p.client.Discovery())
-	p.storage = &resourceStorage{client: p.config.Store.Client(), reportsOnRead: p.config.Store.ReportsOnRead(), packed: p.config.Packed, unreadable: p.reportUnreadable}
+	p.discoveryIndex = newDiscoveryIndex(p.client.Discovery())
+	p.storage = &resourceStorage{client: p.config.Store.Client(), progressOnRead: p.config.Store.SendsProgressOnRead(), packed: p.config.Packed, unreadable: p.reportUnreadable}
 
 	if p.api, err = p.assemble(ctx); err != nil {
 		return err
 	}
-	p.front.setHandler(p.api.handler)
+	p.frontend.setHandler(p.api.handler)
 	if err := p.bootstrap(ctx); err != nil {
 		return err
 	}
 	if err := p.startControllers(); err != nil {
 		return err
 	}
-	p.workers.Go(p.watchAuthority)
-	p.front.serve()
+	p.workers.Go(p.logAuthorityExpiry)
+	p.frontend.serve()
 	return nil
 }
 
@@ -103,7 +103,7 @@ func (p *Plane) start(ctx context.Context) (err error) {
 // until Close. Requests made with it are function calls, so they need no
 // certificate and no right clock. Upgrades, and copies given other credentials,
 // go through the listener.
-func (p *Plane) RESTConfig() *rest.Config { return p.front.restConfig() }
+func (p *Plane) RESTConfig() *rest.Config { return p.frontend.restConfig() }
 
 // Informers returns the caches that admission and authorization use, for
 // controllers to share. Objects in them have no managed fields, and webhook
@@ -117,20 +117,20 @@ func (p *Plane) Informers() informers.SharedInformerFactory {
 func (p *Plane) Authorizer() authorizer.Authorizer { return p.api.authorizer }
 
 // SetHosts replaces Config.Hosts for new connections.
-func (p *Plane) SetHosts(hosts []string) error { return p.front.certificate.SetHosts(hosts) }
+func (p *Plane) SetHosts(hosts []string) error { return p.frontend.certificate.SetHosts(hosts) }
 
 // Close gives requests under way a moment to finish, ends watches, and stops
 // everything that the plane started. It leaves the store open.
 func (p *Plane) Close() (err error) {
 	p.closing.Do(func() {
-		// That check cannot be cancelled, and would retry aloud against closed storage.
+		// The repair of addresses and ports cannot be cancelled, and would log its retries against closed storage.
 		waitAtMost(closeGrace, p.repairing.Wait)
-		p.end()
+		p.cancel()
 		// An informer that finds the API gone sleeps before it notices its own end.
 		waitAtMost(closeGrace, p.workers.Wait)
 		switch {
-		case p.front != nil:
-			err = p.front.close()
+		case p.frontend != nil:
+			err = p.frontend.close()
 		case p.config.Listener != nil:
 			err = p.config.Listener.Close()
 		}

@@ -24,17 +24,17 @@ import (
 // resourceStorage gives every resource its storage over one client. The stock
 // factory would open a connection for each.
 type resourceStorage struct {
-	client        *kubernetes.Client
-	reportsOnRead bool
-	packed        []schema.GroupResource
-	unreadable    func(resource schema.GroupResource, cause error)
+	client         *kubernetes.Client
+	progressOnRead bool
+	packed         []schema.GroupResource
+	unreadable     func(resource schema.GroupResource, cause error)
 
 	mu   sync.Mutex
 	open map[storage.Interface]func()
 }
 
-// serving returns stock's options, with this storage in place of its own.
-func (s *resourceStorage) serving(stock generic.RESTOptionsGetter) generic.RESTOptionsGetter {
+// wrap returns the stock options, with this storage in place of their own.
+func (s *resourceStorage) wrap(stock generic.RESTOptionsGetter) generic.RESTOptionsGetter {
 	return sharedOptions{stock, s}
 }
 
@@ -69,14 +69,14 @@ func (s *resourceStorage) create(
 		return raw, s.track(raw, raw.Close), nil
 	}
 
-	retrying := &retryingSource{Interface: raw, stopped: make(chan struct{}), report: func(cause error) { s.unreadable(config.GroupResource, cause) }}
-	var source, writer storage.Interface = retrying, raw
+	retrying := &retryingStorage{Interface: raw, stopped: make(chan struct{}), report: func(cause error) { s.unreadable(config.GroupResource, cause) }}
+	var reader, writer storage.Interface = retrying, raw
 	packed := slices.Contains(s.packed, config.GroupResource)
 	if packed {
-		source, writer = packingSource{retrying}, unpackingWriter{raw}
+		reader, writer = packingStorage{retrying}, unpackingWriter{raw}
 	}
 	watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
-		Storage: &cacheSource{Interface: source, reportsOnRead: s.reportsOnRead}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
+		Storage: &cacheStorage{Interface: reader, progressOnRead: s.progressOnRead}, Versioner: versioner, Codec: config.Codec, Clock: alignedClock{},
 		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
 		KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
 	})
@@ -131,26 +131,26 @@ func (s *resourceStorage) close() {
 	stopping.Wait()
 }
 
-// cacheFillWait is how long a read waits for its cache to fill.
-const cacheFillWait = 3 * time.Second
+// cacheFillTimeout is how long a read waits for its cache to fill.
+const cacheFillTimeout = 3 * time.Second
 
 // cachedResource holds a read back while the cache fills. That takes
 // milliseconds, where the stock refusal has the client sleep for a second, and
 // the first watch of each custom resource would always meet it.
 type cachedResource struct {
 	*cacher.CacheDelegator
-	cache  *cacher.Cacher
-	source *retryingSource
+	cache    *cacher.Cacher
+	retrying *retryingStorage
 }
 
 // awaitCache returns an error if an unreadable object keeps the cache from filling.
 func (r *cachedResource) awaitCache(ctx context.Context) error {
-	if !r.cache.Ready() && r.source.err() == nil {
-		ctx, cancel := context.WithTimeout(ctx, cacheFillWait)
+	if !r.cache.Ready() && r.retrying.err() == nil {
+		ctx, cancel := context.WithTimeout(ctx, cacheFillTimeout)
 		defer cancel()
 		_ = r.cache.Wait(ctx) // If it is still not ready, the read itself says so.
 	}
-	return r.source.err()
+	return r.retrying.err()
 }
 
 func (r *cachedResource) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
@@ -163,7 +163,7 @@ func (r *cachedResource) Watch(ctx context.Context, key string, options storage.
 func (r *cachedResource) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
 	if r.awaitCache(ctx) != nil {
 		// Storage decodes only the objects under key, which may all be readable.
-		return r.source.Interface.GetList(ctx, key, options, list)
+		return r.retrying.Interface.GetList(ctx, key, options, list)
 	}
 	return r.CacheDelegator.GetList(ctx, key, options, list)
 }

@@ -37,8 +37,8 @@ func (c markingCodec) Decode(data []byte, defaults *schema.GroupVersionKind, int
 	return object, kind, err
 }
 
-// retryingSource is storage as a cache reads it. A list that meets an unreadable object is repeated until it succeeds.
-type retryingSource struct {
+// retryingStorage is storage as a cache reads it. A list that meets an unreadable object is repeated until it succeeds.
+type retryingStorage struct {
 	storage.Interface
 	// report is called with the cause when the list begins to fail, and with nil when it no longer does.
 	report  func(cause error)
@@ -46,7 +46,7 @@ type retryingSource struct {
 	failure atomic.Pointer[error]
 }
 
-func (s *retryingSource) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
+func (s *retryingStorage) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
 	err := s.Interface.GetList(ctx, key, options, list)
 	if !errors.Is(err, logfilter.ErrUnreadable) {
 		return err
@@ -74,7 +74,7 @@ func (s *retryingSource) GetList(ctx context.Context, key string, options storag
 }
 
 // err returns why the cache cannot fill, or nil.
-func (s *retryingSource) err() error {
+func (s *retryingStorage) err() error {
 	if failure := s.failure.Load(); failure != nil {
 		return *failure
 	}

@@ -33,12 +33,12 @@ type Summary struct {
 // An earlier backup under that name is replaced only by a complete one.
 func Backup(ctx context.Context, dir, url, file string) (Summary, error) {
 	if err := checkFormat(dir); errors.Is(err, fs.ErrNotExist) {
-		return Summary{}, refuse("Name the hub's data directory with --data-dir.", "there is no hub in %s", dir)
+		return Summary{}, withHint("Name the hub's data directory with --data-dir.", "there is no hub in %s", dir)
 	} else if err != nil {
 		return Summary{}, err
 	}
 	if exists(filepath.Join(dir, restoringFile)) {
-		return Summary{}, refuse(`Let "flotilla restore" finish, or run it again.`, "a restore into %s has not finished", dir)
+		return Summary{}, withHint(`Let "flotilla restore" finish, or run it again.`, "a restore into %s has not finished", dir)
 	}
 	if err := errors.Join(checkStore(dir, url), checkReplaceable(file)); err != nil {
 		return Summary{}, err
@@ -47,7 +47,7 @@ func Backup(ctx context.Context, dir, url, file string) (Summary, error) {
 	// Beside the archive, so that the rename is atomic and the hub's own disk may be full.
 	scratch, err := os.MkdirTemp(filepath.Dir(file), ".flotilla-backup-")
 	if err != nil {
-		return Summary{}, refuse("Choose a directory that exists and that you can write to.", "write %s: %w", file, errors.Unwrap(err))
+		return Summary{}, withHint("Choose a directory that exists and that you can write to.", "write %s: %w", file, errors.Unwrap(err))
 	}
 	defer os.RemoveAll(scratch)
 	draft, err := os.OpenFile(filepath.Join(scratch, "archive"), os.O_WRONLY|os.O_CREATE, 0o600)
@@ -65,7 +65,7 @@ func Backup(ctx context.Context, dir, url, file string) (Summary, error) {
 	return b.Summary, durable.Rename(draft.Name(), file)
 }
 
-// checkReplaceable keeps a slip of the keyboard from overwriting anything but an archive.
+// checkReplaceable keeps a mistyped path from overwriting anything but a backup.
 func checkReplaceable(file string) error {
 	info, err := os.Stat(file)
 	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
@@ -83,7 +83,7 @@ func checkReplaceable(file string) error {
 			}
 		}
 	}
-	return refuse("Name a new file, such as hub.tar.gz.", "%s exists and is not a backup", file)
+	return withHint("Name a new file, such as hub.tar.gz.", "%s exists and is not a backup", file)
 }
 
 type backup struct {
@@ -150,7 +150,7 @@ func (b *backup) addDatabase(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return b.add(name, info.Size(), interruptible{ctx, file})
+	return b.add(name, info.Size(), contextReader{ctx, file})
 }
 
 func (b *backup) addKeys(dir string) error {
@@ -168,7 +168,7 @@ func (b *backup) addKeys(dir string) error {
 			return err
 		}
 		if len(content) > maxKeyBytes {
-			return refuse("Move it out of that directory.", "%s is too large to be a key", filepath.Join(b.dir, name))
+			return withHint("Move it out of that directory.", "%s is too large to be a key", filepath.Join(b.dir, name))
 		}
 		if err := b.add(name, int64(len(content)), bytes.NewReader(content)); err != nil {
 			return err
@@ -185,13 +185,13 @@ func (b *backup) add(name string, size int64, content io.Reader) error {
 	return err
 }
 
-// interruptible ends a long copy when its context does.
-type interruptible struct {
+// contextReader ends a long copy when its context does.
+type contextReader struct {
 	ctx    context.Context
 	reader io.Reader
 }
 
-func (r interruptible) Read(p []byte) (int, error) {
+func (r contextReader) Read(p []byte) (int, error) {
 	if err := r.ctx.Err(); err != nil {
 		return 0, err
 	}

@@ -48,11 +48,11 @@ func (s *Store) openDatastore(ctx context.Context, config Config) error {
 		err = s.openEtcd(ctx, where.etcd)
 	}
 	if err != nil {
-		return refuse("Check that it is running, and the address, credentials and certificates in its URL.", "open datastore %s: %w", s.name, err)
+		return withHint("Check that it is running, and the address, credentials and certificates in its URL.", "open datastore %s: %w", s.name, err)
 	}
 
 	var lag atomic.Int64
-	s.background(func(ctx context.Context) { s.keepCompacting(ctx, &lag) })
+	s.background(func(ctx context.Context) { s.compactPeriodically(ctx, &lag) })
 	return s.register(config.Metrics, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "flotilla_storage_compaction_lag_revisions",
 		Help: "Revisions that are due for compaction and not yet compacted.",
@@ -91,7 +91,7 @@ func (s *Store) openEtcd(ctx context.Context, etcd storagebackend.TransportConfi
 		return err
 	}
 	s.transport = etcd
-	s.adopt(client)
+	s.setClient(client)
 
 	// Called without the client's retries, the failure says why: refused, or a certificate.
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
@@ -118,8 +118,8 @@ func (s *Store) checkDatastore(ctx context.Context, used bool) error {
 	if err != nil {
 		return fmt.Errorf("read datastore %s: %w", s.name, err)
 	}
-	if s.inherited = found.KV != nil; used && !s.inherited {
-		return refuse(`Check its URL. If it has lost its data, run "flotilla restore FILE --datastore URL" with a new data directory.`,
+	if s.usedBefore = found.KV != nil; used && !s.usedBefore {
+		return withHint(`Check its URL. If it has lost its data, run "flotilla restore FILE --datastore URL" with a new data directory.`,
 			"datastore %s is empty, and should hold this hub's objects", s.name)
 	}
 	text, err := s.setOnce(ctx, "format", strconv.Itoa(Format))
@@ -127,11 +127,11 @@ func (s *Store) checkDatastore(ctx context.Context, used bool) error {
 		return err
 	}
 	if text == restoringFormat {
-		return refuse(`Run "flotilla restore" again.`, "a restore into datastore %s has not finished", s.name)
+		return withHint(`Run "flotilla restore" again.`, "a restore into datastore %s has not finished", s.name)
 	}
 	format, err := strconv.Atoi(text)
 	if err != nil {
-		return refuse("Choose another datastore.", "%s in datastore %s is not a format version", formatKey, s.name)
+		return withHint("Choose another datastore.", "%s in datastore %s is not a format version", formatKey, s.name)
 	}
 	return checkNotNewer("datastore "+s.name, format)
 }
@@ -150,8 +150,8 @@ func (s *Store) setOnce(ctx context.Context, name, value string) (string, error)
 	return string(response.KV.GetValue()), nil
 }
 
-// keepCompacting drops, every historyAge, what came before the last time it looked.
-func (s *Store) keepCompacting(ctx context.Context, lag *atomic.Int64) {
+// compactPeriodically compacts, every historyAge, to the revision that was current one period earlier.
+func (s *Store) compactPeriodically(ctx context.Context, lag *atomic.Int64) {
 	var done, due int64
 	ticker := time.NewTicker(historyAge)
 	defer ticker.Stop()

@@ -51,7 +51,7 @@ func OpenDir(path string) (*Dir, error) {
 		return nil, err
 	}
 	if exists(d.Path(restoringFile)) {
-		return nil, errors.Join(refuse(`Run "flotilla restore" again.`, "a restore into data directory %s was interrupted", path), d.Close())
+		return nil, errors.Join(withHint(`Run "flotilla restore" again.`, "a restore into data directory %s was interrupted", path), d.Close())
 	}
 	if !exists(d.Path(formatFile)) {
 		if err := d.recordFormat(); err != nil {
@@ -67,7 +67,7 @@ func lockDir(path string) (*Dir, error) {
 		return nil, fmt.Errorf("data directory %s: %w", path, err)
 	}
 	if err := os.MkdirAll(absolute, 0o700); err != nil {
-		return nil, refuse("Choose a directory that you can write to with --data-dir.", "create data directory: %w", err)
+		return nil, withHint("Choose a directory that you can write to with --data-dir.", "create data directory: %w", err)
 	}
 	if err := checkFormat(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -76,14 +76,14 @@ func lockDir(path string) (*Dir, error) {
 	d := &Dir{path: absolute, lock: flock.New(filepath.Join(absolute, lockFile), flock.SetPermissions(0o600))}
 	locked, err := d.lock.TryLock()
 	if err != nil {
-		return nil, refuse("Choose a directory that you can write to with --data-dir.", "lock data directory %s: %w", path, err)
+		return nil, withHint("Choose a directory that you can write to with --data-dir.", "lock data directory %s: %w", path, err)
 	}
 	if !locked {
 		holder := ""
 		if text, err := os.ReadFile(d.Path(lockFile)); err == nil && len(text) > 0 {
 			holder = fmt.Sprintf(" (pid %s)", strings.TrimSpace(string(text)))
 		}
-		return nil, refuse("Stop that process, or choose another directory with --data-dir.",
+		return nil, withHint("Stop that process, or choose another directory with --data-dir.",
 			"data directory %s is in use by another flotilla%s", path, holder)
 	}
 	// The pid only improves a message, and a full disk must not keep the hub from starting.
@@ -108,7 +108,7 @@ func checkFormat(dir string) error {
 	}
 	format, ok := parseFormat(text)
 	if !ok {
-		return refuse("If this is a hub's data directory, restore it from a backup; if not, choose another with --data-dir.",
+		return withHint("If this is a hub's data directory, restore it from a backup; if not, choose another with --data-dir.",
 			"%s does not hold a format version", file)
 	}
 	return checkNotNewer("data directory "+dir, format)
@@ -121,7 +121,7 @@ func parseFormat(text []byte) (int, bool) {
 
 func checkNotNewer(what string, format int) error {
 	if format > Format {
-		return refuse("It was left untouched. Use the newer flotilla that wrote it.",
+		return withHint("It was left untouched. Use the newer flotilla that wrote it.",
 			"%s has format %d, and this flotilla reads only up to format %d", what, format, Format)
 	}
 	return nil
@@ -141,7 +141,7 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// refuse says what is wrong and, on a line of its own, the way out.
-func refuse(wayOut, format string, args ...any) error {
-	return fmt.Errorf("%w\n%s", fmt.Errorf(format, args...), wayOut)
+// withHint returns an error with a second line that tells the user what to do.
+func withHint(hint, format string, args ...any) error {
+	return fmt.Errorf("%w\n%s", fmt.Errorf(format, args...), hint)
 }

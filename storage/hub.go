@@ -34,7 +34,7 @@ func (d *Dir) OpenHub(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = d.checkKeys(recorded != "" || store.inherited); err == nil && recorded != kind {
+	if err = d.checkKeys(recorded != "" || store.usedBefore); err == nil && recorded != kind {
 		err = d.recordStore(kind)
 	}
 	if err != nil {
@@ -46,7 +46,7 @@ func (d *Dir) OpenHub(ctx context.Context, config Config) (*Store, error) {
 // checkKeys keeps a hub that has lost its keys from making others, which nobody trusts.
 func (d *Dir) checkKeys(used bool) error {
 	if used && !exists(d.Path(Keys)) {
-		return refuse("Copy it from a backup or from another hub on the datastore. To have other keys made, which no existing kubeconfig or agent trusts, create it empty.",
+		return withHint("Copy it from a backup or from another hub on the datastore. To have other keys made, which no existing kubeconfig or agent trusts, create it empty.",
 			"the hub's keys, %s, are missing", d.Path(Keys))
 	}
 	return os.MkdirAll(d.Path(Keys), 0o700)
@@ -59,19 +59,19 @@ func (d *Dir) CheckSharedKeys(ctx context.Context, store *Store, fingerprint str
 	if err != nil || first == fingerprint {
 		return err
 	}
-	return refuse(fmt.Sprintf("Replace %s with a copy from one of them, or choose another datastore.", d.Path(Keys)), "the datastore belongs to hubs with other keys")
+	return withHint(fmt.Sprintf("Replace %s with a copy from one of them, or choose another datastore.", d.Path(Keys)), "the datastore belongs to hubs with other keys")
 }
 
 func checkStore(dir, url string) error {
 	recorded, hasDatabase := recordedStore(dir), exists(filepath.Join(dir, HubDatabase))
 	switch {
 	case url != "" && hasDatabase:
-		return refuse(`To move it, run "flotilla backup FILE" without --datastore, then "flotilla restore FILE --datastore URL" with a new data directory.`,
+		return withHint(`To move it, run "flotilla backup FILE" without --datastore, then "flotilla restore FILE --datastore URL" with a new data directory.`,
 			"the hub in %s keeps its objects in SQLite, not in a datastore", dir)
 	case url == "" && recorded == inDatastore:
-		return refuse("Give its URL with --datastore or in FLOTILLA_DATASTORE.", "the hub in %s keeps its objects in a datastore", dir)
+		return withHint("Give its URL with --datastore or in FLOTILLA_DATASTORE.", "the hub in %s keeps its objects in a datastore", dir)
 	case url == "" && recorded == inSQLite && !hasDatabase:
-		return refuse(`Move the data directory aside, then run "flotilla restore" with your latest backup, or "flotilla up" to start afresh.`,
+		return withHint(`Move the data directory aside, then run "flotilla restore" with your latest backup, or "flotilla up" to start afresh.`,
 			"database %s is missing from %s", HubDatabase, dir)
 	}
 	return nil

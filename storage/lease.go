@@ -16,13 +16,13 @@ const leaseKey = ownPrefix + "lease"
 
 // leaseTimes are measured on each hub's monotonic clock, so wall clocks may disagree.
 type leaseTimes struct {
-	poll   time.Duration // between a standby's looks, and the holder's retries
-	renew  time.Duration
-	giveUp time.Duration // without a renewal, after which the holder stops
-	expire time.Duration // without a change, after which a standby takes over
+	poll          time.Duration // between a standby's looks, and the holder's retries
+	renew         time.Duration
+	renewDeadline time.Duration // without a renewal, after which the holder stops
+	expire        time.Duration // without a change, after which a standby takes over
 }
 
-var defaultLeaseTimes = leaseTimes{poll: 250 * time.Millisecond, renew: time.Second, giveUp: 10 * time.Second, expire: 12 * time.Second}
+var defaultLeaseTimes = leaseTimes{poll: 250 * time.Millisecond, renew: time.Second, renewDeadline: 10 * time.Second, expire: 12 * time.Second}
 
 // A lease is the right to be the active hub of a datastore.
 type lease struct {
@@ -46,7 +46,7 @@ func (s *Store) Acquire(ctx context.Context, lost func(error)) error {
 	}
 	s.background(func(ctx context.Context) {
 		if err := l.hold(ctx); err != nil {
-			lost(refuse("Start this hub again, and it will stand by.", "this hub lost the lease on datastore %s: %w", s.name, err))
+			lost(withHint("Start this hub again, and it will stand by.", "this hub lost the lease on datastore %s: %w", s.name, err))
 		}
 	})
 	return nil
@@ -58,7 +58,7 @@ func (s *Store) acquire(ctx context.Context, holder string, waiting func(string)
 	var seen string
 	var since time.Time
 	for unreachable := false; ; {
-		attempt, cancel := context.WithTimeout(ctx, times.giveUp/2)
+		attempt, cancel := context.WithTimeout(ctx, times.renewDeadline/2)
 		current, err := s.client.Get(attempt, leaseKey, kubernetes.GetOptions{})
 		cancel()
 		value := string(current.KV.GetValue())
@@ -66,7 +66,7 @@ func (s *Store) acquire(ctx context.Context, holder string, waiting func(string)
 			if !unreachable && ctx.Err() == nil {
 				s.log.Error(err, "The datastore cannot be reached; still standing by", "datastore", s.name)
 			}
-			// The holder could not renew either, so it gets its full time again.
+			// The holder probably cannot renew either, so the wait for expiry starts again.
 			since = time.Time{}
 		} else if revision := current.KV.GetModRevision(); revision != l.revision || since.IsZero() {
 			l.revision, since = revision, time.Now()
@@ -77,7 +77,7 @@ func (s *Store) acquire(ctx context.Context, holder string, waiting func(string)
 		case err != nil:
 		case value == "" || value == l.value || time.Since(since) >= times.expire:
 			l.renewed = time.Now()
-			if _, err := l.write(ctx, l.value, l.renewed.Add(times.giveUp/2)); err == nil {
+			if _, err := l.write(ctx, l.value, l.renewed.Add(times.renewDeadline/2)); err == nil {
 				return l, nil
 			}
 		case value != seen:
@@ -126,9 +126,9 @@ func (l *lease) write(ctx context.Context, value string, deadline time.Time) (ta
 func (l *lease) hold(ctx context.Context) error {
 	for wait := l.times.renew; sleep(ctx, wait); {
 		// A renewal counts from when it was sent: no standby saw it any earlier.
-		started, limit := time.Now(), l.renewed.Add(l.times.giveUp)
+		started, limit := time.Now(), l.renewed.Add(l.times.renewDeadline)
 		// A connection that hangs must leave time to try another.
-		taken, err := l.write(ctx, l.value, started.Add(min(limit.Sub(started), l.times.giveUp/2)))
+		taken, err := l.write(ctx, l.value, started.Add(min(limit.Sub(started), l.times.renewDeadline/2)))
 		switch {
 		case ctx.Err() != nil:
 		case taken:
@@ -136,7 +136,7 @@ func (l *lease) hold(ctx context.Context) error {
 		case err == nil:
 			l.renewed, wait = started, l.times.renew
 		case !time.Now().Before(limit):
-			return fmt.Errorf("it could not be renewed for %s: %w", l.times.giveUp, err)
+			return fmt.Errorf("it could not be renewed for %s: %w", l.times.renewDeadline, err)
 		default:
 			wait = l.times.poll
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 func TestLease(t *testing.T) {
-	lasting := leaseTimes{poll: time.Millisecond, renew: time.Millisecond, giveUp: time.Hour, expire: time.Hour}
+	lasting := leaseTimes{poll: time.Millisecond, renew: time.Millisecond, renewDeadline: time.Hour, expire: time.Hour}
 	// acquired returns a new store and its first holder, which does not renew until it is told to hold.
 	acquired := func(t *testing.T, times leaseTimes) (*Store, *lease) {
 		store, err := Open(t.Context(), Config{File: filepath.Join(t.TempDir(), "hub.db"), Disposable: true})
@@ -65,11 +65,11 @@ func TestLease(t *testing.T) {
 
 	t.Run("a holder that cannot renew stops", func(t *testing.T) {
 		times := lasting
-		times.giveUp = 500 * time.Millisecond
+		times.renewDeadline = 500 * time.Millisecond
 		store, first := acquired(t, times)
 		require.NoError(t, store.Close())
 		assert.ErrorContains(t, first.hold(t.Context()), "could not be renewed")
 	})
 
-	assert.Less(t, defaultLeaseTimes.giveUp, defaultLeaseTimes.expire, "the holder must stop before a standby starts")
+	assert.Less(t, defaultLeaseTimes.renewDeadline, defaultLeaseTimes.expire, "the holder must stop before a standby starts")
 }

@@ -29,18 +29,18 @@ func Restore(ctx context.Context, file, dir, url string, checkKeys func(dir stri
 	}
 	archive, err := os.Open(file)
 	if err != nil {
-		return Summary{}, refuse(`Name a file that "flotilla backup" wrote.`, "%w", err)
+		return Summary{}, withHint(`Name a file that "flotilla backup" wrote.`, "%w", err)
 	}
 	defer archive.Close()
 
 	created := !exists(dir)
-	d, err := claimEmpty(dir)
+	d, err := beginRestore(dir)
 	if err != nil {
 		return Summary{}, err
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, d.abandon(created))
+			err = errors.Join(err, d.abortRestore(created))
 		}
 		err = errors.Join(err, d.Close())
 	}()
@@ -49,22 +49,22 @@ func Restore(ctx context.Context, file, dir, url string, checkKeys func(dir stri
 	found, err := unpack(ctx, archive, d.path)
 	if err == nil {
 		if err = checkKeys(d.Path(Keys)); err != nil {
-			err = flaw("its keys are unusable: " + err.Error())
+			err = archiveError("its keys are unusable: " + err.Error())
 		}
 	}
 	if err == nil {
-		summary, err = d.bringBack(ctx, found, url)
+		summary, err = d.restoreDatabases(ctx, found, url)
 	}
-	if problem, ok := errors.AsType[flaw](err); ok {
-		return Summary{}, refuse("Nothing was restored. Try another copy, or an earlier backup.", "%s is not a usable backup: %w", file, problem)
+	if problem, ok := errors.AsType[archiveError](err); ok {
+		return Summary{}, withHint("Nothing was restored. Try another copy, or an earlier backup.", "%s is not a usable backup: %w", file, problem)
 	} else if err != nil {
 		return Summary{}, err
 	}
 	return summary, d.finishRestore()
 }
 
-// claimEmpty locks dir and marks it as being restored. What an interrupted restore left counts as nothing.
-func claimEmpty(dir string) (*Dir, error) {
+// beginRestore locks dir and marks it as being restored. What an interrupted restore left counts as nothing.
+func beginRestore(dir string) (*Dir, error) {
 	// Not even a lock file goes into a directory that is somebody else's.
 	if !exists(filepath.Join(dir, lockFile)) {
 		if err := checkEmpty(dir); err != nil {
@@ -99,7 +99,7 @@ func checkEmpty(dir string) error {
 		// The first two are what a start that failed leaves; the last is on every new disk.
 		ours := exists(filepath.Join(dir, lockFile)) && slices.Contains([]string{lockFile, formatFile}, entry.Name())
 		if !ours && entry.Name() != "lost+found" {
-			return refuse("Move it aside, or choose another directory with --data-dir.", "data directory %s is not empty: it holds %s", dir, entry.Name())
+			return withHint("Move it aside, or choose another directory with --data-dir.", "data directory %s is not empty: it holds %s", dir, entry.Name())
 		}
 	}
 	return nil
@@ -113,7 +113,7 @@ func (d *Dir) removeRestored() error {
 	return err
 }
 
-func (d *Dir) abandon(created bool) error {
+func (d *Dir) abortRestore(created bool) error {
 	if err := d.removeRestored(); err != nil {
 		return err
 	}
@@ -124,22 +124,22 @@ func (d *Dir) abandon(created bool) error {
 	return err
 }
 
-// bringBack checks every database before it changes any, or the datastore.
-func (d *Dir) bringBack(ctx context.Context, found unpacked, url string) (Summary, error) {
+// restoreDatabases checks every database before it changes any, or the datastore.
+func (d *Dir) restoreDatabases(ctx context.Context, found archiveContents, url string) (Summary, error) {
 	summary := Summary{Taken: found.taken, Sandboxes: len(found.databases) - 1}
 	if url != "" && summary.Sandboxes > 0 {
-		return summary, refuse("Delete its KinkClusters and take a new backup, or restore without --datastore.",
+		return summary, withHint("Delete its KinkClusters and take a new backup, or restore without --datastore.",
 			"the backup holds sandboxes, which live in one hub's data directory where a standby hub could not reach them")
 	}
 	revisions := map[string]int64{}
 	for _, name := range found.databases {
 		revision, err := sqlite.Check(ctx, d.Path(name))
 		if damaged, ok := errors.AsType[*sqlite.DamagedError](err); ok {
-			return summary, flaw(fmt.Sprintf("%s in it is damaged: %s", name, damaged.Reason))
+			return summary, archiveError(fmt.Sprintf("%s in it is damaged: %s", name, damaged.Reason))
 		} else if err != nil {
 			return summary, err
 		} else if revision > maxRevision {
-			return summary, flaw(name + " in it has an impossible revision")
+			return summary, archiveError(name + " in it has an impossible revision")
 		}
 		revisions[name] = revision
 	}

@@ -40,7 +40,7 @@ const (
 func (s *Store) serve(backend kine.Backend, feed *watch.Feed) error {
 	bridge := kine.New(backend, "http", 0, emulatedVersion)
 	kv := &keyValues{KVServer: bridge, feed: feed}
-	s.reportsOnRead = true
+	s.progressOnRead = true
 
 	listener := bufconn.Listen(32 << 10)
 	server := grpc.NewServer(
@@ -84,11 +84,11 @@ func (s *Store) serve(backend kine.Backend, feed *watch.Feed) error {
 	}
 	client.KV = clientv3.NewKVFromKVClient(adapter.KvServerToKvClient(kv), client.Client)
 	client.Watcher = clientv3.NewWatchFromWatchClient(adapter.WatchServerToWatchClient(feed), client.Client)
-	s.adopt(client)
+	s.setClient(client)
 	return nil
 }
 
-func (s *Store) adopt(client *kubernetes.Client) {
+func (s *Store) setClient(client *kubernetes.Client) {
 	s.client = client
 	s.onClose(func() error {
 		if err := client.Close(); !errors.Is(err, context.Canceled) {

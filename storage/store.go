@@ -1,6 +1,6 @@
-// Package storage decides where a control plane's objects are kept, and sees
-// to it that none is lost: the data directory with its lock and format, the
-// store itself, backups, and the lease that picks one hub among several.
+// Package storage keeps a control plane's objects. It has the data directory
+// with its lock and format, the store itself, backups, and the lease that picks
+// one active hub among several.
 //
 // A Store speaks etcd's protocol whatever stands behind it: a SQLite file or
 // PostgreSQL through kine, or etcd itself. The first two are served inside the
@@ -43,13 +43,13 @@ type Config struct {
 
 // Store is an open store.
 type Store struct {
-	transport storagebackend.TransportConfig
-	client    *kubernetes.Client
-	log       logr.Logger
-	name      string // of a datastore, without its password
-	inherited bool   // a datastore that some hub had used before
+	transport  storagebackend.TransportConfig
+	client     *kubernetes.Client
+	log        logr.Logger
+	name       string // of a datastore, without its password
+	usedBefore bool   // a datastore that some hub had used before
 
-	reportsOnRead bool
+	progressOnRead bool
 
 	closers []func() error
 	once    sync.Once
@@ -128,9 +128,9 @@ func (s *Store) Transport() storagebackend.TransportConfig { return s.transport 
 // PostgreSQL its reads, writes and watches are plain function calls.
 func (s *Store) Client() *kubernetes.Client { return s.client }
 
-// ReportsOnRead says whether reading the current revision at a prefix also tells
-// it to the watches on that prefix, and to no others. etcd does not.
-func (s *Store) ReportsOnRead() bool { return s.reportsOnRead }
+// SendsProgressOnRead says whether reading the current revision at a prefix also sends
+// a progress event to the watches on that prefix, and to no others. etcd does not.
+func (s *Store) SendsProgressOnRead() bool { return s.progressOnRead }
 
 func (s *Store) onClose(closer func() error) { s.closers = append(s.closers, closer) }
 

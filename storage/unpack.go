@@ -33,26 +33,26 @@ var (
 	databasePath = regexp.MustCompile(`^(hub\.db|sandboxes/` + plainName + `/plane\.db)$`)
 )
 
-// A flaw is what is wrong with an archive, as opposed to with the disk or the datastore.
-type flaw string
+// archiveError is what is wrong with an archive, as opposed to with the disk or the datastore.
+type archiveError string
 
-func (f flaw) Error() string { return string(f) }
+func (f archiveError) Error() string { return string(f) }
 
-// unpacked is what an archive held.
-type unpacked struct {
+// archiveContents is what an archive held.
+type archiveContents struct {
 	taken     time.Time
 	databases []string // the hub's among them
 	hasKeys   bool
 }
 
 // unpack writes the archive's files into dir, synced, and reads on to its checksum.
-func unpack(ctx context.Context, archive io.Reader, dir string) (unpacked, error) {
-	var found unpacked
-	unzipped, err := gzip.NewReader(interruptible{ctx, archive})
+func unpack(ctx context.Context, archive io.Reader, dir string) (archiveContents, error) {
+	var found archiveContents
+	unzipped, err := gzip.NewReader(contextReader{ctx, archive})
 	if errors.Is(err, gzip.ErrHeader) || errors.Is(err, io.EOF) {
-		return found, flaw("it is not a gzipped tar archive")
+		return found, archiveError("it is not a gzipped tar archive")
 	} else if err != nil {
-		return found, asFlaw(err)
+		return found, asArchiveError(err)
 	}
 
 	entries := tar.NewReader(unzipped)
@@ -62,56 +62,56 @@ func unpack(ctx context.Context, archive io.Reader, dir string) (unpacked, error
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return found, asFlaw(err)
+			return found, asArchiveError(err)
 		}
 		if total += min(header.Size, maxArchiveBytes+1); count >= maxEntries || total > maxArchiveBytes {
-			return found, flaw(fmt.Sprintf("it holds more than %d files or %d GiB", maxEntries, maxArchiveBytes>>30))
+			return found, archiveError(fmt.Sprintf("it holds more than %d files or %d GiB", maxEntries, maxArchiveBytes>>30))
 		}
-		if err := found.take(header, entries, dir); err != nil {
+		if err := found.extract(header, entries, dir); err != nil {
 			return found, err
 		}
 	}
 	if rest, err := io.Copy(io.Discard, io.LimitReader(unzipped, maxKeyBytes)); err != nil {
-		return found, asFlaw(err)
+		return found, asArchiveError(err)
 	} else if rest == maxKeyBytes {
-		return found, flaw("it goes on after its end")
+		return found, archiveError("it goes on after its end")
 	}
 
 	switch {
 	case !exists(filepath.Join(dir, formatFile)):
-		return found, flaw("it does not say what format it has")
+		return found, archiveError("it does not say what format it has")
 	case !exists(filepath.Join(dir, HubDatabase)):
-		return found, flaw("it holds no " + HubDatabase)
+		return found, archiveError("it holds no " + HubDatabase)
 	case !found.hasKeys:
-		return found, flaw("it holds no keys")
+		return found, archiveError("it holds no keys")
 	}
 	return found, nil
 }
 
-func (u *unpacked) take(header *tar.Header, content io.Reader, dir string) error {
+func (u *archiveContents) extract(header *tar.Header, content io.Reader, dir string) error {
 	name := path.Clean(header.Name)
 	switch {
 	case header.Typeflag == tar.TypeDir:
 		return nil
 	case header.Typeflag != tar.TypeReg:
-		return flaw(fmt.Sprintf("%.100q in it is not a plain file", header.Name))
+		return archiveError(fmt.Sprintf("%.100q in it is not a plain file", header.Name))
 	case databasePath.MatchString(name):
 		u.databases = append(u.databases, name)
 	case name != formatFile && !keyPath.MatchString(name):
-		return flaw(fmt.Sprintf("%.100q in it is no part of a hub", header.Name))
+		return archiveError(fmt.Sprintf("%.100q in it is no part of a hub", header.Name))
 	case header.Size > maxKeyBytes:
-		return flaw(fmt.Sprintf("%s in it is larger than %d MiB", name, maxKeyBytes>>20))
+		return archiveError(fmt.Sprintf("%s in it is larger than %d MiB", name, maxKeyBytes>>20))
 	}
 
 	if name == formatFile {
 		// Checked before it is written: a directory of a newer format could not be cleaned up.
 		text, err := io.ReadAll(content)
 		if err != nil {
-			return asFlaw(err)
+			return asArchiveError(err)
 		}
 		format, ok := parseFormat(text)
 		if !ok {
-			return flaw("it does not say what format it has")
+			return archiveError("it does not say what format it has")
 		}
 		if err := checkNotNewer("the backup", format); err != nil {
 			return err
@@ -126,23 +126,23 @@ func (u *unpacked) take(header *tar.Header, content io.Reader, dir string) error
 	}
 	file, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
-		return flaw("it holds " + name + " twice")
+		return archiveError("it holds " + name + " twice")
 	} else if err != nil {
 		return err
 	}
 	if _, err := io.Copy(file, content); err != nil {
-		return errors.Join(asFlaw(err), file.Close())
+		return errors.Join(asArchiveError(err), file.Close())
 	}
 	return errors.Join(file.Sync(), file.Close())
 }
 
-func asFlaw(err error) error {
+func asArchiveError(err error) error {
 	_, corrupt := errors.AsType[flate.CorruptInputError](err)
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return flaw("it is cut short")
+		return archiveError("it is cut short")
 	case corrupt || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader) || errors.Is(err, tar.ErrHeader):
-		return flaw("it is damaged (" + err.Error() + ")")
+		return archiveError("it is damaged (" + err.Error() + ")")
 	}
 	return err
 }

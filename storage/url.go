@@ -26,7 +26,7 @@ func parseURL(text string) (location, error) {
 	case "http", "https":
 		return parseEtcd(scheme, text)
 	default:
-		return location{}, refuse(urlForms, "the datastore URL is neither PostgreSQL's nor etcd's")
+		return location{}, withHint(urlForms, "the datastore URL is neither PostgreSQL's nor etcd's")
 	}
 }
 
@@ -37,21 +37,21 @@ func parsePostgres(text string) (location, error) {
 	}
 	// An unescaped #, ? or / in a password ends the host early, and leaves the @ further on.
 	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") || u.Path == "" && strings.Contains(u.RawQuery, "@") {
-		return location{}, refuse("Percent-encode any of @ : / ? # % in the password.", "the datastore URL cannot be parsed")
+		return location{}, withHint("Percent-encode any of @ : / ? # % in the password.", "the datastore URL cannot be parsed")
 	}
 	switch database := strings.TrimPrefix(u.Path, "/"); {
 	case database == "":
-		return location{}, refuse(urlForms, "the datastore URL names no database")
+		return location{}, withHint(urlForms, "the datastore URL names no database")
 	case database != strings.ToLower(database) || strings.Contains(database, `"`):
 		// kine would quietly use, and create, the database of the lower-case name.
-		return location{}, refuse("Use a database with a plain lower-case name.", "the name of PostgreSQL database %q is not supported", database)
+		return location{}, withHint("Use a database with a plain lower-case name.", "the name of PostgreSQL database %q is not supported", database)
 	}
 	return location{name: fmt.Sprintf("postgres://%s%s", u.Host, u.Path), postgres: text}, nil
 }
 
 func parseEtcd(scheme, text string) (location, error) {
 	if strings.Contains(text, "@") {
-		return location{}, refuse("Give a client certificate instead: ?cacert=FILE&cert=FILE&key=FILE.", "etcd passwords are not supported")
+		return location{}, withHint("Give a client certificate instead: ?cacert=FILE&cert=FILE&key=FILE.", "etcd passwords are not supported")
 	}
 	var etcd storagebackend.TransportConfig
 	endpoints, query, _ := strings.Cut(text, "?")
@@ -61,7 +61,7 @@ func parseEtcd(scheme, text string) (location, error) {
 		}
 		u, err := url.Parse(endpoint)
 		if err != nil || u.Scheme != scheme || u.Hostname() == "" || u.Port() == "" || strings.Trim(u.Path, "/") != "" {
-			return location{}, refuse(urlForms, "etcd address %q is not of the form %s://HOST:PORT", endpoint, scheme)
+			return location{}, withHint(urlForms, "etcd address %q is not of the form %s://HOST:PORT", endpoint, scheme)
 		}
 		etcd.ServerList = append(etcd.ServerList, scheme+"://"+u.Host)
 	}
@@ -69,23 +69,23 @@ func parseEtcd(scheme, text string) (location, error) {
 	const known = "etcd's URL takes ?cacert=FILE&cert=FILE&key=FILE after the last address."
 	parameters, err := url.ParseQuery(query)
 	if err != nil {
-		return location{}, refuse(known, "the datastore URL's parameters cannot be parsed")
+		return location{}, withHint(known, "the datastore URL's parameters cannot be parsed")
 	}
 	files := map[string]*string{"cacert": &etcd.TrustedCAFile, "cert": &etcd.CertFile, "key": &etcd.KeyFile}
 	for name := range parameters {
 		file, ok := files[name]
 		if !ok {
-			return location{}, refuse(known, "the datastore URL has an unknown parameter %q", name)
+			return location{}, withHint(known, "the datastore URL has an unknown parameter %q", name)
 		}
 		*file = parameters.Get(name)
 	}
 	switch {
 	case scheme == "http" && len(parameters) > 0:
-		return location{}, refuse("Write https://.", "the datastore URL names certificates, which http:// would not use")
+		return location{}, withHint("Write https://.", "the datastore URL names certificates, which http:// would not use")
 	case (etcd.CertFile == "") != (etcd.KeyFile == ""):
-		return location{}, refuse(known, "the datastore URL has only one of cert and key")
+		return location{}, withHint(known, "the datastore URL has only one of cert and key")
 	case scheme == "https" && etcd.TrustedCAFile == "":
-		return location{}, refuse(known, "the datastore URL does not say which authority signed etcd's certificate")
+		return location{}, withHint(known, "the datastore URL does not say which authority signed etcd's certificate")
 	}
 	return location{name: strings.Join(etcd.ServerList, ","), etcd: etcd}, nil
 }

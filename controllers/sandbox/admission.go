@@ -21,25 +21,25 @@ func (s *Sandboxes) Admission() admission.Interface {
 	spec, template := field.NewPath("spec"), field.NewPath("spec", "template")
 	return admission.NewChainHandler(
 		typed.Mutating(keepFilledInFields, infrav1.Resource("kinkclusters"), infrav1.Resource("kinkmachines")),
-		validating("kinkclusters", func(f *findings, cluster, old *infrav1.KinkCluster) { f.cluster(cluster, old, spec) }),
-		validating("kinkmachines", func(f *findings, machine, old *infrav1.KinkMachine) { f.machine(machine, old, spec) }),
-		validating("kinkclustertemplates", func(f *findings, t, _ *infrav1.KinkClusterTemplate) { f.clusterTemplate(&t.Spec.Template, template) }),
-		validating("kinkmachinetemplates", func(f *findings, t, _ *infrav1.KinkMachineTemplate) { f.machineTemplate(&t.Spec.Template, template) }),
+		validating("kinkclusters", func(v *validator, cluster, old *infrav1.KinkCluster) { v.cluster(cluster, old, spec) }),
+		validating("kinkmachines", func(v *validator, machine, old *infrav1.KinkMachine) { v.machine(machine, old, spec) }),
+		validating("kinkclustertemplates", func(v *validator, t, _ *infrav1.KinkClusterTemplate) { v.clusterTemplate(&t.Spec.Template, template) }),
+		validating("kinkmachinetemplates", func(v *validator, t, _ *infrav1.KinkMachineTemplate) { v.machineTemplate(&t.Spec.Template, template) }),
 		typed.Validating(s.checkLimit, infrav1.Resource("kinkclusters")),
 	)
 }
 
-func validating[T any](plural string, validate func(f *findings, object, old *T)) admission.Interface {
+func validating[T any](plural string, validate func(v *validator, object, old *T)) admission.Interface {
 	return typed.Validating(func(_ context.Context, r *typed.Request[T]) error {
-		var found findings
+		var found validator
 		validate(&found, r.Object, r.Old)
 		r.Errors, r.Warnings = found.errs, found.warnings
 		return nil
 	}, infrav1.Resource(plural))
 }
 
-// filledIn lists, by kind, the fields of the spec that the controllers fill in.
-var filledIn = map[string][][]string{
+// defaultedFields lists, by kind, the fields of the spec that the controllers fill in.
+var defaultedFields = map[string][][]string{
 	"KinkCluster": {
 		{"spec", "controlPlaneEndpoint", "host"}, {"spec", "controlPlaneEndpoint", "port"},
 		{"spec", "podCIDR"}, {"spec", "serviceCIDR"}, {"spec", "memberName"},
@@ -47,23 +47,23 @@ var filledIn = map[string][][]string{
 	"KinkMachine": {{"spec", "providerID"}},
 }
 
-// fromTemplate lists what a KinkCluster may have from its template, which is applied only once.
-var fromTemplate = [][]string{{"spec", "machineGroups"}, {"spec", "join"}}
+// templateFields lists what a KinkCluster may have from its template, which is applied only once.
+var templateFields = [][]string{{"spec", "machineGroups"}, {"spec", "join"}}
 
 // keepFilledInFields puts back filled-in values that an update drops, as replacing an object from its manifest does.
 func keepFilledInFields(a admission.Attributes, object, old *unstructured.Unstructured) error {
 	if old == nil {
 		return nil
 	}
-	paths := filledIn[a.GetKind().Kind]
+	paths := defaultedFields[a.GetKind().Kind]
 	if template, _, _ := unstructured.NestedString(old.Object, "spec", "templateName"); template != "" {
-		paths = slices.Concat(paths, fromTemplate)
+		paths = slices.Concat(paths, templateFields)
 	}
 	for _, path := range paths {
 		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
-		earlier, had, _ := unstructured.NestedFieldNoCopy(old.Object, path...)
+		previous, had, _ := unstructured.NestedFieldNoCopy(old.Object, path...)
 		if had && (value == nil || value == "" || value == int64(0)) {
-			_ = unstructured.SetNestedField(object.Object, earlier, path...) // The schema refuses a malformed spec.
+			_ = unstructured.SetNestedField(object.Object, previous, path...) // The schema refuses a malformed spec.
 		}
 	}
 	return nil

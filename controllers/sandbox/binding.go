@@ -14,9 +14,9 @@ import (
 
 // A binding is where a machine belongs.
 type binding struct {
-	// Either cluster or problem is set.
+	// Either cluster or blocker is set.
 	cluster *infrav1.KinkCluster
-	problem *problem
+	blocker *blocker
 	// owner is the machine's Machine, if it has one.
 	owner  *capi.Object
 	paused bool
@@ -55,12 +55,12 @@ func bindingOf(machine *infrav1.KinkMachine, owner *capi.Object, candidates []*i
 	case len(matches) == 1:
 		b.cluster, clusterName = matches[0], clusters.NameOf(matches[0])
 	case recorded != "":
-		b.problem = &problem{infrav1.ClusterNotFoundReason, fmt.Sprintf("The machine belongs to KinkCluster %s, which is gone. Delete the machine.", recorded)}
+		b.blocker = &blocker{infrav1.ClusterNotFoundReason, fmt.Sprintf("The machine belongs to KinkCluster %s, which is gone. Delete the machine.", recorded)}
 	case clusterName != "":
-		b.problem = &problem{infrav1.ClusterNotFoundReason, fmt.Sprintf(
+		b.blocker = &blocker{infrav1.ClusterNotFoundReason, fmt.Sprintf(
 			"%d KinkClusters in this namespace have the cluster name %s; exactly one must. Check the %s labels.", len(matches), clusterName, infrav1.ClusterNameLabel)}
 	default:
-		b.problem = &problem{infrav1.ClusterNotFoundReason, fmt.Sprintf(
+		b.blocker = &blocker{infrav1.ClusterNotFoundReason, fmt.Sprintf(
 			"This namespace has %d KinkClusters. Create one, or name one in the machine's %s label.", len(matches), infrav1.ClusterNameLabel)}
 	}
 	b.paused = clusters.Pauses(machine, clusterName)

@@ -11,33 +11,33 @@ import (
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 )
 
-// retryProblem is how soon to look again at a problem whose end no watch reports.
-const retryProblem = 2 * time.Second
+// retryBlocked is how soon to look again at a blocker whose end no watch reports.
+const retryBlocked = 2 * time.Second
 
-// A problem is why something is not Ready. It is a result to show, not a failure to log.
-type problem struct{ reason, message string }
+// blocker is why something is not Ready. It is a result to show, not a failure to log.
+type blocker struct{ reason, message string }
 
-func (p *problem) Error() string { return p.message }
+func (p *blocker) Error() string { return p.message }
 
-func problemf(reason, format string, args ...any) error {
-	return &problem{reason, fmt.Sprintf(format, args...)}
+func blockedf(reason, format string, args ...any) error {
+	return &blocker{reason, fmt.Sprintf(format, args...)}
 }
 
-// split tells a problem from a failure. At most one of its results is set.
-func split(err error) (*problem, error) {
-	if p, ok := errors.AsType[*problem](err); ok {
+// splitBlocker tells a blocker from a failure. At most one of its results is set.
+func splitBlocker(err error) (*blocker, error) {
+	if p, ok := errors.AsType[*blocker](err); ok {
 		return p, nil
 	}
 	return nil, err
 }
 
-// expected reports whether the problem is a normal stage, which ends with an event.
-func (p *problem) expected() bool {
+// transient reports whether the blocker is a normal stage, whose end a watch reports.
+func (p *blocker) transient() bool {
 	return p.reason == infrav1.StartingReason || p.reason == infrav1.StoppedReason || p.reason == infrav1.DeletingReason
 }
 
-// setCondition records a condition that holds, with the given message, unless there is a problem.
-func setCondition(conditions *[]metav1.Condition, generation int64, kind, message string, p *problem) {
+// setCondition records a condition that holds, with the given message, unless there is a blocker.
+func setCondition(conditions *[]metav1.Condition, generation int64, kind, message string, p *blocker) {
 	condition := metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: kind, Message: message, ObservedGeneration: generation}
 	if p != nil {
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, p.reason, p.message
@@ -46,9 +46,9 @@ func setCondition(conditions *[]metav1.Condition, generation int64, kind, messag
 }
 
 func setPaused(conditions *[]metav1.Condition, generation int64, paused bool) {
-	var not *problem
+	var not *blocker
 	if !paused {
-		not = &problem{reason: "NotPaused"}
+		not = &blocker{reason: "NotPaused"}
 	}
 	setCondition(conditions, generation, infrav1.PausedCondition, "Edits and deletion wait until the pause ends; what runs keeps running.", not)
 }

@@ -23,14 +23,14 @@ import (
 
 const certificateLife = 365 * 24 * time.Hour
 
-// keepKubeconfig keeps the Secret that Cluster API, and people, look for.
-func (s *Sandboxes) keepKubeconfig(ctx context.Context, cluster *infrav1.KinkCluster, clusterName string) error {
+// ensureKubeconfig keeps the Secret that Cluster API, and people, look for.
+func (s *Sandboxes) ensureKubeconfig(ctx context.Context, cluster *infrav1.KinkCluster, clusterName string) error {
 	authority, err := s.authority(cluster)
 	if err != nil {
 		return err
 	}
 	key := client.ObjectKey{Namespace: cluster.Namespace, Name: objectName(clusterName, "-kubeconfig")}
-	err = s.keepSecret(ctx, cluster, key, infrav1.KubeconfigSecretType, func(secret *corev1.Secret) error {
+	err = s.ensureSecret(ctx, cluster, key, infrav1.KubeconfigSecretType, func(secret *corev1.Secret) error {
 		admin, err := currentCertificate(authority, "kubernetes-admin", certificateIn(secret.Data[infrav1.KubeconfigSecretKey]), time.Now())
 		if err != nil {
 			return err
@@ -81,8 +81,8 @@ func currentCertificate(authority *pki.Authority, name string, have pki.KeyPair,
 	return authority.EnsureAdmin(have, name, certificateLife, now.Add(certificateLife/2))
 }
 
-// keepSecret creates or corrects one of the cluster's Secrets, and never takes over another's.
-func (s *Sandboxes) keepSecret(ctx context.Context, cluster *infrav1.KinkCluster, key client.ObjectKey, kind corev1.SecretType, fill func(*corev1.Secret) error) error {
+// ensureSecret creates or corrects one of the cluster's Secrets, and never takes over another's.
+func (s *Sandboxes) ensureSecret(ctx context.Context, cluster *infrav1.KinkCluster, key client.ObjectKey, kind corev1.SecretType, fill func(*corev1.Secret) error) error {
 	secret := &corev1.Secret{}
 	err := s.client.Get(ctx, key, secret)
 	missing := apierrors.IsNotFound(err)
@@ -92,7 +92,7 @@ func (s *Sandboxes) keepSecret(ctx context.Context, cluster *infrav1.KinkCluster
 	case err != nil:
 		return err
 	case !belongsTo(secret, cluster.UID):
-		return problemf(infrav1.NameConflictReason, "Secret %s exists and is not this sandbox's. Delete it, or give the cluster another name.", key)
+		return blockedf(infrav1.NameConflictReason, "Secret %s exists and is not this sandbox's. Delete it, or give the cluster another name.", key)
 	}
 
 	before := secret.DeepCopy()

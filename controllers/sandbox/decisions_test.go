@@ -50,9 +50,9 @@ func TestBinding(t *testing.T) {
 			b := bindingOf(parse[infrav1.KinkMachine](t, tt.machine), owner, *parse[[]*infrav1.KinkCluster](t, tt.clusters), nil)
 			if tt.want == "" {
 				assert.Nil(t, b.cluster)
-				assert.Equal(t, "ClusterNotFound", b.problem.reason)
+				assert.Equal(t, "ClusterNotFound", b.blocker.reason)
 			} else {
-				require.Nil(t, b.problem)
+				require.Nil(t, b.blocker)
 				assert.Equal(t, tt.want, b.cluster.Name)
 			}
 		})
@@ -69,29 +69,29 @@ func TestCapacityFallsBackForEachResource(t *testing.T) {
 }
 
 func TestValidation(t *testing.T) {
-	tests := map[string]struct{ cluster, machine, old, refusal string }{
+	tests := map[string]struct{ cluster, machine, old, cause string }{
 		"a full cluster":            {cluster: `{podCIDR: 10.1.0.0/16, controlPlaneEndpoint: {host: "::1"}, machineGroups: [{name: a, replicas: 256}]}`},
 		"filling in":                {cluster: `{podCIDR: 10.1.0.0/16, memberName: a}`, old: `{}`},
 		"a new port":                {cluster: `{controlPlaneEndpoint: {port: 2}}`, old: `{controlPlaneEndpoint: {port: 1}}`},
-		"a new range":               {cluster: `{podCIDR: 10.1.0.0/16}`, old: `{podCIDR: 10.2.0.0/16}`, refusal: "spec.podCIDR"},
-		"a new member name":         {cluster: `{memberName: a}`, old: `{memberName: b}`, refusal: "spec.memberName"},
-		"a late template":           {cluster: `{templateName: a}`, old: `{}`, refusal: "spec.templateName"},
-		"a range too large":         {cluster: `{serviceCIDR: 10.0.0.0/8}`, refusal: "spec.serviceCIDR"},
-		"a URL for a host":          {cluster: `{controlPlaneEndpoint: {host: "https://a"}}`, refusal: "spec.controlPlaneEndpoint.host"},
-		"a group name with a dot":   {cluster: `{machineGroups: [{name: a.b}]}`, refusal: "spec.machineGroups[0].name"},
-		"more nodes than can fit":   {cluster: `{machineGroups: [{name: a, replicas: 256}, {name: b}]}`, refusal: "at most 256"},
+		"a new range":               {cluster: `{podCIDR: 10.1.0.0/16}`, old: `{podCIDR: 10.2.0.0/16}`, cause: "spec.podCIDR"},
+		"a new member name":         {cluster: `{memberName: a}`, old: `{memberName: b}`, cause: "spec.memberName"},
+		"a late template":           {cluster: `{templateName: a}`, old: `{}`, cause: "spec.templateName"},
+		"a range too large":         {cluster: `{serviceCIDR: 10.0.0.0/8}`, cause: "spec.serviceCIDR"},
+		"a URL for a host":          {cluster: `{controlPlaneEndpoint: {host: "https://a"}}`, cause: "spec.controlPlaneEndpoint.host"},
+		"a group name with a dot":   {cluster: `{machineGroups: [{name: a.b}]}`, cause: "spec.machineGroups[0].name"},
+		"more nodes than can fit":   {cluster: `{machineGroups: [{name: a, replicas: 256}, {name: b}]}`, cause: "at most 256"},
 		"a full machine":            {machine: `{capacity: {pods: 250}, zone: a, taints: [{key: a, effect: NoExecute}, {key: a, effect: NoSchedule}]}`},
-		"too many pods":             {machine: `{resources: {limits: {pods: 251}}}`, refusal: "at most 250"},
-		"negative capacity":         {machine: `{capacity: {cpu: -1}}`, refusal: "negative"},
-		"a new provider ID":         {machine: `{providerID: a}`, old: `{providerID: b}`, refusal: "spec.providerID"},
-		"a zone that is no label":   {machine: `{zone: "a b"}`, refusal: "spec.zone"},
-		"an unknown effect":         {machine: `{taints: [{key: a, effect: Never}]}`, refusal: "spec.taints[0].effect"},
-		"a taint twice":             {machine: `{taints: [{key: a, effect: NoExecute}, {key: a, value: b, effect: NoExecute}]}`, refusal: "Duplicate"},
-		"one of Kubernetes' taints": {machine: `{taints: [{key: node.kubernetes.io/not-ready, effect: NoSchedule}]}`, refusal: "spec.stopped"},
+		"too many pods":             {machine: `{resources: {limits: {pods: 251}}}`, cause: "at most 250"},
+		"negative capacity":         {machine: `{capacity: {cpu: -1}}`, cause: "negative"},
+		"a new provider ID":         {machine: `{providerID: a}`, old: `{providerID: b}`, cause: "spec.providerID"},
+		"a zone that is no label":   {machine: `{zone: "a b"}`, cause: "spec.zone"},
+		"an unknown effect":         {machine: `{taints: [{key: a, effect: Never}]}`, cause: "spec.taints[0].effect"},
+		"a taint twice":             {machine: `{taints: [{key: a, effect: NoExecute}, {key: a, value: b, effect: NoExecute}]}`, cause: "Duplicate"},
+		"one of Kubernetes' taints": {machine: `{taints: [{key: node.kubernetes.io/not-ready, effect: NoSchedule}]}`, cause: "spec.stopped"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			var found findings
+			var found validator
 			old := "null"
 			if tt.old != "" {
 				old = "spec: " + tt.old
@@ -101,10 +101,10 @@ func TestValidation(t *testing.T) {
 			} else {
 				found.machine(parse[infrav1.KinkMachine](t, "spec: "+tt.machine), *parse[*infrav1.KinkMachine](t, old), field.NewPath("spec"))
 			}
-			if tt.refusal == "" {
+			if tt.cause == "" {
 				assert.Empty(t, found.errs)
 			} else {
-				assert.ErrorContains(t, found.errs.ToAggregate(), tt.refusal)
+				assert.ErrorContains(t, found.errs.ToAggregate(), tt.cause)
 			}
 		})
 	}
@@ -112,8 +112,8 @@ func TestValidation(t *testing.T) {
 
 func TestMirroredLabels(t *testing.T) {
 	member := &metav1.ObjectMeta{Labels: map[string]string{"theirs": "x"}}
-	mirrorLabels(member, map[string]string{"dropped": "1", "edited": "1"})
-	mirrorLabels(member, map[string]string{"edited": "2", "app.kubernetes.io/instance": "fleet", "kustomize.toolkit.fluxcd.io/name": "fleet"})
+	copyLabels(member, map[string]string{"dropped": "1", "edited": "1"})
+	copyLabels(member, map[string]string{"edited": "2", "app.kubernetes.io/instance": "fleet", "kustomize.toolkit.fluxcd.io/name": "fleet"})
 	assert.Equal(t, map[string]string{"theirs": "x", "edited": "2"}, member.Labels)
 }
 

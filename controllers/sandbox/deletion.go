@@ -23,7 +23,7 @@ func (s *Sandboxes) deleteCluster(ctx context.Context, cluster *infrav1.KinkClus
 	if left, err := s.leave(ctx, cluster.UID); err != nil {
 		return 0, err
 	} else if !left {
-		return retryProblem, nil
+		return retryBlocked, nil
 	}
 
 	for _, machine := range s.machines.ByIndex(cluster.Namespace) {
@@ -52,20 +52,20 @@ func (s *Sandboxes) erase(ctx context.Context, cluster client.Object) error {
 	if err := s.deleteSecrets(ctx, uid, cluster.GetNamespace(), infrav1.KubeconfigSecretType, ""); err != nil {
 		return err
 	}
-	s.ledger.Release(string(uid))
+	s.allocator.Release(string(uid))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.known, uid)
-	delete(s.troubles, uid)
+	delete(s.keys, uid)
+	delete(s.blockers, uid)
 	return nil
 }
 
-// discardPredecessors cleans up after KinkClusters of this name that went
+// eraseDeleted cleans up after KinkClusters of this name that went
 // without waiting for their finalizer.
-func (s *Sandboxes) discardPredecessors(ctx context.Context, key types.NamespacedName, current types.UID) error {
+func (s *Sandboxes) eraseDeleted(ctx context.Context, key types.NamespacedName, current types.UID) error {
 	var gone []types.UID
 	s.mu.Lock()
-	for uid, name := range s.known {
+	for uid, name := range s.keys {
 		if name == key && uid != current {
 			gone = append(gone, uid)
 		}
@@ -74,7 +74,7 @@ func (s *Sandboxes) discardPredecessors(ctx context.Context, key types.Namespace
 	if len(gone) == 0 {
 		return nil
 	}
-	// Data is not erased on the word of a cache.
+	// The cache may be stale, so ask the hub before erasing data.
 	var stored infrav1.KinkCluster
 	if err := s.client.Get(ctx, key, &stored); client.IgnoreNotFound(err) != nil {
 		return err

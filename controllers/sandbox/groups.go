@@ -22,18 +22,18 @@ func groupMachines(cluster *infrav1.KinkCluster, group infrav1.MachineGroup) []s
 	return names
 }
 
-// keepGroups makes the machines that the groups lack, and deletes those that they no longer ask for.
-func (s *Sandboxes) keepGroups(ctx context.Context, cluster *infrav1.KinkCluster, clusterName string) error {
+// reconcileGroups makes the machines that the groups lack, and deletes those that they no longer ask for.
+func (s *Sandboxes) reconcileGroups(ctx context.Context, cluster *infrav1.KinkCluster, clusterName string) error {
 	surplus := map[string]*infrav1.KinkMachine{}
 	for _, machine := range s.machines.ByIndex(cluster.Namespace) {
 		surplus[machine.Name] = machine
 	}
 
-	// One group's problem does not hold up the others.
-	var first *problem
+	// One group's blocker does not hold up the others.
+	var first *blocker
 	for _, group := range cluster.Spec.MachineGroups {
 		for _, name := range groupMachines(cluster, group) {
-			p, err := split(s.keepGroupMachine(ctx, cluster, clusterName, group, name, surplus[name]))
+			p, err := splitBlocker(s.reconcileGroupMachine(ctx, cluster, clusterName, group, name, surplus[name]))
 			if err != nil {
 				return err
 			}
@@ -54,7 +54,7 @@ func (s *Sandboxes) keepGroups(ctx context.Context, cluster *infrav1.KinkCluster
 	return nil
 }
 
-func (s *Sandboxes) keepGroupMachine(ctx context.Context, cluster *infrav1.KinkCluster, clusterName string,
+func (s *Sandboxes) reconcileGroupMachine(ctx context.Context, cluster *infrav1.KinkCluster, clusterName string,
 	group infrav1.MachineGroup, name string, machine *infrav1.KinkMachine,
 ) error {
 	switch {
@@ -63,7 +63,7 @@ func (s *Sandboxes) keepGroupMachine(ctx context.Context, cluster *infrav1.KinkC
 	case machine.DeletionTimestamp != nil:
 		return nil // it returns once it has gone
 	case !metav1.IsControlledBy(machine, cluster):
-		return problemf(infrav1.NameConflictReason, "Group %s needs the name %s, which another KinkMachine has. Delete that machine, or rename the group.", group.Name, name)
+		return blockedf(infrav1.NameConflictReason, "Group %s needs the name %s, which another KinkMachine has. Delete that machine, or rename the group.", group.Name, name)
 	case machine.Labels[infrav1.ClusterNameLabel] != labelValue(clusterName):
 		machine = machine.DeepCopy()
 		metav1.SetMetaDataLabel(&machine.ObjectMeta, infrav1.ClusterNameLabel, labelValue(clusterName))
@@ -85,13 +85,13 @@ func (s *Sandboxes) createGroupMachine(ctx context.Context, cluster *infrav1.Kin
 		if err := s.getTemplate(ctx, cluster.Namespace, group.TemplateName, "KinkMachineTemplate", &template); err != nil {
 			return err
 		}
-		stampMetadata(&machine.ObjectMeta, template.Spec.Template.ObjectMeta, template.Name, "KinkMachineTemplate")
+		copyMetadata(&machine.ObjectMeta, template.Spec.Template.ObjectMeta, template.Name, "KinkMachineTemplate")
 		machine.Spec = template.Spec.Template.Spec
 	}
 	machine.Spec.ProviderID = new(defaultProviderID(machine, cluster.Name))
 	switch err := s.client.Create(ctx, machine); {
 	case apierrors.IsInvalid(err):
-		return problemf(infrav1.StartFailedReason, "A machine of group %s is refused: %v. Correct its template.", group.Name, err)
+		return blockedf(infrav1.StartFailedReason, "A machine of group %s is refused: %v. Correct its template.", group.Name, err)
 	case client.IgnoreAlreadyExists(err) != nil:
 		return fmt.Errorf("create KinkMachine %s: %w", name, err)
 	}

@@ -30,8 +30,8 @@ type instance struct {
 	port  int32
 	hosts []string
 	abort context.CancelFunc
-	// earlier is why the attempt before this one failed.
-	earlier error
+	// previous is why the attempt before this one failed.
+	previous error
 
 	// started is closed when the fields below it are set.
 	started chan struct{}
@@ -72,28 +72,28 @@ func (s *Sandboxes) plane(uid types.UID) *controlplane.Plane {
 	return nil
 }
 
-// run sees to it that the sandbox runs as its spec says, and returns a problem until it does.
+// run starts or restarts the sandbox to match its spec, and returns a blocker until it does.
 func (s *Sandboxes) run(ctx context.Context, cluster *infrav1.KinkCluster) error {
 	endpoint := cluster.Spec.ControlPlaneEndpoint
 	hosts := []string{endpoint.Host}
 	i := s.instance(cluster.UID)
-	var earlier error
+	var previous error
 	if i != nil && !i.starting() && i.err != nil && time.Since(i.ended) >= retryStart {
-		earlier = i.err
+		previous = i.err
 	}
-	if i == nil || i.port != endpoint.Port || earlier != nil {
+	if i == nil || i.port != endpoint.Port || previous != nil {
 		s.stop(cluster)
-		i = &instance{port: endpoint.Port, hosts: hosts, earlier: earlier, started: make(chan struct{})}
+		i = &instance{port: endpoint.Port, hosts: hosts, previous: previous, started: make(chan struct{})}
 		if err := s.start(ctx, cluster, i); err != nil {
 			return err
 		}
 	}
 
 	switch starting := i.starting(); {
-	case starting && i.earlier == nil:
-		return problemf(infrav1.StartingReason, "The control plane is starting.")
+	case starting && i.previous == nil:
+		return blockedf(infrav1.StartingReason, "The control plane is starting.")
 	case starting:
-		return startFailed(i.earlier)
+		return startFailed(i.previous)
 	case i.err != nil:
 		return startFailed(i.err)
 	case !slices.Equal(i.hosts, hosts):
@@ -106,7 +106,7 @@ func (s *Sandboxes) run(ctx context.Context, cluster *infrav1.KinkCluster) error
 }
 
 func startFailed(err error) error {
-	return problemf(infrav1.StartFailedReason, "The control plane could not start: %v. It is tried again; to start afresh, delete the KinkCluster.", err)
+	return blockedf(infrav1.StartFailedReason, "The control plane could not start: %v. It is tried again; to start afresh, delete the KinkCluster.", err)
 }
 
 func (s *Sandboxes) start(ctx context.Context, cluster *infrav1.KinkCluster, i *instance) error {
@@ -117,11 +117,11 @@ func (s *Sandboxes) start(ctx context.Context, cluster *infrav1.KinkCluster, i *
 	// Listening first makes an early client wait instead of fail.
 	listener, err := listen(i.port)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return problemf(infrav1.PortInUseReason, "Another program is listening on port %d. Stop it, or change spec.controlPlaneEndpoint.port.", i.port)
+		return blockedf(infrav1.PortInUseReason, "Another program is listening on port %d. Stop it, or change spec.controlPlaneEndpoint.port.", i.port)
 	} else if err != nil {
-		return problemf(infrav1.StartFailedReason, "Cannot listen on port %d: %v. Change spec.controlPlaneEndpoint.port.", i.port, err)
+		return blockedf(infrav1.StartFailedReason, "Cannot listen on port %d: %v. Change spec.controlPlaneEndpoint.port.", i.port, err)
 	}
-	key, claim := client.ObjectKeyFromObject(cluster), claimOf(cluster)
+	key, allocation := client.ObjectKeyFromObject(cluster), allocationOf(cluster)
 	config := controlplane.Config{
 		Name:       cluster.Spec.MemberName,
 		Database:   s.path(cluster.UID, storage.SandboxDatabase),
@@ -129,8 +129,8 @@ func (s *Sandboxes) start(ctx context.Context, cluster *infrav1.KinkCluster, i *
 		Authority:  authority,
 		Listener:   listener,
 		Hosts:      i.hosts,
-		Pods:       claim.Pods,
-		Services:   claim.Services,
+		Pods:       allocation.Pods,
+		Services:   allocation.Services,
 		Machines:   machineSource{s, key},
 		Log:        s.options.Log.WithValues("sandbox", key.String()),
 	}

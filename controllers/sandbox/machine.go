@@ -16,14 +16,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/simulate"
 )
 
-// reconcileMachine writes down on the KinkMachine all that its Node depends on,
-// for the sandbox's kubelet to read there, and reports what the kubelet made of it.
-func (s *Sandboxes) reconcileMachine(ctx context.Context, key types.NamespacedName, _ queue.Priority) (time.Duration, error) {
+// reconcileMachine stores in the KinkMachine all that its Node depends on, which
+// the sandbox's kubelet reads from there, and puts the kubelet's report in its status.
+func (s *Sandboxes) reconcileMachine(ctx context.Context, key types.NamespacedName) (time.Duration, error) {
 	machine := s.machines.Get(key).DeepCopy()
 	if machine == nil {
 		// It may have gone without waiting for its finalizer, and left its Node.
@@ -55,9 +54,9 @@ func (s *Sandboxes) reconcileMachine(ctx context.Context, key types.NamespacedNa
 		if kubelet == nil || !kubelet.HasNode(machine.Name) || b.cluster.DeletionTimestamp != nil {
 			return 0, s.releaseMachine(ctx, machine)
 		}
-		setCondition(&status.Conditions, machine.Generation, infrav1.ReadyCondition, "", &problem{infrav1.DeletingReason, "The Node and its pods are being deleted."})
+		setCondition(&status.Conditions, machine.Generation, infrav1.ReadyCondition, "", &blocker{infrav1.DeletingReason, "The Node and its pods are being deleted."})
 	default:
-		if err := s.settleMachine(ctx, machine, b); err != nil {
+		if err := s.completeMachine(ctx, machine, b); err != nil {
 			return 0, err
 		}
 		reportMachine(status, machine, b, kubelet)
@@ -76,7 +75,7 @@ func (s *Sandboxes) releaseMachine(ctx context.Context, machine *infrav1.KinkMac
 	return client.IgnoreNotFound(s.client.Update(ctx, machine))
 }
 
-func (s *Sandboxes) settleMachine(ctx context.Context, machine *infrav1.KinkMachine, b binding) error {
+func (s *Sandboxes) completeMachine(ctx context.Context, machine *infrav1.KinkMachine, b binding) error {
 	if b.cluster == nil || capi.ManagedElsewhere(b.cluster) || s.options.SharedDatastore {
 		return nil
 	}
@@ -113,20 +112,20 @@ func reportMachine(status *infrav1.KinkMachineStatus, machine *infrav1.KinkMachi
 		status.Addresses = []infrav1.MachineAddress{{Type: "InternalIP", Address: report.Address.String()}, {Type: "Hostname", Address: machine.Name}}
 	}
 
-	notReady := b.problem
+	notReady := b.blocker
 	switch {
 	case machine.Spec.Stopped:
-		notReady = &problem{infrav1.StoppedReason, "The node is silent, as if it had died. Clear spec.stopped to bring it back."}
+		notReady = &blocker{infrav1.StoppedReason, "The node is silent, as if it had died. Clear spec.stopped to bring it back."}
 	case notReady != nil:
 	case kubelet == nil:
-		notReady = &problem{infrav1.ClusterNotReadyReason, fmt.Sprintf("KinkCluster %s is not running; its Ready condition says why.", b.cluster.Name)}
-	case report.Refusal != nil:
-		notReady = refusalProblem(report.Refusal)
+		notReady = &blocker{infrav1.ClusterNotReadyReason, fmt.Sprintf("KinkCluster %s is not running; its Ready condition says why.", b.cluster.Name)}
+	case report.Err != nil:
+		notReady = nodeBlocker(report.Err)
 	case !report.Ready:
-		notReady = &problem{infrav1.StartingReason, "The Node is not Ready yet."}
+		notReady = &blocker{infrav1.StartingReason, "The Node is not Ready yet."}
 	}
 	message := "The simulated Node is Ready."
-	if fields := idleFields(&machine.Spec); len(fields) > 0 {
+	if fields := ignoredFields(&machine.Spec); len(fields) > 0 {
 		message += " These fields have no effect on it: " + strings.Join(fields, ", ") + "."
 	}
 	setCondition(&status.Conditions, machine.Generation, infrav1.ReadyCondition, message, notReady)
@@ -135,14 +134,14 @@ func reportMachine(status *infrav1.KinkMachineStatus, machine *infrav1.KinkMachi
 	}
 }
 
-func refusalProblem(refusal error) *problem {
+func nodeBlocker(cause error) *blocker {
 	switch {
-	case errors.Is(refusal, simulate.ErrDuplicateProviderID):
-		return &problem{infrav1.DuplicateProviderIDReason, fmt.Sprintf("The %v. Create the machine again with another spec.providerID, or none.", refusal)}
-	case errors.Is(refusal, simulate.ErrAddressesExhausted):
-		return &problem{infrav1.AddressesExhaustedReason, fmt.Sprintf("The sandbox is full, since %v. Delete a machine, or use a sandbox with a larger spec.podCIDR.", refusal)}
-	case errors.Is(refusal, simulate.ErrNameTaken):
-		return &problem{infrav1.NameConflictReason, fmt.Sprintf("The %v. Delete that Node from the sandbox.", refusal)}
+	case errors.Is(cause, simulate.ErrDuplicateProviderID):
+		return &blocker{infrav1.DuplicateProviderIDReason, fmt.Sprintf("The %v. Create the machine again with another spec.providerID, or none.", cause)}
+	case errors.Is(cause, simulate.ErrAddressesExhausted):
+		return &blocker{infrav1.AddressesExhaustedReason, fmt.Sprintf("The sandbox is full, since %v. Delete a machine, or use a sandbox with a larger spec.podCIDR.", cause)}
+	case errors.Is(cause, simulate.ErrNameTaken):
+		return &blocker{infrav1.NameConflictReason, fmt.Sprintf("The %v. Delete that Node from the sandbox.", cause)}
 	}
-	return &problem{infrav1.StartFailedReason, fmt.Sprintf("The sandbox refuses the Node: %v.", refusal)}
+	return &blocker{infrav1.StartFailedReason, fmt.Sprintf("The sandbox refuses the Node: %v.", cause)}
 }

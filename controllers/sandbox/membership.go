@@ -30,16 +30,16 @@ const (
 // leaveGrace is how long a running sandbox's member may take to leave in good order.
 const leaveGrace = 30 * time.Second
 
-// keepMembership returns a problem unless the sandbox is a member that has joined.
-func (s *Sandboxes) keepMembership(ctx context.Context, cluster *infrav1.KinkCluster) error {
+// reconcileMembership returns a blocker unless the sandbox is a member that has joined.
+func (s *Sandboxes) reconcileMembership(ctx context.Context, cluster *infrav1.KinkCluster) error {
 	name := cluster.Spec.MemberName
 	if !ptr.Deref(cluster.Spec.Join, true) {
 		if left, err := s.leave(ctx, cluster.UID); err != nil {
 			return err
 		} else if !left {
-			return problemf(reasonLeaving, "Member %s is being removed.", name)
+			return blockedf(reasonLeaving, "Member %s is being removed.", name)
 		}
-		return problemf(reasonJoinDisabled, "The sandbox is not a member, because spec.join is false.")
+		return blockedf(reasonJoinDisabled, "The sandbox is not a member, because spec.join is false.")
 	}
 
 	member := &corev1alpha1.FederatedCluster{}
@@ -51,18 +51,18 @@ func (s *Sandboxes) keepMembership(ctx context.Context, cluster *infrav1.KinkClu
 	case err != nil:
 		return err
 	case !belongsTo(member, cluster.UID):
-		return problemf(infrav1.NameConflictReason, "Member %s exists and is not this sandbox. Unjoin it, or create the KinkCluster again with another spec.memberName.", name)
+		return blockedf(infrav1.NameConflictReason, "Member %s exists and is not this sandbox. Unjoin it, or create the KinkCluster again with another spec.memberName.", name)
 	case member.DeletionTimestamp != nil:
-		return problemf(reasonJoining, "Member %s was deleted, and joins again once it has gone. To leave for good, set spec.join to false.", name)
+		return blockedf(reasonJoining, "Member %s was deleted, and joins again once it has gone. To leave for good, set spec.join to false.", name)
 	}
-	secretName, err := s.keepMemberSecret(ctx, cluster)
+	secretName, err := s.ensureMemberSecret(ctx, cluster)
 	if err != nil {
 		return err
 	}
 
 	before := member.DeepCopy()
 	metav1.SetMetaDataAnnotation(&member.ObjectMeta, infrav1.KinkClusterUIDAnnotation, string(cluster.UID))
-	mirrorLabels(&member.ObjectMeta, cluster.Labels)
+	copyLabels(&member.ObjectMeta, cluster.Labels)
 	// The advertised host is for clients elsewhere; the listener is always here.
 	member.Spec.APIEndpoint, member.Spec.SecretRef.Name = serverURL(loopback, cluster.Spec.ControlPlaneEndpoint.Port), secretName
 	switch {
@@ -72,37 +72,37 @@ func (s *Sandboxes) keepMembership(ctx context.Context, cluster *infrav1.KinkClu
 		err = s.client.Update(ctx, member)
 	}
 	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		return problemf(infrav1.NameConflictReason, "The hub refuses member %s: %v. Create the KinkCluster again with another spec.memberName.", name, err)
+		return blockedf(infrav1.NameConflictReason, "The hub refuses member %s: %v. Create the KinkCluster again with another spec.memberName.", name, err)
 	} else if err != nil {
 		return fmt.Errorf("write FederatedCluster %s: %w", name, err)
 	}
 
 	switch joined := member.Condition(corev1alpha1.ClusterJoined); {
 	case joined == nil:
-		return problemf(reasonJoining, "Member %s is joining.", name)
+		return blockedf(reasonJoining, "Member %s is joining.", name)
 	case !member.IsJoined():
-		return problemf(reasonJoining, "Member %s has not joined yet: %s", name, joined.Message)
+		return blockedf(reasonJoining, "Member %s has not joined yet: %s", name, joined.Message)
 	}
 	return nil
 }
 
-func (s *Sandboxes) keepMemberSecret(ctx context.Context, cluster *infrav1.KinkCluster) (name string, err error) {
+func (s *Sandboxes) ensureMemberSecret(ctx context.Context, cluster *infrav1.KinkCluster) (name string, err error) {
 	authority, err := s.authority(cluster)
 	if err != nil {
 		return "", err
 	}
 	key := client.ObjectKey{Namespace: corev1alpha1.SystemNamespace, Name: objectName(cluster.Spec.MemberName, "-sandbox")}
 	const caKey, certKey, keyKey = corev1alpha1.CertificateAuthorityKey, corev1alpha1.ClientCertificateKey, corev1alpha1.ClientKeyKey
-	return key.Name, s.keepSecret(ctx, cluster, key, corev1.SecretTypeOpaque, func(secret *corev1.Secret) error {
+	return key.Name, s.ensureSecret(ctx, cluster, key, corev1.SecretTypeOpaque, func(secret *corev1.Secret) error {
 		hub, err := currentCertificate(authority, "flotilla-hub", pki.KeyPair{CertPEM: secret.Data[certKey], KeyPEM: secret.Data[keyKey]}, time.Now())
 		secret.Data[caKey], secret.Data[certKey], secret.Data[keyKey] = authority.CertPEM(), hub.CertPEM, hub.KeyPEM
 		return err
 	})
 }
 
-// mirrorLabels gives member these labels, takes away those it was given before, and leaves the rest.
-func mirrorLabels(member *metav1.ObjectMeta, labels map[string]string) {
-	for key := range strings.SplitSeq(member.Annotations[mirroredAnnotation], ",") {
+// copyLabels gives member these labels, takes away those it was given before, and leaves the rest.
+func copyLabels(member *metav1.ObjectMeta, labels map[string]string) {
+	for key := range strings.SplitSeq(member.Annotations[copiedLabelsAnnotation], ",") {
 		delete(member.Labels, key)
 	}
 	var mirrored []string
@@ -113,7 +113,7 @@ func mirrorLabels(member *metav1.ObjectMeta, labels map[string]string) {
 		}
 	}
 	slices.Sort(mirrored)
-	metav1.SetMetaDataAnnotation(member, mirroredAnnotation, strings.Join(mirrored, ","))
+	metav1.SetMetaDataAnnotation(member, copiedLabelsAnnotation, strings.Join(mirrored, ","))
 }
 
 // tracksOwnership reports whether a deployment tool would prune a member that had this label.

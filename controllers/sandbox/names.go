@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// mirroredAnnotation lists a member's labels that came from its KinkCluster.
-	mirroredAnnotation = "flotilla.sh/mirrored-labels"
-	groupLabel         = "flotilla.sh/machine-group"
-	controlPlaneRole   = "node-role.kubernetes.io/control-plane"
+	// copiedLabelsAnnotation lists a member's labels that came from its KinkCluster.
+	copiedLabelsAnnotation = "flotilla.sh/mirrored-labels"
+	groupLabel             = "flotilla.sh/machine-group"
+	controlPlaneRole       = "node-role.kubernetes.io/control-plane"
 )
 
 // objectName joins a name and a suffix, shortening the name if need be.

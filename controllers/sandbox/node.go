@@ -19,8 +19,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/simulate"
 )
 
-// mostPods leaves every pod of a node an address in its /24.
-const mostPods = 250
+// maxPods leaves every pod of a node an address in its /24.
+const maxPods = 250
 
 // machineSource shows a sandbox's kubelet the KinkMachines that are bound to it.
 type machineSource struct {
@@ -95,8 +95,8 @@ func capacityOf(spec *infrav1.KinkMachineSpec) corev1.ResourceList {
 	return capacity
 }
 
-// idleFields lists the fields that are set but mean nothing to a simulated node.
-func idleFields(spec *infrav1.KinkMachineSpec) []string {
+// ignoredFields lists the fields that are set but mean nothing to a simulated node.
+func ignoredFields(spec *infrav1.KinkMachineSpec) []string {
 	var fields []string
 	for field, set := range map[string]bool{
 		"affinity":         spec.Affinity != nil,

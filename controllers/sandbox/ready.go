@@ -33,20 +33,20 @@ func (s *Sandboxes) createIfMissing(ctx context.Context, cluster *infrav1.KinkCl
 	return nil
 }
 
-// await makes sure of cluster and, unless it is stopped, waits until it is a
+// await creates want if it is missing and, unless it is stopped, waits until it is a
 // Ready member whose nodes' capacity the hub knows. Start must be running.
 //
 // A new sandbox that cannot start is an error. One that has run before is waited
-// for, with a word in the log, since it may take a running hub to mend it.
+// for, with a line in the log, since it may take a running hub to mend it.
 func (s *Sandboxes) await(ctx context.Context, want *infrav1.KinkCluster) error {
-	var last *problem
+	var last *blocker
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
 		cluster := s.clusters.Get(client.ObjectKeyFromObject(want))
 		if cluster == nil {
 			return false, s.createIfMissing(ctx, want)
 		}
-		p, err := split(s.lacks(ctx, cluster, want.Labels))
-		if p != nil && !p.expected() && (last == nil || *p != *last) {
+		p, err := splitBlocker(s.checkReady(ctx, cluster, want.Labels))
+		if p != nil && !p.transient() && (last == nil || *p != *last) {
 			if !cluster.Status.Ready {
 				return false, fmt.Errorf("%s: %w", p.reason, p)
 			}
@@ -64,10 +64,10 @@ func (s *Sandboxes) await(ctx context.Context, want *infrav1.KinkCluster) error 
 	return fmt.Errorf("sandbox %s is not ready: %w", want.Name, err)
 }
 
-// lacks returns a problem until the sandbox is as ready as its spec lets it be.
-func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster, memberLabels labels.Set) error {
+// checkReady returns a blocker until the sandbox is as ready as its spec lets it be.
+func (s *Sandboxes) checkReady(ctx context.Context, cluster *infrav1.KinkCluster, memberLabels labels.Set) error {
 	s.mu.Lock()
-	trouble := s.troubles[cluster.UID]
+	blocked := s.blockers[cluster.UID]
 	s.mu.Unlock()
 	paused := meta.IsStatusConditionTrue(cluster.Status.Conditions, infrav1.PausedCondition)
 	plane := s.plane(cluster.UID)
@@ -75,16 +75,16 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster, mem
 	case capi.ManagedElsewhere(cluster), paused && (!cluster.Status.Ready || readyReason(cluster.Status.Conditions) == infrav1.StoppedReason):
 		return nil
 	case cluster.DeletionTimestamp != nil && !paused:
-		return problemf(infrav1.DeletingReason, "it is being deleted")
+		return blockedf(infrav1.DeletingReason, "it is being deleted")
 	case cluster.Spec.Stopped && !paused:
 		return nil
 	case paused && plane != nil:
-	case trouble != nil:
-		return trouble
+	case blocked != nil:
+		return blocked
 	case plane == nil || !meta.IsStatusConditionTrue(cluster.Status.Conditions, infrav1.ReadyCondition):
-		return problemf(infrav1.StartingReason, "its control plane is starting")
+		return blockedf(infrav1.StartingReason, "its control plane is starting")
 	}
-	if err := s.lacksNodes(cluster, plane, paused); err != nil || !ptr.Deref(cluster.Spec.Join, true) {
+	if err := s.checkNodesReady(cluster, plane, paused); err != nil || !ptr.Deref(cluster.Spec.Join, true) {
 		return err
 	}
 
@@ -94,29 +94,29 @@ func (s *Sandboxes) lacks(ctx context.Context, cluster *infrav1.KinkCluster, mem
 	}
 	for _, kind := range []corev1alpha1.ClusterConditionType{corev1alpha1.ClusterJoined, corev1alpha1.ClusterReady} {
 		if condition := joined.Condition(kind); condition == nil {
-			return problemf(infrav1.StartingReason, "its member is not %s yet", kind)
+			return blockedf(infrav1.StartingReason, "its member is not %s yet", kind)
 		} else if condition.Status != corev1.ConditionTrue {
-			return problemf(infrav1.StartingReason, "its member is not %s: %s", kind, condition.Message)
+			return blockedf(infrav1.StartingReason, "its member is not %s: %s", kind, condition.Message)
 		}
 	}
 	if !memberLabels.AsSelector().Matches(labels.Set(joined.Labels)) {
-		return problemf(infrav1.StartingReason, "its member lacks the labels")
+		return blockedf(infrav1.StartingReason, "its member lacks the labels")
 	}
 	nodes, err := plane.Server.Informers().Core().V1().Nodes().Lister().List(labels.Everything())
 	if want := len(slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !inventory.TakesPods(node) })); err == nil && ptr.Deref(joined.Status.Resources.SchedulableNodes, 0) != int64(want) {
-		return problemf(infrav1.StartingReason, "its member does not report its %d nodes yet", want)
+		return blockedf(infrav1.StartingReason, "its member does not report its %d nodes yet", want)
 	}
 	return err
 }
 
-func (s *Sandboxes) lacksNodes(cluster *infrav1.KinkCluster, plane *controlplane.Plane, paused bool) error {
+func (s *Sandboxes) checkNodesReady(cluster *infrav1.KinkCluster, plane *controlplane.Plane, paused bool) error {
 	for _, group := range cluster.Spec.MachineGroups {
 		for _, name := range groupMachines(cluster, group) {
 			machine := cmp.Or(s.machines.Get(client.ObjectKey{Namespace: cluster.Namespace, Name: name}), &infrav1.KinkMachine{})
 			// A machine that is stopped, paused or refused is as far as it will get.
 			node := nodeFor(machine.DeepCopy())
-			if report := plane.Kubelet.Report(name); !report.Ready && report.Refusal == nil && !node.Stopped && !node.Paused && !paused {
-				return problemf(infrav1.StartingReason, "its node %s is not Ready yet", name)
+			if report := plane.Kubelet.Report(name); !report.Ready && report.Err == nil && !node.Stopped && !node.Paused && !paused {
+				return blockedf(infrav1.StartingReason, "its node %s is not Ready yet", name)
 			}
 		}
 	}

@@ -1,6 +1,5 @@
-// Package sandbox decides which sandboxes run in the hub's process, and which
-// nodes they have. A KinkCluster is a real control plane, joined as a member; a
-// KinkMachine is a simulated Node in it.
+// Package sandbox runs sandboxes in the hub's process. A KinkCluster is a real
+// control plane, joined as a member; a KinkMachine is a simulated Node in it.
 //
 // A sandbox that cannot run says why in its Ready condition, and never affects
 // the hub or another sandbox.
@@ -26,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
@@ -41,14 +41,15 @@ type Options struct {
 	Disposable bool
 	// SharedDatastore means that the hub is on PostgreSQL or etcd, and so runs no sandboxes.
 	SharedDatastore bool
+	Problems        *problem.Recorder
 	Log             logr.Logger
 }
 
 // Sandboxes runs the sandboxes of one hub.
 type Sandboxes struct {
-	options Options
-	ledger  *allocate.Ledger
-	// startSlots keeps a crowd of starting sandboxes from starving each other.
+	options   Options
+	allocator *allocate.Allocator
+	// startSlots limits how many sandboxes start at once, so that they do not starve each other.
 	startSlots                 chan struct{}
 	clusterQueue, machineQueue *queue.Queue[types.NamespacedName]
 	clusters                   *watch.Cache[*infrav1.KinkCluster]
@@ -61,11 +62,11 @@ type Sandboxes struct {
 	client    client.Client
 
 	mu sync.Mutex
-	// known is every KinkCluster that may hold data, a port or ranges.
-	known     map[types.UID]types.NamespacedName
+	// keys names every KinkCluster that may hold data, a port or ranges.
+	keys      map[types.UID]types.NamespacedName
 	instances map[types.UID]*instance
-	// troubles is what this hub last found wrong with each sandbox. Stored status may be an earlier hub's.
-	troubles map[types.UID]*problem
+	// blockers is what this hub last found wrong with each sandbox. Stored status may be an earlier hub's.
+	blockers map[types.UID]*blocker
 }
 
 // New returns Sandboxes that run nothing until Start, and last as long as life.
@@ -76,12 +77,12 @@ func New(life context.Context, options Options) *Sandboxes {
 	}
 	s := &Sandboxes{
 		options:    options,
-		ledger:     allocate.NewLedger(hubRanges, portFree),
+		allocator:  allocate.NewAllocator(hubRanges, portFree),
 		startSlots: make(chan struct{}, max(4, runtime.GOMAXPROCS(0))),
 		connected:  make(chan struct{}),
-		known:      map[types.UID]types.NamespacedName{},
+		keys:       map[types.UID]types.NamespacedName{},
 		instances:  map[types.UID]*instance{},
-		troubles:   map[types.UID]*problem{},
+		blockers:   map[types.UID]*blocker{},
 
 		clusterQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkcluster"}),
 		machineQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkmachine"}),
@@ -103,12 +104,12 @@ func (s *Sandboxes) Connect(ctx context.Context, config *rest.Config, hub client
 	if err := s.client.List(ctx, &clusters); err != nil {
 		return fmt.Errorf("list KinkClusters: %w", err)
 	}
-	slices.SortStableFunc(clusters.Items, bySeniority)
+	slices.SortStableFunc(clusters.Items, byPortPrecedence)
 	for i := range clusters.Items {
 		cluster := &clusters.Items[i]
-		s.known[cluster.UID] = client.ObjectKeyFromObject(cluster)
-		if claim := claimOf(cluster); cluster.Status.Ready && !capi.ManagedElsewhere(cluster) {
-			_, _ = s.ledger.Grant(string(cluster.UID), claim, nil) // its reconcile reports any refusal
+		s.keys[cluster.UID] = client.ObjectKeyFromObject(cluster)
+		if allocation := allocationOf(cluster); cluster.Status.Ready && !capi.ManagedElsewhere(cluster) {
+			_, _ = s.allocator.Allocate(string(cluster.UID), allocation, nil) // its reconcile reports any refusal
 		}
 	}
 
@@ -118,7 +119,7 @@ func (s *Sandboxes) Connect(ctx context.Context, config *rest.Config, hub client
 	}
 	for _, entry := range entries {
 		// The data directory may be one in which the user has a "sandboxes" of their own.
-		if _, ok := s.known[types.UID(entry.Name())]; !ok && uuid.Validate(entry.Name()) == nil {
+		if _, ok := s.keys[types.UID(entry.Name())]; !ok && uuid.Validate(entry.Name()) == nil {
 			if err := os.RemoveAll(s.path(types.UID(entry.Name()))); err != nil {
 				s.options.Log.Error(err, "Cannot erase the data of a deleted sandbox")
 			}
@@ -164,7 +165,7 @@ func (s *Sandboxes) PodDialer(kinkCluster types.UID) (func(ctx context.Context, 
 func (s *Sandboxes) keyOf(uid types.UID) (types.NamespacedName, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	key, ok := s.known[uid]
+	key, ok := s.keys[uid]
 	return key, ok
 }
 

@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,6 +17,7 @@ import (
 	infraclient "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/infrastructure/v1alpha1"
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
@@ -68,10 +71,31 @@ func (s *Sandboxes) Start(ctx context.Context) error {
 	if wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
 		return s.clusters.State().Listed && s.machines.State().Listed && s.capi.Listed(), nil
 	}) == nil {
-		running.Go(func() { s.clusterQueue.Run(ctx, workers, s.reconcileCluster) })
-		running.Go(func() { s.machineQueue.Run(ctx, workers, s.reconcileMachine) })
+		running.Go(func() {
+			s.clusterQueue.Run(ctx, workers, reporting(s.options.Problems, "KinkCluster", s.clusters, s.reconcileCluster))
+		})
+		running.Go(func() {
+			s.machineQueue.Run(ctx, workers, reporting(s.options.Problems, "KinkMachine", s.machines, s.reconcileMachine))
+		})
 	}
 	return nil
+}
+
+// reporting makes the failure of a reconcile its object's problem.
+func reporting[T watch.Object](problems *problem.Recorder, kind string, objects *watch.Cache[T],
+	reconcile func(context.Context, types.NamespacedName) (time.Duration, error),
+) queue.Handler[types.NamespacedName] {
+	return func(ctx context.Context, key types.NamespacedName, _ queue.Priority) (time.Duration, error) {
+		again, err := reconcile(ctx, key)
+		if apierrors.IsNotFound(err) {
+			return again, err // The cache is behind a deletion.
+		}
+		var object metav1.Object = &metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}
+		if cached := objects.Get(key); cached != *new(T) {
+			object = cached
+		}
+		return again, problems.Report(ctx, problem.About(infrav1.GroupVersion.WithKind(kind), object), "sandbox", "ReconcileFailed", "The hub cannot bring it up to date", err)
+	}
 }
 
 // newCache returns a cache, indexed by namespace, that calls changed with each side of every change.

@@ -1,5 +1,5 @@
-// Package pki decides whom a control plane trusts: it keeps the plane's
-// certificate authority and service-account key, and issues certificates.
+// Package pki keeps a control plane's certificate authority and service-account
+// key, and issues certificates.
 //
 // Nothing here depends on the clock having been right. The authority never
 // expires, and every certificate is valid from 1970, so a clock that was ahead
@@ -33,9 +33,9 @@ const (
 )
 
 var (
-	beginning = time.Unix(0, 0).UTC()
-	// never is how X.509 spells "no end date".
-	never = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
+	notBefore = time.Unix(0, 0).UTC()
+	// noExpiry is how X.509 spells "no end date".
+	noExpiry = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
 )
 
 // Authority is a control plane's certificate authority and service-account key.
@@ -137,8 +137,8 @@ func selfSign(key crypto.Signer) ([]byte, error) {
 	sum := sha256.Sum256(public)
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: fmt.Sprintf("flotilla-ca-%x", sum[:6])},
-		NotBefore:             beginning,
-		NotAfter:              never,
+		NotBefore:             notBefore,
+		NotAfter:              noExpiry,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:                  true,
 		BasicConstraintsValid: true,

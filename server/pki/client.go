@@ -87,7 +87,7 @@ func due(cert *x509.Certificate, life time.Duration, now time.Time) bool {
 }
 
 func (a *Authority) sign(key crypto.PublicKey, life time.Duration, template *x509.Certificate) ([]byte, error) {
-	template.NotBefore, template.NotAfter = beginning, never
+	template.NotBefore, template.NotAfter = notBefore, noExpiry
 	if life != Forever {
 		template.NotAfter = a.now().Add(life)
 	}

@@ -1,5 +1,5 @@
-// Package durable decides when a file may carry its final name: only once
-// all of it would survive a power cut.
+// Package durable gives a file its final name only once all of it would survive
+// a power cut.
 package durable
 
 import (

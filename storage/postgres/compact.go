@@ -10,10 +10,10 @@ import (
 const revisionsPerStep = 1000
 
 // kine keeps the compacted revision in the prev_revision of this row.
-const marker = `name = 'compact_rev_key'`
+const isCompactionRow = `name = 'compact_rev_key'`
 
 func (db *DB) compacted(ctx context.Context) (revision int64, err error) {
-	err = db.pool.QueryRow(ctx, `SELECT prev_revision FROM kine WHERE `+marker).Scan(&revision)
+	err = db.pool.QueryRow(ctx, `SELECT prev_revision FROM kine WHERE `+isCompactionRow).Scan(&revision)
 	return revision, err
 }
 
@@ -28,9 +28,9 @@ func (db *DB) Compact(ctx context.Context, target int64) (int64, error) {
 		// The row at the new boundary stays even if it is a deletion: the
 		// highest id in the table is the current revision.
 		if _, err := db.pool.Exec(ctx, `
-			WITH claimed AS (UPDATE kine SET prev_revision = $2 WHERE `+marker+` AND prev_revision = $1 RETURNING id)
+			WITH claimed AS (UPDATE kine SET prev_revision = $2 WHERE `+isCompactionRow+` AND prev_revision = $1 RETURNING id)
 			DELETE FROM kine WHERE EXISTS (SELECT FROM claimed) AND id = ANY (ARRAY(
-				SELECT prev_revision FROM kine WHERE id > $1 AND id <= $2 AND NOT (`+marker+`)
+				SELECT prev_revision FROM kine WHERE id > $1 AND id <= $2 AND NOT (`+isCompactionRow+`)
 				UNION ALL
 				SELECT id FROM kine WHERE id >= $1 AND id < $2 AND deleted <> 0))`,
 			from, min(target, from+revisionsPerStep)); err != nil {
@@ -60,7 +60,7 @@ func Advance(ctx context.Context, url string, revision int64) error {
 			DELETE FROM kine WHERE id < $1 AND (deleted <> 0 OR id NOT IN (SELECT max(id) FROM kine GROUP BY name))`, revision); err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, `UPDATE kine SET prev_revision = $1 WHERE `+marker, revision); err != nil {
+		if _, err := tx.Exec(ctx, `UPDATE kine SET prev_revision = $1 WHERE `+isCompactionRow, revision); err != nil {
 			return err
 		}
 		_, err = tx.Exec(ctx, `SELECT setval(pg_get_serial_sequence('kine', 'id'), $1)`, revision)

@@ -1,6 +1,6 @@
-// Package postgres is kine's PostgreSQL backend, with the decisions that kine
-// leaves open: the order in which writes commit, which requests are tried
-// again, and when history goes.
+// Package postgres is kine's PostgreSQL backend, with three additions: writes
+// commit in the order of their revisions, requests outlast dead connections, and
+// history is compacted.
 //
 // Writes are kine's. Compaction is not, because kine's ends the process when
 // the server goes away in the middle of a pass.
@@ -30,10 +30,10 @@ const (
 	setupLock = 0x666c6f74696c6c61
 	// writeLock is the one that a write holds from drawing its revision until it commits.
 	writeLock = setupLock + 1
-	// abandonAfter has the server end the transaction of a hub that froze or was
+	// idleTransactionTimeout has the server end the transaction of a hub that froze or was
 	// cut off in the middle of a write. It would hold up every other hub's
 	// writes, and so the takeover, until TCP gave up.
-	abandonAfter = "idle_in_transaction_session_timeout=5s"
+	idleTransactionTimeout = "idle_in_transaction_session_timeout=5s"
 )
 
 // DB is an open database.
@@ -43,7 +43,7 @@ type DB struct {
 	Feed *watch.Feed
 
 	pool    *pgxpool.Pool
-	turns   chan struct{} // one for each request that is with the server
+	slots   chan struct{} // one for each request that is with the server
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -51,13 +51,13 @@ type DB struct {
 // Open connects to the database at url, which must exist, and creates the table if need be.
 func Open(ctx context.Context, url string) (*DB, error) {
 	base, query, _ := strings.Cut(url, "?")
-	url = base + "?" + strings.TrimPrefix(query+"&"+abandonAfter, "&")
+	url = base + "?" + strings.TrimPrefix(query+"&"+idleTransactionTimeout, "&")
 	pool, err := connect(ctx, url)
 	if err != nil {
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.Background())
-	db := &DB{pool: pool, turns: make(chan struct{}, connections), stop: stop}
+	db := &DB{pool: pool, slots: make(chan struct{}, connections), stop: stop}
 	defer context.AfterFunc(ctx, stop)()
 	if err := db.start(life, url); err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -99,7 +99,7 @@ func (db *DB) start(life context.Context, url string) error {
 	_, source, _ := strings.Cut(url, "://")
 	_, db.Backend, err = pgsql.New(life, &db.running, &drivers.Config{
 		DataSourceName: source,
-		// db.turns is the limit, not MaxOpen: kine's poll never gives back a dead
+		// db.slots is the limit, not MaxOpen: kine's poll never gives back a dead
 		// connection that it drew, and the pool would count each one for ever.
 		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: connections, MaxIdleTime: 5 * time.Minute},
 		// This hub's own writes wake the poll at once.

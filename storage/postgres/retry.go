@@ -19,14 +19,14 @@ const connections = 16
 // earlier is the failure of the first attempt, if there was a second.
 func (db *DB) retry(ctx context.Context, request func() error) (earlier, err error) {
 	select {
-	case db.turns <- struct{}{}:
-		defer func() { <-db.turns }()
+	case db.slots <- struct{}{}:
+		defer func() { <-db.slots }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	for attempt := 0; ; attempt++ {
 		err = request()
-		if answered(err) || attempt == connections || db.pool.Ping(ctx) != nil {
+		if isDefinitive(err) || attempt == connections || db.pool.Ping(ctx) != nil {
 			return earlier, err
 		}
 		if earlier == nil {
@@ -35,7 +35,7 @@ func (db *DB) retry(ctx context.Context, request func() error) (earlier, err err
 	}
 }
 
-func answered(err error) bool {
+func isDefinitive(err error) bool {
 	return err == nil || errors.Is(err, kine.ErrKeyExists) || errors.Is(err, kine.ErrCompacted) || errors.Is(err, kine.ErrFutureRev)
 }
 

@@ -1,5 +1,5 @@
-// Package sqlite is a kine backend on one SQLite file. It decides when a write
-// is safe to acknowledge, and which history is no longer worth its space.
+// Package sqlite is a kine backend on one SQLite file. It acknowledges a write
+// only once that is committed, and compacts its own history.
 //
 // The file holds a log of revisions, each with a checksum, and no index: keys
 // are found through an index in memory that Open builds while it checks the
@@ -59,7 +59,7 @@ func Open(ctx context.Context, options Options) (_ *DB, err error) {
 	db := &DB{options: options, writes: make(chan *write), stopped: make(chan struct{})}
 	defer func() {
 		if err != nil {
-			err = errors.Join(explain(options.Path, err), db.closeFiles())
+			err = errors.Join(describeError(options.Path, err), db.closeFiles())
 		}
 	}()
 

@@ -165,7 +165,7 @@ func TestWritesInOneCommitSeeEachOther(t *testing.T) {
 		{key: "a", expected: anyRevision, delete: true},
 		{key: "a", value: []byte("again")},
 	}
-	rows := decide(writes, map[string]row{"a": {revision: 7, key: "a", created: 3}}, 10)
+	rows := applyWrites(writes, map[string]row{"a": {revision: 7, key: "a", created: 3}}, 10)
 	assert.Equal(t, []row{
 		{revision: 11, key: "a", created: 3, value: []byte("first")},
 		{revision: 12, key: "a"},

@@ -24,18 +24,18 @@ func (e *DamagedError) Error() string {
 		"It was left as it is. Move the data directory aside and run \"flotilla restore\" with your latest backup.", e.Path, e.Reason)
 }
 
-// damage is a DamagedError whose path explain has yet to add.
-type damage string
+// damageError is a DamagedError without its path, which describeError adds.
+type damageError string
 
-func (d damage) Error() string { return string(d) }
+func (d damageError) Error() string { return string(d) }
 
-// explain names the file and the way out in an error from SQLite.
-func explain(path string, err error) error {
+// describeError names the file and the way out in an error from SQLite.
+func describeError(path string, err error) error {
 	code := 0
 	if failure, ok := errors.AsType[*modernc.Error](err); ok {
 		code = failure.Code()
 	}
-	_, damaged := errors.AsType[damage](err)
+	_, damaged := errors.AsType[damageError](err)
 	switch {
 	case damaged || code&0xff == codes.SQLITE_CORRUPT || code&0xff == codes.SQLITE_NOTADB:
 		return &DamagedError{Path: path, Reason: strings.Join(strings.Fields(err.Error()), " ")}

@@ -57,10 +57,10 @@ func scan(rows *sql.Rows, visit func(row)) error {
 		var r row
 		var checksum int64
 		if err := rows.Scan(&r.revision, &r.key, &r.created, &r.ttl, &checksum, &r.value); err != nil {
-			return damage(err.Error())
+			return damageError(err.Error())
 		}
 		if checksum != r.checksum() {
-			return damage(fmt.Sprintf("revision %d does not match its checksum", r.revision))
+			return damageError(fmt.Sprintf("revision %d does not match its checksum", r.revision))
 		}
 		visit(r)
 	}
@@ -99,12 +99,12 @@ func uri(path, parameters string) (string, error) {
 func createIfAbsent(ctx context.Context, path string) error {
 	switch info, err := os.Stat(path); {
 	case err == nil && info.Size() == 0:
-		return damage("the file is empty")
+		return damageError("the file is empty")
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
 	if info, err := os.Stat(path + "-wal"); err == nil && info.Size() > 0 {
-		return damage("the file is missing, but its write-ahead log is there")
+		return damageError("the file is missing, but its write-ahead log is there")
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
@@ -151,20 +151,20 @@ func load(ctx context.Context, db *sql.DB) (*index, error) {
 		return nil, err
 	}
 	if tables != schema[0]+";"+schema[1] {
-		return nil, damage("its tables are not flotilla's")
+		return nil, damageError("its tables are not flotilla's")
 	}
 	if err := db.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&verdict); err != nil {
 		return nil, err
 	}
 	if verdict != "ok" {
-		return nil, damage(verdict)
+		return nil, damageError(verdict)
 	}
 	var compacted int64
 	if err := db.QueryRowContext(ctx, `SELECT coalesce(max(compacted), 0) FROM state`).Scan(&compacted); err != nil {
 		return nil, err
 	}
 	if compacted < 1 {
-		return nil, damage("it does not say how far it was compacted")
+		return nil, damageError("it does not say how far it was compacted")
 	}
 
 	rows, err := db.QueryContext(ctx, `SELECT `+columns+` FROM log ORDER BY revision`)
@@ -176,7 +176,7 @@ func load(ctx context.Context, db *sql.DB) (*index, error) {
 		return nil, err
 	}
 	if missing := index.revision - compacted - int64(len(index.recent)); missing != 0 {
-		return nil, damage(fmt.Sprintf("%d revisions are missing from its log", missing))
+		return nil, damageError(fmt.Sprintf("%d revisions are missing from its log", missing))
 	}
 	return index, nil
 }

@@ -10,11 +10,11 @@ import (
 func Check(ctx context.Context, path string) (int64, error) {
 	db, err := connect(path, readWrite+"&_pragma=query_only(on)")
 	if err != nil {
-		return 0, explain(path, err)
+		return 0, describeError(path, err)
 	}
 	index, err := load(ctx, db)
 	if err = errors.Join(err, db.Close()); err != nil {
-		return 0, explain(path, err)
+		return 0, describeError(path, err)
 	}
 	return index.revision, nil
 }
@@ -23,9 +23,9 @@ func Check(ctx context.Context, path string) (int64, error) {
 // history, to a new file, and checks it. from may be in use by a hub.
 func Snapshot(ctx context.Context, from, to string) error {
 	if err := createIfAbsent(ctx, to); err != nil {
-		return explain(to, err)
+		return describeError(to, err)
 	}
-	err := copyPresent(ctx, from, to)
+	err := copyCurrentRows(ctx, from, to)
 	if err == nil {
 		_, err = Check(ctx, to)
 	}
@@ -39,9 +39,9 @@ func Snapshot(ctx context.Context, from, to string) error {
 	return fmt.Errorf("copy %s: %w", from, err)
 }
 
-func copyPresent(ctx context.Context, from, to string) error {
+func copyCurrentRows(ctx context.Context, from, to string) error {
 	if fileSize(from) == 0 {
-		return explain(from, damage("the file is empty or missing"))
+		return describeError(from, damageError("the file is empty or missing"))
 	}
 	source, err := uri(from, "mode=ro")
 	if err != nil {
@@ -49,7 +49,7 @@ func copyPresent(ctx context.Context, from, to string) error {
 	}
 	db, err := connect(to, readWrite+"&_pragma=journal_mode(off)&_pragma=synchronous(off)")
 	if err != nil {
-		return explain(to, err)
+		return describeError(to, err)
 	}
 	// One transaction, so both statements see the same moment.
 	_, err = db.ExecContext(ctx, `
@@ -59,7 +59,7 @@ func copyPresent(ctx context.Context, from, to string) error {
 		UPDATE state SET compacted = max((SELECT compacted FROM source.state), (SELECT coalesce(max(revision), 0) FROM source.log));
 		COMMIT`, source)
 	if err = errors.Join(err, db.Close()); err != nil {
-		return explain(to, err)
+		return describeError(to, err)
 	}
 	return nil
 }
@@ -76,7 +76,7 @@ func Advance(ctx context.Context, path string, revision int64) error {
 			`COMMIT`)
 	}
 	if err != nil {
-		return explain(path, err)
+		return describeError(path, err)
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func (db *DB) List(ctx context.Context, key, end string, limit, revision int64, 
 		}
 		rows, err := db.read(ctx, revisions, readAt)
 		if errors.Is(err, kine.ErrCompacted) && revision == 0 {
-			continue // The present moved on, and was compacted, while we read.
+			continue // The revision that was current has been compacted during the read.
 		}
 		if err != nil {
 			return current, nil, err
@@ -101,7 +101,7 @@ func (db *DB) read(ctx context.Context, revisions []int64, readAt int64) (map[in
 		err := fetch(db.readRows, chunk, rows)
 		db.reading.RUnlock()
 		if err != nil {
-			return nil, explain(db.options.Path, err)
+			return nil, describeError(db.options.Path, err)
 		}
 	}
 	if len(rows) == len(revisions) {
@@ -110,7 +110,7 @@ func (db *DB) read(ctx context.Context, revisions []int64, readAt int64) (map[in
 	if readAt < db.writer.compacting.Load() {
 		return nil, kine.ErrCompacted
 	}
-	return nil, explain(db.options.Path, damage(fmt.Sprintf("%d revisions are missing from its log", len(revisions)-len(rows))))
+	return nil, describeError(db.options.Path, damageError(fmt.Sprintf("%d revisions are missing from its log", len(revisions)-len(rows))))
 }
 
 // fetch takes no context: the query is short, and the driver would start a

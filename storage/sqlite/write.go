@@ -94,10 +94,10 @@ func (db *DB) submit(ctx context.Context, w *write) error {
 	}
 }
 
-// decide tries writes in order, each seeing those before it, and returns the
+// applyWrites tries writes in order, each seeing those before it, and returns the
 // rows to append after revision. found holds the present row of each key that
 // exists, and is kept up to date.
-func decide(writes []*write, found map[string]row, revision int64) []row {
+func applyWrites(writes []*write, found map[string]row, revision int64) []row {
 	var rows []row
 	for _, w := range writes {
 		w.found = found[w.key]

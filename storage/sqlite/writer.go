@@ -26,7 +26,7 @@ type writer struct {
 	pool       *sql.DB
 	statements struct{ begin, commit, rollback, insert, selectRows, deleteRows, setCompacted *sql.Stmt }
 	publish    func(kine.EventBatch)
-	upkeep
+	maintenance
 
 	// compacting is stored before rows are deleted, so a reader that misses
 	// one can tell compaction from damage.
@@ -65,7 +65,7 @@ func newWriter(ctx context.Context, db *DB) (*writer, error) {
 
 func (w *writer) close() error { return w.pool.Close() }
 
-// run takes turns between commits and steps of upkeep, so neither starves the other.
+// run takes turns between commits and steps of maintenance, so neither starves the other.
 func (w *writer) run(ctx context.Context, publish func(kine.EventBatch)) {
 	w.publish = publish
 	w.planExpiry()
@@ -76,7 +76,7 @@ func (w *writer) run(ctx context.Context, publish func(kine.EventBatch)) {
 		case <-ctx.Done():
 			return
 		case first := <-w.writes:
-			batch := w.gather(first)
+			batch := w.nextBatch(first)
 			err := w.commit(batch)
 			for _, write := range batch {
 				write.err = err
@@ -92,7 +92,7 @@ func (w *writer) run(ctx context.Context, publish func(kine.EventBatch)) {
 	}
 }
 
-func (w *writer) gather(first *write) []*write {
+func (w *writer) nextBatch(first *write) []*write {
 	batch, size := []*write{first}, len(first.value)
 	for len(batch) < maxBatchWrites && size < maxBatchBytes {
 		select {
@@ -107,11 +107,11 @@ func (w *writer) gather(first *write) []*write {
 
 // commit applies the writes whose expectations hold, all or none.
 func (w *writer) commit(batch []*write) error {
-	found, err := w.present(batch)
+	found, err := w.currentRows(batch)
 	if err != nil {
-		return explain(w.options.Path, err)
+		return describeError(w.options.Path, err)
 	}
-	rows := decide(batch, found, w.index.revision)
+	rows := applyWrites(batch, found, w.index.revision)
 	if len(rows) == 0 {
 		return nil
 	}
@@ -122,11 +122,11 @@ func (w *writer) commit(batch []*write) error {
 			if _, err := w.statements.insert.Exec(r.revision, []byte(r.key), r.created, r.ttl, r.checksum(), r.value); err != nil {
 				return err
 			}
-			w.unfolded += int64(len(r.key) + len(r.value))
+			w.walBytes += int64(len(r.key) + len(r.value))
 		}
 		return nil
 	})
-	w.noteOutcome(err)
+	w.recordCommitResult(err)
 	if err != nil {
 		return err
 	}
@@ -145,9 +145,9 @@ func (w *writer) commit(batch []*write) error {
 	return nil
 }
 
-// present reads what the batch's keys hold now: watchers are sent the old
+// currentRows reads what the batch's keys hold now: watchers are sent the old
 // value, and so is a writer that lost a race.
-func (w *writer) present(batch []*write) (map[string]row, error) {
+func (w *writer) currentRows(batch []*write) (map[string]row, error) {
 	wanted := map[int64]string{}
 	var revisions []int64
 	for _, write := range batch {
@@ -166,7 +166,7 @@ func (w *writer) present(batch []*write) (map[string]row, error) {
 	}
 	for revision, key := range wanted {
 		if rows[revision].key != key {
-			return nil, damage(fmt.Sprintf("revision %d is missing from its log", revision))
+			return nil, damageError(fmt.Sprintf("revision %d is missing from its log", revision))
 		}
 		found[key] = rows[revision]
 	}
@@ -185,9 +185,9 @@ func (w *writer) transact(change func() error) error {
 	if err != nil {
 		// This fails when SQLite has rolled back by itself, as it does on a full disk.
 		_, _ = w.statements.rollback.Exec()
-		return explain(w.options.Path, err)
+		return describeError(w.options.Path, err)
 	}
-	w.unfolded += commitOverhead
+	w.walBytes += commitOverhead
 	return nil
 }
 
@@ -203,8 +203,8 @@ func (w *writer) warnOfStall() (finished func()) {
 	}
 }
 
-// noteOutcome logs when writes start and stop failing, not each failure.
-func (w *writer) noteOutcome(err error) {
+// recordCommitResult logs when writes start and stop failing, not each failure.
+func (w *writer) recordCommitResult(err error) {
 	wasFailing := w.failing.Swap(err != nil)
 	if err == nil {
 		if wasFailing {
@@ -217,5 +217,5 @@ func (w *writer) noteOutcome(err error) {
 		w.options.Log.Error(err, "Writes are failing; reads go on, and writes resume by themselves")
 	}
 	// After a checkpoint the write-ahead log reuses the space that it has.
-	w.unfolded = max(w.unfolded, checkpointBytes)
+	w.walBytes = max(w.walBytes, checkpointBytes)
 }

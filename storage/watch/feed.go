@@ -1,9 +1,7 @@
-// Package watch decides which changes each watcher of a store is sent, and when
-// it may be told that it has seen everything.
+// Package watch serves etcd's watch protocol from one ordered feed of changes.
 //
-// It serves etcd's watch protocol from one ordered feed of changes. A write
-// wakes only the watches whose keys it touches, and nothing runs while nothing
-// is written.
+// A write wakes only the watches whose keys it touches, and nothing runs while
+// nothing is written.
 package watch
 
 import (

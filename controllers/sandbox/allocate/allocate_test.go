@@ -15,8 +15,8 @@ import (
 
 var cidr = netip.MustParsePrefix
 
-func newLedger() *allocate.Ledger {
-	return allocate.NewLedger([]netip.Prefix{cidr("10.96.0.0/16")}, func(int32) bool { return true })
+func newLedger() *allocate.Allocator {
+	return allocate.NewAllocator([]netip.Prefix{cidr("10.96.0.0/16")}, func(int32) bool { return true })
 }
 
 func TestParseRange(t *testing.T) {
@@ -45,39 +45,39 @@ func TestParseRange(t *testing.T) {
 	}
 }
 
-func TestGrant(t *testing.T) {
-	first := allocate.Claim{Holder: "default/first", Port: 21000, Pods: cidr("10.128.0.0/16"), Services: cidr("10.64.0.0/20")}
+func TestAllocate(t *testing.T) {
+	first := allocate.Allocation{Holder: "default/first", Port: 21000, Pods: cidr("10.128.0.0/16"), Services: cidr("10.64.0.0/20")}
 	tests := map[string]struct {
-		want           allocate.Claim
-		wishes         []allocate.Claim
+		want           allocate.Allocation
+		requested      []allocate.Allocation
 		pods, services string
 		err            error
 		names          string
 	}{
 		"the lowest free ranges are chosen": {pods: "10.129.0.0/16", services: "10.64.16.0/20"},
 		"what another has asked for is avoided": {
-			wishes: []allocate.Claim{{Pods: cidr("10.129.7.0/24"), Services: cidr("10.130.0.0/24")}},
-			pods:   "10.131.0.0/16", services: "10.64.16.0/20",
+			requested: []allocate.Allocation{{Pods: cidr("10.129.7.0/24"), Services: cidr("10.130.0.0/24")}},
+			pods:      "10.131.0.0/16", services: "10.64.16.0/20",
 		},
 		"a chosen range avoids the claim's other range": {
-			want: allocate.Claim{Services: cidr("10.129.0.0/24")},
+			want: allocate.Allocation{Services: cidr("10.129.0.0/24")},
 			pods: "10.130.0.0/16", services: "10.129.0.0/24",
 		},
-		"part of another's pod range": {want: allocate.Claim{Pods: cidr("10.128.9.0/24")}, err: allocate.ErrOverlap, names: "default/first"},
-		"another's service range":     {want: allocate.Claim{Pods: cidr("10.64.0.0/16")}, err: allocate.ErrOverlap, names: "default/first"},
-		"the hub's service range":     {want: allocate.Claim{Services: cidr("10.96.4.0/24")}, err: allocate.ErrOverlap, names: "hub"},
+		"part of another's pod range": {want: allocate.Allocation{Pods: cidr("10.128.9.0/24")}, err: allocate.ErrOverlap, names: "default/first"},
+		"another's service range":     {want: allocate.Allocation{Pods: cidr("10.64.0.0/16")}, err: allocate.ErrOverlap, names: "default/first"},
+		"the hub's service range":     {want: allocate.Allocation{Services: cidr("10.96.4.0/24")}, err: allocate.ErrOverlap, names: "hub"},
 		"its own other range": {
-			want: allocate.Claim{Pods: cidr("10.1.0.0/16"), Services: cidr("10.1.2.0/24")}, err: allocate.ErrOverlap, names: "service range",
+			want: allocate.Allocation{Pods: cidr("10.1.0.0/16"), Services: cidr("10.1.2.0/24")}, err: allocate.ErrOverlap, names: "service range",
 		},
-		"another's port": {want: allocate.Claim{Port: 21000}, err: allocate.ErrPortInUse, names: "default/first"},
+		"another's port": {want: allocate.Allocation{Port: 21000}, err: allocate.ErrPortInUse, names: "default/first"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			ledger := newLedger()
-			_, err := ledger.Grant("first", first, nil)
+			allocator := newLedger()
+			_, err := allocator.Allocate("first", first, nil)
 			require.NoError(t, err)
 
-			got, err := ledger.Grant("second", tt.want, tt.wishes)
+			got, err := allocator.Allocate("second", tt.want, tt.requested)
 			if tt.err != nil {
 				require.ErrorIs(t, err, tt.err)
 				assert.ErrorContains(t, err, tt.names)
@@ -85,54 +85,54 @@ func TestGrant(t *testing.T) {
 				require.NoError(t, err)
 				assert.Equal(t, []string{tt.pods, tt.services}, []string{got.Pods.String(), got.Services.String()})
 			}
-			kept, err := ledger.Grant("first", first, nil)
+			kept, err := allocator.Allocate("first", first, nil)
 			require.NoError(t, err, "the newcomer must not unsettle the holder")
 			assert.Equal(t, first, kept)
 		})
 	}
 }
 
-func TestGrantSkipsPortsThatAreBusy(t *testing.T) {
-	got, err := allocate.NewLedger(nil, func(port int32) bool { return port == 29999 }).Grant("a", allocate.Claim{}, nil)
+func TestAllocateSkipsPortsThatAreBusy(t *testing.T) {
+	got, err := allocate.NewAllocator(nil, func(port int32) bool { return port == 29999 }).Allocate("a", allocate.Allocation{}, nil)
 	require.NoError(t, err)
 	assert.EqualValues(t, 29999, got.Port)
 
-	_, err = allocate.NewLedger(nil, func(int32) bool { return false }).Grant("a", allocate.Claim{}, nil)
+	_, err = allocate.NewAllocator(nil, func(int32) bool { return false }).Allocate("a", allocate.Allocation{}, nil)
 	assert.ErrorIs(t, err, allocate.ErrPortInUse)
 }
 
 func TestThePoolsHoldTheLimitAndNoMore(t *testing.T) {
-	ledger := newLedger()
+	allocator := newLedger()
 	for i := range allocate.Limit {
-		_, err := ledger.Grant(strconv.Itoa(i), allocate.Claim{}, nil)
+		_, err := allocator.Allocate(strconv.Itoa(i), allocate.Allocation{}, nil)
 		require.NoError(t, err)
 	}
-	_, err := ledger.Grant("late", allocate.Claim{Pods: cidr("10.1.0.0/16"), Services: cidr("10.2.0.0/16")}, nil)
+	_, err := allocator.Allocate("late", allocate.Allocation{Pods: cidr("10.1.0.0/16"), Services: cidr("10.2.0.0/16")}, nil)
 	require.ErrorIs(t, err, allocate.ErrLimit)
 
-	ledger.Release("7")
-	got, err := ledger.Grant("late", allocate.Claim{}, nil)
+	allocator.Release("7")
+	got, err := allocator.Allocate("late", allocate.Allocation{}, nil)
 	require.NoError(t, err)
 	assert.Equal(t, "10.135.0.0/16", got.Pods.String())
 }
 
-func TestGrantsNeverCollideOrChange(t *testing.T) {
+func TestAllocationsNeverCollideOrChange(t *testing.T) {
 	seed.Check(t, func(t *rapid.T) {
-		ledger, held := newLedger(), map[string]allocate.Claim{}
+		allocator, held := newLedger(), map[string]allocate.Allocation{}
 		wanted := rapid.SampledFrom([]netip.Prefix{{}, {}, cidr("10.128.0.0/16"), cidr("10.129.3.0/24"), cidr("10.64.0.0/18"), cidr("10.96.0.0/24")})
 		for range 30 {
 			id := strconv.Itoa(rapid.IntRange(0, 7).Draw(t, "sandbox"))
 			before, holds := held[id]
 			switch {
 			case rapid.IntRange(0, 3).Draw(t, "delete") == 0:
-				ledger.Release(id)
+				allocator.Release(id)
 				delete(held, id)
 			case holds:
-				again, err := ledger.Grant(id, allocate.Claim{}, nil)
+				again, err := allocator.Allocate(id, allocate.Allocation{}, nil)
 				require.NoError(t, err)
 				require.Equal(t, before, again)
 			default:
-				got, err := ledger.Grant(id, allocate.Claim{Pods: wanted.Draw(t, "pods"), Services: wanted.Draw(t, "services")}, nil)
+				got, err := allocator.Allocate(id, allocate.Allocation{Pods: wanted.Draw(t, "pods"), Services: wanted.Draw(t, "services")}, nil)
 				if err != nil {
 					require.ErrorIs(t, err, allocate.ErrOverlap)
 					continue

@@ -1,4 +1,4 @@
-// Package capi decides what Cluster API has to say about a Kink object: which
+// Package capi reads what Cluster API says about a Kink object: which
 // cluster it is part of, whether it is paused, and what its Machine asks for.
 //
 // Cluster API is optional. Its objects are read, without its Go types, while

@@ -1,6 +1,5 @@
-// Package controlplane decides what one running sandbox consists of: storage,
-// an API server, Kubernetes' controllers and the simulated kubelet, and in
-// which order they start and stop.
+// Package controlplane starts and stops the parts of one sandbox: storage, an
+// API server, Kubernetes' controllers and the simulated kubelet.
 package controlplane
 
 import (
@@ -48,7 +47,7 @@ type Plane struct {
 	Kubelet *simulate.Kubelet
 
 	store   *storage.Store
-	halt    context.CancelFunc
+	cancel  context.CancelFunc
 	running sync.WaitGroup
 }
 
@@ -70,9 +69,9 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 
 	p := &Plane{Server: api, store: store}
 	var life context.Context
-	life, p.halt = context.WithCancel(context.WithoutCancel(ctx))
+	life, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	life = logr.NewContext(life, config.Log)
-	detach := context.AfterFunc(ctx, p.halt)
+	detach := context.AfterFunc(ctx, p.cancel)
 	err = p.startControllers(life, config)
 	if !detach() {
 		err = ctx.Err()
@@ -111,7 +110,7 @@ func (p *Plane) startControllers(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	// Nodes show life before the controllers that judge them start.
+	// Nodes renew their leases before the node lifecycle controller starts, or it would take them for dead.
 	if err := workloads.Sync(ctx, informers); err != nil {
 		return err
 	}
@@ -134,7 +133,7 @@ func (p *Plane) startControllers(ctx context.Context, config Config) error {
 
 // Close stops the sandbox and keeps its data.
 func (p *Plane) Close() error {
-	p.halt()
+	p.cancel()
 	p.running.Wait()
 	return errors.Join(p.Server.Close(), p.store.Close())
 }

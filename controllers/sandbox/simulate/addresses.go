@@ -9,31 +9,31 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// addressBook knows which live pod has which address. It runs ahead of the pod
+// ipAllocator knows which live pod has which address. It runs ahead of the pod
 // cache, which would let two pods that start together pick the same one.
-type addressBook struct {
+type ipAllocator struct {
 	mu      sync.Mutex
-	byPod   map[cache.ObjectName]tenancy
+	byPod   map[cache.ObjectName]ipAssignment
 	holders map[netip.Addr]cache.ObjectName
-	// last makes addresses rotate, so that a stale endpoint seldom reaches a stranger.
+	// last makes addresses rotate, so that a stale endpoint seldom reaches another pod.
 	last map[netip.Prefix]netip.Addr
 }
 
-type tenancy struct {
+type ipAssignment struct {
 	pod     types.UID
 	address netip.Addr
 }
 
-func newAddressBook() *addressBook {
-	return &addressBook{
-		byPod:   map[cache.ObjectName]tenancy{},
+func newIPAllocator() *ipAllocator {
+	return &ipAllocator{
+		byPod:   map[cache.ObjectName]ipAssignment{},
 		holders: map[netip.Addr]cache.ObjectName{},
 		last:    map[netip.Prefix]netip.Addr{},
 	}
 }
 
 // restore records the address in a live pod's status.
-func (b *addressBook) restore(pod *corev1.Pod) {
+func (b *ipAllocator) restore(pod *corev1.Pod) {
 	address, err := netip.ParseAddr(pod.Status.PodIP)
 	if err != nil || pod.Spec.HostNetwork || finished(pod) {
 		return
@@ -41,12 +41,12 @@ func (b *addressBook) restore(pod *corev1.Pod) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	name := cache.MetaObjectToName(pod)
-	b.byPod[name], b.holders[address] = tenancy{pod.UID, address}, name
+	b.byPod[name], b.holders[address] = ipAssignment{pod.UID, address}, name
 }
 
 // assign returns the pod's address, choosing one from its node's range if it
 // has none. The result is invalid if the range is full.
-func (b *addressBook) assign(pod *corev1.Pod, nodeRange netip.Prefix) netip.Addr {
+func (b *ipAllocator) assign(pod *corev1.Pod, nodeRange netip.Prefix) netip.Addr {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	name := cache.MetaObjectToName(pod)
@@ -62,25 +62,25 @@ func (b *addressBook) assign(pod *corev1.Pod, nodeRange netip.Prefix) netip.Addr
 			address = first
 		}
 		if _, taken := b.holders[address]; !taken {
-			b.byPod[name], b.holders[address], b.last[nodeRange] = tenancy{pod.UID, address}, name, address
+			b.byPod[name], b.holders[address], b.last[nodeRange] = ipAssignment{pod.UID, address}, name, address
 			return address
 		}
 	}
 	return netip.Addr{}
 }
 
-func (b *addressBook) release(name cache.ObjectName) {
+func (b *ipAllocator) release(name cache.ObjectName) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forget(name)
 }
 
-func (b *addressBook) forget(name cache.ObjectName) {
+func (b *ipAllocator) forget(name cache.ObjectName) {
 	delete(b.holders, b.byPod[name].address)
 	delete(b.byPod, name)
 }
 
-func (b *addressBook) holder(address netip.Addr) (cache.ObjectName, bool) {
+func (b *ipAllocator) holder(address netip.Addr) (cache.ObjectName, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	name, ok := b.holders[address]

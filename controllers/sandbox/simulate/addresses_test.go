@@ -18,7 +18,7 @@ func numbered(i int) *corev1.Pod {
 }
 
 func TestEveryAddressOfANodeIsUsedOnce(t *testing.T) {
-	book, node := newAddressBook(), netip.MustParsePrefix("10.128.3.0/24")
+	book, node := newIPAllocator(), netip.MustParsePrefix("10.128.3.0/24")
 	survivor, done := numbered(1000), numbered(1001)
 	survivor.Status.PodIP = "10.128.3.2"
 	done.Status = corev1.PodStatus{PodIP: "10.128.3.3", Phase: corev1.PodSucceeded}
@@ -36,7 +36,7 @@ func TestEveryAddressOfANodeIsUsedOnce(t *testing.T) {
 }
 
 func TestAPodWithAnOldNameGetsANewAddress(t *testing.T) {
-	book, node := newAddressBook(), netip.MustParsePrefix("10.128.0.0/24")
+	book, node := newIPAllocator(), netip.MustParsePrefix("10.128.0.0/24")
 	pod := numbered(0)
 	first := book.assign(pod, node)
 	pod.UID = "successor"

@@ -13,8 +13,8 @@ const (
 	secretKind    = "secret"
 )
 
-// A need is a ConfigMap or Secret, and the keys in it, that a pod refers to.
-type need struct {
+// configReference is a ConfigMap or Secret, and the keys in it, that a pod refers to.
+type configReference struct {
 	kind, name string
 	optional   *bool
 	items      []corev1.KeyToPath
@@ -23,7 +23,7 @@ type need struct {
 // missingConfig names the first required ConfigMap, Secret or key that is
 // absent, and is empty if the pod can start.
 func missingConfig(spec *corev1.PodSpec, lookUp func(kind, name string) (hasKey func(string) bool, found bool)) string {
-	for _, n := range slices.Concat(volumeNeeds(spec), environmentNeeds(spec)) {
+	for _, n := range slices.Concat(volumeReferences(spec), environmentReferences(spec)) {
 		if ptr.Deref(n.optional, false) {
 			continue
 		}
@@ -40,39 +40,39 @@ func missingConfig(spec *corev1.PodSpec, lookUp func(kind, name string) (hasKey 
 	return ""
 }
 
-func volumeNeeds(spec *corev1.PodSpec) []need {
-	var needs []need
+func volumeReferences(spec *corev1.PodSpec) []configReference {
+	var references []configReference
 	for _, volume := range spec.Volumes {
 		if c := volume.ConfigMap; c != nil {
-			needs = append(needs, need{configMapKind, c.Name, c.Optional, c.Items})
+			references = append(references, configReference{configMapKind, c.Name, c.Optional, c.Items})
 		}
 		if s := volume.Secret; s != nil {
-			needs = append(needs, need{secretKind, s.SecretName, s.Optional, s.Items})
+			references = append(references, configReference{secretKind, s.SecretName, s.Optional, s.Items})
 		}
 		if volume.Projected == nil {
 			continue
 		}
 		for _, source := range volume.Projected.Sources {
 			if c := source.ConfigMap; c != nil {
-				needs = append(needs, need{configMapKind, c.Name, c.Optional, c.Items})
+				references = append(references, configReference{configMapKind, c.Name, c.Optional, c.Items})
 			}
 			if s := source.Secret; s != nil {
-				needs = append(needs, need{secretKind, s.Name, s.Optional, s.Items})
+				references = append(references, configReference{secretKind, s.Name, s.Optional, s.Items})
 			}
 		}
 	}
-	return needs
+	return references
 }
 
-func environmentNeeds(spec *corev1.PodSpec) []need {
-	var needs []need
+func environmentReferences(spec *corev1.PodSpec) []configReference {
+	var references []configReference
 	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
 		for _, from := range container.EnvFrom {
 			if c := from.ConfigMapRef; c != nil {
-				needs = append(needs, need{configMapKind, c.Name, c.Optional, nil})
+				references = append(references, configReference{configMapKind, c.Name, c.Optional, nil})
 			}
 			if s := from.SecretRef; s != nil {
-				needs = append(needs, need{secretKind, s.Name, s.Optional, nil})
+				references = append(references, configReference{secretKind, s.Name, s.Optional, nil})
 			}
 		}
 		for _, env := range container.Env {
@@ -80,12 +80,12 @@ func environmentNeeds(spec *corev1.PodSpec) []need {
 				continue
 			}
 			if c := env.ValueFrom.ConfigMapKeyRef; c != nil {
-				needs = append(needs, need{configMapKind, c.Name, c.Optional, []corev1.KeyToPath{{Key: c.Key}}})
+				references = append(references, configReference{configMapKind, c.Name, c.Optional, []corev1.KeyToPath{{Key: c.Key}}})
 			}
 			if s := env.ValueFrom.SecretKeyRef; s != nil {
-				needs = append(needs, need{secretKind, s.Name, s.Optional, []corev1.KeyToPath{{Key: s.Key}}})
+				references = append(references, configReference{secretKind, s.Name, s.Optional, []corev1.KeyToPath{{Key: s.Key}}})
 			}
 		}
 	}
-	return needs
+	return references
 }

@@ -18,14 +18,14 @@ const (
 )
 
 // listContainers gives each container of the spec a status, in the spec's order.
-func (m *moment) listContainers() {
+func (p *podSync) listContainers() {
 	var debuggers []corev1.Container
-	for _, c := range m.pod.Spec.EphemeralContainers {
+	for _, c := range p.pod.Spec.EphemeralContainers {
 		debuggers = append(debuggers, corev1.Container(c.EphemeralContainerCommon))
 	}
-	m.status.InitContainerStatuses = statusesFor(m.pod.Spec.InitContainers, m.status.InitContainerStatuses)
-	m.status.ContainerStatuses = statusesFor(m.pod.Spec.Containers, m.status.ContainerStatuses)
-	m.status.EphemeralContainerStatuses = statusesFor(debuggers, m.status.EphemeralContainerStatuses)
+	p.status.InitContainerStatuses = statusesFor(p.pod.Spec.InitContainers, p.status.InitContainerStatuses)
+	p.status.ContainerStatuses = statusesFor(p.pod.Spec.Containers, p.status.ContainerStatuses)
+	p.status.EphemeralContainerStatuses = statusesFor(debuggers, p.status.EphemeralContainerStatuses)
 }
 
 func statusesFor(containers []corev1.Container, known []corev1.ContainerStatus) []corev1.ContainerStatus {
@@ -42,51 +42,51 @@ func statusesFor(containers []corev1.Container, known []corev1.ContainerStatus) 
 	return statuses
 }
 
-func (m *moment) eachContainer(visit func(*corev1.ContainerStatus)) {
-	for _, statuses := range [][]corev1.ContainerStatus{m.status.InitContainerStatuses, m.status.ContainerStatuses, m.status.EphemeralContainerStatuses} {
+func (p *podSync) eachContainer(visit func(*corev1.ContainerStatus)) {
+	for _, statuses := range [][]corev1.ContainerStatus{p.status.InitContainerStatuses, p.status.ContainerStatuses, p.status.EphemeralContainerStatuses} {
 		for i := range statuses {
 			visit(&statuses[i])
 		}
 	}
 }
 
-// hold keeps the pod from starting.
-func (m *moment) hold(reason, message string) {
-	m.status.Phase = corev1.PodPending
-	m.eachContainer(func(c *corev1.ContainerStatus) { wait(c, reason, message) })
+// keepPending keeps the pod from starting.
+func (p *podSync) keepPending(reason, message string) {
+	p.status.Phase = corev1.PodPending
+	p.eachContainer(func(c *corev1.ContainerStatus) { wait(c, reason, message) })
 }
 
 // end finishes the pod, and whatever in it has not yet exited.
-func (m *moment) end(phase corev1.PodPhase, exitCode int32) {
-	m.status.Phase, m.wake = phase, time.Time{}
-	m.eachContainer(func(c *corev1.ContainerStatus) {
+func (p *podSync) end(phase corev1.PodPhase, exitCode int32) {
+	p.status.Phase, p.wake = phase, time.Time{}
+	p.eachContainer(func(c *corev1.ContainerStatus) {
 		if c.State.Terminated == nil {
-			m.exit(c, exitCode)
+			p.exit(c, exitCode)
 		}
 	})
 }
 
-func (m *moment) run() {
-	m.status.Phase = corev1.PodRunning
-	for i, container := range m.pod.Spec.InitContainers {
-		c := &m.status.InitContainerStatuses[i]
+func (p *podSync) run() {
+	p.status.Phase = corev1.PodRunning
+	for i, container := range p.pod.Spec.InitContainers {
+		c := &p.status.InitContainerStatuses[i]
 		sidecar := ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
 		if sidecar || c.State.Terminated == nil {
-			m.keepRunning(c, container.Image)
+			p.keepRunning(c, container.Image)
 		}
 		if !sidecar && c.State.Terminated == nil {
-			m.exit(c, 0)
+			p.exit(c, 0)
 		}
 		c.Ready = true
 	}
-	for i, container := range m.pod.Spec.EphemeralContainers {
-		m.keepRunning(&m.status.EphemeralContainerStatuses[i], container.Image)
+	for i, container := range p.pod.Spec.EphemeralContainers {
+		p.keepRunning(&p.status.EphemeralContainerStatuses[i], container.Image)
 	}
 
 	over, phase := true, corev1.PodSucceeded
-	for i, container := range m.pod.Spec.Containers {
-		c := &m.status.ContainerStatuses[i]
-		m.play(c, container.Image)
+	for i, container := range p.pod.Spec.Containers {
+		c := &p.status.ContainerStatuses[i]
+		p.advance(c, container.Image)
 		if exit := c.State.Terminated; exit == nil {
 			over = false
 		} else if exit.ExitCode != 0 {
@@ -94,31 +94,31 @@ func (m *moment) run() {
 		}
 	}
 	if over {
-		m.end(phase, 0)
+		p.end(phase, 0)
 	}
 }
 
-// play moves one of the pod's main containers along its script.
-func (m *moment) play(c *corev1.ContainerStatus, image string) {
+// advance moves one of the pod's main containers to the state that its behavior asks for by now.
+func (p *podSync) advance(c *corev1.ContainerStatus, image string) {
 	if c.State.Terminated != nil {
 		return
 	}
 	if c.State.Waiting != nil && c.LastTerminationState.Terminated != nil {
-		if c.Image == image && !m.due(restartTime(c)) {
+		if c.Image == image && !p.due(restartTime(c)) {
 			return
 		}
 		c.RestartCount++
 	}
-	m.keepRunning(c, image)
-	c.Ready = m.script.ready
-	if m.script.runFor == forever || !m.due(c.State.Running.StartedAt.Add(m.script.runFor)) {
+	p.keepRunning(c, image)
+	c.Ready = p.behavior.ready
+	if p.behavior.runFor == forever || !p.due(c.State.Running.StartedAt.Add(p.behavior.runFor)) {
 		return
 	}
-	m.exit(c, m.script.exitCode)
-	if m.script.restarts(m.pod.Spec.RestartPolicy) {
+	p.exit(c, p.behavior.exitCode)
+	if p.behavior.restarts(p.pod.Spec.RestartPolicy) {
 		c.LastTerminationState = c.State
-		wait(c, reasonCrashLoop, fmt.Sprintf("container %s exited with %d and will be restarted", c.Name, m.script.exitCode))
-		m.due(restartTime(c))
+		wait(c, reasonCrashLoop, fmt.Sprintf("container %s exited with %d and will be restarted", c.Name, p.behavior.exitCode))
+		p.due(restartTime(c))
 	}
 }
 
@@ -133,22 +133,22 @@ func restartTime(c *corev1.ContainerStatus) time.Time {
 }
 
 // keepRunning starts the container, or restarts it if its image was edited.
-func (m *moment) keepRunning(c *corev1.ContainerStatus, image string) {
+func (p *podSync) keepRunning(c *corev1.ContainerStatus, image string) {
 	if c.State.Running != nil {
 		if c.Image == image {
 			return
 		}
-		m.exit(c, 0)
+		p.exit(c, 0)
 		c.LastTerminationState = c.State
 		c.RestartCount++
 	}
 	c.Image, c.ImageID = image, runtimeName+"://"+image
-	c.ContainerID = fmt.Sprintf("%s://%s-%s-%d", runtimeName, m.pod.UID, c.Name, c.RestartCount)
-	c.State, c.Started = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: m.now}}, new(true)
+	c.ContainerID = fmt.Sprintf("%s://%s-%s-%d", runtimeName, p.pod.UID, c.Name, c.RestartCount)
+	c.State, c.Started = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: p.now}}, new(true)
 }
 
-func (m *moment) exit(c *corev1.ContainerStatus, code int32) {
-	exit := &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Completed", StartedAt: m.now, FinishedAt: m.now, ContainerID: c.ContainerID}
+func (p *podSync) exit(c *corev1.ContainerStatus, code int32) {
+	exit := &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Completed", StartedAt: p.now, FinishedAt: p.now, ContainerID: c.ContainerID}
 	if code != 0 {
 		exit.Reason = "Error"
 	}

@@ -55,13 +55,13 @@ type Report struct {
 	Address netip.Addr
 	// Ready means that the control plane has accepted the Node as healthy.
 	Ready bool
-	// Refusal is why the Node is not as asked: one of this package's errors, or the API server's.
-	Refusal error
+	// Err is why the Node is not as asked: one of this package's errors, or the API server's.
+	Err error
 }
 
 func (r Report) equal(other Report) bool {
 	return r.Machine == other.Machine && r.Address == other.Address && r.Ready == other.Ready &&
-		fmt.Sprint(r.Refusal) == fmt.Sprint(other.Refusal)
+		fmt.Sprint(r.Err) == fmt.Sprint(other.Err)
 }
 
 // Config describes the sandbox that a Kubelet serves.
@@ -85,12 +85,12 @@ type Kubelet struct {
 	secrets    corelisters.SecretLister
 	nodeQueue  *queue.Queue[cache.ObjectName]
 	podQueue   *queue.Queue[cache.ObjectName]
-	addresses  *addressBook
+	addresses  *ipAllocator
 	pipes      *pipeListener
 
-	mu      sync.RWMutex
-	hosts   map[string]host
-	reports map[string]Report
+	mu         sync.RWMutex
+	nodeStates map[string]nodeState
+	reports    map[string]Report
 }
 
 const (
@@ -110,14 +110,14 @@ func NewKubelet(ctx context.Context, config Config) (*Kubelet, error) {
 		configMaps: core.ConfigMaps().Lister(),
 		secrets:    core.Secrets().Lister(),
 		// A node that keeps failing must still get to renew its lease.
-		nodeQueue: queue.New(ctx, queue.Options[cache.ObjectName]{Name: "simulated-node", MaxRetryDelay: renewEvery}),
-		podQueue:  queue.New(ctx, queue.Options[cache.ObjectName]{Name: "simulated-pod", MaxRetryDelay: renewEvery}),
-		addresses: newAddressBook(),
-		pipes:     newPipeListener(),
-		hosts:     map[string]host{},
-		reports:   map[string]Report{},
+		nodeQueue:  queue.New(ctx, queue.Options[cache.ObjectName]{Name: "simulated-node", MaxRetryDelay: renewEvery}),
+		podQueue:   queue.New(ctx, queue.Options[cache.ObjectName]{Name: "simulated-pod", MaxRetryDelay: renewEvery}),
+		addresses:  newIPAllocator(),
+		pipes:      newPipeListener(),
+		nodeStates: map[string]nodeState{},
+		reports:    map[string]Report{},
 	}
-	wakeWaiting := func(name cache.ObjectName) { k.wakePods(podsWaitingInNS, name.Namespace) }
+	wakeWaiting := func(name cache.ObjectName) { k.enqueuePods(podsWaitingInNS, name.Namespace) }
 	err := errors.Join(
 		core.Pods().Informer().AddIndexers(cache.Indexers{podsByNode: indexByNode, podsWaitingInNS: indexWaiting}),
 		onChange(core.Nodes().Informer(), enqueue(k.nodeQueue)),
@@ -154,7 +154,7 @@ func (k *Kubelet) Run(ctx context.Context) {
 	// A single worker hands out the nodes' ranges.
 	wg.Go(func() { k.nodeQueue.Run(ctx, 1, k.syncNode) })
 	wg.Go(func() { k.podQueue.Run(ctx, concurrentPodOps, k.syncPod) })
-	wg.Go(func() { k.answer(ctx) })
+	wg.Go(func() { k.servePods(ctx) })
 	wg.Wait()
 }
 
@@ -173,7 +173,7 @@ func (k *Kubelet) Report(machine string) Report {
 // HasNode is true from the Kubelet's first look at a machine until it has removed the machine's Node.
 func (k *Kubelet) HasNode(machine string) bool { return k.Report(machine).Machine != "" }
 
-func (k *Kubelet) wakePods(index, value string) {
+func (k *Kubelet) enqueuePods(index, value string) {
 	keys, _ := k.podIndex.IndexKeys(index, value) // fails only for an unknown index
 	for _, key := range keys {
 		if name, err := cache.ParseObjectName(key); err == nil {

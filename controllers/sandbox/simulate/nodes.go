@@ -30,9 +30,9 @@ const (
 	nodeRangeBits = 24
 )
 
-// A host is a machine that has been given a Node. It outlives a Node that
+// nodeState is what the Kubelet remembers of a machine that has a Node. It outlives a Node that
 // someone deletes, so that the Node returns with the same range.
-type host struct {
+type nodeState struct {
 	machine    types.UID
 	providerID string
 	podCIDR    netip.Prefix
@@ -40,7 +40,7 @@ type host struct {
 	renewed    time.Time
 }
 
-func (h host) address() netip.Addr { return h.podCIDR.Addr().Next() }
+func (state nodeState) address() netip.Addr { return state.podCIDR.Addr().Next() }
 
 func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName, _ queue.Priority) (time.Duration, error) {
 	name := key.Name
@@ -49,50 +49,50 @@ func (k *Kubelet) syncNode(ctx context.Context, key cache.ObjectName, _ queue.Pr
 	if err != nil {
 		return 0, err
 	}
-	h, hosted := k.host(name)
-	outlived := func(uid types.UID) bool { return uid != "" && (machine == nil || machine.UID != uid) }
-	if outlived(h.machine) || outlived(machineOf(node)) {
+	state, allocated := k.nodeState(name)
+	isStale := func(uid types.UID) bool { return uid != "" && (machine == nil || machine.UID != uid) }
+	if isStale(state.machine) || isStale(machineOf(node)) {
 		if err := k.removeNode(ctx, name); err != nil {
 			return 0, err
 		}
-		node, h, hosted = nil, host{}, false
+		node, state, allocated = nil, nodeState{}, false
 	}
 	if machine == nil {
 		k.setReport(name, Report{})
 		if node == nil {
-			k.wakeRefused()
+			k.retryFailedMachines()
 		}
 		return 0, nil
 	}
 
-	if node == nil && (machine.Stopped || machine.Paused && !hosted) {
-		if hosted {
-			h.running = false
-			k.setHost(name, h)
+	if node == nil && (machine.Stopped || machine.Paused && !allocated) {
+		if allocated {
+			state.running = false
+			k.setNodeState(name, state)
 		}
 		k.setReport(name, Report{Machine: machine.UID})
 		return 0, nil
 	}
 	if node != nil && node.Spec.ProviderID != machine.ProviderID {
-		k.setReport(name, Report{Machine: machine.UID, Refusal: fmt.Errorf("%w by a Node that was made by hand", ErrNameTaken)})
+		k.setReport(name, Report{Machine: machine.UID, Err: fmt.Errorf("%w by a Node that was made by hand", ErrNameTaken)})
 		return 0, nil
 	}
-	if !hosted {
-		if h, err = k.admit(machine, node); err != nil {
-			k.setReport(name, Report{Machine: machine.UID, Refusal: err})
+	if !allocated {
+		if state, err = k.allocateNode(machine, node); err != nil {
+			k.setReport(name, Report{Machine: machine.UID, Err: err})
 			return 0, nil
 		}
 	}
-	h.running = !machine.Stopped
-	k.setHost(name, h)
-	report := Report{Machine: machine.UID, Address: h.address(), Ready: h.running && accepted(node)}
+	state.running = !machine.Stopped
+	k.setNodeState(name, state)
+	report := Report{Machine: machine.UID, Address: state.address(), Ready: state.running && nodeIsReady(node)}
 	var again time.Duration
-	if h.running {
-		again, err = k.keepAlive(ctx, machine, h, node)
+	if state.running {
+		again, err = k.heartbeat(ctx, machine, state, node)
 	}
 	// The sandbox's own admission rules may turn a Node away.
 	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		report.Refusal, again, err = err, renewEvery, nil
+		report.Err, again, err = err, renewEvery, nil
 	}
 	k.setReport(name, report)
 	return again, err
@@ -110,74 +110,74 @@ func (k *Kubelet) node(ctx context.Context, name string) (*corev1.Node, error) {
 	return node, nil
 }
 
-// admit gives a machine its range, or says why it cannot have a Node.
-func (k *Kubelet) admit(machine *Machine, node *corev1.Node) (host, error) {
-	h := host{machine: machine.UID, providerID: machine.ProviderID}
+// allocateNode gives a machine its range, or says why it cannot have a Node.
+func (k *Kubelet) allocateNode(machine *Machine, node *corev1.Node) (nodeState, error) {
+	state := nodeState{machine: machine.UID, providerID: machine.ProviderID}
 	if node != nil {
 		if podCIDR, err := netip.ParsePrefix(node.Spec.PodCIDR); err == nil {
-			h.podCIDR = podCIDR
-			return h, nil
+			state.podCIDR = podCIDR
+			return state, nil
 		}
 	}
 	var taken []netip.Prefix
-	for name, other := range k.neighbours() {
+	for name, other := range k.allNodes() {
 		if name != machine.Name && other.providerID == machine.ProviderID {
-			return h, fmt.Errorf("%w by node %s", ErrDuplicateProviderID, name)
+			return state, fmt.Errorf("%w by node %s", ErrDuplicateProviderID, name)
 		}
 		taken = append(taken, other.podCIDR)
 	}
 	var free bool
-	if h.podCIDR, free = allocate.LowestFree(k.PodCIDR, nodeRangeBits, taken); !free {
-		return h, fmt.Errorf("%w: each node takes a /%d of %s", ErrAddressesExhausted, nodeRangeBits, k.PodCIDR)
+	if state.podCIDR, free = allocate.LowestFree(k.PodCIDR, nodeRangeBits, taken); !free {
+		return state, fmt.Errorf("%w: each node takes a /%d of %s", ErrAddressesExhausted, nodeRangeBits, k.PodCIDR)
 	}
-	return h, nil
+	return state, nil
 }
 
-// neighbours is every holder of a range or provider ID, Nodes made by hand included.
-func (k *Kubelet) neighbours() map[string]host {
-	all := map[string]host{}
+// allNodes is every holder of a range or provider ID, Nodes made by hand included.
+func (k *Kubelet) allNodes() map[string]nodeState {
+	all := map[string]nodeState{}
 	nodes, _ := k.nodes.List(labels.Everything()) // a cache cannot fail to list
 	for _, node := range nodes {
 		podCIDR, _ := netip.ParsePrefix(node.Spec.PodCIDR) // the zero range overlaps nothing
-		all[node.Name] = host{providerID: node.Spec.ProviderID, podCIDR: podCIDR}
+		all[node.Name] = nodeState{providerID: node.Spec.ProviderID, podCIDR: podCIDR}
 	}
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	maps.Copy(all, k.hosts)
+	maps.Copy(all, k.nodeStates)
 	return all
 }
 
-func (k *Kubelet) keepAlive(ctx context.Context, machine *Machine, h host, node *corev1.Node) (time.Duration, error) {
+func (k *Kubelet) heartbeat(ctx context.Context, machine *Machine, state nodeState, node *corev1.Node) (time.Duration, error) {
 	nodes, now := k.Client.CoreV1().Nodes(), time.Now()
 	var err error
 	if node == nil {
-		node = describeNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: machine.Name}}, machine, h)
-		node.Status = nodeStatus(node, machine, h, k.Version, now)
+		node = desiredNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: machine.Name}}, machine, state)
+		node.Status = nodeStatus(node, machine, state, k.Version, now)
 		if node, err = nodes.Create(ctx, node, metav1.CreateOptions{}); err != nil {
 			return 0, fmt.Errorf("register node: %w", err)
 		}
-		h.renewed = time.Time{}
+		state.renewed = time.Time{}
 	}
-	if now.Sub(h.renewed) >= renewEvery {
+	if now.Sub(state.renewed) >= renewEvery {
 		if err := k.renewLease(ctx, node, now); err != nil {
 			return 0, fmt.Errorf("renew lease: %w", err)
 		}
-		h.renewed = now
-		k.setHost(machine.Name, h)
+		state.renewed = now
+		k.setNodeState(machine.Name, state)
 	}
-	if want := describeNode(node, machine, h); !machine.Paused && !equality.Semantic.DeepEqual(want, node) {
+	if want := desiredNode(node, machine, state); !machine.Paused && !equality.Semantic.DeepEqual(want, node) {
 		if node, err = nodes.Update(ctx, want, metav1.UpdateOptions{}); err != nil {
 			return 0, fmt.Errorf("update node: %w", err)
 		}
 	}
-	if status := nodeStatus(node, machine, h, k.Version, now); !equality.Semantic.DeepEqual(status, node.Status) {
+	if status := nodeStatus(node, machine, state, k.Version, now); !equality.Semantic.DeepEqual(status, node.Status) {
 		node = node.DeepCopy()
 		node.Status = status
 		if _, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{}); err != nil {
 			return 0, fmt.Errorf("report node status: %w", err)
 		}
 	}
-	return renewEvery - now.Sub(h.renewed), nil
+	return renewEvery - now.Sub(state.renewed), nil
 }
 
 func (k *Kubelet) renewLease(ctx context.Context, node *corev1.Node, now time.Time) error {
@@ -224,24 +224,24 @@ func (k *Kubelet) removeNode(ctx context.Context, name string) error {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	delete(k.hosts, name)
+	delete(k.nodeStates, name)
 	return nil
 }
 
-func (k *Kubelet) host(name string) (host, bool) {
+func (k *Kubelet) nodeState(name string) (nodeState, bool) {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	h, ok := k.hosts[name]
-	return h, ok
+	state, ok := k.nodeStates[name]
+	return state, ok
 }
 
-func (k *Kubelet) setHost(name string, h host) {
+func (k *Kubelet) setNodeState(name string, state nodeState) {
 	k.mu.Lock()
-	wasRunning := k.hosts[name].running
-	k.hosts[name] = h
+	wasRunning := k.nodeStates[name].running
+	k.nodeStates[name] = state
 	k.mu.Unlock()
-	if h.running && !wasRunning {
-		k.wakePods(podsByNode, name)
+	if state.running && !wasRunning {
+		k.enqueuePods(podsByNode, name)
 	}
 }
 
@@ -258,12 +258,12 @@ func (k *Kubelet) setReport(name string, report Report) {
 	}
 }
 
-// wakeRefused retries the machines that may have been waiting for what a Node held.
-func (k *Kubelet) wakeRefused() {
+// retryFailedMachines retries the machines that may have been waiting for what a Node held.
+func (k *Kubelet) retryFailedMachines() {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	for name, report := range k.reports {
-		if report.Refusal != nil {
+		if report.Err != nil {
 			k.Wake(name)
 		}
 	}

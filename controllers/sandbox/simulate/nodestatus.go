@@ -27,12 +27,12 @@ func machineOf(node *corev1.Node) types.UID {
 	return types.UID(node.Annotations[machineAnnotation])
 }
 
-// describeNode returns a copy of node with the machine's metadata and spec.
-func describeNode(node *corev1.Node, machine *Machine, h host) *corev1.Node {
+// desiredNode returns a copy of node with the machine's metadata and spec.
+func desiredNode(node *corev1.Node, machine *Machine, state nodeState) *corev1.Node {
 	node = node.DeepCopy()
 	node.Spec.ProviderID = machine.ProviderID
 	if node.Spec.PodCIDR == "" {
-		node.Spec.PodCIDR, node.Spec.PodCIDRs = h.podCIDR.String(), []string{h.podCIDR.String()}
+		node.Spec.PodCIDR, node.Spec.PodCIDRs = state.podCIDR.String(), []string{state.podCIDR.String()}
 	}
 
 	for key := range strings.SplitSeq(node.Annotations[labelsAnnotation], ",") {
@@ -66,13 +66,13 @@ func taintID(taint corev1.Taint) string { return taint.Key + ":" + string(taint.
 
 // nodeStatus returns the status of a healthy node. It equals the node's own
 // unless something changed or the periodic report is due.
-func nodeStatus(node *corev1.Node, machine *Machine, h host, version string, now time.Time) corev1.NodeStatus {
+func nodeStatus(node *corev1.Node, machine *Machine, state nodeState, version string, now time.Time) corev1.NodeStatus {
 	status := *node.Status.DeepCopy()
 	if !machine.Paused || status.Capacity == nil {
 		status.Capacity, status.Allocatable = machine.Capacity, machine.Capacity
 	}
 	status.Addresses = []corev1.NodeAddress{
-		{Type: corev1.NodeInternalIP, Address: h.address().String()},
+		{Type: corev1.NodeInternalIP, Address: state.address().String()},
 		{Type: corev1.NodeHostName, Address: machine.Name},
 	}
 	status.NodeInfo = corev1.NodeSystemInfo{
@@ -112,9 +112,9 @@ func nodeStatus(node *corev1.Node, machine *Machine, h host, version string, now
 	return status
 }
 
-// accepted reports whether node is Ready and rid of the taints that Kubernetes
+// nodeIsReady reports whether node is Ready and rid of the taints that Kubernetes
 // puts on new and silent nodes.
-func accepted(node *corev1.Node) bool {
+func nodeIsReady(node *corev1.Node) bool {
 	return node != nil &&
 		slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

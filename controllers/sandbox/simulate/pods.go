@@ -24,15 +24,15 @@ func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName, _ queue.Pr
 	if finished(pod) {
 		k.addresses.release(name)
 	}
-	h, _ := k.host(pod.Spec.NodeName)
-	if !h.running {
-		return k.clearAway(ctx, pod)
+	state, _ := k.nodeState(pod.Spec.NodeName)
+	if !state.running {
+		return k.collectOrphanedPod(ctx, pod)
 	}
 
 	var wake time.Time
 	if !finished(pod) {
 		var status corev1.PodStatus
-		status, wake = podStatus(pod, k.surroundings(pod, h))
+		status, wake = podStatus(pod, k.podEnvironment(pod, state))
 		if !equality.Semantic.DeepEqual(status, pod.Status) {
 			pod = pod.DeepCopy()
 			pod.Status = status
@@ -50,10 +50,10 @@ func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName, _ queue.Pr
 	return max(time.Until(wake), time.Millisecond), nil
 }
 
-func (k *Kubelet) surroundings(pod *corev1.Pod, h host) surroundings {
-	s := surroundings{now: time.Now(), hostIP: h.address(), podIP: h.address()}
+func (k *Kubelet) podEnvironment(pod *corev1.Pod, state nodeState) podEnvironment {
+	s := podEnvironment{now: time.Now(), hostIP: state.address(), podIP: state.address()}
 	if !pod.Spec.HostNetwork {
-		s.podIP = k.addresses.assign(pod, h.podCIDR)
+		s.podIP = k.addresses.assign(pod, state.podCIDR)
 	}
 	if pod.Status.Phase == corev1.PodPending {
 		s.missing = missingConfig(&pod.Spec, func(kind, name string) (func(string) bool, bool) {

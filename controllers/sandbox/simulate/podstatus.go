@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// surroundings is all that a pod's status depends on besides the pod.
-type surroundings struct {
+// podEnvironment is all that a pod's status depends on besides the pod.
+type podEnvironment struct {
 	now    time.Time
 	hostIP netip.Addr
 	// podIP is invalid if the node has no address left.
@@ -20,11 +20,11 @@ type surroundings struct {
 	missing string
 }
 
-// A moment is one look at one pod.
-type moment struct {
-	pod    *corev1.Pod
-	script script
-	// now is in whole seconds, as stored, so that a second look changes nothing.
+// podSync computes the status of one pod at one time.
+type podSync struct {
+	pod      *corev1.Pod
+	behavior behavior
+	// now is in whole seconds, as stored, so that a second sync changes nothing.
 	now    metav1.Time
 	exact  time.Time
 	status corev1.PodStatus
@@ -33,62 +33,62 @@ type moment struct {
 
 // podStatus returns the status that an unfinished pod should have, and when it
 // will next change of its own accord: zero for never.
-func podStatus(pod *corev1.Pod, s surroundings) (corev1.PodStatus, time.Time) {
-	m := &moment{pod: pod, now: metav1.NewTime(s.now.Truncate(time.Second)), exact: s.now, status: *pod.Status.DeepCopy()}
-	var badScript error
-	m.script, badScript = scriptOf(pod)
+func podStatus(pod *corev1.Pod, s podEnvironment) (corev1.PodStatus, time.Time) {
+	p := &podSync{pod: pod, now: metav1.NewTime(s.now.Truncate(time.Second)), exact: s.now, status: *pod.Status.DeepCopy()}
+	var badAnnotations error
+	p.behavior, badAnnotations = behaviorOf(pod)
 
-	status := &m.status
+	status := &p.status
 	status.ObservedGeneration, status.Message = pod.Generation, ""
-	if badScript != nil {
-		status.Message = badScript.Error()
+	if badAnnotations != nil {
+		status.Message = badAnnotations.Error()
 	}
 	if status.StartTime == nil {
-		status.StartTime = &m.now
+		status.StartTime = &p.now
 	}
 	status.HostIP, status.HostIPs = s.hostIP.String(), []corev1.HostIP{{IP: s.hostIP.String()}}
 	if s.podIP.IsValid() {
 		status.PodIP, status.PodIPs = s.podIP.String(), []corev1.PodIP{{IP: s.podIP.String()}}
 	}
-	m.listContainers()
+	p.listContainers()
 
 	pending := status.Phase != corev1.PodRunning
 	deadline := pod.Spec.ActiveDeadlineSeconds
 	switch {
 	case pod.DeletionTimestamp != nil && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways:
-		m.end(corev1.PodSucceeded, 0)
+		p.end(corev1.PodSucceeded, 0)
 	case pod.DeletionTimestamp != nil:
-		m.end(corev1.PodFailed, exitTerminated)
-	case deadline != nil && m.due(status.StartTime.Add(time.Duration(*deadline)*time.Second)):
-		m.end(corev1.PodFailed, exitTerminated)
+		p.end(corev1.PodFailed, exitTerminated)
+	case deadline != nil && p.due(status.StartTime.Add(time.Duration(*deadline)*time.Second)):
+		p.end(corev1.PodFailed, exitTerminated)
 		status.Reason, status.Message = "DeadlineExceeded", "The pod ran for longer than its activeDeadlineSeconds."
 	case pending && !s.podIP.IsValid():
-		m.hold("ContainerCreating", fmt.Sprintf("node %s has no pod address left", pod.Spec.NodeName))
-		m.due(s.now.Add(renewEvery))
-	case pending && badScript != nil:
-		m.hold(reasonConfigError, badScript.Error())
+		p.keepPending("ContainerCreating", fmt.Sprintf("node %s has no pod address left", pod.Spec.NodeName))
+		p.due(s.now.Add(renewEvery))
+	case pending && badAnnotations != nil:
+		p.keepPending(reasonConfigError, badAnnotations.Error())
 	case pending && s.missing != "":
-		m.hold(reasonConfigError, s.missing)
+		p.keepPending(reasonConfigError, s.missing)
 	default:
-		m.run()
+		p.run()
 	}
-	m.setConditions()
-	return m.status, m.wake
+	p.setConditions()
+	return p.status, p.wake
 }
 
-// due reports whether t has come, and otherwise asks for another look then.
-func (m *moment) due(t time.Time) bool {
-	if !m.exact.Before(t) {
+// due reports whether t has come, and otherwise asks for another sync then.
+func (p *podSync) due(t time.Time) bool {
+	if !p.exact.Before(t) {
 		return true
 	}
-	if m.wake.IsZero() || t.Before(m.wake) {
-		m.wake = t
+	if p.wake.IsZero() || t.Before(p.wake) {
+		p.wake = t
 	}
 	return false
 }
 
-func (m *moment) setConditions() {
-	status := &m.status
+func (p *podSync) setConditions() {
+	status := &p.status
 	live := status.Phase == corev1.PodRunning || status.Phase == corev1.PodPending
 	whyNot := "ContainersNotReady"
 	switch status.Phase {
@@ -99,37 +99,37 @@ func (m *moment) setConditions() {
 	}
 	initialized := !slices.ContainsFunc(status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Waiting != nil })
 	containersReady := !slices.ContainsFunc(status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return !c.Ready })
-	gatesOpen := !slices.ContainsFunc(m.pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
-		i := m.condition(gate.ConditionType)
+	gatesOpen := !slices.ContainsFunc(p.pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
+		i := p.condition(gate.ConditionType)
 		return i < 0 || status.Conditions[i].Status != corev1.ConditionTrue
 	})
 
-	m.setCondition(corev1.PodScheduled, true, "")
-	m.setCondition(corev1.PodReadyToStartContainers, live && status.PodIP != "", "")
-	m.setCondition(corev1.PodInitialized, initialized, "ContainersNotInitialized")
-	m.setCondition(corev1.ContainersReady, containersReady, whyNot)
+	p.setCondition(corev1.PodScheduled, true, "")
+	p.setCondition(corev1.PodReadyToStartContainers, live && status.PodIP != "", "")
+	p.setCondition(corev1.PodInitialized, initialized, "ContainersNotInitialized")
+	p.setCondition(corev1.ContainersReady, containersReady, whyNot)
 	if containersReady {
 		whyNot = "ReadinessGatesNotReady"
 	}
-	m.setCondition(corev1.PodReady, containersReady && gatesOpen, whyNot)
+	p.setCondition(corev1.PodReady, containersReady && gatesOpen, whyNot)
 }
 
-func (m *moment) condition(kind corev1.PodConditionType) int {
-	return slices.IndexFunc(m.status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
+func (p *podSync) condition(kind corev1.PodConditionType) int {
+	return slices.IndexFunc(p.status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
 }
 
-func (m *moment) setCondition(kind corev1.PodConditionType, holds bool, whyNot string) {
-	want := corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, ObservedGeneration: m.pod.Generation, LastTransitionTime: m.now}
+func (p *podSync) setCondition(kind corev1.PodConditionType, holds bool, whyNot string) {
+	want := corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, ObservedGeneration: p.pod.Generation, LastTransitionTime: p.now}
 	if !holds {
 		want.Status, want.Reason = corev1.ConditionFalse, whyNot
 	}
-	i := m.condition(kind)
+	i := p.condition(kind)
 	if i < 0 {
-		m.status.Conditions = append(m.status.Conditions, want)
+		p.status.Conditions = append(p.status.Conditions, want)
 		return
 	}
-	if m.status.Conditions[i].Status == want.Status {
-		want.LastTransitionTime = m.status.Conditions[i].LastTransitionTime
+	if p.status.Conditions[i].Status == want.Status {
+		want.LastTransitionTime = p.status.Conditions[i].LastTransitionTime
 	}
-	m.status.Conditions[i] = want
+	p.status.Conditions[i] = want
 }

@@ -21,7 +21,7 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 // A life is one pod and the clock that it sees.
 type life struct {
 	*corev1.Pod
-	surroundings
+	podEnvironment
 	wake time.Time
 }
 
@@ -35,14 +35,14 @@ func newLife(policy corev1.RestartPolicy, annotations ...string) *life {
 		key, value, _ := strings.Cut(pair, "=")
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "flotilla.sh/"+key, value)
 	}
-	return &life{Pod: pod, surroundings: surroundings{now: epoch, hostIP: netip.MustParseAddr("10.128.0.1"), podIP: netip.MustParseAddr("10.128.0.2")}}
+	return &life{Pod: pod, podEnvironment: podEnvironment{now: epoch, hostIP: netip.MustParseAddr("10.128.0.1"), podIP: netip.MustParseAddr("10.128.0.2")}}
 }
 
 // pass looks at the pod now, and then whenever it asks, until d has passed.
 func (l *life) pass(d time.Duration) *life {
 	end := l.now.Add(d)
 	for !finished(l.Pod) {
-		l.Status, l.wake = podStatus(l.Pod, l.surroundings)
+		l.Status, l.wake = podStatus(l.Pod, l.podEnvironment)
 		if l.wake.IsZero() || l.wake.After(end) {
 			break
 		}
@@ -75,7 +75,7 @@ func (l *life) summary() string {
 
 const always, onFailure, never = corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever
 
-func TestPodsFollowTheirScript(t *testing.T) {
+func TestPodsFollowTheirAnnotations(t *testing.T) {
 	deleted := func(l *life) { l.DeletionTimestamp = &metav1.Time{Time: l.now} }
 	tests := map[string]struct {
 		pod   *life
@@ -173,14 +173,14 @@ func TestInitContainersEndAndSidecarsRunAsLongAsThePod(t *testing.T) {
 // A status that differed on a second look would be written for ever.
 func TestASecondLookChangesNothing(t *testing.T) {
 	seed.Check(t, func(t *rapid.T) {
-		script := rapid.SliceOf(rapid.SampledFrom([]string{"run-for=0s", "run-for=1500ms", "run-for=forever", "run-for=x", "exit-code=1", "ready=false"}))
-		l := newLife(rapid.SampledFrom([]corev1.RestartPolicy{always, onFailure, never}).Draw(t, "policy"), script.Draw(t, "annotations")...)
+		behavior := rapid.SliceOf(rapid.SampledFrom([]string{"run-for=0s", "run-for=1500ms", "run-for=forever", "run-for=x", "exit-code=1", "ready=false"}))
+		l := newLife(rapid.SampledFrom([]corev1.RestartPolicy{always, onFailure, never}).Draw(t, "policy"), behavior.Draw(t, "annotations")...)
 		l.Spec.InitContainers = []corev1.Container{{Name: "init"}}
 		for range 5 {
 			if l.pass(time.Duration(rapid.IntRange(0, 9000).Draw(t, "ms")) * time.Millisecond); finished(l.Pod) {
 				return
 			}
-			again, _ := podStatus(l.Pod, l.surroundings)
+			again, _ := podStatus(l.Pod, l.podEnvironment)
 			require.Equal(t, l.Status, again)
 		}
 	})

@@ -28,7 +28,7 @@ import (
 	"k8s.io/kubernetes/pkg/controller/util/consistency"
 )
 
-func newDeployments(ctx context.Context, c Cluster) (loop, error) {
+func newDeployments(ctx context.Context, c Cluster) (runFunc, error) {
 	apps := c.Informers.Apps().V1()
 	deployments, err := deployment.NewDeploymentController(ctx, apps.Deployments(), apps.ReplicaSets(), c.Informers.Core().V1().Pods(), c.Client)
 	return withWorkers(deployments.Run), err
@@ -37,7 +37,7 @@ func newDeployments(ctx context.Context, c Cluster) (loop, error) {
 // newReplicaSets avoids the usual constructor, whose check for a stale cache
 // writes errors to the process-wide log on every rollout. Expectations, which
 // stay, already keep it from making too many pods.
-func newReplicaSets(ctx context.Context, c Cluster) (loop, error) {
+func newReplicaSets(ctx context.Context, c Cluster) (runFunc, error) {
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	pods := kubecontroller.RealPodControl{KubeClient: c.Client, Recorder: events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "replicaset-controller"})}
 	return withWorkers(replicaset.NewBaseController(klog.FromContext(ctx),
@@ -46,41 +46,41 @@ func newReplicaSets(ctx context.Context, c Cluster) (loop, error) {
 		pods, events, replicaset.DefaultReplicaSetControllerFeatures(), consistency.NewNoopConsistencyStore()).Run), nil
 }
 
-func newReplicationControllers(ctx context.Context, c Cluster) (loop, error) {
+func newReplicationControllers(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	return withWorkers(replication.NewReplicationManager(ctx, core.Pods(), core.ReplicationControllers(), c.Client, replication.BurstReplicas).Run), nil
 }
 
-func newStatefulSets(ctx context.Context, c Cluster) (loop, error) {
+func newStatefulSets(ctx context.Context, c Cluster) (runFunc, error) {
 	core, apps := c.Informers.Core().V1(), c.Informers.Apps().V1()
 	return withWorkers(statefulset.NewStatefulSetController(ctx,
 		core.Pods(), apps.StatefulSets(), core.PersistentVolumeClaims(), apps.ControllerRevisions(), c.Client).Run), nil
 }
 
-func newDaemonSets(ctx context.Context, c Cluster) (loop, error) {
+func newDaemonSets(ctx context.Context, c Cluster) (runFunc, error) {
 	core, apps := c.Informers.Core().V1(), c.Informers.Apps().V1()
 	daemons, err := daemon.NewDaemonSetsController(ctx,
 		apps.DaemonSets(), apps.ControllerRevisions(), core.Pods(), core.Nodes(), c.Client, flowcontrol.NewBackOff(time.Second, 15*time.Minute))
 	return withWorkers(daemons.Run), err
 }
 
-func newJobs(ctx context.Context, c Cluster) (loop, error) {
+func newJobs(ctx context.Context, c Cluster) (runFunc, error) {
 	// The last two informers serve gang scheduling, which is off.
 	jobs, err := job.NewController(ctx, c.Client, c.Informers.Core().V1().Pods(), c.Informers.Batch().V1().Jobs(), nil, nil)
 	return withWorkers(jobs.Run), err
 }
 
-func newJobTTL(ctx context.Context, c Cluster) (loop, error) {
+func newJobTTL(ctx context.Context, c Cluster) (runFunc, error) {
 	return withWorkers(ttlafterfinished.New(ctx, c.Informers.Batch().V1().Jobs(), c.Client).Run), nil
 }
 
-func newCronJobs(ctx context.Context, c Cluster) (loop, error) {
+func newCronJobs(ctx context.Context, c Cluster) (runFunc, error) {
 	batch := c.Informers.Batch().V1()
 	cronJobs, err := cronjob.NewControllerV2(ctx, batch.Jobs(), batch.CronJobs(), c.Client)
 	return withWorkers(cronJobs.Run), err
 }
 
-func newDisruptionBudgets(ctx context.Context, c Cluster) (loop, error) {
+func newDisruptionBudgets(ctx context.Context, c Cluster) (runFunc, error) {
 	core, apps, discovery := c.Informers.Core().V1(), c.Informers.Apps().V1(), c.Client.Discovery()
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(discovery))
 	scales, err := scale.NewForConfig(rest.CopyConfig(c.Config), mapper, dynamic.LegacyAPIPathResolverFunc, scale.NewDiscoveryScaleKindResolver(discovery))

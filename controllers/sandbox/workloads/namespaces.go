@@ -16,28 +16,28 @@ import (
 	quotainstall "k8s.io/kubernetes/pkg/quota/v1/install"
 )
 
-func newServiceAccounts(ctx context.Context, c Cluster) (loop, error) {
+func newServiceAccounts(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	accounts, err := serviceaccount.NewServiceAccountsController(klog.FromContext(ctx),
 		core.ServiceAccounts(), core.Namespaces(), c.Client, serviceaccount.DefaultServiceAccountsControllerOptions())
 	return withWorkers(accounts.Run), err
 }
 
-func newTokens(ctx context.Context, c Cluster) (loop, error) {
+func newTokens(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	tokens, err := serviceaccount.NewTokensController(klog.FromContext(ctx), core.ServiceAccounts(), core.Secrets(), c.Client,
 		serviceaccount.TokensControllerOptions{TokenGenerator: c.Tokens, RootCA: c.RootCA})
 	return withWorkers(tokens.Run), err
 }
 
-func newRootCAPublisher(_ context.Context, c Cluster) (loop, error) {
+func newRootCAPublisher(_ context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	publisher, err := rootcacertpublisher.NewPublisher(core.ConfigMaps(), core.Namespaces(), c.Client, c.RootCA)
 	return withWorkers(publisher.Run), err
 }
 
 // newQuotas matters because admission refuses what a quota covers until the quota has a status.
-func newQuotas(ctx context.Context, c Cluster) (loop, error) {
+func newQuotas(ctx context.Context, c Cluster) (runFunc, error) {
 	metadataClient, err := metadata.NewForConfig(c.Config)
 	if err != nil {
 		return nil, err
@@ -61,5 +61,5 @@ func newQuotas(ctx context.Context, c Cluster) (loop, error) {
 		Registry:                  generic.NewRegistry(config.Evaluators()),
 		UpdateFilter:              quotainstall.DefaultUpdateFilter(),
 	})
-	return together(withWorkers(quotas.Run), func(ctx context.Context) { quotas.Sync(ctx, discover, 30*time.Second) }), err
+	return runAll(withWorkers(quotas.Run), func(ctx context.Context) { quotas.Sync(ctx, discover, 30*time.Second) }), err
 }

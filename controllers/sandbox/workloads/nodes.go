@@ -23,7 +23,7 @@ const (
 	unhealthyZoneShare     = 0.55
 )
 
-func newScheduler(ctx context.Context, c Cluster) (loop, error) {
+func newScheduler(ctx context.Context, c Cluster) (runFunc, error) {
 	broadcaster := events.NewBroadcaster(&events.EventSinkImpl{Interface: c.Client.EventsV1()})
 	sched, err := scheduler.New(ctx, c.Client, c.Informers, nil, profile.NewRecorderFactory(broadcaster), scheduler.WithParallelism(workers))
 	if err == nil {
@@ -40,7 +40,7 @@ func newScheduler(ctx context.Context, c Cluster) (loop, error) {
 	}, nil
 }
 
-func newNodeLifecycle(ctx context.Context, c Cluster) (loop, error) {
+func newNodeLifecycle(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	lifecycle, err := nodelifecycle.NewNodeLifecycleController(ctx,
 		c.Informers.Coordination().V1().Leases(), core.Pods(), core.Nodes(), c.Informers.Apps().V1().DaemonSets(), c.Client,
@@ -49,7 +49,7 @@ func newNodeLifecycle(ctx context.Context, c Cluster) (loop, error) {
 	return lifecycle.Run, err
 }
 
-func newTaintEviction(ctx context.Context, c Cluster) (loop, error) {
+func newTaintEviction(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	eviction, err := tainteviction.New(ctx, c.Client, core.Pods(), core.Nodes(), "taint-eviction-controller")
 	return eviction.Run, err

@@ -13,7 +13,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/simulate"
 )
 
-func newVolumeBinder(ctx context.Context, c Cluster) (loop, error) {
+func newVolumeBinder(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	// It gets no volume plugins: those would touch the host's disks.
 	binder, err := persistentvolume.NewController(ctx, persistentvolume.ControllerParameters{
@@ -29,23 +29,23 @@ func newVolumeBinder(ctx context.Context, c Cluster) (loop, error) {
 	return binder.Run, err
 }
 
-func newProvisioner(ctx context.Context, c Cluster) (loop, error) {
+func newProvisioner(ctx context.Context, c Cluster) (runFunc, error) {
 	volumes, err := simulate.NewVolumes(ctx, c.Client, c.Informers)
 	return volumes.Run, err
 }
 
-func newClaimProtection(ctx context.Context, c Cluster) (loop, error) {
+func newClaimProtection(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	protection, err := pvcprotection.NewPVCProtectionController(klog.FromContext(ctx), core.PersistentVolumeClaims(), core.Pods(), c.Client)
 	return withWorkers(protection.Run), err
 }
 
-func newVolumeProtection(ctx context.Context, c Cluster) (loop, error) {
+func newVolumeProtection(ctx context.Context, c Cluster) (runFunc, error) {
 	protection, err := pvprotection.NewPVProtectionController(klog.FromContext(ctx), c.Informers.Core().V1().PersistentVolumes(), c.Client)
 	return withWorkers(protection.Run), err
 }
 
-func newEphemeralVolumes(ctx context.Context, c Cluster) (loop, error) {
+func newEphemeralVolumes(ctx context.Context, c Cluster) (runFunc, error) {
 	core := c.Informers.Core().V1()
 	volumes, err := ephemeral.NewController(ctx, c.Client, core.Pods(), core.PersistentVolumeClaims())
 	if err != nil {

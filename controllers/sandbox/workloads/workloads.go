@@ -1,5 +1,4 @@
-// Package workloads decides which of Kubernetes' own controllers a sandbox
-// runs, and when.
+// Package workloads runs Kubernetes' own controllers in a sandbox.
 //
 // The scheduler and what every Deployment needs run from the start. Each other
 // controller starts when the first object that needs it appears, so that a
@@ -32,12 +31,12 @@ type Cluster struct {
 	Log    logr.Logger
 }
 
-// A loop runs until its context ends.
-type loop = func(context.Context)
+// runFunc runs until its context ends.
+type runFunc = func(context.Context)
 
 type controller struct {
 	name  string
-	build func(context.Context, Cluster) (loop, error)
+	build func(context.Context, Cluster) (runFunc, error)
 	// after lists the objects that call for the controller. With none, it always runs.
 	after []trigger
 }
@@ -53,10 +52,10 @@ type trigger struct {
 func Start(ctx context.Context, c Cluster, running *sync.WaitGroup) error {
 	// These controllers' errors are about what users put in the sandbox, are retried, and show there as events.
 	ctx = logr.NewContext(ctx, logfilter.Debug(c.Log))
-	var loops []loop
-	// A controller lets go of its queues only in its loop, so each one built is run.
+	var runs []runFunc
+	// A controller shuts its queues down only when it runs, so each one that was built is run.
 	defer func() {
-		for _, run := range loops {
+		for _, run := range runs {
 			running.Go(func() { run(ctx) })
 		}
 	}()
@@ -69,7 +68,7 @@ func Start(ctx context.Context, c Cluster, running *sync.WaitGroup) error {
 		if err != nil {
 			return fmt.Errorf("set up the %s controller: %w", entry.name, err)
 		}
-		loops = append(loops, run)
+		runs = append(runs, run)
 	}
 	return Sync(ctx, c.Informers)
 }
@@ -80,7 +79,7 @@ func Sync(ctx context.Context, factory informers.SharedInformerFactory) error {
 	return factory.WaitForCacheSyncWithContext(ctx).AsError()
 }
 
-func (entry controller) onDemand(_ context.Context, c Cluster) (loop, error) {
+func (entry controller) onDemand(_ context.Context, c Cluster) (runFunc, error) {
 	needed := make(chan struct{})
 	fire := sync.OnceFunc(func() { close(needed) })
 	for _, t := range entry.after {
@@ -111,10 +110,10 @@ func (entry controller) onDemand(_ context.Context, c Cluster) (loop, error) {
 	}, nil
 }
 
-func together(loops ...loop) loop {
+func runAll(runs ...runFunc) runFunc {
 	return func(ctx context.Context) {
 		var wg sync.WaitGroup
-		for _, run := range loops {
+		for _, run := range runs {
 			wg.Go(func() { run(ctx) })
 		}
 		wg.Wait()
@@ -123,6 +122,6 @@ func together(loops ...loop) loop {
 
 const workers = 2
 
-func withWorkers(run func(context.Context, int)) loop {
+func withWorkers(run func(context.Context, int)) runFunc {
 	return func(ctx context.Context) { run(ctx, workers) }
 }

@@ -30,7 +30,7 @@ func TestAControllerHearsNothingUntilItIsBuilt(t *testing.T) {
 			return eager{cache.NewSharedIndexInformer(nil, &appsv1.DaemonSet{}, 0, nil)}
 		})
 		var heard atomic.Bool
-		entry := controller{build: func(_ context.Context, c Cluster) (loop, error) {
+		entry := controller{build: func(_ context.Context, c Cluster) (runFunc, error) {
 			_, err := c.Informers.Apps().V1().DaemonSets().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { heard.Store(true) }})
 			synctest.Wait()
 			assert.False(t, heard.Load())

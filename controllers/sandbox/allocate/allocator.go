@@ -19,7 +19,7 @@ const (
 	servicePool, svcBits = "10.64.0.0/14", 20
 )
 
-// Why a claim is refused.
+// Why an allocation is refused.
 var (
 	ErrLimit     = fmt.Errorf("a hub runs at most %d sandboxes", Limit)
 	ErrPortInUse = errors.New("is in use")
@@ -27,36 +27,36 @@ var (
 	ErrExhausted = errors.New("has no free range left")
 )
 
-// Claim is what one sandbox holds or asks for. A zero field asks for any.
-type Claim struct {
+// Allocation is what one sandbox holds or asks for. A zero field asks for any.
+type Allocation struct {
 	// Holder names the sandbox in messages.
 	Holder         string
 	Port           int32
 	Pods, Services netip.Prefix
 }
 
-// Ledger records the claims of one hub's sandboxes, by an ID of the caller's.
-type Ledger struct {
+// Allocator records the allocations of one hub's sandboxes, by an ID of the caller's.
+type Allocator struct {
 	reserved []netip.Prefix
 	portFree func(int32) bool
 
-	mu     sync.Mutex
-	claims map[string]Claim
+	mu          sync.Mutex
+	allocations map[string]Allocation
 }
 
-// NewLedger keeps sandboxes out of the hub's own service ranges, and chooses
+// NewAllocator keeps sandboxes out of the hub's own service ranges, and chooses
 // only ports that portFree approves.
-func NewLedger(hubRanges []netip.Prefix, portFree func(int32) bool) *Ledger {
-	return &Ledger{reserved: hubRanges, portFree: portFree, claims: map[string]Claim{}}
+func NewAllocator(hubRanges []netip.Prefix, portFree func(int32) bool) *Allocator {
+	return &Allocator{reserved: hubRanges, portFree: portFree, allocations: map[string]Allocation{}}
 }
 
-// Grant completes and records a claim. Asking again gives the same answer.
-// Choices also keep clear of wishes: what others have asked for but may not hold yet.
-func (l *Ledger) Grant(id string, want Claim, wishes []Claim) (Claim, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	held, known := l.claims[id]
-	if !known && len(l.claims) >= Limit {
+// Allocate completes and records an allocation. Asking again gives the same answer.
+// Choices also keep clear of requested: what others have asked for but may not hold yet.
+func (a *Allocator) Allocate(id string, want Allocation, requested []Allocation) (Allocation, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	held, known := a.allocations[id]
+	if !known && len(a.allocations) >= Limit {
 		return want, ErrLimit
 	}
 	if want.Port == 0 {
@@ -69,42 +69,42 @@ func (l *Ledger) Grant(id string, want Claim, wishes []Claim) (Claim, error) {
 		want.Services = held.Services
 	}
 
-	var others []Claim
-	for _, other := range slices.Sorted(maps.Keys(l.claims)) {
+	var others []Allocation
+	for _, other := range slices.Sorted(maps.Keys(a.allocations)) {
 		if other != id {
-			others = append(others, l.claims[other])
+			others = append(others, a.allocations[other])
 		}
 	}
-	if err := l.checkRanges(want, others); err != nil {
+	if err := a.checkRanges(want, others); err != nil {
 		return want, err
 	}
-	want, err := l.complete(want, slices.Concat(others, wishes))
+	want, err := a.complete(want, slices.Concat(others, requested))
 	if err != nil {
 		return want, err
 	}
 	// A sandbox whose port is disputed keeps its ranges.
 	granted := want
-	if i := slices.IndexFunc(others, func(other Claim) bool { return other.Port == want.Port }); i >= 0 {
+	if i := slices.IndexFunc(others, func(other Allocation) bool { return other.Port == want.Port }); i >= 0 {
 		granted.Port, err = 0, fmt.Errorf("port %d %w by sandbox %s", want.Port, ErrPortInUse, others[i].Holder)
 	}
-	l.claims[id] = granted
+	a.allocations[id] = granted
 	return want, err
 }
 
 // Release frees what id holds.
-func (l *Ledger) Release(id string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.claims, id)
+func (a *Allocator) Release(id string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.allocations, id)
 }
 
-func (l *Ledger) checkRanges(want Claim, others []Claim) error {
+func (a *Allocator) checkRanges(want Allocation, others []Allocation) error {
 	if want.Pods.Overlaps(want.Services) {
 		return fmt.Errorf("the pod range %s %w the service range %s", want.Pods, ErrOverlap, want.Services)
 	}
 	for _, ours := range []netip.Prefix{want.Pods, want.Services} {
-		if i := slices.IndexFunc(l.reserved, ours.Overlaps); i >= 0 {
-			return fmt.Errorf("%s %w the hub's service range %s", ours, ErrOverlap, l.reserved[i])
+		if i := slices.IndexFunc(a.reserved, ours.Overlaps); i >= 0 {
+			return fmt.Errorf("%s %w the hub's service range %s", ours, ErrOverlap, a.reserved[i])
 		}
 		for _, other := range others {
 			for _, theirs := range []netip.Prefix{other.Pods, other.Services} {
@@ -117,8 +117,8 @@ func (l *Ledger) checkRanges(want Claim, others []Claim) error {
 	return nil
 }
 
-func (l *Ledger) complete(want Claim, avoid []Claim) (Claim, error) {
-	taken := append(slices.Clone(l.reserved), want.Pods, want.Services)
+func (a *Allocator) complete(want Allocation, avoid []Allocation) (Allocation, error) {
+	taken := append(slices.Clone(a.reserved), want.Pods, want.Services)
 	for _, other := range avoid {
 		taken = append(taken, other.Pods, other.Services)
 	}
@@ -140,7 +140,7 @@ func (l *Ledger) complete(want Claim, avoid []Claim) (Claim, error) {
 	start := rand.Int32N(ports)
 	for i := range int32(ports) {
 		port := firstPort + (start+i)%ports
-		if !slices.ContainsFunc(avoid, func(other Claim) bool { return other.Port == port }) && l.portFree(port) {
+		if !slices.ContainsFunc(avoid, func(other Allocation) bool { return other.Port == port }) && a.portFree(port) {
 			want.Port = port
 			return want, nil
 		}

@@ -25,10 +25,9 @@ import (
 // those it has cancelled.
 const closeGrace = time.Second
 
-// front takes requests, from the listener and from this process, and ends them
-// on close.
-type front struct {
-	// handler is set once assembled is closed. Admission plugins call sooner.
+// frontend serves requests from the listener and from this process, and ends them on close.
+type frontend struct {
+	// handler is set once assembled is closed. Admission plugins send requests sooner, and those wait.
 	handler     http.Handler
 	assembled   chan struct{}
 	listener    net.Listener
@@ -42,19 +41,19 @@ type front struct {
 	// open is the parent of every request's context.
 	open   context.Context
 	cancel context.CancelFunc
-	// brief counts the requests that end by themselves; all adds the watches.
-	brief, all waitgroup.SafeWaitGroup
-	serving    sync.WaitGroup
+	// shortRequests counts the requests that end by themselves, and allRequests the watches too.
+	shortRequests, allRequests waitgroup.SafeWaitGroup
+	serving                    sync.WaitGroup
 }
 
 type connKey struct{}
 
-func newFront(life context.Context, config Config) (*front, error) {
+func newFrontend(life context.Context, config Config) (*frontend, error) {
 	certificate, err := config.Authority.Serving(config.Hosts)
 	if err != nil {
 		return nil, err
 	}
-	f := &front{
+	f := &frontend{
 		assembled:   make(chan struct{}),
 		listener:    config.Listener,
 		certificate: certificate,
@@ -86,13 +85,13 @@ func newFront(life context.Context, config Config) (*front, error) {
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, conn)
 		},
-		// Failed handshakes are the client's trouble.
+		// Failed handshakes are logged at debug level, since only the client can mend them.
 		ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(logr.FromContextOrDiscard(life)), slog.LevelInfo),
 	}
 	return f, nil
 }
 
-func (f *front) restConfig() *rest.Config {
+func (f *frontend) restConfig() *rest.Config {
 	return &rest.Config{
 		Host:               "https://" + f.address,
 		BearerToken:        f.token,
@@ -103,12 +102,12 @@ func (f *front) restConfig() *rest.Config {
 	}
 }
 
-func (f *front) setHandler(handler http.Handler) {
+func (f *frontend) setHandler(handler http.Handler) {
 	f.handler = handler
 	close(f.assembled)
 }
 
-func (f *front) serve() {
+func (f *frontend) serve() {
 	f.serving.Go(func() {
 		if err := f.server.ServeTLS(f.listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
 			f.log.Error(err, "The API server no longer accepts connections", "address", f.address)
@@ -116,12 +115,12 @@ func (f *front) serve() {
 	})
 }
 
-func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if f.all.Add(1) != nil {
+func (f *frontend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if f.allRequests.Add(1) != nil {
 		http.Error(w, "The server is shutting down.", http.StatusServiceUnavailable)
 		return
 	}
-	defer f.all.Done()
+	defer f.allRequests.Done()
 	if conn, ok := r.Context().Value(connKey{}).(net.Conn); ok && httpstream.IsUpgradeRequest(r) {
 		// http.Server forgets a connection that has been taken over.
 		defer context.AfterFunc(f.open, func() { _ = conn.Close() })()
@@ -129,14 +128,14 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	f.handler.ServeHTTP(w, r)
 }
 
-func (f *front) close() error {
-	waitAtMost(closeGrace, f.brief.Wait)
+func (f *frontend) close() error {
+	waitAtMost(closeGrace, f.shortRequests.Wait)
 	f.cancel()
 	err := f.server.Close()
 	f.serving.Wait()
 	// The server has closed the listener only if it came to serve on it.
 	_ = f.listener.Close()
-	waitAtMost(closeGrace, f.all.Wait)
+	waitAtMost(closeGrace, f.allRequests.Wait)
 	if errors.Is(err, net.ErrClosed) {
 		return nil
 	}

@@ -17,26 +17,26 @@ import (
 	"k8s.io/client-go/restmapper"
 )
 
-// catalog knows which resources the plane serves. It hears of each custom
+// discoveryIndex knows which resources the plane serves. It hears of each custom
 // resource as it enters discovery, so nothing has to poll for new kinds.
-type catalog struct {
+type discoveryIndex struct {
 	aggregated.ResourceManager
 	// resources and mapper are current at all times.
 	resources discovery.CachedDiscoveryInterface
 	mapper    *restmapper.DeferredDiscoveryRESTMapper
-	// changed has a value when they have changed since it was last read.
+	// changed is signalled when the served resources change.
 	changed chan struct{}
 
 	mu      sync.Mutex
 	builtIn map[string]bool
 	custom  map[string]map[string]apidiscoveryv2.APIVersionDiscovery
-	// groups is the older form of /apis.
+	// groups serves /apis to clients that do not use aggregated discovery.
 	groups serverdiscovery.GroupManager
 }
 
-func newCatalog(client discovery.DiscoveryInterface) *catalog {
+func newDiscoveryIndex(client discovery.DiscoveryInterface) *discoveryIndex {
 	resources := memory.NewMemCacheClient(client)
-	return &catalog{
+	return &discoveryIndex{
 		ResourceManager: aggregated.NewResourceManager("apis"),
 		resources:       resources,
 		mapper:          restmapper.NewDeferredDiscoveryRESTMapper(resources),
@@ -47,21 +47,21 @@ func newCatalog(client discovery.DiscoveryInterface) *catalog {
 }
 
 // AddGroupVersion is called for built-in groups, while the plane is assembled.
-func (c *catalog) AddGroupVersion(group string, value apidiscoveryv2.APIVersionDiscovery) {
+func (c *discoveryIndex) AddGroupVersion(group string, value apidiscoveryv2.APIVersionDiscovery) {
 	c.builtIn[group] = true
 	c.ResourceManager.AddGroupVersion(group, value)
 }
 
-// WithSource is how the controller of CRDs gets its way in.
-func (c *catalog) WithSource(source aggregated.Source) aggregated.ResourceManager {
+// WithSource gives the CRD discovery controller a manager that reports its changes here.
+func (c *discoveryIndex) WithSource(source aggregated.Source) aggregated.ResourceManager {
 	return customGroups{c.ResourceManager.WithSource(source), c}
 }
 
-// listIn has custom groups listed in groups too, as the aggregation layer would.
-func (c *catalog) listIn(groups serverdiscovery.GroupManager) { c.groups = groups }
+// setGroupManager has custom groups listed in groups too, which in kube-apiserver the aggregation layer does.
+func (c *discoveryIndex) setGroupManager(groups serverdiscovery.GroupManager) { c.groups = groups }
 
 // edit changes the versions of a custom group.
-func (c *catalog) edit(group string, change func(map[string]apidiscoveryv2.APIVersionDiscovery)) {
+func (c *discoveryIndex) edit(group string, change func(map[string]apidiscoveryv2.APIVersionDiscovery)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	versions := map[string]apidiscoveryv2.APIVersionDiscovery{}
@@ -101,20 +101,20 @@ func apiGroup(name string, versions []string) metav1.APIGroup {
 
 type customGroups struct {
 	aggregated.ResourceManager
-	catalog *catalog
+	discoveryIndex *discoveryIndex
 }
 
 func (g customGroups) AddGroupVersion(group string, value apidiscoveryv2.APIVersionDiscovery) {
 	g.ResourceManager.AddGroupVersion(group, value)
-	g.catalog.edit(group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { versions[value.Version] = value })
+	g.discoveryIndex.edit(group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { versions[value.Version] = value })
 }
 
 func (g customGroups) RemoveGroupVersion(gv metav1.GroupVersion) {
 	g.ResourceManager.RemoveGroupVersion(gv)
-	g.catalog.edit(gv.Group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { delete(versions, gv.Version) })
+	g.discoveryIndex.edit(gv.Group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { delete(versions, gv.Version) })
 }
 
 func (g customGroups) RemoveGroup(group string) {
 	g.ResourceManager.RemoveGroup(group)
-	g.catalog.edit(group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { clear(versions) })
+	g.discoveryIndex.edit(group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { clear(versions) })
 }

@@ -187,16 +187,16 @@ func TestNothingBehindAServiceOrANodeIsCalled(t *testing.T) {
 	}
 }
 
-func TestCreatesNeedNotWaitForACRDToSettle(t *testing.T) {
+func TestCreatesAreNotDelayedAfterACRDIsEstablished(t *testing.T) {
 	now := time.Now()
 	for established, want := range map[time.Time]time.Time{
-		now:                   now.Add(-settling),
-		now.AddDate(10, 0, 0): now.Add(-settling),
+		now:                   now.Add(-establishDelay),
+		now.AddDate(10, 0, 0): now.Add(-establishDelay),
 		now.Add(-time.Hour):   now.Add(-time.Hour),
 	} {
 		crd := &apiextensionsv1.CustomResourceDefinition{}
 		crd.Status.Conditions = []apiextensionsv1.CustomResourceDefinitionCondition{{Type: apiextensionsv1.Established, LastTransitionTime: metav1.NewTime(established)}}
-		skipSettling(crd, now)
+		skipEstablishDelay(crd, now)
 		assert.Equal(t, want, crd.Status.Conditions[0].LastTransitionTime.Time)
 	}
 }

@@ -16,17 +16,17 @@ const (
 	defaultRunFor = 2 * time.Second
 )
 
-// A script is what a pod's containers pretend to do.
-type script struct {
+// behavior is what a pod's containers pretend to do.
+type behavior struct {
 	runFor   time.Duration
 	exitCode int32
 	ready    bool
 }
 
-// scriptOf reads the pod's annotations. One that cannot be read is left out of
-// the script and named in the error.
-func scriptOf(pod *corev1.Pod) (script, error) {
-	s := script{runFor: defaultRunFor, ready: true}
+// behaviorOf reads the pod's annotations. One that cannot be read is left out of
+// the result and named in the error.
+func behaviorOf(pod *corev1.Pod) (behavior, error) {
+	s := behavior{runFor: defaultRunFor, ready: true}
 	var problems []error
 	refuse := func(annotation, want string) {
 		problems = append(problems, fmt.Errorf("annotation %s is %q, but must be %s", annotation, pod.Annotations[annotation], want))
@@ -66,6 +66,6 @@ func scriptOf(pod *corev1.Pod) (script, error) {
 	return s, errors.Join(problems...)
 }
 
-func (s script) restarts(policy corev1.RestartPolicy) bool {
+func (s behavior) restarts(policy corev1.RestartPolicy) bool {
 	return policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && s.exitCode != 0
 }

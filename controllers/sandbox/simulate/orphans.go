@@ -14,15 +14,15 @@ import (
 // nodeWait is how long a pod that names its node may wait for that node to appear.
 const nodeWait = 40 * time.Second
 
-// clearAway ends a pod that no kubelet ever will. Kubernetes' own controller for
-// this links in the whole kubelet, which registers flags in the host program.
-func (k *Kubelet) clearAway(ctx context.Context, pod *corev1.Pod) (time.Duration, error) {
+// collectOrphanedPod deletes a pod that no kubelet will ever finish. Kubernetes' own pod
+// garbage collector links in the whole kubelet, which registers flags in the host program.
+func (k *Kubelet) collectOrphanedPod(ctx context.Context, pod *corev1.Pod) (time.Duration, error) {
 	node, _ := k.nodes.Get(pod.Spec.NodeName) // It fails only for an absent node.
 	// A Node comes back for as long as it has a machine.
 	if node == nil && k.Machines.Get(pod.Spec.NodeName) != nil {
 		return nodeWait, nil
 	}
-	if ended, wait := abandoned(pod, node, time.Now()); !ended {
+	if ended, wait := isOrphaned(pod, node, time.Now()); !ended {
 		return wait, nil
 	}
 	// A Job counts a pod only once it has a final phase.
@@ -36,8 +36,8 @@ func (k *Kubelet) clearAway(ctx context.Context, pod *corev1.Pod) (time.Duration
 	return 0, k.deletePod(ctx, pod)
 }
 
-// abandoned takes a nil node for one that does not exist. wait is when to look again, or zero.
-func abandoned(pod *corev1.Pod, node *corev1.Node, now time.Time) (ended bool, wait time.Duration) {
+// isOrphaned takes a nil node for one that does not exist. wait is when to look again, or zero.
+func isOrphaned(pod *corev1.Pod, node *corev1.Node, now time.Time) (ended bool, wait time.Duration) {
 	deleted := pod.DeletionTimestamp != nil
 	switch {
 	case node != nil && deleted:

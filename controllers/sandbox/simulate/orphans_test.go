@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func TestWhichPodsAreAbandoned(t *testing.T) {
+func TestWhichPodsAreOrphaned(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	dead, outOfService := &corev1.Node{}, &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}}}
 	tests := map[string]struct {
@@ -32,7 +32,7 @@ func TestWhichPodsAreAbandoned(t *testing.T) {
 			if tt.deleted {
 				pod.DeletionTimestamp = &metav1.Time{Time: now}
 			}
-			ended, _ := abandoned(pod, tt.node, now)
+			ended, _ := isOrphaned(pod, tt.node, now)
 			assert.Equal(t, tt.want, ended)
 		})
 	}

@@ -21,10 +21,10 @@ func TestPodsAnswerOnlyWhileTheyRun(t *testing.T) {
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	var serving sync.WaitGroup
-	serving.Go(func() { k.answer(ctx) })
+	serving.Go(func() { k.servePods(ctx) })
 	t.Cleanup(func() { stop(); serving.Wait() })
 
-	k.setHost("n", host{running: true})
+	k.setNodeState("n", nodeState{running: true})
 	add := func(name string, l *life) {
 		l.Namespace, l.Name = "shop", name
 		require.NoError(t, k.podIndex.Add(l.pass(0).Pod))
@@ -62,7 +62,7 @@ func TestPodsAnswerOnlyWhileTheyRun(t *testing.T) {
 		_, err = k.DialPod(ctx, address)
 		assert.ErrorIs(t, err, syscall.ECONNREFUSED, address)
 	}
-	k.setHost("n", host{running: false})
+	k.setNodeState("n", nodeState{running: false})
 	_, err = post("http://10.128.0.2:8080")
 	assert.Error(t, err, "an open connection dies with its node")
 }

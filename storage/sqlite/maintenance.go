@@ -16,7 +16,7 @@ const (
 	// commitOverhead is what a commit adds to the write-ahead log beyond its values.
 	commitOverhead  = 3 * pageSize
 	checkpointBytes = 4 << 20
-	// A step of upkeep holds up writes, so each is kept to a few milliseconds.
+	// A step of maintenance holds up writes, so each is kept to a few milliseconds.
 	revisionsPerStep = 500
 	pagesPerStep     = 512
 	// Free pages are kept for reuse up to this many, or a quarter of the file.
@@ -24,14 +24,14 @@ const (
 	retryDelay = 5 * time.Second
 )
 
-// upkeep is what the writer remembers between steps of maintenance.
-type upkeep struct {
-	unfolded   int64     // rough size of what the write-ahead log holds and the file does not
-	target     int64     // the revision that compaction is on its way to
-	shrinking  bool      // free pages may be due back to the disk
-	nextExpiry time.Time // zero if no key expires
-	retryAt    time.Time
-	troubled   bool
+// maintenance is what the writer remembers between steps of maintenance.
+type maintenance struct {
+	walBytes    int64     // rough size of what the write-ahead log holds and the file does not
+	target      int64     // the revision that compaction is on its way to
+	shrinking   bool      // free pages may be due back to the disk
+	nextExpiry  time.Time // zero if no key expires
+	retryAt     time.Time
+	stepFailing bool
 }
 
 // maintain does at most one step of work and says when to call it next. With
@@ -45,7 +45,7 @@ func (w *writer) maintain(now time.Time) (next time.Time, ok bool) {
 	var step func() error
 	var name string
 	switch {
-	case w.unfolded >= checkpointBytes:
+	case w.walBytes >= checkpointBytes:
 		step, name = w.checkpoint, "checkpoint"
 	case w.target > w.index.compacted:
 		step, name = w.compact, "compaction"
@@ -65,13 +65,13 @@ func (w *writer) maintain(now time.Time) (next time.Time, ok bool) {
 
 	if err := step(); err != nil {
 		w.metrics.failures.WithLabelValues(name).Inc()
-		if !w.troubled {
+		if !w.stepFailing {
 			w.options.Log.Error(err, "Database upkeep failed, and will be tried until it works", "step", name)
 		}
-		w.troubled, w.retryAt = true, now.Add(min(retryDelay, w.options.HistoryAge))
+		w.stepFailing, w.retryAt = true, now.Add(min(retryDelay, w.options.HistoryAge))
 		return w.retryAt, true
 	}
-	w.troubled = false
+	w.stepFailing = false
 	return now, true
 }
 
@@ -115,7 +115,7 @@ func (w *writer) compact() error {
 		return err
 	}
 	w.index.forget(target)
-	w.unfolded += int64(len(obsolete)) * pageSize
+	w.walBytes += int64(len(obsolete)) * pageSize
 	w.shrinking = true
 	return nil
 }
@@ -125,7 +125,7 @@ func (w *writer) shrink() error {
 	var free, total int64
 	var possible bool // unless some other tool has rebuilt the file
 	if err := w.pool.QueryRow(`SELECT freelist_count, page_count, auto_vacuum = 2 FROM pragma_freelist_count, pragma_page_count, pragma_auto_vacuum`).Scan(&free, &total, &possible); err != nil {
-		return explain(w.options.Path, err)
+		return describeError(w.options.Path, err)
 	}
 	if !possible || free <= max(sparePages, total/4) {
 		w.shrinking = false
@@ -138,7 +138,7 @@ func (w *writer) shrink() error {
 		return err
 	}
 	// The file is cut short only by a checkpoint.
-	w.unfolded = max(w.unfolded, checkpointBytes)
+	w.walBytes = max(w.walBytes, checkpointBytes)
 	return nil
 }
 
@@ -148,16 +148,16 @@ func (w *writer) checkpoint() error {
 	defer w.warnOfStall()()
 	// A read from before the last commit would cut the checkpoint short, and
 	// one from before the checkpoint would keep the log from starting again.
-	w.outlastReaders()
+	w.waitForReaders()
 	if _, err := w.pool.Exec(`PRAGMA wal_checkpoint(PASSIVE)`); err != nil {
-		return explain(w.options.Path, err)
+		return describeError(w.options.Path, err)
 	}
-	w.outlastReaders()
-	w.unfolded = 0
+	w.waitForReaders()
+	w.walBytes = 0
 	return nil
 }
 
-func (w *writer) outlastReaders() {
+func (w *writer) waitForReaders() {
 	w.reading.Lock()
 	defer w.reading.Unlock()
 }
@@ -192,7 +192,7 @@ func (w *writer) expireIn(seconds int64) {
 	}
 }
 
-// expireBy is a second late, so that keys written together go in one commit.
+// expireBy schedules expiry for a second after deadline, so that keys written together are deleted in one commit.
 func (w *writer) expireBy(deadline time.Time) {
 	if deadline = deadline.Add(time.Second); w.nextExpiry.IsZero() || deadline.Before(w.nextExpiry) {
 		w.nextExpiry = deadline

@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// An answer is what every simulated pod says, on every port.
-type answer struct {
+// podResponse is what every simulated pod sends, on every port.
+type podResponse struct {
 	Simulated bool   `json:"simulated"`
 	Cluster   string `json:"cluster"`
 	Namespace string `json:"namespace"`
@@ -63,7 +63,7 @@ func (k *Kubelet) podAt(target netip.AddrPort) *corev1.Pod {
 	if pod == nil || !slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil }) {
 		return nil
 	}
-	if h, _ := k.host(pod.Spec.NodeName); !h.running {
+	if state, _ := k.nodeState(pod.Spec.NodeName); !state.running {
 		return nil
 	}
 	return pod
@@ -90,7 +90,8 @@ func (k *Kubelet) hostNetworkPodAt(target netip.AddrPort) *corev1.Pod {
 	return found
 }
 
-func (k *Kubelet) answer(ctx context.Context) {
+// servePods answers the connections of DialPod until ctx ends.
+func (k *Kubelet) servePods(ctx context.Context) {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetUnencryptedHTTP2(true)
@@ -112,7 +113,7 @@ func (k *Kubelet) serveAsPod(w http.ResponseWriter, r *http.Request) {
 	// A pipe has no buffer, so a client may not read until it has written everything.
 	_, _ = io.Copy(io.Discard, r.Body)
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer{
+	_ = json.NewEncoder(w).Encode(podResponse{
 		Simulated: true, Cluster: k.Cluster, Namespace: pod.Namespace, Pod: pod.Name,
 		Port: target.Port(), Host: r.Host, Path: r.URL.Path,
 	})

@@ -21,10 +21,10 @@ import (
 
 const (
 	// Parallel writes share their syncs, in all three kinds of store.
-	movers      = 32
-	moveTimeout = time.Minute // for each request
-	// movedLife is how long a key that was to expire, an Event, lives after a move.
-	movedLife = time.Hour
+	copyWorkers = 32
+	copyTimeout = time.Minute // for each request
+	// copiedEventTTL is how long a key that was to expire, an Event, lives after a move.
+	copiedEventTTL = time.Hour
 	// maxEtcdAdvance bounds the writes made only to raise etcd's revision, which takes no other setting.
 	maxEtcdAdvance = 2_000_000
 )
@@ -54,7 +54,7 @@ func importDatastore(ctx context.Context, file, url string, needed, wanted int64
 	if err != nil {
 		return false, err
 	}
-	if err := withDatastore(ctx, url, func(s *Store) error { return s.claimEmpty(ctx) }); err != nil {
+	if err := withDatastore(ctx, url, func(s *Store) error { return s.beginRestore(ctx) }); err != nil {
 		return false, err
 	}
 	if where.postgres != "" {
@@ -64,7 +64,7 @@ func importDatastore(ctx context.Context, file, url string, needed, wanted int64
 	}
 	err = withDatastore(ctx, url, func(to *Store) error {
 		var err error
-		if stale, err = to.writePast(ctx, needed); err != nil {
+		if stale, err = to.advanceRevision(ctx, needed); err != nil {
 			return err
 		}
 		if err := withFile(ctx, file, func(from *Store) error { return copyObjects(ctx, from, to) }); err != nil {
@@ -95,9 +95,9 @@ func withDatastore(ctx context.Context, url string, use func(*Store) error) erro
 	return errors.Join(err, s.Close())
 }
 
-// claimEmpty marks the datastore as being restored, which keeps hubs off it.
+// beginRestore marks the datastore as being restored, which keeps hubs off it.
 // It clears what an interrupted restore left, and refuses anything else.
-func (s *Store) claimEmpty(ctx context.Context) error {
+func (s *Store) beginRestore(ctx context.Context) error {
 	format, err := s.client.Get(ctx, formatKey, kubernetes.GetOptions{})
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func (s *Store) claimEmpty(ctx context.Context) error {
 		})
 	}
 
-	inUse := refuse("Restore into a new PostgreSQL database or etcd cluster.", "datastore %s is not empty", s.name)
+	inUse := withHint("Restore into a new PostgreSQL database or etcd cluster.", "datastore %s is not empty", s.name)
 	if format.KV != nil {
 		return inUse
 	}
@@ -123,8 +123,8 @@ func (s *Store) claimEmpty(ctx context.Context) error {
 	return err
 }
 
-// writePast writes until the store's revision is past revision, unless that would take too long.
-func (s *Store) writePast(ctx context.Context, revision int64) (tooFar bool, err error) {
+// advanceRevision writes until the store's revision is past revision, unless that would take too long.
+func (s *Store) advanceRevision(ctx context.Context, revision int64) (tooFar bool, err error) {
 	now, err := s.client.Get(ctx, formatKey, kubernetes.GetOptions{})
 	if err != nil || now.Revision > revision {
 		return false, err
@@ -133,10 +133,10 @@ func (s *Store) writePast(ctx context.Context, revision int64) (tooFar bool, err
 		return true, nil
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for range 8 * movers {
+	for range 8 * copyWorkers {
 		group.Go(func() error {
 			for {
-				request, cancel := context.WithTimeout(ctx, moveTimeout)
+				request, cancel := context.WithTimeout(ctx, copyTimeout)
 				response, err := s.client.Put(request, formatKey, restoringFormat)
 				cancel()
 				if err != nil || response.Header.Revision > revision {
@@ -149,7 +149,7 @@ func (s *Store) writePast(ctx context.Context, revision int64) (tooFar bool, err
 }
 
 func copyObjects(ctx context.Context, from, to *Store) error {
-	expiry, err := to.client.Grant(ctx, int64(movedLife.Seconds()))
+	expiry, err := to.client.Grant(ctx, int64(copiedEventTTL.Seconds()))
 	if err != nil {
 		return err
 	}
@@ -172,9 +172,9 @@ func copyObjects(ctx context.Context, from, to *Store) error {
 // eachObject calls visit, several at a time, with every object of one revision.
 func (s *Store) eachObject(ctx context.Context, visit func(context.Context, *mvccpb.KeyValue) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(movers)
+	group.SetLimit(copyWorkers)
 	for options := (kubernetes.ListOptions{Limit: 500}); ; {
-		request, cancel := context.WithTimeout(ctx, moveTimeout)
+		request, cancel := context.WithTimeout(ctx, copyTimeout)
 		page, err := s.client.List(request, objectsPrefix, options)
 		cancel()
 		if err != nil {
@@ -184,7 +184,7 @@ func (s *Store) eachObject(ctx context.Context, visit func(context.Context, *mvc
 			// kine writes this one itself.
 			if string(kv.Key) != kine.HealthKey {
 				group.Go(func() error {
-					ctx, cancel := context.WithTimeout(ctx, moveTimeout)
+					ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 					defer cancel()
 					return visit(ctx, kv)
 				})

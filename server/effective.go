@@ -17,9 +17,9 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 )
 
-// asActedOn turns a stored object into the one that the plane acts on. It
+// effectiveObject switches off, in a stored object, the webhooks that name a Service. It
 // applies to the plane's own caches only; clients read what they wrote.
-func asActedOn(object any) (any, error) {
+func effectiveObject(object any) (any, error) {
 	if meta, ok := object.(metav1.Object); ok && meta.GetManagedFields() != nil {
 		meta.SetManagedFields(nil)
 	}
@@ -34,10 +34,10 @@ func asActedOn(object any) (any, error) {
 		})
 	case *apiextensionsv1.CustomResourceDefinition:
 		if convertsByService(object) {
-			// The webhook stays, unused, so that neutrality can tell.
+			// The webhook stays, unused, so that planeAdmission can warn of it.
 			object.Spec.Conversion.Strategy = apiextensionsv1.NoneConverter
 		}
-		skipSettling(object, time.Now())
+		skipEstablishDelay(object, time.Now())
 	}
 	return object, nil
 }
@@ -47,46 +47,46 @@ func convertsByService(crd *apiextensionsv1.CustomResourceDefinition) bool {
 	return conversion != nil && conversion.Webhook != nil && conversion.Webhook.ClientConfig != nil && conversion.Webhook.ClientConfig.Service != nil
 }
 
-// settling is how long after a CRD is established the API server delays each
-// create by as much again, for the sake of peers that a plane does not have.
-const settling = 2 * time.Second
+// establishDelay is how long the API server delays the creates of a CRD that was established
+// less than that long ago, for the sake of other API servers. A plane has none.
+const establishDelay = 2 * time.Second
 
-// skipSettling also covers a CRD established by a clock that ran ahead, whose
-// creates would otherwise be delayed until that date.
-func skipSettling(crd *apiextensionsv1.CustomResourceDefinition, now time.Time) {
-	settled := now.Add(-settling)
-	if established := apihelpers.FindCRDCondition(crd, apiextensionsv1.Established); established != nil && established.LastTransitionTime.After(settled) {
-		established.LastTransitionTime = metav1.NewTime(settled)
+// skipEstablishDelay backdates the Established condition. That also covers a clock that ran ahead,
+// after which creates would otherwise be delayed until that date.
+func skipEstablishDelay(crd *apiextensionsv1.CustomResourceDefinition, now time.Time) {
+	backdated := now.Add(-establishDelay)
+	if established := apihelpers.FindCRDCondition(crd, apiextensionsv1.Established); established != nil && established.LastTransitionTime.After(backdated) {
+		established.LastTransitionTime = metav1.NewTime(backdated)
 	}
 }
 
-// noServices stands where the libraries ask how to reach a Service.
-type noServices struct{}
+// noServiceResolver fails every attempt of the libraries to reach a Service.
+type noServiceResolver struct{}
 
-func (noServices) ResolveEndpoint(namespace, name string, _ int32) (*url.URL, error) {
+func (noServiceResolver) ResolveEndpoint(namespace, name string, _ int32) (*url.URL, error) {
 	return nil, fmt.Errorf("no pod runs behind Service %s/%s here: give the webhook a url", namespace, name)
 }
 
 var errPropagatedAccount = errors.New("this ServiceAccount is propagated, so its roles are meant for members and it gets no token for the hub: ask a member for the token, or use an account that is not propagated")
 
-// neutrality is the admission that follows from what a plane does not act on.
-type neutrality struct{ plane *Plane }
+// planeAdmission refuses tokens for propagated ServiceAccounts, and warns when a write needs a conversion webhook that is not called.
+type planeAdmission struct{ plane *Plane }
 
-func (neutrality) Handles(operation admission.Operation) bool {
+func (planeAdmission) Handles(operation admission.Operation) bool {
 	return operation == admission.Create || operation == admission.Update
 }
 
-func (n neutrality) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+func (p planeAdmission) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	resource := a.GetResource()
 	if resource.GroupResource() == corev1.Resource("serviceaccounts") && a.GetSubresource() == "token" {
-		_, err := tokenSubjects{n.plane.client, n.plane.config.Propagated}.GetServiceAccount(ctx, a.GetNamespace(), a.GetName())
+		_, err := tokenGetter{p.plane.client, p.plane.config.Propagated}.GetServiceAccount(ctx, a.GetNamespace(), a.GetName())
 		if errors.Is(err, errPropagatedAccount) {
 			return admission.NewForbidden(a, err)
 		}
 		return err
 	}
 
-	crd, err := n.plane.api.crds.Get(resource.GroupResource().String())
+	crd, err := p.plane.api.crds.Get(resource.GroupResource().String())
 	if err != nil || !convertsByService(crd) {
 		return nil // Most kinds have no CRD.
 	}
