@@ -23,7 +23,7 @@ const (
 	// Parallel writes share their syncs, in all three kinds of store.
 	copyWorkers = 32
 	copyTimeout = time.Minute // for each request
-	// copiedEventTTL is how long a key that was to expire, an Event, lives after a move.
+	// copiedEventTTL is how long a key that was to expire, an Event, lives after a copy.
 	copiedEventTTL = time.Hour
 	// maxEtcdAdvance bounds the writes made only to raise etcd's revision, which takes no other setting.
 	maxEtcdAdvance = 2_000_000

@@ -87,7 +87,8 @@ func New(life context.Context, options Options) *Sandboxes {
 		clusterQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkcluster"}),
 		machineQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkmachine"}),
 	}
-	s.clusters, s.machines = newCache[*infrav1.KinkCluster](s.clusterChanged), newCache[*infrav1.KinkMachine](s.machineChanged)
+	s.clusters = newCache[*infrav1.KinkCluster](options.Log, s.clusterChanged)
+	s.machines = newCache[*infrav1.KinkMachine](options.Log, s.machineChanged)
 	return s
 }
 

@@ -51,7 +51,7 @@ func NewAllocator(hubRanges []netip.Prefix, portFree func(int32) bool) *Allocato
 }
 
 // Allocate completes and records an allocation. Asking again gives the same answer.
-// Choices also keep clear of requested: what others have asked for but may not hold yet.
+// Its choices also avoid what others have requested but may not hold yet.
 func (a *Allocator) Allocate(id string, want Allocation, requested []Allocation) (Allocation, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
