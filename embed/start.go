@@ -137,7 +137,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	agents.Start(enroll.Options{HubID: hubID, Address: h.address, Authority: h.authority, Kube: kube, Client: h.client, TunnelServer: fleet.TunnelServer})
 	if err := fleet.Setup(mgr, member.Options{
 		HubID: hubID, Address: h.address, UnreadyAfter: options.UnreadyAfter,
-		Client: h.client, SandboxDialer: h.sandboxes.PodDialer,
+		Client: h.client, Problems: problems, SandboxDialer: h.sandboxes.PodDialer,
 		Metrics: h.metrics, Log: h.log.WithName("member"), Changed: h.kubeconfigs.MembersChanged,
 	}); err != nil {
 		return err

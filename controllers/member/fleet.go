@@ -26,6 +26,7 @@ import (
 	"github.com/flotilla-sh/flotilla/api/client/clientset/versioned"
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 	"github.com/flotilla-sh/flotilla/server/proxy"
@@ -44,7 +45,8 @@ type Options struct {
 	// UnreadyAfter is how long a Ready member may fail its checks and stay Ready.
 	UnreadyAfter time.Duration
 	// Client must read from the API server, not from a cache.
-	Client client.Client
+	Client   client.Client
+	Problems *problem.Recorder
 	// SandboxDialer returns the dialer for the pods of a running sandbox.
 	SandboxDialer func(kinkCluster types.UID) (PodDialer, bool)
 	// Changed is called when a member has come or gone. It must not block.
@@ -131,6 +133,7 @@ func (f *Fleet) clusterChanged(ctx context.Context, before, after *corev1alpha1.
 	defer f.monitorsMu.Unlock()
 	if before != nil && (after == nil || after.UID != before.UID) {
 		f.monitors[before.Name].stop()
+		f.monitors[before.Name].enqueue()
 		delete(f.monitors, before.Name)
 		f.options.Changed()
 	}
@@ -191,7 +194,7 @@ func (f *Fleet) Names() []string {
 // Its times are ignored, and reporting the same again costs nothing.
 func (f *Fleet) Report(member string, c metav1.Condition) {
 	if m := f.monitor(member); m != nil {
-		m.report(metav1.Condition{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: c.Message})
+		m.setCondition(metav1.Condition{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: c.Message})
 	}
 }
 

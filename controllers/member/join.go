@@ -49,15 +49,11 @@ func (c *connection) join(ctx context.Context) (stored bool, err error) {
 	c.renewedAt = time.Now().Round(0) // Tokens age while the machine is suspended.
 	token, err := access.Renew(ctx, c.kube, held, time.Now())
 	if err == nil && token != held {
-		if err = c.storeToken(ctx, token); err == nil {
-			return true, nil
-		}
+		err = c.storeToken(ctx, token)
 	}
-	if err != nil && ctx.Err() == nil {
-		// The present token still works, so this is no reason to call the member unhealthy.
-		c.monitor.log.Error(err, "Cannot renew the hub's token for the member; retrying")
-	}
-	return false, nil
+	// The present token still works, so a failure is no reason to call the member unhealthy.
+	err = c.monitor.reportProblem(ctx, tokenReporter, "TokenRenewalFailed", "The hub's token for this member will expire", err)
+	return err == nil && token != held, nil
 }
 
 func (m *monitor) acquireClaim(ctx context.Context, kube kubernetes.Interface) error {

@@ -77,18 +77,18 @@ func (c *connection) leave(ctx context.Context, probeErr error) {
 		// Either write ends this connection, which must not cancel the other.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
 		defer cancel()
-		if err = m.removeFinalizers(ctx); err == nil && c.settings.accountToken != "" {
-			err = client.IgnoreNotFound(c.storeToken(ctx, ""))
-		}
-		if err != nil && !apierrors.IsConflict(err) {
-			m.log.Error(err, "Cannot finish removing the member")
+		err = m.reportProblem(ctx, removalReporter, "RemovalFailed", "The member has been cleaned up, but cannot be removed", m.removeFinalizers(ctx))
+		if err == nil && c.settings.accountToken != "" {
+			if err := c.storeToken(ctx, ""); client.IgnoreNotFound(err) != nil {
+				m.log.Error(err, "Cannot erase the revoked token from the member's Secret")
+			}
 		}
 	case !revoking && !errors.Is(ctx.Err(), context.Canceled) && !apierrors.IsConflict(err):
 		why := "it fails its health check" // Ready has the details, and keeps them from flapping.
 		if probeErr == nil {
 			why = newFailure(ReasonBlocked, err).message
 		}
-		m.report(metav1.Condition{Type: string(ConditionLeaving), Status: metav1.ConditionTrue, Reason: ReasonBlocked, Message: fmt.Sprintf(
+		m.setCondition(metav1.Condition{Type: string(ConditionLeaving), Status: metav1.ConditionTrue, Reason: ReasonBlocked, Message: fmt.Sprintf(
 			"The hub cannot clean up the member: %s. To give up on it, run: flotilla unjoin %s --force", why, m.name)})
 	}
 }
@@ -110,7 +110,7 @@ func (c *connection) release(ctx context.Context) error {
 		text = NamespaceKept + message.List(plan.Unmanaged, ", ", 3) + "."
 		m.event(corev1.EventTypeWarning, "NamespaceReleased", text)
 	}
-	m.report(metav1.Condition{Type: string(ConditionLeaving), Status: metav1.ConditionTrue, Reason: ReasonRevoking, Message: text})
+	m.setCondition(metav1.Condition{Type: string(ConditionLeaving), Status: metav1.ConditionTrue, Reason: ReasonRevoking, Message: text})
 	if err := m.publish(ctx); err != nil {
 		return err
 	}

@@ -19,12 +19,19 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
 // capacityInterval is the least time between two writes for a change in capacity.
 const capacityInterval = 3 * time.Second
+
+// A member can have one problem for each of these reporters.
+const statusReporter, tokenReporter, removalReporter = "member", "member-token", "member-removal"
+
+var clusterKind = corev1alpha1.GroupVersion.WithKind("FederatedCluster")
 
 // A monitor keeps one FederatedCluster current. It talks only to the hub, so it
 // can run on a shared worker. Its connection talks to the member, in a goroutine of its own.
@@ -88,13 +95,21 @@ func (m *monitor) resume() {
 
 func (m *monitor) reconcile(ctx context.Context) error {
 	if m.ctx.Err() != nil {
+		for _, reporter := range []string{statusReporter, tokenReporter, removalReporter} {
+			m.fleet.options.Problems.Clear(resource.Ref{GroupKind: clusterKind.GroupKind(), Name: m.name}, reporter)
+		}
 		return nil
 	}
 	err := m.syncConnection(ctx)
 	if err == nil {
 		err = m.publish(ctx)
 	}
-	return client.IgnoreNotFound(err)
+	return m.reportProblem(ctx, statusReporter, "UpdateFailed", "The hub cannot keep this member up to date", client.IgnoreNotFound(err))
+}
+
+// reportProblem shows err on the FederatedCluster, or clears the reporter's problem if it is nil.
+func (m *monitor) reportProblem(ctx context.Context, reporter, reason, effect string, err error) error {
+	return m.fleet.options.Problems.Report(ctx, problem.About(clusterKind, m.cluster()), reporter, reason, effect, err)
 }
 
 // syncConnection keeps a connection running with the present settings, for as long as the member needs one.
@@ -178,8 +193,8 @@ func (m *monitor) recordCheck(result *failure) {
 	}
 }
 
-// report sets a condition at the next publish.
-func (m *monitor) report(c metav1.Condition) {
+// setCondition takes effect at the next publish.
+func (m *monitor) setCondition(c metav1.Condition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.observed.reported[c.Type] != c {

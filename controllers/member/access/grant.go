@@ -158,14 +158,11 @@ func tryToken(ctx context.Context, config *rest.Config, token string) error {
 	if err != nil {
 		return err
 	}
-	var last error
-	if wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 15*time.Second, true, func(context.Context) (bool, error) {
-		_, last = ClusterID(ctx, kube)
-		return last == nil, nil
-	}) != nil {
-		return last
-	}
-	return nil
+	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 15*time.Second, true, func(context.Context) (bool, error) {
+		_, err = ClusterID(ctx, kube)
+		return err == nil, nil
+	}) // Giving up leaves err set.
+	return err
 }
 
 // Renew returns the token that the hub should hold from now on: one that never

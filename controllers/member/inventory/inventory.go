@@ -13,7 +13,6 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 
@@ -90,11 +89,9 @@ func (i *Inventory) podChanged(before, after *corev1.Pod, initial bool) {
 
 func (i *Inventory) podCacheStateChanged() {
 	i.options.Changed()
-	namespaces := sets.New[string]()
-	for _, pod := range i.pods.List() {
-		if unschedulable(pod) && !namespaces.Has(pod.Namespace) {
-			namespaces.Insert(pod.Namespace)
-			i.options.UnschedulableChanged(pod.Namespace)
+	for _, namespace := range i.pods.IndexKeys() {
+		if slices.ContainsFunc(i.pods.ByIndex(namespace), unschedulable) {
+			i.options.UnschedulableChanged(namespace)
 		}
 	}
 }

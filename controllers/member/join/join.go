@@ -9,13 +9,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -117,15 +117,15 @@ func (a *attempt) check(ctx context.Context) (err error) {
 		return fmt.Errorf("identify the cluster at %s: %w", a.Cluster.Host, err)
 	}
 	a.claim = access.NewClaimRequest(a.hub, string(system.UID), a.hub.Address, a.Name, a.before)
-	if a.before != nil && member.IsSandbox(a.before) {
+	switch {
+	case a.before == nil:
+	case member.IsSandbox(a.before):
 		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name", a.Name)
-	}
-	// Granting the hub its own account would take the agent's away, and that could not be undone.
-	if a.before != nil && a.before.Spec.Connection == corev1alpha1.ConnectionAgent {
+	case a.before.Spec.Connection == corev1alpha1.ConnectionAgent:
+		// Granting the hub its own account would take the agent's away, and that could not be undone.
 		return fmt.Errorf("the name %s is taken by a member that has an agent. To join it directly, first run: flotilla unjoin %[1]s", a.Name)
-	}
-	// The hub has not yet learned which cluster this name stands for.
-	if a.before != nil && a.claim.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host {
+	case a.claim.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host:
+		// The hub has not yet learned which cluster the name stands for, and nothing says that it is this one.
 		return access.NameTaken(a.Name)
 	}
 	if err := a.claim.Validate(ctx, identity); err != nil {
@@ -191,10 +191,7 @@ func (a *attempt) newMember(secret string) *corev1alpha1.FederatedCluster {
 // configure writes the request into a FederatedCluster. It keeps the member's taints and other labels.
 func (a *attempt) configure(cluster *corev1alpha1.FederatedCluster, secret string) {
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, access.ClusterIDAnnotation, a.claim.ClusterID)
-	if cluster.Labels == nil {
-		cluster.Labels = map[string]string{}
-	}
-	maps.Copy(cluster.Labels, a.Labels)
+	cluster.Labels = labels.Merge(cluster.Labels, a.Labels)
 	cluster.Spec = corev1alpha1.FederatedClusterSpec{
 		APIEndpoint: a.Cluster.Host, Insecure: a.Cluster.Insecure, UseServiceAccountToken: true,
 		SecretRef: corev1alpha1.LocalSecretReference{Name: secret}, Taints: cluster.Spec.Taints,

@@ -3,6 +3,7 @@ package join
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -33,15 +34,11 @@ func (a *attempt) createSecret(ctx context.Context, token string) error {
 		}
 		values[member.ProxyURLKey] = proxy.String()
 	}
-	secret := &corev1.Secret{Data: map[string][]byte{}, ObjectMeta: metav1.ObjectMeta{
+	maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
+	secret := &corev1.Secret{StringData: values, ObjectMeta: metav1.ObjectMeta{
 		Namespace: access.Namespace, GenerateName: fmt.Sprintf("%.50s-", strings.ReplaceAll(a.Name, ".", "-")),
 		Annotations: map[string]string{madeForAnnotation: a.Name},
 	}}
-	for key, value := range values {
-		if value != "" {
-			secret.Data[key] = []byte(value)
-		}
-	}
 	if err := a.hub.Create(ctx, secret); err != nil {
 		return fmt.Errorf("store the member's credentials on the hub: %w", err)
 	}
