@@ -1,5 +1,5 @@
-// Package access decides which hub a cluster belongs to, and what that hub
-// leaves in it: a claim on the system namespace, and a service account.
+// Package access says which hub a cluster belongs to, and manages what that hub
+// keeps in it: a claim on the system namespace, and a service account.
 //
 // The join command, the agent and the hub all go through it, so they cannot
 // disagree. Every step can be repeated, and none touches a cluster that

@@ -28,7 +28,7 @@ const (
 	RoleName = corev1alpha1.MemberClusterRoleName
 	// AgentName names the agent's Deployment and the Secret with its identity.
 	AgentName = "flotilla-agent"
-	// AgentJoinSecret matches the join kubeconfig of an agent that runs in its cluster.
+	// AgentJoinSecret holds the join kubeconfig of an agent that runs in its cluster.
 	AgentJoinSecret = "flotilla-agent-join"
 
 	// tokenLifetime is long, since a hub that is off cannot renew. Members may shorten it.
@@ -112,7 +112,7 @@ func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string)
 		return err
 	}
 
-	// Deleting the namespace by hand then takes the hub's rights along.
+	// The namespace owns the role and the binding, so deleting it by hand revokes the hub's rights.
 	namespace, err := kube.CoreV1().Namespaces().Get(ctx, Namespace, metav1.GetOptions{})
 	if err != nil {
 		return err
@@ -132,7 +132,7 @@ func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string)
 }
 
 // nonExpiringToken returns the token that never expires, or "" if no controller
-// has filled in its Secret, which on a noControllers API server none ever will.
+// has filled in its Secret, as in a cluster that runs no controller manager.
 func nonExpiringToken(ctx context.Context, kube kubernetes.Interface) (string, error) {
 	secret, err := kube.CoreV1().Secrets(Namespace).Get(ctx, AccountName, metav1.GetOptions{})
 	if err != nil {
@@ -150,7 +150,7 @@ func requestToken(ctx context.Context, kube kubernetes.Interface) (string, error
 	return request.Status.Token, nil
 }
 
-// tryToken allows for the moment that a new account and binding take to reach the API server's caches.
+// tryToken retries, since a new account and binding take a moment to reach the API server's caches.
 func tryToken(ctx context.Context, config *rest.Config, token string) error {
 	config = rest.AnonymousClientConfig(config)
 	config.BearerToken = token

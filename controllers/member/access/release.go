@@ -33,7 +33,7 @@ type ReleasePlan struct {
 
 	kube      kubernetes.Interface
 	namespace *corev1.Namespace
-	// noControllers means that no controller would finish a deletion.
+	// noControllers means that the cluster runs no controller manager to finish a deletion.
 	noControllers bool
 }
 
@@ -60,7 +60,7 @@ func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, hub clie
 		return plan, nil
 	}
 
-	// Controllers give every namespace a default account. kube-system is old enough to tell.
+	// Controllers give every namespace a default service account, so a cluster without one in kube-system runs none.
 	_, err = kube.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(ctx, "default", metav1.GetOptions{})
 	if client.IgnoreNotFound(err) != nil {
 		return nil, err
@@ -120,7 +120,7 @@ func (r *ReleasePlan) Run(ctx context.Context) error {
 	if err := rbac.ClusterRoleBindings().Delete(ctx, RoleName, now); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete ClusterRoleBinding %s: %w", RoleName, err)
 	}
-	// These grant nothing now, and only a caller with rights of its own can still delete them.
+	// The role and the account grant nothing now. If the caller was that account, it is refused, and they are garbage collected.
 	_ = rbac.ClusterRoles().Delete(ctx, RoleName, now)
 	_ = core.ServiceAccounts(Namespace).Delete(ctx, AccountName, now)
 	return nil
@@ -145,7 +145,7 @@ func (r *ReleasePlan) releaseNamespace(ctx context.Context) error {
 	}
 	namespaces := r.kube.CoreV1().Namespaces()
 	remove := r.createdNamespace() && len(r.Unmanaged) == 0
-	// The claim goes first, so that a namespace that is slow to end keeps no hub out.
+	// The claim goes first, so that a namespace that is slow to terminate holds no claim.
 	released := r.namespace.DeepCopy()
 	Claim{}.writeOn(released)
 	if !remove {
@@ -162,7 +162,7 @@ func (r *ReleasePlan) releaseNamespace(ctx context.Context) error {
 	if !r.noControllers {
 		return nil
 	}
-	// It would stay Terminating for ever, and the cluster could never join again.
+	// With no controller to finalize it, the namespace would stay Terminating, and the cluster could never join again.
 	ending, err := namespaces.Get(ctx, Namespace, metav1.GetOptions{})
 	if err != nil || ending.UID != released.UID {
 		return err

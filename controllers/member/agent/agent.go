@@ -197,12 +197,12 @@ func (a *agent) handleRejection(ctx context.Context, address string, err error) 
 	case gone && a.wasConnected:
 		return permanentError{ErrUnjoined}
 	case gone && a.identity.tokenID == enroll.TokenID(a.Join.BearerToken):
-		// Otherwise an agent that is restarted automatically would undo a forced unjoin.
+		// Registering again with the same token would let an automatic restart undo a forced unjoin.
 		return permanentError{fmt.Errorf("%w. To join again, use a new join kubeconfig from: flotilla kubeconfig --join", err)}
 	case gone:
 		a.identity.certificate = nil
 	case apierrors.IsUnauthorized(err):
-		// The certificate has expired, which the hub overlooks for a renewal.
+		// The certificate has expired, but the hub still accepts it for a renewal.
 		if again := a.renew(ctx, address); apierrors.IsGone(again) {
 			return a.handleRejection(ctx, address, again)
 		} else if again != nil {

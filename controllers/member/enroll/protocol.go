@@ -1,4 +1,4 @@
-// Package enroll decides which agents the hub accepts.
+// Package enroll is the hub's server for agents.
 //
 // A join token can register a new member and do nothing else. Registering
 // gives a certificate that names the member's UID, and so ends with it; that

@@ -21,7 +21,7 @@ import (
 )
 
 func (s *Server) register(ctx context.Context, tokenID string, asked Request, dryRun bool) (Response, error) {
-	// The API server remembers a good token for a while, and revoking should not wait for that.
+	// The API server caches a valid token for a while, but a revoked one must stop at once.
 	if _, valid, err := LookUpToken(ctx, s.options.Kube, tokenID); err != nil {
 		return Response{}, err
 	} else if !valid {
@@ -124,7 +124,7 @@ func parseCSR(text string) (*x509.CertificateRequest, error) {
 	if key, ok := csr.PublicKey.(*rsa.PublicKey); ok && (key.N.BitLen() < 2048 || key.N.BitLen() > 8192) {
 		return nil, errors.New("csr: an RSA key must have 2048 to 8192 bits")
 	}
-	// Without this, anyone who had seen a member's public key could ask in its name.
+	// Without the signature, anyone who had seen a member's public key could ask in its name.
 	if err := csr.CheckSignature(); err != nil {
 		return nil, fmt.Errorf("csr: %w", err)
 	}

@@ -91,7 +91,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 	return s.serveTunnel(w, r, name, uid)
 }
 
-// serveJSON decodes a Request and sends the answer. It sets its own limits, since the API server's limits come later in the chain.
+// serveJSON decodes a Request and sends the answer. It sets its own limits, since the API server's filters have not run yet.
 func serveJSON(w http.ResponseWriter, r *http.Request, answer func(context.Context, Request) (Response, error)) error {
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()

@@ -35,11 +35,10 @@ type Token struct {
 
 // TokenID is the part of a token that is not secret.
 func TokenID(token string) string {
-	id, _, found := strings.Cut(token, ".")
-	if !found {
-		return ""
+	if id, _, found := strings.Cut(token, "."); found {
+		return id
 	}
-	return id
+	return ""
 }
 
 // Secret names the Secret in kube-system whose deletion revokes the token.

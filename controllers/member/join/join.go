@@ -47,7 +47,7 @@ type Client struct {
 type Request struct {
 	Name   string
 	Labels map[string]string
-	// Cluster is an administrator's way to it, with certificates loaded from their files.
+	// Cluster is an administrator's config, with certificates loaded from their files.
 	Cluster *rest.Config
 }
 

@@ -26,7 +26,7 @@ func (a *attempt) createSecret(ctx context.Context, token string) error {
 		corev1alpha1.ServiceAccountTokenKey: token, corev1alpha1.CertificateAuthorityKey: string(a.Cluster.CAData),
 		member.ServerNameKey: a.Cluster.ServerName,
 	}
-	// It is set only by proxy-url. The environment's proxy is this machine's, not the hub's.
+	// Proxy is set only by a kubeconfig's proxy-url. The environment's proxy is this machine's, not the hub's.
 	if a.Cluster.Proxy != nil {
 		proxy, err := a.Cluster.Proxy(&http.Request{})
 		if err != nil {
@@ -46,7 +46,7 @@ func (a *attempt) createSecret(ctx context.Context, token string) error {
 	return nil
 }
 
-// adoptSecret makes the Secret go with the member however that is deleted, and removes its predecessors.
+// adoptSecret makes the member the owner of its Secret, and deletes the Secrets of earlier joins.
 func (a *attempt) adoptSecret(ctx context.Context) error {
 	owned := a.secret.DeepCopy()
 	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: corev1alpha1.GroupVersion.String(), Kind: "FederatedCluster", Name: a.Name, UID: a.after.UID}}

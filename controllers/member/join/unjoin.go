@@ -63,7 +63,7 @@ func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedClus
 	if member.IsSandbox(cluster) && cluster.DeletionTimestamp == nil {
 		return result, fmt.Errorf("member %s is a sandbox, and its KinkCluster would join it again. Set spec.join to false there, or delete the KinkCluster", options.Name)
 	}
-	if why := unreachable(cluster); why != nil && !options.Force {
+	if why := unreachableError(cluster); why != nil && !options.Force {
 		return result, why
 	}
 	if result.Copies, err = copiesIn(ctx, hub, options.Name); err != nil {
@@ -106,8 +106,8 @@ func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedClus
 	return result, remove(ctx, hub, cluster)
 }
 
-// unreachable is nil unless the member needs cleaning and cannot be reached for it.
-func unreachable(cluster *corev1alpha1.FederatedCluster) error {
+// unreachableError is nil unless the member needs cleaning and cannot be reached for it.
+func unreachableError(cluster *corev1alpha1.FederatedCluster) error {
 	ready, leaving := cluster.Condition(corev1alpha1.ClusterReady), cluster.Condition(member.ConditionLeaving)
 	revoking := leaving != nil && leaving.Reason == member.ReasonRevoking
 	if !cluster.Status.JoinPerformed || ready == nil || ready.Status != corev1.ConditionUnknown || revoking {
@@ -120,7 +120,7 @@ func unreachable(cluster *corev1alpha1.FederatedCluster) error {
 func deleteAndWait(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedCluster) (*corev1alpha1.FederatedCluster, error) {
 	// A busy hub may end a watch at any time.
 	err := wait.PollUntilContextCancel(ctx, 10*pollInterval, true, func(ctx context.Context) (gone bool, err error) {
-		// Not from the object's own version, which the hub may long have compacted.
+		// The watch starts from now, since the hub may have compacted the object's own version.
 		changes, err := hub.Watch(ctx, &corev1alpha1.FederatedClusterList{}, client.MatchingFields{"metadata.name": cluster.Name})
 		if err != nil {
 			return false, err
@@ -129,7 +129,7 @@ func deleteAndWait(ctx context.Context, hub Client, cluster *corev1alpha1.Federa
 		if err := hub.Delete(ctx, cluster.DeepCopy(), client.Preconditions{UID: &cluster.UID}); err != nil {
 			return true, client.IgnoreNotFound(err)
 		}
-		for unreachable(cluster) == nil {
+		for unreachableError(cluster) == nil {
 			change := <-changes.ResultChan()
 			latest, ok := change.Object.(*corev1alpha1.FederatedCluster)
 			if !ok {
@@ -139,7 +139,7 @@ func deleteAndWait(ctx context.Context, hub Client, cluster *corev1alpha1.Federa
 				return true, nil
 			}
 		}
-		return false, unreachable(cluster)
+		return false, unreachableError(cluster)
 	})
 	if err != nil && ctx.Err() != nil {
 		err = timeoutError(cluster)

@@ -1,4 +1,4 @@
-// Package roles decides what Kubernetes' view, edit and admin roles may do with our kinds.
+// Package roles says what Kubernetes' view, edit and admin roles may do with our kinds.
 //
 // view gets nothing that can hold a Secret's data, and nobody gets the member
 // proxy, writes to FederatedObjects, or a way to add a member.
