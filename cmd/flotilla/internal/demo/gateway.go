@@ -48,7 +48,7 @@ func (d *demo) callMany(ctx context.Context) (string, map[string]sets.Set[string
 	if err != nil {
 		return "", nil, err
 	}
-	// Its own transport, so that no proxy from the environment gets in between.
+	// The default transport would use a proxy from the environment.
 	caller := &http.Client{Transport: &http.Transport{}}
 	defer caller.CloseIdleConnections()
 

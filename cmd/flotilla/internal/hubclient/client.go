@@ -17,7 +17,7 @@ import (
 type Client struct {
 	client.WithWatch
 	Config *rest.Config
-	// Kube is the typed client, for discovery and logs.
+	// Kube is the typed client of the built-in kinds and of discovery.
 	Kube kubernetes.Interface
 }
 

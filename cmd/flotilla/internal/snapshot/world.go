@@ -22,8 +22,8 @@ func Settings(now time.Time) decide.Settings {
 	return decide.Settings{Now: now, HubStarted: now, FailoverAfter: time.Hour}
 }
 
-// World is a decide.World for questions about a few objects. What a decision looks up
-// and the contents lack, it gets from the hub, once. It is not safe for concurrent use.
+// World is a decide.World for questions about a few objects. If the contents lack an object
+// that a decision looks up, World gets it from the hub, once. It is not safe for concurrent use.
 type World struct {
 	*Contents
 	// Err is the last failure to get something that may exist.
@@ -91,7 +91,7 @@ func (w *World) PropagationPolicy(namespace, name string) *corev1alpha1.Propagat
 	return policy.GetSpec()
 }
 
-// OverridePolicy gives a policy that it cannot get as an empty one. Overrides have no say in where
+// OverridePolicy returns an empty policy for one that it cannot get. Overrides have no say in where
 // an object goes, but a missing policy would stop the decision. The hub reports that itself.
 func (w *World) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {
 	var policy corev1alpha1.GenericOverridePolicy = &corev1alpha1.OverridePolicy{}
@@ -108,7 +108,7 @@ func (w *World) Profile(name string) *corev1alpha1.SchedulingProfile {
 	return fetch(w, "", name, &corev1alpha1.SchedulingProfile{})
 }
 
-// Webhook takes every plugin that is not built in for a webhook. Decide calls none,
+// Webhook assumes that every plugin that is not built in is a webhook. Decide calls none,
 // so it need not read their configurations, which hold keys.
 func (*World) Webhook(name string) (schedule.Webhook, error) {
 	if slices.Contains(schedule.PluginNames(), name) {

@@ -61,7 +61,7 @@ func (s *state) explainSource(ctx context.Context, hub *hubclient.Client, ref Re
 	switch {
 	case unreadable && (apierrors.IsForbidden(err) || o == nil && len(failures) == 0):
 		return nil, err
-	case o != nil: // It need have no source, since a federated object may be written by hand.
+	case o != nil: // Its source may be missing, since a federated object may be written by hand.
 		e = s.explainPropagated(ctx, hub, o, source)
 	case unreadable:
 		e = &Explanation{Health: Failed, Summary: "The hub cannot read it."}

@@ -118,7 +118,7 @@ func (l *Live) follow(ctx context.Context) error {
 			return err
 		}
 		l.publish(newState(contents, *lastPolled.Load(), l.latest.Load().objectOf), nil)
-		// Resting for as long as that took leaves half of the CPU free in a large, busy fleet.
+		// In a large, busy fleet, sleep for as long as the work took, so as to use at most half a core.
 		time.Sleep(max(redrawInterval, time.Since(began)))
 		select {
 		case <-ctx.Done():

@@ -112,7 +112,7 @@ func (s *state) copyIn(o *object, member string) (Copy, *Problem) {
 		return c, nil
 	}
 	if o.reports == nil {
-		r.State = health.Complete // The member is not asked how its copy does.
+		r.State = health.Complete // This kind's status is not collected, so delivery is all that counts.
 	}
 	state := health.CopyState(o.federated, member, cmp.Or(r.State, health.Progressing), r.generation)
 	c.Health = map[health.State]Health{health.Complete: Healthy, health.Progressing: Progressing, health.Failing: Failed}[state]
