@@ -11,19 +11,14 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// The reasons for which Propagated is false, besides a member's own trouble.
-const (
-	ReasonNotPlaced          = "NotPlaced"
-	ReasonDryRun             = "DryRun"
-	ReasonPendingControllers = "PendingControllers"
-	ReasonTypeNotEnabled     = "TypeNotEnabled"
-	ReasonSourcesUnreadable  = "SourcesUnreadable"
-)
+// ReasonSourcesUnreadable is why Propagated is false while the hub cannot watch the sources of a kind.
+const ReasonSourcesUnreadable = "SourcesUnreadable"
 
 // aggregator turns the state of one federated object in every member that it involves into status. Its methods do no I/O.
 type aggregator struct {
@@ -61,11 +56,11 @@ func (a aggregator) notDelivered() (reason, message string) {
 	switch stages := resource.PendingStages(a.federated); {
 	case a.config == nil:
 		kind := resource.SourceRef(a.federated).GroupKind
-		return ReasonTypeNotEnabled, fmt.Sprintf("No FederatedTypeConfig covers %q. Run \"flotilla enable %s\".", kind, kind)
+		return health.ReasonTypeNotEnabled, fmt.Sprintf("No FederatedTypeConfig covers %q. Run \"flotilla enable %s\".", kind, kind)
 	case resource.DryRun(a.federated):
-		return ReasonDryRun, fmt.Sprintf("This is a dry run. Remove annotation %s to deliver it.", corev1alpha1.DryRunAnnotation)
+		return health.ReasonDryRun, fmt.Sprintf("This is a dry run. Remove annotation %s to deliver it.", corev1alpha1.DryRunAnnotation)
 	case len(stages) > 0:
-		return ReasonPendingControllers, fmt.Sprintf("Waiting for controller %s.", strings.Join(stages[0], ", "))
+		return health.ReasonPendingControllers, fmt.Sprintf("Waiting for controller %s.", strings.Join(stages[0], ", "))
 	}
 	return "", ""
 }
@@ -77,13 +72,8 @@ func (a aggregator) incomplete() bool {
 
 // storedEntry returns a member's stored entry, if that is about the current generation.
 func (a aggregator) storedEntry(m memberState) (corev1alpha1.PropagationStatus, bool) {
-	stored := a.federated.GetStatus()
-	for _, entry := range stored.Clusters {
-		if entry.Cluster == m.cluster.Name && stored.SyncedGeneration == a.federated.GetGeneration() && entry.Status != corev1alpha1.ClusterNotReady {
-			return entry, true
-		}
-	}
-	return corev1alpha1.PropagationStatus{}, false
+	entry := health.Delivery(a.federated, m.cluster.Name)
+	return entry, entry.Cluster != "" && entry.Status != corev1alpha1.ClusterNotReady && a.federated.GetStatus().SyncedGeneration == a.federated.GetGeneration()
 }
 
 func (a aggregator) entry(m memberState) corev1alpha1.PropagationStatus {
@@ -132,7 +122,7 @@ func (a aggregator) status() corev1alpha1.GenericFederatedObjectStatus {
 		case len(troubles) > 0:
 			reason, text = string(corev1alpha1.CheckClusters), message.Sentences(troubles, mostSentences)
 		case len(next.Clusters) == 0:
-			reason, text = ReasonNotPlaced, "It is placed in no member."
+			reason, text = health.ReasonNotPlaced, "It is placed in no member."
 		}
 	}
 	// The members may hold all that the federated object says, while it lags behind its source.

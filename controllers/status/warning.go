@@ -2,20 +2,14 @@ package status
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 )
-
-// transient are the entries that need nothing from the object's owner.
-var transient = []corev1alpha1.PropagationStatusType{
-	corev1alpha1.ClusterPropagationOK, corev1alpha1.PendingCreate, corev1alpha1.WaitingForRemoval,
-	corev1alpha1.WaitingForCascadingDeletion, corev1alpha1.ClusterNotReady, corev1alpha1.ClusterTerminating,
-}
 
 // warning says what the owner of an object with this status has to fix. The reason is empty if nothing.
 func warning(status *corev1alpha1.GenericFederatedObjectStatus) (reason, text string) {
@@ -27,7 +21,7 @@ func warning(status *corev1alpha1.GenericFederatedObjectStatus) (reason, text st
 	}
 	for _, entry := range status.Clusters {
 		repeated := entry.Status == corev1alpha1.ApplyOverridesFailed && reason == decide.ReasonOverrideFailed
-		if !slices.Contains(transient, entry.Status) && !repeated {
+		if health.DeliveryFailed(entry) && !repeated {
 			reason, messages = cmp.Or(reason, string(entry.Status)), append(messages, describe(entry))
 		}
 	}
