@@ -157,7 +157,10 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 		mgr.Add(&federate.Controller{Catalog: contents, Copies: deliverer, Fleet: fleet, Hub: writer, Events: events, Problems: problems, Settings: settings}),
 		mgr.Add(deliverer),
 		mgr.Add(&status.Controller{Catalog: contents, Copies: deliverer, Hub: writer, Problems: problems}),
-		placement.Setup(mgr, placement.Config{Catalog: contents, Deliverer: deliverer, HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter}),
+		mgr.Add(&placement.Controller{
+			Catalog: contents, Copies: deliverer, Hub: h.client, Events: mgr.GetEventRecorder("flotilla.sh/placement"), Problems: problems,
+			HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter,
+		}),
 	); err != nil {
 		return err
 	}

@@ -31,13 +31,13 @@ type Getter interface {
 }
 
 type hubState struct {
-	decide.Hub
+	decide.HubState
 	live     Getter
 	settings decide.Settings
 }
 
 // Connect gives the plugin the hub's state, whose caches must have synced.
-func (p *Plugin) Connect(cached decide.Hub, live Getter, settings decide.Settings) {
+func (p *Plugin) Connect(cached decide.HubState, live Getter, settings decide.Settings) {
 	p.state.Store(&hubState{cached, live, settings})
 }
 

@@ -152,7 +152,7 @@ func notEnabled(kind schema.GroupKind) string {
 }
 
 // autoscalerWarnings warns of an autoscaler whose target is divided among members.
-func autoscalerWarnings(world decide.Hub, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []string {
+func autoscalerWarnings(world decide.HubState, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []string {
 	if !resource.IsAutoscaler(config) {
 		return nil
 	}

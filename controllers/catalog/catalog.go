@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
@@ -57,6 +58,7 @@ type Catalog struct {
 	federated, propagation, overrides, collected, versions  scopedStores
 	clusters, configs, namespaces, profiles, webhookConfigs *store
 	networkingStores
+	placements, locations *store
 	// stores has every store by the name of its list's Go type, and sources says what fills it.
 	stores  map[string]*store
 	sources map[*store]watch.Source[client.Object]
@@ -96,6 +98,8 @@ func New(hub Client, sources dynamic.Interface) *Catalog {
 	c.profiles = c.newStore(&corev1alpha1.SchedulingProfileList{}, c.settingChanged(ProfileKind), nil)
 	c.webhookConfigs = c.newStore(&corev1alpha1.SchedulerPluginWebhookConfigurationList{}, c.settingChanged(WebhookKind), nil)
 	c.addNetworkingStores()
+	c.placements = c.newStore(&schedulingv1alpha1.PlacementList{}, c.schedulingChanged, nil)
+	c.locations = c.newStore(&schedulingv1alpha1.LocationList{}, c.schedulingChanged, nil)
 	return c
 }
 

@@ -17,7 +17,7 @@ import (
 // Topic says which of the catalog's answers has changed.
 type Topic int
 
-// Each topic but Members and Capacity is about one Ref.
+// Each topic but Members, Capacity and Scheduling is about one Ref.
 const (
 	// Source is a source's content or status.
 	Source Topic = iota
@@ -37,6 +37,8 @@ const (
 	Members
 	// Capacity is the members' resources, which matter only to an object that waits for room.
 	Capacity
+	// Scheduling is any Placement or Location, its status included.
+	Scheduling
 )
 
 // The kinds in a Setting's Ref. A cluster-wide policy has the same kind and no namespace.

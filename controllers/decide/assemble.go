@@ -15,7 +15,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// derivedAnnotations are worked out afresh on every pass.
+// derivedAnnotations are worked out again by every decision.
 var derivedAnnotations = []string{
 	corev1alpha1.EnableFollowerSchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, corev1alpha1.AutoMigrationInfoAnnotation,
 }
@@ -29,12 +29,12 @@ type Scheduling struct {
 
 // assemble puts the decided spec in a federated object. Of the source's labels
 // it takes only the policy names, so that no GitOps tool believes it owns it.
-func (f *federation) assemble() corev1alpha1.GenericFederatedObject {
+func (f *federation) assemble(spec *corev1alpha1.GenericFederatedObjectSpec, leads bool) corev1alpha1.GenericFederatedObject {
 	object := resource.NewFederated(f.ref.Namespace, resource.ObjectName(f.ref.Name, f.config.Name))
 	if f.stored != nil {
 		object = clone(f.stored)
 	}
-	*object.GetSpec() = *f.spec
+	*object.GetSpec() = *spec
 	object.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(f.source, f.source.GroupVersionKind())})
 	if f.stored == nil {
 		object.SetFinalizers([]string{corev1alpha1.SyncFinalizer})
@@ -46,28 +46,29 @@ func (f *federation) assemble() corev1alpha1.GenericFederatedObject {
 	}
 	object.SetLabels(labels)
 
-	f.notes[corev1alpha1.SourceUIDAnnotation] = string(f.source.GetUID())
-	f.notes[corev1alpha1.PendingControllersAnnotation] = f.pendingStages()
-	if f.leads {
-		f.notes[corev1alpha1.EnableFollowerSchedulingAnnotation] = "true"
+	f.annotations[corev1alpha1.SourceUIDAnnotation] = string(f.source.GetUID())
+	f.annotations[corev1alpha1.PendingControllersAnnotation] = f.pendingStages(spec)
+	if leads {
+		f.annotations[corev1alpha1.EnableFollowerSchedulingAnnotation] = "true"
 	}
-	if f.autoscaled() {
-		f.notes[corev1alpha1.RetainReplicasAnnotation] = "true"
+	if f.autoscaled(leads) {
+		f.annotations[corev1alpha1.RetainReplicasAnnotation] = "true"
 	}
 	annotations := withMoved(object.GetAnnotations(), f.source.GetAnnotations(), movedAnnotations)
 	for _, key := range derivedAnnotations {
 		delete(annotations, key)
 	}
-	// On other kinds it is a third party's.
+	// The hub sets this annotation only on a Namespace. On other kinds a third party did, so it stays.
 	if f.ref.GroupKind == resource.NamespaceKind {
 		delete(annotations, corev1alpha1.InternalOrphanAnnotation)
 	}
-	maps.Copy(annotations, f.notes)
-	f.noteScheduling(annotations)
+	maps.Copy(annotations, f.annotations)
+	f.annotateScheduling(annotations, spec.Decision)
 	object.SetAnnotations(annotations)
 	return object
 }
 
+// withMoved makes onto agree with from in the given keys.
 func withMoved(onto, from map[string]string, keys []string) map[string]string {
 	if onto == nil {
 		onto = map[string]string{}
@@ -81,16 +82,17 @@ func withMoved(onto, from map[string]string, keys []string) map[string]string {
 	return onto
 }
 
-func (f *federation) noteScheduling(annotations map[string]string) {
-	if f.spec.Decision == nil {
+// annotateScheduling rewrites the scheduling annotation only when the members or their replicas change.
+func (f *federation) annotateScheduling(annotations map[string]string, decision *corev1alpha1.Decision) {
+	if decision == nil {
 		delete(annotations, corev1alpha1.SchedulingAnnotation)
 		return
 	}
-	placement := chosen(f.spec.Decision)
-	if annotations[corev1alpha1.SchedulingAnnotation] != "" && equality.Semantic.DeepEqual(placement, chosen(f.previous.Decision)) {
+	members := chosen(decision)
+	if annotations[corev1alpha1.SchedulingAnnotation] != "" && equality.Semantic.DeepEqual(members, chosen(f.previous.Decision)) {
 		return
 	}
-	note := Scheduling{SourceGeneration: f.source.GetGeneration(), FederatedGeneration: 1, Placement: placement}
+	note := Scheduling{SourceGeneration: f.source.GetGeneration(), FederatedGeneration: 1, Placement: members}
 	if f.stored != nil {
 		note.FederatedGeneration += f.stored.GetGeneration()
 	}
@@ -99,10 +101,10 @@ func (f *federation) noteScheduling(annotations map[string]string) {
 }
 
 // pendingStages lists the third-party stages that have yet to see this version. The built-in ones have just run.
-func (f *federation) pendingStages() string {
+func (f *federation) pendingStages(spec *corev1alpha1.GenericFederatedObjectSpec) string {
 	configured := sets.New(slices.Concat(f.config.Spec.Controllers...)...)
 	stages := f.config.Spec.Controllers
-	if bytes.Equal(f.previous.Template.Raw, f.spec.Template.Raw) && equality.Semantic.DeepEqual(builtinEntries(f.previous), builtinEntries(f.spec)) {
+	if bytes.Equal(f.previous.Template.Raw, spec.Template.Raw) && equality.Semantic.DeepEqual(entries(f.previous, true), entries(spec, true)) {
 		stages = resource.PendingStages(f.stored)
 	}
 

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"path"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,7 +18,7 @@ const releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
 // Bind says what sends a source to members on its own account: its label, else
 // its namespace's default policy, else a Placement. Via is empty if nothing
 // does; the object may then still follow another.
-func Bind(world Hub, source *unstructured.Unstructured) corev1alpha1.Binding {
+func Bind(world HubState, source *unstructured.Unstructured) corev1alpha1.Binding {
 	if resource.KeptOnHub(source) {
 		return corev1alpha1.Binding{}
 	}
@@ -33,13 +34,13 @@ func Bind(world Hub, source *unstructured.Unstructured) corev1alpha1.Binding {
 		return binding
 	}
 
-	for _, name := range homes(source) {
-		home := world.Namespace(name)
-		if !governed(home) || !sweepable(world, source) {
+	for _, name := range candidateNamespaces(source) {
+		namespace := world.Namespace(name)
+		if !placedAsWhole(namespace) || !inheritsBinding(world, source) {
 			continue
 		}
 		binding.Via, binding.Namespace = corev1alpha1.BoundByPlacement, name
-		if policy := defaultPolicy(world, home); policy != nil {
+		if policy := defaultPolicy(world, namespace); policy != nil {
 			binding.Via, binding.Policy = corev1alpha1.BoundByNamespace, policy
 		}
 		break
@@ -47,15 +48,15 @@ func Bind(world Hub, source *unstructured.Unstructured) corev1alpha1.Binding {
 	return binding
 }
 
-// homes are the namespaces whose application an object may be part of, nearest first.
-func homes(source *unstructured.Unstructured) []string {
+// candidateNamespaces are the namespaces whose application an object may be part of, nearest first.
+func candidateNamespaces(source *unstructured.Unstructured) []string {
 	var names []string
 	for _, name := range []string{source.GetNamespace(), source.GetAnnotations()[releaseNamespaceAnnotation]} {
 		if name != "" {
 			names = append(names, name)
 		}
 	}
-	// The default ServiceAccount never travels, so a binding to it cannot follow it.
+	// The default ServiceAccount is never propagated, so a binding to it cannot follow it.
 	for _, subject := range resource.ServiceAccountSubjects(source) {
 		if subject.Name == "default" {
 			names = append(names, subject.Namespace)
@@ -64,8 +65,8 @@ func homes(source *unstructured.Unstructured) []string {
 	return names
 }
 
-// governed reports whether a namespace is placed as a whole.
-func governed(namespace *corev1.Namespace) bool {
+// placedAsWhole reports whether a default policy or a Placement sends a namespace's objects to members.
+func placedAsWhole(namespace *corev1.Namespace) bool {
 	if namespace == nil || resource.ReservedNamespace(namespace.Name) {
 		return false
 	}
@@ -73,7 +74,7 @@ func governed(namespace *corev1.Namespace) bool {
 	return placed || namespace.Labels[corev1alpha1.DefaultPropagationPolicyLabel] != "" || hasMarks(namespace)
 }
 
-func defaultPolicy(world Hub, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
+func defaultPolicy(world HubState, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
 	return namedBy(namespace, corev1alpha1.DefaultPropagationPolicyLabel, "PropagationPolicy", world.PropagationPolicy)
 }
 
@@ -92,7 +93,7 @@ func namedBy[P any](namespace *corev1.Namespace, label, kind string, find func(n
 // overridePolicies looks for a default only in the source's own namespace.
 // Otherwise whoever may edit policies there could rewrite an administrator's
 // cluster-scoped objects on their way to members.
-func overridePolicies(world Hub, source *unstructured.Unstructured) []corev1alpha1.PolicyReference {
+func overridePolicies(world HubState, source *unstructured.Unstructured) []corev1alpha1.PolicyReference {
 	var policies []corev1alpha1.PolicyReference
 	labels, namespace := source.GetLabels(), source.GetNamespace()
 	if name := labels[corev1alpha1.ClusterOverridePolicyNameLabel]; name != "" {
@@ -104,15 +105,15 @@ func overridePolicies(world Hub, source *unstructured.Unstructured) []corev1alph
 	if len(policies) > 0 || namespace == "" || resource.ReservedNamespace(namespace) {
 		return policies
 	}
-	if home := world.Namespace(namespace); home != nil {
-		if policy := defaultOverridePolicy(world, home); policy != nil && sweepable(world, source) {
+	if own := world.Namespace(namespace); own != nil {
+		if policy := defaultOverridePolicy(world, own); policy != nil && inheritsBinding(world, source) {
 			return []corev1alpha1.PolicyReference{*policy}
 		}
 	}
 	return nil
 }
 
-func defaultOverridePolicy(world Hub, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
+func defaultOverridePolicy(world HubState, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
 	return namedBy(namespace, corev1alpha1.DefaultOverridePolicyLabel, "OverridePolicy", world.OverridePolicy)
 }
 
@@ -123,8 +124,12 @@ func policyReference(kind, namespace, name string) corev1alpha1.PolicyReference 
 	return corev1alpha1.PolicyReference{Kind: kind, Namespace: namespace, Name: name}
 }
 
+func policyName(policy corev1alpha1.PolicyReference) string {
+	return policy.Kind + " " + path.Join(policy.Namespace, policy.Name)
+}
+
 // DefaultPolicyProblems says what is wrong with the default policies that a namespace names.
-func DefaultPolicyProblems(world Hub, namespace *corev1.Namespace) []corev1alpha1.Problem {
+func DefaultPolicyProblems(world HubState, namespace *corev1.Namespace) []corev1alpha1.Problem {
 	var problems []corev1alpha1.Problem
 	policy, overrides := defaultPolicy(world, namespace), defaultOverridePolicy(world, namespace)
 	if resource.ReservedNamespace(namespace.Name) && (policy != nil || overrides != nil) {
@@ -140,7 +145,7 @@ func DefaultPolicyProblems(world Hub, namespace *corev1.Namespace) []corev1alpha
 	return problems
 }
 
-func missing(reason string, policy corev1alpha1.PolicyReference, world Hub) corev1alpha1.Problem {
+func missing(reason string, policy corev1alpha1.PolicyReference, world HubState) corev1alpha1.Problem {
 	return corev1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(
 		"%s does not exist. Copies stay as they are until you create it or correct the label.%s",
 		policyName(policy), message.Hint(policy.Name, world.Names(policy.Kind, policy.Namespace)))}

@@ -70,7 +70,7 @@ func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructu
 		object.SetFinalizers(slices.Sorted(maps.Keys(finalizers)))
 	}
 
-	d.mark(object, generation)
+	d.addHubMetadata(object, generation)
 	if live != nil {
 		keepMetadata(object, live)
 		d.retain(object, live)
@@ -78,7 +78,8 @@ func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructu
 	return object, nil
 }
 
-func (d Delivery) mark(object *unstructured.Unstructured, generation int64) {
+// addHubMetadata marks a copy as the hub's, and records which labels and annotations the hub sent.
+func (d Delivery) addHubMetadata(object *unstructured.Unstructured, generation int64) {
 	labels, annotations := map[string]string{}, map[string]string{}
 	maps.Copy(labels, object.GetLabels())
 	maps.Copy(annotations, object.GetAnnotations())

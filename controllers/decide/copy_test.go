@@ -130,6 +130,7 @@ func TestAdoption(t *testing.T) {
 		"not in another member":  {map[string]string{resolve: "adopt", clusters: `{"clusters":["lima"]}`}, "", "does not name oslo"},
 		"not from another hub":   {nil, `labels: {kubeadmiral.io/managed: "true"}, annotations: {flotilla.sh/hub-id: other}`, "does not manage"},
 		"never when it opts out": {map[string]string{resolve: "adopt", clusters: `{"regexp":".*"}`}, `labels: {kubeadmiral.io/managed: "false"}`, "left alone"},
+		"unasked if of no hub":   {nil, `labels: {kubeadmiral.io/managed: "true"}`, ""},
 		"by name":                {map[string]string{resolve: "adopt", clusters: `{"clusters":["oslo"]}`}, "", ""},
 		"by unanchored pattern":  {map[string]string{resolve: "adopt", clusters: `{"regexp":"sl"}`}, "", ""},
 	}

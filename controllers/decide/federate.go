@@ -6,49 +6,15 @@ import (
 	"fmt"
 	"time"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// The reasons of the problems that this package finds. Scheduling has more.
-const (
-	ReasonPolicyNotFound         = "PolicyNotFound"
-	ReasonOverridePolicyNotFound = "OverridePolicyNotFound"
-	ReasonProfileNotFound        = "ProfileNotFound"
-	ReasonSchedulingFailed       = "SchedulingFailed"
-	ReasonNoPlacementTarget      = "NoPlacementTarget"
-	ReasonOverrideFailed         = "OverrideFailed"
-	ReasonOverrideUnmatched      = "OverrideMatchedNothing"
-	ReasonInvalidAnnotation      = "InvalidAnnotation"
-	ReasonUnsupported            = "Unsupported"
-	ReasonUnknownMember          = "UnknownMember"
-	ReasonMisnamedMember         = "MisnamedMember"
-	ReasonPodTooLarge            = "PodTooLarge"
-)
-
-// KeepsLastPlacement reports whether a problem means that the object does not run as its spec says.
-func KeepsLastPlacement(problem corev1alpha1.Problem) bool {
-	switch problem.Reason {
-	case ReasonPolicyNotFound, ReasonOverridePolicyNotFound, ReasonProfileNotFound, ReasonSchedulingFailed, ReasonMisnamedMember, schedule.ProblemNoMemberFits:
-		return true
-	}
-	return false
-}
-
-// WaitsForRoom reports whether a change in the members' free capacity may end a problem.
-func WaitsForRoom(problem corev1alpha1.Problem) bool {
-	switch problem.Reason {
-	case ReasonPodTooLarge, schedule.ProblemNoMemberFits, schedule.ProblemUnplacedReplicas, schedule.ProblemNowhereToFailOver:
-		return true
-	}
-	return false
-}
-
-// Result is the outcome of one pass over a source.
+// Result is the outcome of one decision about a source.
 type Result struct {
 	// Object is the federated object as it should be stored, or nil if there should be none.
 	Object corev1alpha1.GenericFederatedObject
@@ -58,36 +24,28 @@ type Result struct {
 	Deferred []string
 	// RecheckAt is when time alone may change the result; zero if never.
 	RecheckAt time.Time
-	// Retry is why scheduling failed. Object then keeps its members, and the pass should be repeated.
+	// Retry is why scheduling failed. Object then keeps its members, and the decision should be repeated.
 	Retry error
 	// SkippedWebhook names the webhook that scheduling would have called, but for Settings.SkipWebhooks.
 	// Object then keeps its members, and must not be stored.
 	SkippedWebhook string
 }
 
-// federation is the working state of one pass.
+// federation is one decision about one source. Its steps return what they decide, and only read these inputs.
 type federation struct {
 	world    World
 	settings Settings
 	ref      resource.Ref
 	config   *corev1alpha1.FederatedTypeConfig
 	source   *unstructured.Unstructured
-	template *unstructured.Unstructured
-
-	// stored is nil, and previous empty, on first sight.
+	// stored is nil, and previous empty, for a source that has no federated object yet.
 	stored   corev1alpha1.GenericFederatedObject
 	previous *corev1alpha1.GenericFederatedObjectSpec
-	spec     *corev1alpha1.GenericFederatedObjectSpec
-	// notes are the annotations that this pass puts on the federated object.
-	notes map[string]string
 
-	// leads: other objects follow this one. travels: it is part of a namespace that is placed as a whole.
-	leads, travels bool
-	// stalled: the members cannot be decided, so edits wait too.
-	stalled bool
-	// orphaned: a leader leaves its copies running, so they still need this object.
-	orphaned bool
-	result   Result
+	// Any step may add to these three, which say more about the decision.
+	problems    []corev1alpha1.Problem
+	annotations map[string]string
+	result      Result
 }
 
 // Federate runs every built-in stage for one source, whose kind must have a type config.
@@ -95,95 +53,108 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 	f := &federation{
 		world: world, settings: settings, ref: ref,
 		config: world.Type(ref.GroupKind), source: world.Source(ref), stored: world.Federated(ref),
-		previous: &corev1alpha1.GenericFederatedObjectSpec{}, spec: &corev1alpha1.GenericFederatedObjectSpec{}, notes: map[string]string{},
+		previous: &corev1alpha1.GenericFederatedObjectSpec{}, annotations: map[string]string{},
 	}
 	if f.stored != nil {
 		f.previous = f.stored.GetSpec()
 	}
-
+	handWritten := f.stored != nil && !resource.Generated(f.stored)
+	var err error
 	switch {
-	case f.ending():
-		f.retire()
-	case f.source == nil || resource.KeptOnHub(f.source) || f.stored != nil && !resource.Generated(f.stored):
-		f.keep()
-	default:
-		if err := f.decide(ctx); err != nil {
-			return Result{}, err
-		}
+	case f.deleted():
+		f.result.Object, f.result.Leaving = f.withdrawAll(), true
+	case f.source != nil && !resource.KeptOnHub(f.source) && !handWritten:
+		f.result.Object, f.result.Leaving, err = f.decide(ctx)
+	case f.stored != nil:
+		// There is nothing to decide from, so only the finished withdrawals are dropped.
+		f.result.Object = clone(f.stored)
+		f.result.Object.GetSpec().Withdrawn = f.unfinishedWithdrawals()
 	}
-	return f.result, nil
+	return f.result, err
 }
 
-func (f *federation) decide(ctx context.Context) error {
-	binding := Bind(f.world, f.source)
-	f.travels = binding.Namespace != ""
-	followed := f.findLeaders()
-	if resource.IsAutoscaler(f.config) && binding.Via != corev1alpha1.BoundByLabel && len(followed) > 0 {
-		// It belongs where its target runs, not everywhere that its namespace goes.
+// decide returns the federated object of a living source, as Result.Object and Result.Leaving describe it.
+func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFederatedObject, leaving bool, err error) {
+	// 1. Find what sends the source to members. Most objects on a hub go nowhere, and end here.
+	binding, leaders, service := Bind(f.world, f.source), f.findLeaders(), f.multiClusterService()
+	boundByNamespace := binding.Namespace != "" || leaders.boundByNamespace
+	if resource.IsAutoscaler(f.config) && binding.Via != corev1alpha1.BoundByLabel && len(leaders.members) > 0 {
+		// An autoscaler belongs where its target runs, not everywhere that its namespace goes.
 		binding.Via, binding.Policy = "", nil
 	}
-	claim := f.claim()
-	wanted := binding.Via != "" || len(followed) > 0 || claim != nil || f.ref.GroupKind == resource.NamespaceKind
+	follows := len(leaders.members) > 0 || service != nil
+	wanted := binding.Via != "" || follows || f.ref.GroupKind == resource.NamespaceKind
 	if !wanted && f.stored == nil {
-		return nil
+		return nil, false, nil
 	}
 
-	f.template = Template(f.source)
-	f.spec.Binding = &binding
-	f.keepOthersEntries()
+	// 2. Choose the members. This comes first, since overrides and needs differ from member to member.
+	// The entries of third-party controllers are carried over.
+	spec, own := entries(f.previous, false), placement{}
 	switch {
 	case Centralized(f.source, f.config):
 		f.problem(ReasonUnsupported, CentralizedUnsupported)
 	case resource.Finished(f.source) && wanted:
-		f.spec.Placements, f.spec.Decision, f.spec.Follows = f.previous.Placements, f.previous.Decision, f.previous.Follows
+		// A finished Job or Pod would run again in any new member.
+		spec.Placements, spec.Decision, spec.Follows = f.previous.Placements, f.previous.Decision, f.previous.Follows
 	default:
-		f.leads = len(followed) > 0 || claim != nil
-		f.placeOwn(ctx, binding)
-		f.follow(followed)
-		f.placeClaim(claim)
-		f.retainData()
+		own = f.placeOwn(ctx, binding, boundByNamespace, follows)
+		f.addPlacements(spec, own, leaders, service)
 	}
-	policies, complete := f.overridePolicies(binding.OverridePolicies, wanted)
-	if err := f.recordTemplate(); err != nil {
-		return err
-	}
-	if complete {
-		f.override(policies)
-	}
-	f.checkOrphan()
-	f.checkRoom()
-	f.leads = f.leads && !f.dryRun()
-	f.recordNeeds()
-	f.withdraw()
 
-	f.result.Leaving = !wanted && len(f.spec.Placements) == 0
-	if !f.result.Leaving || len(f.spec.Withdrawn) > 0 {
-		f.result.Object = f.assemble()
+	// 3. Find the override policies. Without one of them no copy can be correct, so step 2 is undone.
+	policies, complete := f.overridePolicies(binding.OverridePolicies)
+	if !complete && (wanted || len(spec.Placements) > 0) {
+		spec = f.previousSpec()
 	}
-	return nil
+
+	// 4. Take the template. An edit waits for as long as step 2 or 3 cannot be decided.
+	var template *unstructured.Unstructured
+	if template, spec.Template, err = f.template(own.stalled || !complete); err != nil {
+		return nil, false, fmt.Errorf("take the template of %s: %w", f.ref, err)
+	}
+
+	// 5. Work out each member's patches, which need the members and the template.
+	if complete && len(policies) > 0 {
+		addOverrides(spec, corev1alpha1.OverridePolicyController, f.override(template, policies, resource.Placed(spec)))
+	}
+
+	// 6. Warn of mistakes that do not change the decision.
+	f.checkOrphanAnnotation()
+	f.checkPodFits(spec)
+
+	// 7. List what must follow the object. A patch can refer to a Secret too, so this comes after step 5.
+	leads := own.leads && !f.dryRun()
+	if leads && !resource.Finished(f.source) {
+		spec.Needs = f.needs(template, spec.Overrides, boundByNamespace)
+	}
+
+	// 8. Order the copies removed from the members that are not chosen any more.
+	spec.Withdrawn = f.withdrawals(spec, f.released(leaders, service))
+
+	// 9. Put it all in a federated object, unless nothing is left for one to do.
+	spec.Binding, spec.Problems = &binding, f.problems
+	leaving = !wanted && len(spec.Placements) == 0
+	if leaving && len(spec.Withdrawn) == 0 {
+		return nil, true, nil
+	}
+	return f.assemble(spec, leads), leaving, nil
 }
 
-func (f *federation) recordTemplate() (err error) {
-	if f.stalled && len(f.previous.Placements) > 0 {
-		return f.keepTemplate()
+// template returns the source's template, decoded and encoded. While stalled, it is the stored one if that has copies.
+func (f *federation) template(stalled bool) (*unstructured.Unstructured, apiextensionsv1.JSON, error) {
+	if stalled && len(f.previous.Placements) > 0 {
+		template, err := f.previous.TemplateObject()
+		return template, f.previous.Template, err
 	}
-	if f.spec.Template.Raw, err = json.Marshal(f.template.Object); err != nil {
-		return fmt.Errorf("encode the template of %s: %w", f.ref, err)
-	}
-	return nil
+	template := Template(f.source)
+	raw, err := json.Marshal(template.Object)
+	return template, apiextensionsv1.JSON{Raw: raw}, err
 }
 
-func (f *federation) keepTemplate() error {
-	f.spec.Template, f.template = f.previous.Template, &unstructured.Unstructured{}
-	if err := f.template.UnmarshalJSON(f.previous.Template.Raw); err != nil {
-		return fmt.Errorf("read the stored template of %s: %w", f.ref, err)
-	}
-	return nil
-}
-
-// ending reports whether the user has deleted the object. Deleting only the
+// deleted reports whether the user has deleted the object. Deleting only the
 // federated object of a living source is no order to remove anything.
-func (f *federation) ending() bool {
+func (f *federation) deleted() bool {
 	switch {
 	case f.stored == nil:
 		return f.source != nil && f.source.GetDeletionTimestamp() != nil
@@ -196,20 +167,6 @@ func (f *federation) ending() bool {
 	}
 	namespace := f.world.Namespace(f.ref.Namespace)
 	return namespace != nil && namespace.DeletionTimestamp != nil
-}
-
-// keep changes nothing but the record of finished withdrawals.
-func (f *federation) keep() {
-	if f.stored == nil {
-		return
-	}
-	f.result.Object = clone(f.stored)
-	f.spec = f.result.Object.GetSpec()
-	f.spec.Withdrawn = f.unfinishedWithdrawals()
-}
-
-func (f *federation) problem(reason, format string, args ...any) {
-	f.spec.Problems = append(f.spec.Problems, corev1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)})
 }
 
 func (f *federation) recheckAt(when time.Time) {

@@ -16,16 +16,38 @@ import (
 // A Secret that a thousand workloads share need not list them all.
 const mostLeadersListed = 64
 
-// leaders maps each object that this one follows to the members that it brings it to.
-type leaders map[resource.Ref][]string
+// leaders are the objects that a source follows.
+type leaders struct {
+	// members has the members that each leader brings the source to.
+	members map[resource.Ref]sets.Set[string]
+	// boundByNamespace says that the source is a prerequisite of a namespace that is placed as a whole.
+	boundByNamespace bool
+	// orphaning says that some leader leaves its copies running, so they still need the source's.
+	orphaning bool
+}
+
+// admit notes a leader that orphans its copies, and reports false once it has none left to bring anything to.
+func (l *leaders) admit(leader corev1alpha1.GenericFederatedObject) bool {
+	l.orphaning = l.orphaning || orphansAll(leader)
+	return !orphansAll(leader) || len(leader.GetSpec().Placements) > 0
+}
+
+func (l *leaders) allMembers() sets.Set[string] {
+	all := sets.New[string]()
+	for _, members := range l.members {
+		maps.Copy(all, members)
+	}
+	return all
+}
 
 func (f *federation) findLeaders() leaders {
-	found := leaders{}
+	found := leaders{members: map[resource.Ref]sets.Set[string]{}}
 	if !MayFollow(f.source) {
 		return found
 	}
+	// First the objects that refer to the source, then those that the source refers to.
 	for _, leader := range f.world.Needing(f.ref) {
-		if !Follows(f.source, leader) || f.noteOrphaning(leader) {
+		if !Follows(f.source, leader) || !found.admit(leader) {
 			continue
 		}
 		members := resource.Placed(leader.GetSpec())
@@ -34,39 +56,31 @@ func (f *federation) findLeaders() leaders {
 				members = members.Intersection(sets.New(need.Clusters...))
 			}
 		}
-		found[resource.SourceRef(leader)] = members.UnsortedList()
+		found.members[resource.SourceRef(leader)] = members
 	}
-	for _, anchor := range resource.ReferencedLeaders(f.source, f.config) {
-		leader := f.world.Federated(anchor)
-		if leader == nil || leader.GetAnnotations()[corev1alpha1.EnableFollowerSchedulingAnnotation] != "true" || f.noteOrphaning(leader) {
+	for _, named := range resource.ReferencedLeaders(f.source, f.config) {
+		leader := f.world.Federated(named)
+		if leader == nil || leader.GetAnnotations()[corev1alpha1.EnableFollowerSchedulingAnnotation] != "true" || !found.admit(leader) {
 			continue
 		}
-		if resource.IsPrerequisite(anchor) {
-			if !governed(f.world.Namespace(anchor.Namespace)) {
+		if resource.IsPrerequisite(named) {
+			if !placedAsWhole(f.world.Namespace(named.Namespace)) {
 				continue
 			}
-			f.travels = true
+			found.boundByNamespace = true
 		}
-		found[anchor] = resource.Placed(leader.GetSpec()).UnsortedList()
+		found.members[named] = resource.Placed(leader.GetSpec())
 	}
 	for _, former := range f.previous.Follows {
-		if _, leads := found[leaderRef(former)]; !leads && f.runsUnrecorded(leaderRef(former)) {
-			found[leaderRef(former)] = resource.PlacedBy(f.previous, corev1alpha1.FollowerController).UnsortedList()
+		if found.members[leaderRef(former)] == nil && f.runsUnrecorded(leaderRef(former)) {
+			found.members[leaderRef(former)] = resource.PlacedBy(f.previous, corev1alpha1.FollowerController)
 		}
 	}
 	return found
 }
 
-// noteOrphaning has the follower left running wherever its leader is, and reports whether that is everywhere.
-func (f *federation) noteOrphaning(leader corev1alpha1.GenericFederatedObject) (gone bool) {
-	if !orphansAll(leader) {
-		return false
-	}
-	f.orphaned = true
-	return len(leader.GetSpec().Placements) == 0
-}
-
-// runsUnrecorded reports whether a leader has lost its federated object, but not its copies.
+// runsUnrecorded reports whether a leader has no federated object although its copies still run:
+// its kind was disabled, or its federated object was deleted and is about to be made again.
 func (f *federation) runsUnrecorded(leader resource.Ref) bool {
 	if f.world.Federated(leader) != nil {
 		return false
@@ -78,8 +92,8 @@ func (f *federation) runsUnrecorded(leader resource.Ref) bool {
 	return source != nil && source.GetDeletionTimestamp() == nil && Bind(f.world, source).Via != ""
 }
 
-// followed reports whether some follower has yet to notice that this object is going.
-func (f *federation) followed() bool {
+// hasFollowers reports whether any federated object still lists this one as its leader.
+func (f *federation) hasFollowers() bool {
 	refs := slices.Clone(f.world.Attached(f.ref))
 	for _, need := range f.previous.Needs {
 		refs = append(refs, resource.NeedRef(need))
@@ -109,25 +123,19 @@ func Follows(source *unstructured.Unstructured, leader corev1alpha1.GenericFeder
 	return !hubSecret(source) || orZero(leader.GetSpec().Binding).Via == corev1alpha1.BoundByLabel
 }
 
-// follow adds the leaders' members to the object's own.
-func (f *federation) follow(found leaders) {
-	members := sets.New[string]()
-	for _, brought := range found {
-		members.Insert(brought...)
-	}
-	f.place(corev1alpha1.FollowerController, members)
-
+// follows lists the leaders for the spec.
+func (f *federation) follows(found leaders) []corev1alpha1.LeaderReference {
+	lostLeader := slices.ContainsFunc(f.previous.Follows, func(leader corev1alpha1.LeaderReference) bool { return found.members[leaderRef(leader)] == nil })
 	// A new leader that brings no new member is not worth a write.
-	stillLead := !slices.ContainsFunc(f.previous.Follows, func(leader corev1alpha1.LeaderReference) bool {
-		_, leads := found[leaderRef(leader)]
-		return !leads
-	})
-	if stillLead && len(f.previous.Follows) > 0 && members.Equal(resource.PlacedBy(f.previous, corev1alpha1.FollowerController)) {
-		f.spec.Follows = f.previous.Follows
-		return
+	if !lostLeader && len(f.previous.Follows) > 0 && found.allMembers().Equal(resource.PlacedBy(f.previous, corev1alpha1.FollowerController)) {
+		return f.previous.Follows
 	}
-	sorted := slices.SortedFunc(maps.Keys(found), func(a, b resource.Ref) int { return cmp.Compare(a.String(), b.String()) })
+	var listed []corev1alpha1.LeaderReference
+	sorted := slices.SortedFunc(maps.Keys(found.members), compareRefs)
 	for _, ref := range sorted[:min(len(sorted), mostLeadersListed)] {
-		f.spec.Follows = append(f.spec.Follows, corev1alpha1.LeaderReference{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name})
+		listed = append(listed, corev1alpha1.LeaderReference{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name})
 	}
+	return listed
 }
+
+func compareRefs(a, b resource.Ref) int { return cmp.Compare(a.String(), b.String()) }

@@ -43,6 +43,20 @@ func TestOldReplicasStayUntilTheNewOnesAreReady(t *testing.T) {
 	assert.Equal(t, "oslo pune", h.placed(settings))
 }
 
+func TestReadyPodsOfAnOldVersionDoNotEndAHandover(t *testing.T) {
+	h, web, _ := moving(t)
+	report := func(status string) {
+		h.Observed = func(string, resource.Ref) decide.Observation {
+			return decide.Observation{Reachable: true, Current: true, Copy: object(t, "{kind: Deployment, spec: {replicas: 3}, status: {"+status+"}}")}
+		}
+	}
+	report("replicas: 4, updatedReplicas: 1, readyReplicas: 3")
+	assert.Equal(t, "lima oslo pune", h.settle().placed(web))
+
+	report("replicas: 3, updatedReplicas: 3, readyReplicas: 3")
+	assert.Equal(t, "oslo pune", h.settle().placed(web))
+}
+
 func TestAHandoverTimesOutFromWhenItBegan(t *testing.T) {
 	h, web, _ := moving(t)
 	h.settings.Now = h.settings.Now.Add(5*time.Minute - time.Second)

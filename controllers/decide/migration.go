@@ -14,8 +14,8 @@ import (
 
 const defaultUnschedulableFor = time.Minute
 
-// estimate works out how many replicas each member has room for, from the pods that stay unschedulable there.
-func (f *federation) estimate(policy *corev1alpha1.PropagationPolicySpec) *schedule.Migration {
+// estimateCapacity works out how many replicas each member has room for, from the pods that stay unschedulable there.
+func (f *federation) estimateCapacity(policy *corev1alpha1.PropagationPolicySpec) *schedule.Migration {
 	paths := f.config.Spec.PathDefinition
 	if policy.AutoMigration == nil || paths.ReplicasSpec == "" {
 		return nil
@@ -56,10 +56,11 @@ func (f *federation) estimate(policy *corev1alpha1.PropagationPolicySpec) *sched
 		}
 	}
 	info, _ := json.Marshal(next) // Maps of numbers always encode.
-	f.notes[corev1alpha1.AutoMigrationInfoAnnotation] = string(info)
+	f.annotations[corev1alpha1.AutoMigrationInfoAnnotation] = string(info)
 	return next
 }
 
+// carry keeps the last count of a member that cannot be observed now.
 func carry(to, from map[string]int64, member string) {
 	if count, ok := from[member]; ok {
 		to[member] = count

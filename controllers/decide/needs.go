@@ -1,8 +1,8 @@
 package decide
 
 import (
-	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,30 +17,28 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
-// listable are the kinds that a followers annotation may name.
-var listable = []schema.GroupKind{resource.ConfigMapKind, resource.SecretKind, resource.PVCKind, resource.ServiceAccountKind, resource.ServiceKind, resource.IngressKind, resource.AutoscalerKind}
+// followerKinds are the kinds that a followers annotation may name.
+var followerKinds = []schema.GroupKind{resource.ConfigMapKind, resource.SecretKind, resource.PVCKind, resource.ServiceAccountKind, resource.ServiceKind, resource.IngressKind, resource.AutoscalerKind}
 
-// recordNeeds lists what must go wherever this object goes, and arrive first.
-func (f *federation) recordNeeds() {
-	if !f.leads || resource.Finished(f.source) {
-		return
-	}
+// needs lists what must go wherever this object goes, and arrive first.
+func (f *federation) needs(template *unstructured.Unstructured, overrides []corev1alpha1.OverrideWithController, boundByNamespace bool) []corev1alpha1.Need {
+	// Each need maps to the members that have it; nil stands for all.
 	needs := map[resource.Ref][]string{}
-	for _, ref := range slices.Concat(usedByPods(f.template), f.listedFollowers(), f.definitions()) {
+	for _, ref := range slices.Concat(usedByPods(template), f.listedFollowers(), f.definitions(boundByNamespace)) {
 		needs[ref] = nil
 	}
 	neededIn := func(member string, ref resource.Ref) {
-		if members, known := needs[ref]; !known || members != nil && !slices.Contains(members, member) {
+		if members, known := needs[ref]; !known || (members != nil && !slices.Contains(members, member)) {
 			needs[ref] = append(members, member)
 		}
 	}
 	// What only an override refers to, such as one site's pull secret, goes to that site alone.
-	for _, group := range f.spec.Overrides {
+	for _, group := range overrides {
 		if _, hasPods := podspec.Path(f.ref.GroupKind); !hasPods || group.Controller == corev1alpha1.SchedulerController {
 			continue
 		}
 		for _, member := range group.Override {
-			patched := f.template.DeepCopy()
+			patched := template.DeepCopy()
 			if override.Apply(patched, member.Patches) != nil {
 				continue // Delivery reports it.
 			}
@@ -49,8 +47,8 @@ func (f *federation) recordNeeds() {
 			}
 		}
 	}
-	// A copy that is held back goes on using what it did.
-	for _, problem := range f.spec.Problems {
+	// A copy whose overrides failed is not updated, so it still needs what it needed before.
+	for _, problem := range f.problems {
 		if problem.Reason != ReasonOverrideFailed || !resource.IsPlaced(f.previous, problem.Cluster) {
 			continue
 		}
@@ -61,13 +59,12 @@ func (f *federation) recordNeeds() {
 		}
 	}
 
-	for ref, members := range needs {
-		slices.Sort(members)
-		f.spec.Needs = append(f.spec.Needs, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: members})
+	var list []corev1alpha1.Need
+	for _, ref := range slices.SortedFunc(maps.Keys(needs), compareRefs) {
+		slices.Sort(needs[ref])
+		list = append(list, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: needs[ref]})
 	}
-	slices.SortFunc(f.spec.Needs, func(a, b corev1alpha1.Need) int {
-		return cmp.Compare(resource.NeedRef(a).String(), resource.NeedRef(b).String())
-	})
+	return list
 }
 
 func (f *federation) listedFollowers() []resource.Ref {
@@ -90,7 +87,8 @@ func (f *federation) listedFollowers() []resource.Ref {
 	for _, entry := range listed {
 		ref := resource.Ref{GroupKind: schema.GroupKind{Group: entry.Group, Kind: entry.Kind}, Namespace: f.ref.Namespace, Name: entry.Name}
 		config := f.world.Type(ref.GroupKind)
-		if ref.Namespace == "" || !slices.Contains(listable, ref.GroupKind) && (config == nil || !resource.IsAutoscaler(config)) {
+		canFollow := slices.Contains(followerKinds, ref.GroupKind) || (config != nil && resource.IsAutoscaler(config))
+		if ref.Namespace == "" || !canFollow {
 			f.problem(ReasonInvalidAnnotation, "Annotation %s names %s %q, which cannot follow. Give it a policy label of its own.",
 				corev1alpha1.FollowersAnnotation, ref.GroupKind, ref.Name)
 			continue
@@ -100,9 +98,9 @@ func (f *federation) listedFollowers() []resource.Ref {
 	return refs
 }
 
-// definitions are the role of a binding and the CRD of a custom resource, when these travel with an application.
-func (f *federation) definitions() []resource.Ref {
-	if !f.travels {
+// definitions are the role of a binding and the CRD of a custom resource, which follow only an object that is bound by its namespace.
+func (f *federation) definitions(boundByNamespace bool) []resource.Ref {
+	if !boundByNamespace {
 		return nil
 	}
 	if f.ref.GroupKind == resource.RoleBindingKind || f.ref.GroupKind == resource.ClusterRoleBindingKind {
@@ -112,15 +110,16 @@ func (f *federation) definitions() []resource.Ref {
 		}
 		return []resource.Ref{role}
 	}
-	if crd, ok := f.travellingCRD(); ok {
-		return []resource.Ref{crd}
+	if f.hasPropagatedCRD() {
+		return []resource.Ref{resource.CRDRef(f.config)}
 	}
 	return nil
 }
 
-func (f *federation) travellingCRD() (resource.Ref, bool) {
-	ref := resource.CRDRef(f.config)
-	return ref, f.travels && f.world.HasSource(ref) && !resource.Builtin(ref, &metav1.ObjectMeta{})
+// hasPropagatedCRD reports whether the source is a custom resource whose CRD can follow it from the hub.
+func (f *federation) hasPropagatedCRD() bool {
+	crd := resource.CRDRef(f.config)
+	return f.world.HasSource(crd) && !resource.Builtin(crd, &metav1.ObjectMeta{})
 }
 
 // usedByPods returns what a workload's pods cannot start without.

@@ -2,9 +2,9 @@ package decide
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -13,32 +13,35 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
-// overridePolicies finds the bound override policies. Without one of them no
-// correct copy can be made, so everything stays as it was and complete is false.
-func (f *federation) overridePolicies(bound []corev1alpha1.PolicyReference, wanted bool) (policies []override.Policy, complete bool) {
+// overridePolicies finds the bound override policies, and reports a problem for each that is missing.
+func (f *federation) overridePolicies(bound []corev1alpha1.PolicyReference) (policies []override.Policy, complete bool) {
 	policies, absent := OverridePolicies(f.world, f.ref, f.source.GetLabels(), bound)
-	if len(absent) == 0 {
-		return policies, true
-	}
 	for _, named := range absent {
-		f.spec.Problems = append(f.spec.Problems, missing(ReasonOverridePolicyNotFound, named, f.world))
+		f.problems = append(f.problems, missing(ReasonOverridePolicyNotFound, named, f.world))
 	}
-	f.stalled = true
-	if wanted || len(f.spec.Placements) > 0 {
-		kept := f.previous.DeepCopy()
-		kept.Binding, kept.Problems, kept.Needs, kept.Withdrawn = f.spec.Binding, f.spec.Problems, nil, nil
-		// A member whose overrides failed must not now get a copy without them.
-		kept.Problems = append(kept.Problems, slices.DeleteFunc(slices.Clone(f.previous.Problems), func(p corev1alpha1.Problem) bool {
-			return p.Reason != ReasonOverrideFailed
-		})...)
-		f.spec = kept
+	return policies, len(absent) == 0
+}
+
+// previousSpec repeats the stored members and patches.
+func (f *federation) previousSpec() *corev1alpha1.GenericFederatedObjectSpec {
+	// A member whose overrides failed must not now get a copy without them.
+	for _, problem := range f.previous.Problems {
+		if problem.Reason == ReasonOverrideFailed {
+			f.problems = append(f.problems, problem)
+		}
 	}
-	return nil, false
+	spec := f.previous.DeepCopy()
+	spec.Needs = nil
+	return spec
+}
+
+// namesOverridePolicy reports whether a source's own labels name one, so that its namespace's default does not apply.
+func namesOverridePolicy(labels map[string]string) bool {
+	return labels[corev1alpha1.OverridePolicyNameLabel] != "" || labels[corev1alpha1.ClusterOverridePolicyNameLabel] != ""
 }
 
 // OverridePolicies resolves the override policies bound to a source with these labels.
-func OverridePolicies(world Hub, ref resource.Ref, labels map[string]string, bound []corev1alpha1.PolicyReference) (policies []override.Policy, absent []corev1alpha1.PolicyReference) {
-	byDefault := labels[corev1alpha1.OverridePolicyNameLabel] == "" && labels[corev1alpha1.ClusterOverridePolicyNameLabel] == ""
+func OverridePolicies(world HubState, ref resource.Ref, labels map[string]string, bound []corev1alpha1.PolicyReference) (policies []override.Policy, absent []corev1alpha1.PolicyReference) {
 	_, hasPods := podspec.Path(ref.GroupKind)
 	for _, named := range bound {
 		spec := world.OverridePolicy(named.Namespace, named.Name)
@@ -46,7 +49,7 @@ func OverridePolicies(world Hub, ref resource.Ref, labels map[string]string, bou
 			absent = append(absent, named)
 			continue
 		}
-		if byDefault && !hasPods {
+		if !namesOverridePolicy(labels) && !hasPods {
 			spec = withoutContainerRules(spec)
 		}
 		policies = append(policies, override.Policy{Kind: named.Kind, Name: named.Name, Spec: spec})
@@ -66,43 +69,37 @@ func withoutContainerRules(spec *corev1alpha1.OverridePolicySpec) *corev1alpha1.
 }
 
 // override works out each member's patches. A failure holds back that member alone.
-func (f *federation) override(policies []override.Policy) {
-	if len(policies) == 0 {
-		return
-	}
-	group := corev1alpha1.OverrideWithController{Controller: corev1alpha1.OverridePolicyController}
+func (f *federation) override(template *unstructured.Unstructured, policies []override.Policy, members sets.Set[string]) (patches []corev1alpha1.ClusterReferenceWithPatches) {
 	unmatched := sets.New[string]()
-	for _, name := range sets.List(resource.Placed(f.spec)) {
+	for _, name := range sets.List(members) {
 		member := f.member(name)
 		if member == nil {
 			continue
 		}
-		result, err := override.Patches(f.template, policies, member)
+		result, err := override.Patches(template, policies, member)
 		if err != nil {
-			f.spec.Problems = append(f.spec.Problems, corev1alpha1.Problem{
-				Reason: ReasonOverrideFailed, Cluster: name, Message: fmt.Sprintf("Overrides for %s failed, so its copy is not written: %v.", name, err),
-			})
+			f.problemIn(name, ReasonOverrideFailed, "Overrides for %s failed, so its copy is not written: %v.", name, err)
 			continue
 		}
 		unmatched.Insert(result.Notes...)
 		if len(result.Patches) > 0 {
-			group.Override = append(group.Override, corev1alpha1.ClusterReferenceWithPatches{Cluster: name, Patches: result.Patches})
+			patches = append(patches, corev1alpha1.ClusterReferenceWithPatches{Cluster: name, Patches: result.Patches})
 		}
 	}
-	f.addOverrides(group)
 
-	// A namespace's default is bound to match nothing in most of its objects.
-	if labels := f.source.GetLabels(); labels[corev1alpha1.OverridePolicyNameLabel]+labels[corev1alpha1.ClusterOverridePolicyNameLabel] != "" {
+	// A namespace's default is expected to match nothing in most of its objects.
+	if namesOverridePolicy(f.source.GetLabels()) {
 		for _, note := range sets.List(unmatched) {
 			f.problem(ReasonOverrideUnmatched, "%s", note)
 		}
 	}
+	return patches
 }
 
-func (f *federation) addOverrides(group corev1alpha1.OverrideWithController) {
-	if len(group.Override) > 0 {
-		f.spec.Overrides = append(f.spec.Overrides, group)
-		slices.SortFunc(f.spec.Overrides, func(a, b corev1alpha1.OverrideWithController) int { return cmp.Compare(a.Controller, b.Controller) })
+func addOverrides(spec *corev1alpha1.GenericFederatedObjectSpec, controller string, patches []corev1alpha1.ClusterReferenceWithPatches) {
+	if len(patches) > 0 {
+		spec.Overrides = append(spec.Overrides, corev1alpha1.OverrideWithController{Controller: controller, Override: patches})
+		slices.SortFunc(spec.Overrides, func(a, b corev1alpha1.OverrideWithController) int { return cmp.Compare(a.Controller, b.Controller) })
 	}
 }
 

@@ -13,35 +13,50 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// placeOwn places an object on its own account, as against following another.
-func (f *federation) placeOwn(ctx context.Context, binding corev1alpha1.Binding) {
+// placeOwn places an object by its own policy or Placement. Without either, it leads if it follows.
+func (f *federation) placeOwn(ctx context.Context, binding corev1alpha1.Binding, boundByNamespace, follows bool) placement {
 	switch {
 	case f.ref.GroupKind == resource.NamespaceKind:
-		f.placeNamespace(ctx, binding)
+		return f.placeNamespace(ctx, binding)
 	case binding.Policy != nil:
-		f.schedule(ctx, binding)
+		return f.placeByPolicy(ctx, binding, boundByNamespace)
 	case binding.Via == corev1alpha1.BoundByPlacement:
-		f.sweep(binding.Namespace)
+		return f.placeByNamespace(binding)
 	}
+	return placement{leads: follows}
 }
 
-func (f *federation) sweep(namespace string) {
-	f.leads = true
-	members := f.marked(f.world.Namespace(namespace))
+// placeByNamespace sends an object to the members that Placements chose for a namespace.
+func (f *federation) placeByNamespace(binding corev1alpha1.Binding) placement {
+	members := f.markedMembers(f.world.Namespace(binding.Namespace))
 	if len(members) == 0 {
-		f.problem(ReasonNoPlacementTarget, "A Placement selects namespace %s but has no member for it. Run \"kubectl describe placements\" to see why.", namespace)
-		f.keepOwn()
-		return
+		f.problem(ReasonNoPlacementTarget, "A Placement selects namespace %s but has no member for it. Run \"kubectl describe placements\" to see why.", binding.Namespace)
+		return f.previousPlacement(true)
 	}
-	f.place(corev1alpha1.PlacementController, members)
-	// A Placement moves in its own way; only an object that a policy hands back to it is held.
+	own := placement{members: map[string]sets.Set[string]{corev1alpha1.PlacementController: members}, leads: true}
+	// A Placement keeps both members marked during its own moves. Only an object that a policy has just released needs a handover.
 	if f.previous.Decision != nil || len(f.previous.Held) > 0 {
-		f.handOver(whole(members))
+		return f.withHandover(own, whole(members), binding)
 	}
+	return own
 }
 
-// marked returns the members that Placements currently send a namespace to.
-func (f *federation) marked(namespace *corev1.Namespace) sets.Set[string] {
+// previousPlacement repeats the stored members and replicas.
+func (f *federation) previousPlacement(leads bool) placement {
+	own := placement{members: map[string]sets.Set[string]{}, decision: f.previous.Decision, held: f.previous.Held, leads: leads}
+	for _, controller := range []string{corev1alpha1.SchedulerController, corev1alpha1.PlacementController, resource.HandoverController} {
+		own.members[controller] = resource.PlacedBy(f.previous, controller)
+	}
+	for _, group := range f.previous.Overrides {
+		if group.Controller == corev1alpha1.SchedulerController {
+			own.replicas = group.Override
+		}
+	}
+	return own
+}
+
+// markedMembers returns the members that Placements currently send a namespace to.
+func (f *federation) markedMembers(namespace *corev1.Namespace) sets.Set[string] {
 	members := sets.New[string]()
 	if namespace == nil || !hasMarks(namespace) {
 		return members
@@ -65,29 +80,30 @@ func hasMarks(namespace *corev1.Namespace) bool {
 
 // placeNamespace sends a namespace to every member. One that opts out goes
 // only where its own policy or a Placement sends it.
-func (f *federation) placeNamespace(ctx context.Context, binding corev1alpha1.Binding) {
-	f.notes[corev1alpha1.InternalConflictResolutionAnnotation] = corev1alpha1.ConflictResolutionAdopt
-	f.notes[corev1alpha1.InternalClustersToAdoptAnnotation] = `{"regexp":".*"}`
+func (f *federation) placeNamespace(ctx context.Context, binding corev1alpha1.Binding) placement {
+	f.annotations[corev1alpha1.InternalConflictResolutionAnnotation] = corev1alpha1.ConflictResolutionAdopt
+	f.annotations[corev1alpha1.InternalClustersToAdoptAnnotation] = `{"regexp":".*"}`
 	if f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation] != corev1alpha1.OrphanAll {
-		f.notes[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAdopted
+		f.annotations[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAdopted
 	}
 
 	namespace := f.world.Namespace(f.ref.Name)
 	if namespace != nil {
-		f.spec.Problems = append(f.spec.Problems, DefaultPolicyProblems(f.world, namespace)...)
+		f.problems = append(f.problems, DefaultPolicyProblems(f.world, namespace)...)
 	}
 	if !strings.HasPrefix(f.ref.Name, "kube-") && f.source.GetAnnotations()[corev1alpha1.NoAutoPropagationAnnotation] != "true" {
-		f.place(corev1alpha1.NamespaceController, f.joined())
-		return
+		return placement{members: map[string]sets.Set[string]{corev1alpha1.NamespaceController: f.joined()}}
 	}
+	own := placement{members: map[string]sets.Set[string]{}}
 	if binding.Policy != nil {
-		f.schedule(ctx, binding)
+		own = f.placeByPolicy(ctx, binding, false)
 	}
-	f.place(corev1alpha1.PlacementController, f.marked(namespace).Union(resource.PlacedBy(f.previous, corev1alpha1.PlacementController)))
+	own.members[corev1alpha1.PlacementController] = f.markedMembers(namespace).Union(resource.PlacedBy(f.previous, corev1alpha1.PlacementController))
+	return own
 }
 
-// claim returns the MultiClusterService that sends this Service to members, if any.
-func (f *federation) claim() *networkingv1alpha1.MultiClusterService {
+// multiClusterService returns the MultiClusterService that sends this Service to members, if any.
+func (f *federation) multiClusterService() *networkingv1alpha1.MultiClusterService {
 	if f.ref.GroupKind != resource.ServiceKind {
 		return nil
 	}
@@ -96,23 +112,4 @@ func (f *federation) claim() *networkingv1alpha1.MultiClusterService {
 		return nil
 	}
 	return service
-}
-
-func (f *federation) placeClaim(service *networkingv1alpha1.MultiClusterService) {
-	if service == nil {
-		return
-	}
-	members := f.joined()
-	if providers, consumers := service.Spec.Providers(), service.Spec.Consumers(); len(providers) > 0 && len(consumers) > 0 {
-		members = members.Intersection(sets.New(providers...).Insert(consumers...))
-	}
-	f.place(corev1alpha1.MultiClusterServiceController, members)
-}
-
-// retainData leaves a claim or a volume wherever it has been, since its data is never copied.
-// A CRD stays too: deleting it would delete every resource of its kind, the member's own included.
-func (f *federation) retainData() {
-	if kind := f.ref.GroupKind; (kind == resource.PVCKind || kind == resource.PVKind || kind == resource.CRDKind) && !f.dryRun() {
-		f.place(resource.RetainController, resource.Placed(f.previous).Difference(resource.Placed(f.spec)))
-	}
 }

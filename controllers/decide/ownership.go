@@ -20,16 +20,21 @@ type Conflict struct {
 }
 
 // Owns reports whether an object in the member is the hub's copy. One that has
-// lost the managed label, by a slip or a release, is still known by its source.
+// lost the managed label, by mistake or by being orphaned, is still known by its source's UID.
 func (d Delivery) Owns(live metav1.Object) bool {
-	annotations := live.GetAnnotations()
 	switch live.GetLabels()[corev1alpha1.ManagedLabel] {
 	case "false":
 		return false
 	case "true":
-		return annotations[corev1alpha1.HubIDAnnotation] == d.HubID || annotations[corev1alpha1.HubIDAnnotation] == ""
+		return resource.ManagedBy(live, d.HubID)
 	}
-	return annotations[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(d.Federated))
+	return live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(d.Federated))
+}
+
+// Ownerless reports whether an object is labelled as managed but names no hub, as KubeAdmiral's copies are.
+// The hub takes such an object over without being asked, and does not mark it as adopted.
+func Ownerless(live metav1.Object) bool {
+	return live.GetLabels()[corev1alpha1.ManagedLabel] == "true" && live.GetAnnotations()[corev1alpha1.HubIDAnnotation] == ""
 }
 
 // Adopts returns nil if the hub may take over an object that it does not own.
@@ -39,7 +44,8 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 			"The object of this name is labelled %s=false, so it is left alone. Remove that label to let the hub manage it.", corev1alpha1.ManagedLabel)}
 	}
 	// An import that the hub generated gives way to one that a user wrote, and keeps its address.
-	if live.GetLabels()[networkingv1alpha1.GeneratedImportLabel] != "" && d.Type.GVK().GroupKind() == resource.ServiceImportKind {
+	generatedImport := live.GetLabels()[networkingv1alpha1.GeneratedImportLabel] != "" && d.Type.GVK().GroupKind() == resource.ServiceImportKind
+	if generatedImport || Ownerless(live) {
 		return nil
 	}
 	exists := func(format string, args ...any) *Conflict {
@@ -47,10 +53,10 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 	}
 
 	example := fmt.Sprintf(`%s: '{"clusters":[%q]}'`, corev1alpha1.ClustersToAdoptAnnotation, d.Member)
-	if setting(d.Federated, corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.ConflictResolutionAnnotation) != corev1alpha1.ConflictResolutionAdopt {
+	if effectiveAnnotation(d.Federated, corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.ConflictResolutionAnnotation) != corev1alpha1.ConflictResolutionAdopt {
 		return exists("Delete it there, or adopt it with annotations %s: adopt and %s.", corev1alpha1.ConflictResolutionAnnotation, example)
 	}
-	text := setting(d.Federated, corev1alpha1.InternalClustersToAdoptAnnotation, corev1alpha1.ClustersToAdoptAnnotation)
+	text := effectiveAnnotation(d.Federated, corev1alpha1.InternalClustersToAdoptAnnotation, corev1alpha1.ClustersToAdoptAnnotation)
 	if text == "" {
 		return exists("Adoption also needs annotation %s.", example)
 	}
@@ -65,7 +71,7 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 	if err != nil {
 		return exists("The regexp in annotation %s is invalid: %v.", corev1alpha1.ClustersToAdoptAnnotation, err)
 	}
-	if slices.Contains(adopt.Clusters, d.Member) || adopt.Regexp != "" && pattern.MatchString(d.Member) {
+	if slices.Contains(adopt.Clusters, d.Member) || (adopt.Regexp != "" && pattern.MatchString(d.Member)) {
 		return nil
 	}
 	return exists("Annotation %s does not name %s.", corev1alpha1.ClustersToAdoptAnnotation, d.Member)

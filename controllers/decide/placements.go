@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -16,40 +17,69 @@ var builtinControllers = sets.New(
 	corev1alpha1.PlacementController, resource.HandoverController, resource.RetainController, corev1alpha1.MultiClusterServiceController,
 )
 
-// place records one controller's members, leaving out those that have left the fleet.
-func (f *federation) place(controller string, members sets.Set[string]) {
+// placement is where an object goes on its own account, apart from following others.
+type placement struct {
+	// members has the members by the controller that chose them.
+	members  map[string]sets.Set[string]
+	decision *corev1alpha1.Decision
+	held     []corev1alpha1.HeldReplicas
+	// replicas are the patches that give each member its share.
+	replicas []corev1alpha1.ClusterReferenceWithPatches
+	// leads says that the objects which this one refers to follow it.
+	leads bool
+	// stalled says that the members could not be decided, and are the previous ones.
+	stalled bool
+}
+
+// addPlacements records the members that each built-in controller asks for.
+func (f *federation) addPlacements(spec *corev1alpha1.GenericFederatedObjectSpec, own placement, leaders leaders, service *networkingv1alpha1.MultiClusterService) {
+	for controller, members := range own.members {
+		f.addPlacement(spec, controller, members)
+	}
+	spec.Decision, spec.Held = own.decision, own.held
+	addOverrides(spec, corev1alpha1.SchedulerController, own.replicas)
+
+	f.addPlacement(spec, corev1alpha1.FollowerController, leaders.allMembers())
+	spec.Follows = f.follows(leaders)
+
+	if service != nil {
+		members := f.joined()
+		if providers, consumers := service.Spec.Providers(), service.Spec.Consumers(); len(providers) > 0 && len(consumers) > 0 {
+			members = members.Intersection(sets.New(providers...).Insert(consumers...))
+		}
+		f.addPlacement(spec, corev1alpha1.MultiClusterServiceController, members)
+	}
+
+	// A claim or a volume stays wherever it has been, since its data is never copied. A CRD
+	// stays too: deleting it would delete every resource of its kind, the member's own included.
+	if kind := f.ref.GroupKind; (kind == resource.PVCKind || kind == resource.PVKind || kind == resource.CRDKind) && !f.dryRun() {
+		f.addPlacement(spec, resource.RetainController, resource.Placed(f.previous).Difference(resource.Placed(spec)))
+	}
+}
+
+// addPlacement records one controller's members, leaving out those that have left the fleet.
+func (f *federation) addPlacement(spec *corev1alpha1.GenericFederatedObjectSpec, controller string, members sets.Set[string]) {
 	entry := corev1alpha1.PlacementWithController{Controller: controller}
 	for _, name := range sets.List(members) {
 		if f.member(name) != nil {
 			entry.Placement = append(entry.Placement, corev1alpha1.ClusterReference{Cluster: name})
 		}
 	}
-	if len(entry.Placement) == 0 {
-		return
-	}
-	f.spec.Placements = append(f.spec.Placements, entry)
-	slices.SortFunc(f.spec.Placements, func(a, b corev1alpha1.PlacementWithController) int { return cmp.Compare(a.Controller, b.Controller) })
-}
-
-// keepOthersEntries carries over what third-party stages wrote.
-func (f *federation) keepOthersEntries() {
-	for _, entry := range f.previous.Placements {
-		if !builtinControllers.Has(entry.Controller) {
-			f.spec.Placements = append(f.spec.Placements, entry)
-		}
-	}
-	for _, group := range f.previous.Overrides {
-		if !builtinControllers.Has(group.Controller) {
-			f.spec.Overrides = append(f.spec.Overrides, group)
-		}
+	if len(entry.Placement) > 0 {
+		spec.Placements = append(spec.Placements, entry)
+		slices.SortFunc(spec.Placements, func(a, b corev1alpha1.PlacementWithController) int { return cmp.Compare(a.Controller, b.Controller) })
 	}
 }
 
-// builtinEntries returns the placements and overrides that no third party wrote.
-func builtinEntries(spec *corev1alpha1.GenericFederatedObjectSpec) corev1alpha1.GenericFederatedObjectSpec {
-	return corev1alpha1.GenericFederatedObjectSpec{
-		Placements: slices.DeleteFunc(slices.Clone(spec.Placements), func(p corev1alpha1.PlacementWithController) bool { return !builtinControllers.Has(p.Controller) }),
-		Overrides:  slices.DeleteFunc(slices.Clone(spec.Overrides), func(o corev1alpha1.OverrideWithController) bool { return !builtinControllers.Has(o.Controller) }),
+// entries returns a spec with only the placements and overrides that built-in controllers wrote, or only the others.
+func entries(spec *corev1alpha1.GenericFederatedObjectSpec, builtin bool) *corev1alpha1.GenericFederatedObjectSpec {
+	return &corev1alpha1.GenericFederatedObjectSpec{
+		Placements: slices.DeleteFunc(slices.Clone(spec.Placements), func(p corev1alpha1.PlacementWithController) bool {
+			return builtinControllers.Has(p.Controller) != builtin
+		}),
+		Overrides: slices.DeleteFunc(slices.Clone(spec.Overrides), func(o corev1alpha1.OverrideWithController) bool {
+			return builtinControllers.Has(o.Controller) != builtin
+		}),
 	}
 }
 

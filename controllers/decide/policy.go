@@ -2,12 +2,9 @@ package decide
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
-	"strings"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -16,55 +13,49 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// schedule places an object by its propagation policy.
-func (f *federation) schedule(ctx context.Context, binding corev1alpha1.Binding) {
-	in, ok := f.schedulingInput(binding)
+// placeByPolicy asks the scheduler, and keeps the previous members if it cannot decide.
+func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Binding, boundByNamespace bool) placement {
+	in, ok := f.schedulingInput(binding, boundByNamespace)
 	if !ok {
-		f.stall()
-		return
+		return f.stall()
 	}
 	outcome, err := schedule.Decide(ctx, in)
-	if skipped, ok := errors.AsType[skippedWebhook](err); ok {
+	if skipped, ok := errors.AsType[schedule.SkippedWebhookError](err); ok {
 		f.result.SkippedWebhook = string(skipped)
-		f.stall()
-		return
+		return f.stall()
 	}
 	if err != nil {
 		f.result.Retry = err
-		f.schedulingFailed(err)
-		f.stall()
-		return
+		f.reportSchedulingFailure(err)
+		return f.stall()
 	}
-	if f.misnamed(*binding.Policy, outcome) {
-		f.stall()
-		return
+	if f.reportMisnamed(*binding.Policy, outcome) {
+		return f.stall()
 	}
 
-	f.leads = !in.Policy.DisableFollowerScheduling
-	f.spec.Problems = append(f.spec.Problems, outcome.Problems...)
+	f.problems = append(f.problems, outcome.Problems...)
 	f.reportUnknown(*binding.Policy, outcome.Unknown)
 	f.result.Deferred = outcome.Deferred
 	f.recheckAt(outcome.RecheckAt)
 	if outcome.AppliedMigration != "" {
-		f.notes[corev1alpha1.AppliedMigrationConfigurationAnnotation] = outcome.AppliedMigration
+		f.annotations[corev1alpha1.AppliedMigrationConfigurationAnnotation] = outcome.AppliedMigration
 	}
 
-	target := chosen(outcome.Decision)
+	target, leads := chosen(outcome.Decision), !in.Policy.DisableFollowerScheduling
 	if len(target) == 0 && len(resource.PlacedBy(f.previous, corev1alpha1.PlacementController)) > 0 && len(outcome.Problems) > 0 {
-		// The scheduler knows nothing of where a Placement ran this before the policy took over.
-		f.keepOwn()
-		return
+		// No member fits, and the scheduler cannot keep members that a Placement chose before the policy took over.
+		return f.previousPlacement(leads)
 	}
-	f.spec.Decision = outcome.Decision
-	f.place(corev1alpha1.SchedulerController, sets.KeySet(target))
-	f.handOver(target)
+	members := map[string]sets.Set[string]{corev1alpha1.SchedulerController: sets.KeySet(target)}
+	return f.withHandover(placement{members: members, decision: outcome.Decision, leads: leads}, target, binding)
 }
 
-func (f *federation) schedulingInput(binding corev1alpha1.Binding) (schedule.Input, bool) {
+// schedulingInput reports false, with a problem, if the policy, its profile or a webhook cannot be had.
+func (f *federation) schedulingInput(binding corev1alpha1.Binding, boundByNamespace bool) (schedule.Input, bool) {
 	named := *binding.Policy
 	policy := f.world.PropagationPolicy(named.Namespace, named.Name)
 	if policy == nil {
-		f.spec.Problems = append(f.spec.Problems, missing(ReasonPolicyNotFound, named, f.world))
+		f.problems = append(f.problems, missing(ReasonPolicyNotFound, named, f.world))
 		return schedule.Input{}, false
 	}
 	if binding.Via == corev1alpha1.BoundByNamespace && f.config.Spec.PathDefinition.ReplicasSpec == "" {
@@ -75,11 +66,11 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding) (schedule.Inp
 
 	in := schedule.Input{
 		Source: f.source, Type: f.config, PolicyKind: named.Kind, PolicyName: named.Name, Policy: policy,
-		Members: f.world.Members(), Previous: f.previous.Decision, Migration: f.estimate(policy),
+		Members: f.world.Members(), Previous: f.previous.Decision, Migration: f.estimateCapacity(policy),
 		AppliedMigration: f.storedAnnotation(corev1alpha1.AppliedMigrationConfigurationAnnotation),
-		Now:              f.settings.Now, HubStarted: f.settings.HubStarted, FailoverAfter: f.settings.FailoverAfter,
+		Now:              f.settings.Now, HubStarted: f.settings.HubStarted, FailoverAfter: f.settings.FailoverAfter, SkipWebhooks: f.settings.SkipWebhooks,
 	}
-	if _, travelling := f.travellingCRD(); travelling {
+	if boundByNamespace && f.hasPropagatedCRD() {
 		in.Members = f.assumeServed(in.Members)
 	}
 	if name := policy.SchedulingProfile; name != "" {
@@ -95,12 +86,7 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding) (schedule.Inp
 				f.problem(ReasonSchedulingFailed, "Webhook %s cannot be used, so copies stay as they are: %v.", plugin, err)
 				return in, false
 			}
-			if webhook != nil && f.settings.SkipWebhooks {
-				webhook = skippedWebhook(plugin)
-			}
-			if webhook != nil {
-				in.Webhooks[plugin] = webhook
-			}
+			in.Webhooks[plugin] = webhook
 		}
 	}
 	return in, true
@@ -129,28 +115,16 @@ func (f *federation) assumeServed(members []*corev1alpha1.FederatedCluster) []*c
 	return assumed
 }
 
-// stall keeps the members that were chosen last, and holds back edits.
-func (f *federation) stall() {
-	f.stalled = true
-	f.leads = f.storedAnnotation(corev1alpha1.EnableFollowerSchedulingAnnotation) == "true"
+// stall repeats the previous placement and the annotations that went with it.
+func (f *federation) stall() placement {
 	for _, key := range []string{corev1alpha1.AppliedMigrationConfigurationAnnotation, corev1alpha1.AutoMigrationInfoAnnotation} {
 		if value := f.storedAnnotation(key); value != "" {
-			f.notes[key] = value
+			f.annotations[key] = value
 		}
 	}
-	f.keepOwn()
-}
-
-func (f *federation) keepOwn() {
-	f.spec.Decision, f.spec.Held = f.previous.Decision, f.previous.Held
-	for _, controller := range []string{corev1alpha1.SchedulerController, corev1alpha1.PlacementController, resource.HandoverController} {
-		f.place(controller, resource.PlacedBy(f.previous, controller))
-	}
-	for _, group := range f.previous.Overrides {
-		if group.Controller == corev1alpha1.SchedulerController {
-			f.addOverrides(group)
-		}
-	}
+	own := f.previousPlacement(f.storedAnnotation(corev1alpha1.EnableFollowerSchedulingAnnotation) == "true")
+	own.stalled = true
+	return own
 }
 
 // shares maps members to their replicas; nil stands for the whole object.
@@ -172,20 +146,4 @@ func whole(members sets.Set[string]) shares {
 		target[name] = nil
 	}
 	return target
-}
-
-// patchReplicas gives each member its share.
-func (f *federation) patchReplicas(running shares) {
-	group := corev1alpha1.OverrideWithController{Controller: corev1alpha1.SchedulerController}
-	path := "/" + strings.ReplaceAll(f.config.Spec.PathDefinition.ReplicasSpec, ".", "/")
-	for _, name := range sets.List(sets.KeySet(running)) {
-		if running[name] == nil || f.member(name) == nil {
-			continue
-		}
-		count, _ := json.Marshal(*running[name]) // A number always encodes.
-		group.Override = append(group.Override, corev1alpha1.ClusterReferenceWithPatches{
-			Cluster: name, Patches: []corev1alpha1.OverridePatch{{Op: "replace", Path: path, Value: apiextensionsv1.JSON{Raw: count}}},
-		})
-	}
-	f.addOverrides(group)
 }

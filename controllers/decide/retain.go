@@ -88,7 +88,7 @@ func keep(object, live map[string]any, dotted string) {
 
 func keepIfEmpty(object, live map[string]any, dotted string) {
 	value := resource.ValueAt(object, strings.Split(dotted, ".")...)
-	if list, isList := value.([]any); value == nil || value == "" || isList && len(list) == 0 {
+	if list, isList := value.([]any); value == nil || value == "" || (isList && len(list) == 0) {
 		keep(object, live, dotted)
 	}
 }
@@ -139,17 +139,17 @@ func keepPodSpec(object, live map[string]any) {
 }
 
 // StartAtScale gives a new copy whose replicas are the member's to set as many as the copy that it
-// relieves has been scaled to. copyIn returns another member's copy, or nil.
+// replaces has been scaled to. copyIn returns another member's copy, or nil.
 func (d Delivery) StartAtScale(wanted *unstructured.Unstructured, copyIn func(member string) *unstructured.Unstructured) {
 	spec, path := d.Federated.GetSpec(), d.Type.Spec.PathDefinition.ReplicasSpec
 	if path == "" || !slices.Contains(d.retainedPaths(), path) {
 		return
 	}
-	relieved := resource.PlacedBy(spec, corev1alpha1.PlacementController)
+	outgoing := resource.PlacedBy(spec, corev1alpha1.PlacementController)
 	for _, held := range spec.Held {
-		relieved.Insert(held.Cluster)
+		outgoing.Insert(held.Cluster)
 	}
-	for member := range relieved.Delete(d.Member) {
+	for member := range outgoing.Delete(d.Member) {
 		if other := copyIn(member); other != nil && resource.CountAt(other, path) > resource.CountAt(wanted, path) {
 			keep(wanted.Object, other.Object, path)
 		}

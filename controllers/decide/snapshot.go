@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -50,7 +49,7 @@ func (s *Snapshot) Settle(ctx context.Context, settings Settings) (map[resource.
 		s.Objects = map[resource.Ref]corev1alpha1.GenericFederatedObject{}
 	}
 	refs := slices.Concat(slices.Collect(maps.Keys(s.Sources)), slices.Collect(maps.Keys(s.Objects)))
-	slices.SortFunc(refs, func(a, b resource.Ref) int { return cmp.Compare(a.String(), b.String()) })
+	slices.SortFunc(refs, compareRefs)
 	refs = slices.DeleteFunc(slices.Compact(refs), func(ref resource.Ref) bool { return s.Types[ref.GroupKind] == nil })
 
 	results := map[resource.Ref]Result{}
@@ -88,8 +87,8 @@ func (s *Snapshot) Index() {
 	}
 	for ref, source := range s.Sources {
 		if config := s.Types[ref.GroupKind]; config != nil {
-			for _, anchor := range resource.ReferencedLeaders(source, config) {
-				s.attached[anchor] = append(s.attached[anchor], ref)
+			for _, leader := range resource.ReferencedLeaders(source, config) {
+				s.attached[leader] = append(s.attached[leader], ref)
 			}
 		}
 	}

@@ -63,7 +63,7 @@ func Template(source *unstructured.Unstructured) *unstructured.Unstructured {
 	template.SetGeneration(source.GetGeneration())
 	template.SetLabels(withoutHubKeys(source.GetLabels()))
 	template.SetAnnotations(withoutHubKeys(source.GetAnnotations()))
-	if drop := allocated[source.GroupVersionKind().GroupKind()]; drop != nil {
+	if drop := dropAllocated[source.GroupVersionKind().GroupKind()]; drop != nil {
 		drop(template, source)
 	}
 	return template
@@ -83,8 +83,8 @@ func orNil(entries map[string]string) map[string]string {
 	return entries
 }
 
-// allocated drops what the hub filled in, and each member must fill in for itself.
-var allocated = map[schema.GroupKind]func(template, source *unstructured.Unstructured){
+// dropAllocated removes what the hub filled in, and each member must fill in for itself.
+var dropAllocated = map[schema.GroupKind]func(template, source *unstructured.Unstructured){
 	resource.ServiceKind: dropServiceAllocations,
 	resource.JobKind:     dropJobSelector,
 	resource.PodKind: func(template, _ *unstructured.Unstructured) {

@@ -2,13 +2,16 @@ package decide
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -23,24 +26,35 @@ func Withdraw(previous, next *corev1alpha1.GenericFederatedObjectSpec) {
 	slices.SortFunc(next.Withdrawn, func(a, b corev1alpha1.Withdrawal) int { return cmp.Compare(a.Cluster, b.Cluster) })
 }
 
-func (f *federation) withdraw() {
-	f.spec.Withdrawn = f.unfinishedWithdrawals()
-	Withdraw(f.previous, f.spec)
-	f.spec.Withdrawn = slices.DeleteFunc(f.spec.Withdrawn, func(w corev1alpha1.Withdrawal) bool { return f.member(w.Cluster) == nil })
-	if f.ending() {
-		return
+// withdrawals returns the unfinished ones, and one for each member that spec drops. released have their copies left running.
+func (f *federation) withdrawals(spec *corev1alpha1.GenericFederatedObjectSpec, released sets.Set[string]) []corev1alpha1.Withdrawal {
+	next := &corev1alpha1.GenericFederatedObjectSpec{Placements: spec.Placements, Withdrawn: f.unfinishedWithdrawals()}
+	Withdraw(f.previous, next)
+	for i, w := range next.Withdrawn {
+		next.Withdrawn[i].Release = w.Release || released.Has(w.Cluster)
 	}
-
-	// A namespace that opts out keeps its contents, and a Service outlives its MultiClusterService.
-	claimed, brought := resource.PlacedBy(f.previous, corev1alpha1.MultiClusterServiceController), resource.PlacedBy(f.previous, corev1alpha1.FollowerController)
-	for i, w := range f.spec.Withdrawn {
-		if f.ref.GroupKind == resource.NamespaceKind || claimed.Has(w.Cluster) && f.claim() == nil || f.orphaned && brought.Has(w.Cluster) {
-			f.spec.Withdrawn[i].Release = true
-		}
-	}
+	return slices.DeleteFunc(next.Withdrawn, func(w corev1alpha1.Withdrawal) bool { return f.member(w.Cluster) == nil })
 }
 
-// unfinishedWithdrawals drops the finished ones together, in one write, once no reachable member is still at work.
+// released returns the members where a living source's copy is to be left running if the member is dropped.
+func (f *federation) released(leaders leaders, service *networkingv1alpha1.MultiClusterService) sets.Set[string] {
+	// Deleting a namespace would delete its contents.
+	if f.ref.GroupKind == resource.NamespaceKind {
+		return resource.Involved(f.previous)
+	}
+	members := sets.New[string]()
+	// A Service outlives its MultiClusterService.
+	if service == nil {
+		members = resource.PlacedBy(f.previous, corev1alpha1.MultiClusterServiceController)
+	}
+	if leaders.orphaning {
+		maps.Copy(members, resource.PlacedBy(f.previous, corev1alpha1.FollowerController))
+	}
+	return members
+}
+
+// unfinishedWithdrawals returns the stored withdrawals to keep. To save writes, the finished
+// ones are dropped together, once every reachable member has removed its copy.
 func (f *federation) unfinishedWithdrawals() []corev1alpha1.Withdrawal {
 	var known, unreachable []corev1alpha1.Withdrawal
 	busy := false
@@ -53,7 +67,7 @@ func (f *federation) unfinishedWithdrawals() []corev1alpha1.Withdrawal {
 		if !seen.Reachable {
 			unreachable = append(unreachable, withdrawal)
 		}
-		busy = busy || seen.Reachable && !seen.Gone
+		busy = busy || (seen.Reachable && !seen.Gone)
 	}
 	if busy {
 		return known
@@ -61,31 +75,30 @@ func (f *federation) unfinishedWithdrawals() []corev1alpha1.Withdrawal {
 	return unreachable
 }
 
-// retire withdraws every copy of a deleted object.
-func (f *federation) retire() {
-	f.result.Leaving = true
+// withdrawAll returns the federated object of a deleted source, which withdraws every copy. It is nil once they have all gone.
+func (f *federation) withdrawAll() corev1alpha1.GenericFederatedObject {
 	if f.stored == nil {
-		return
+		return nil
 	}
 	object := clone(f.stored)
-	f.spec = object.GetSpec()
-	*f.spec = corev1alpha1.GenericFederatedObjectSpec{Template: f.spec.Template}
-	f.withdraw()
+	spec := object.GetSpec()
+	*spec = corev1alpha1.GenericFederatedObjectSpec{Template: spec.Template}
+	spec.Withdrawn = f.withdrawals(spec, nil)
 	if f.source != nil && resource.Generated(object) {
-		f.noteLastWish(object)
+		f.copyOrphanPolicy(object)
 	}
-	// Followers learn from this object that they are to be left running too.
-	if deadline := f.lastCall(); orphansAll(object) && f.settings.Now.Before(deadline) && f.followed() {
-		f.spec.Binding, f.spec.Needs, f.result.Object = f.previous.Binding, f.previous.Needs, object
+	// Followers learn from this object that they are to be left running too, so it waits for them.
+	if deadline := f.followerDeadline(); orphansAll(object) && f.settings.Now.Before(deadline) && f.hasFollowers() {
+		spec.Binding, spec.Needs = f.previous.Binding, f.previous.Needs
 		f.recheckAt(deadline)
+	} else if len(spec.Withdrawn) == 0 {
+		return nil
 	}
-	if len(f.spec.Withdrawn) > 0 {
-		f.result.Object = object
-	}
+	return object
 }
 
-// lastCall bounds the wait for a follower that is no longer updated.
-func (f *federation) lastCall() time.Time {
+// followerDeadline ends a deleted object's wait for its followers, one of which may never be decided again.
+func (f *federation) followerDeadline() time.Time {
 	began := f.settings.HubStarted
 	deleted := f.stored.GetDeletionTimestamp()
 	if f.source != nil {
@@ -97,8 +110,8 @@ func (f *federation) lastCall() time.Time {
 	return began.Add(30 * time.Second)
 }
 
-// noteLastWish is for those who annotate an object to be orphaned and delete it in the same breath.
-func (f *federation) noteLastWish(object corev1alpha1.GenericFederatedObject) {
+// copyOrphanPolicy takes the orphan policy from a deleted source, which may have been annotated too recently for any decision to see it.
+func (f *federation) copyOrphanPolicy(object corev1alpha1.GenericFederatedObject) {
 	annotations := object.GetAnnotations()
 	if orphan := f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation]; orphan != "" {
 		annotations[corev1alpha1.OrphanAnnotation] = orphan
@@ -117,23 +130,23 @@ func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live 
 			return true
 		}
 	}
-	orphan := setting(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)
-	return orphan == corev1alpha1.OrphanAll || orphan == corev1alpha1.OrphanAdopted && live.GetAnnotations()[corev1alpha1.AdoptedAnnotation] == "true"
+	orphan := effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)
+	return orphan == corev1alpha1.OrphanAll || (orphan == corev1alpha1.OrphanAdopted && live.GetAnnotations()[corev1alpha1.AdoptedAnnotation] == "true")
 }
 
 func orphansAll(federated metav1.Object) bool {
-	return setting(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation) == corev1alpha1.OrphanAll
+	return effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation) == corev1alpha1.OrphanAll
 }
 
-// checkOrphan tells of a value that would get copies deleted against the user's wish.
-func (f *federation) checkOrphan() {
+// checkOrphanAnnotation reports a mistyped value, with which copies that the user wants kept would be deleted.
+func (f *federation) checkOrphanAnnotation() {
 	if value := f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation]; value != "" && value != corev1alpha1.OrphanAll && value != corev1alpha1.OrphanAdopted {
 		f.problem(ReasonInvalidAnnotation, "Annotation %s is %.40q, so copies would be deleted with this object. Make it %q or %q, or remove it.",
 			corev1alpha1.OrphanAnnotation, value, corev1alpha1.OrphanAll, corev1alpha1.OrphanAdopted)
 	}
 }
 
-// setting reads an annotation that the hub's own variant overrules.
-func setting(federated metav1.Object, internal, public string) string {
+// effectiveAnnotation returns the internal annotation that the hub sets, or else the user's.
+func effectiveAnnotation(federated metav1.Object, internal, public string) string {
 	return cmp.Or(federated.GetAnnotations()[internal], federated.GetAnnotations()[public])
 }

@@ -2,9 +2,9 @@
 // which members get it, and what each member's copy holds.
 //
 // It does no I/O and reads no clock. The hub's controllers, admission and
-// "flotilla plan" all call it, so they cannot disagree. Absence is never an
-// order: a missing policy, an empty decision or a failed webhook keeps the
-// copies where they run and is recorded as a problem.
+// "flotilla plan" all call it, so they cannot disagree. Nothing is removed for
+// lack of information: a missing policy, an empty decision or a failed webhook
+// keeps the copies where they run and is recorded as a problem.
 package decide
 
 import (
@@ -20,9 +20,9 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// Hub is what the hub stores. A lookup returns nil for what does not exist,
+// HubState is what the hub stores. A lookup returns nil for what does not exist,
 // and nothing that it returns may be changed.
-type Hub interface {
+type HubState interface {
 	// Members are sorted by name.
 	Members() []*corev1alpha1.FederatedCluster
 	Namespace(name string) *corev1.Namespace
@@ -38,20 +38,20 @@ type Hub interface {
 	MultiClusterService(namespace, name string) *networkingv1alpha1.MultiClusterService
 
 	Source(ref resource.Ref) *unstructured.Unstructured
-	// HasSource is Source for those who need not decode it.
+	// HasSource reports whether a source exists, without the cost of decoding it.
 	HasSource(ref resource.Ref) bool
 	Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject
 	// Needing returns the federated objects that list ref among their needs.
 	Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject
 	// Workloads returns the federated objects in a namespace whose kind has pods.
 	Workloads(namespace string) []corev1alpha1.GenericFederatedObject
-	// Attached returns the sources whose Anchors include ref.
+	// Attached returns the sources whose resource.ReferencedLeaders include ref.
 	Attached(ref resource.Ref) []resource.Ref
 }
 
 // World is all that a decision may look at: the hub, and what the members report.
 type World interface {
-	Hub
+	HubState
 	Observe(member string, ref resource.Ref) Observation
 	// Pods returns the unfinished pods, and false while they are not known.
 	Pods(member, namespace string) ([]*corev1.Pod, bool)

@@ -146,7 +146,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	if err != nil {
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
 	}
-	if adopt {
+	if adopt && !decide.Ownerless(live) {
 		annotations := wanted.GetAnnotations()
 		annotations[corev1alpha1.AdoptedAnnotation] = "true"
 		wanted.SetAnnotations(annotations)

@@ -1,139 +1,123 @@
 // Package placement keeps Locations, Placements and the marks on namespaces as
 // package choose decides them.
 //
-// It delivers nothing itself: the pipeline sends a namespace's objects to the
-// members that are marked on it.
+// It delivers nothing itself. A mark is a label that names a member, and package
+// decide sends a namespace's objects to the members that are marked on it.
 package placement
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// Config is what the controller needs of the hub.
-type Config struct {
-	Catalog       *catalog.Catalog
-	Deliverer     *deliver.Deliverer
-	HubStarted    time.Time
-	FailoverAfter time.Duration
-}
-
 const (
+	// name is the controller's queue, the queue's only key, and the reporter of its problems.
+	name = "placement"
 	// fieldManager is how the admission plugin knows this controller's writes.
 	fieldManager = "flotilla-placement"
 	// A move brings a burst of changes to copies, which one pass can cover.
 	progressDelay = 200 * time.Millisecond
-	// One object that cannot be written must not delay a failover for long.
-	longestRetry = 5 * time.Second
 )
 
-// reconciler handles every Placement in one pass, since each choice depends on the others.
-type reconciler struct {
-	Config
-	client client.Client
-	events events.EventRecorder
+// Catalog is what the controller reads of the hub.
+type Catalog interface {
+	Wait(context.Context) bool
+	WaitFor(ctx context.Context, written client.Object, late func())
+	Subscribe(func(catalog.Change))
+	Placements() []*schedulingv1alpha1.Placement
+	Locations() []*schedulingv1alpha1.Location
+	Namespaces() []*corev1.Namespace
+	Members() []*corev1alpha1.FederatedCluster
+	Member(name string) *corev1alpha1.FederatedCluster
+	AllFederated() []corev1alpha1.GenericFederatedObject
+	Source(resource.Ref) *unstructured.Unstructured
+	Type(schema.GroupKind) *corev1alpha1.FederatedTypeConfig
+}
+
+// Copies tells how far delivery has come.
+type Copies interface {
+	Subscribe(func(resource.Ref, queue.Priority))
+	State(member string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) deliver.CopyState
+}
+
+// Controller handles every Placement in one pass, since each choice depends on the others.
+type Controller struct {
+	Catalog       Catalog
+	Copies        Copies
+	Hub           client.Client
+	Events        events.EventRecorder
+	Problems      *problem.Recorder
+	HubStarted    time.Time
+	FailoverAfter time.Duration
+
+	queue *queue.Queue[string]
 	// moving is true while some namespace waits for copies.
 	moving atomic.Bool
+	// unwritten are the objects that the last pass could not write.
+	unwritten sets.Set[resource.Ref]
 }
 
-// Setup adds the controller to a manager.
-func Setup(manager ctrl.Manager, config Config) error {
-	r := &reconciler{Config: config, client: client.WithFieldOwner(manager.GetClient(), fieldManager), events: manager.GetEventRecorder("flotilla.sh/placement")}
-	everything := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []ctrl.Request { return []ctrl.Request{{}} })
-	return ctrl.NewControllerManagedBy(manager).Named("placement").
-		WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, longestRetry)}).
-		Watches(&schedulingv1alpha1.Location{}, everything).
-		Watches(&schedulingv1alpha1.Placement{}, everything).
-		Watches(&corev1.Namespace{}, everything).
-		WatchesRawSource(source.Func(r.followPipeline)).
-		Complete(r)
-}
-
-func (r *reconciler) followPipeline(_ context.Context, requests workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
-	progressed := func() {
-		if r.moving.Load() {
-			requests.AddAfter(ctrl.Request{}, progressDelay)
-		}
+// Start runs the controller until ctx ends.
+func (c *Controller) Start(ctx context.Context) error {
+	if !c.Catalog.Wait(ctx) {
+		return nil
 	}
-	r.Deliverer.Subscribe(func(resource.Ref, queue.Priority) { progressed() })
-	r.Catalog.Subscribe(func(change catalog.Change) {
-		if change.Topic == catalog.Members {
-			requests.Add(ctrl.Request{})
+	c.Hub = client.WithFieldOwner(c.Hub, fieldManager)
+	c.queue = queue.New(ctx, queue.Options[string]{Name: name, MaxRetryDelay: 5 * time.Second})
+	c.Copies.Subscribe(func(resource.Ref, queue.Priority) { c.checkProgress() })
+	c.Catalog.Subscribe(func(change catalog.Change) {
+		namespace := change.Topic == catalog.Setting && change.Ref.GroupKind == resource.NamespaceKind
+		if namespace || change.Topic == catalog.Members || change.Topic == catalog.Scheduling {
+			c.enqueue()
 		}
-		progressed()
+		c.checkProgress()
 	})
+	c.enqueue()
+	c.queue.Run(ctx, 1, c.reconcile)
 	return nil
 }
 
-func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
-	if !r.Catalog.Wait(ctx) {
-		return ctrl.Result{}, nil
+func (c *Controller) enqueue() { c.queue.Add(queue.Normal, name) }
+
+func (c *Controller) checkProgress() {
+	if c.moving.Load() {
+		c.queue.AddAfter(progressDelay, queue.Normal, name)
 	}
-	in, err := r.read(ctx)
-	if err != nil {
-		return ctrl.Result{}, err
-	}
+}
+
+func (c *Controller) reconcile(ctx context.Context, _ string, _ queue.Priority) (time.Duration, error) {
 	// Set first, so that progress made while planning is not missed.
-	r.moving.Store(true)
-	p := &progress{Config: r.Config}
-	in.Behind = p.behind
+	c.moving.Store(true)
+	progress := &progress{Controller: c}
+	in := choose.Input{
+		Members: c.Catalog.Members(), Locations: c.Catalog.Locations(), Placements: c.Catalog.Placements(),
+		Namespaces: slices.DeleteFunc(c.Catalog.Namespaces(), func(n *corev1.Namespace) bool { return resource.ReservedNamespace(n.Name) }),
+		Behind:     progress.behind, Now: time.Now(), HubStarted: c.HubStarted, FailoverAfter: c.FailoverAfter,
+	}
 	out := choose.Plan(in)
-	r.moving.Store(p.swept != nil)
+	c.moving.Store(progress.bound != nil)
 
-	// A conflict means that the cache is behind, and its catching up starts another pass.
-	err = errors.Join(slices.DeleteFunc(r.store(ctx, in, out), func(err error) bool {
-		return apierrors.IsConflict(err) || apierrors.IsNotFound(err) || ctx.Err() != nil
-	})...)
-	if err != nil || out.RecheckAt.IsZero() {
-		return ctrl.Result{}, err
+	err := c.store(ctx, in, out)
+	if out.RecheckAt.IsZero() {
+		return 0, err
 	}
-	return ctrl.Result{RequeueAfter: max(time.Until(out.RecheckAt), time.Millisecond)}, nil
-}
-
-// read returns the cache's own objects, which must not be changed.
-func (r *reconciler) read(ctx context.Context) (choose.Input, error) {
-	var (
-		locations  schedulingv1alpha1.LocationList
-		placements schedulingv1alpha1.PlacementList
-		namespaces corev1.NamespaceList
-	)
-	for _, list := range []client.ObjectList{&locations, &placements, &namespaces} {
-		if err := r.client.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
-			return choose.Input{}, fmt.Errorf("read %T: %w", list, err)
-		}
-	}
-	return choose.Input{
-		Members: r.Catalog.Members(), Locations: pointers(locations.Items), Placements: pointers(placements.Items),
-		Namespaces: slices.DeleteFunc(pointers(namespaces.Items), func(n *corev1.Namespace) bool { return resource.ReservedNamespace(n.Name) }),
-		Now:        time.Now(), HubStarted: r.HubStarted, FailoverAfter: r.FailoverAfter,
-	}, nil
-}
-
-func pointers[T any](items []T) []*T {
-	result := make([]*T, len(items))
-	for i := range items {
-		result[i] = &items[i]
-	}
-	return result
+	return max(time.Until(out.RecheckAt), time.Millisecond), err
 }

@@ -2,56 +2,85 @@ package placement
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// store writes what differs. A namespace is marked only for choices that are
-// stored, so that a restart finds marks and statuses in agreement.
-func (r *reconciler) store(ctx context.Context, in choose.Input, out choose.Outcome) (errs []error) {
-	unstored := map[string]bool{}
-	for _, placement := range in.Placements {
-		if err := r.storePlacement(ctx, placement, out.Placements[placement.Name]); err != nil {
-			errs, unstored[placement.Name] = append(errs, fmt.Errorf("record Placement %s: %w", placement.Name, err)), true
+// store writes what differs, and makes each failed write its object's problem. A namespace is
+// marked only for choices that are stored, so that a restart finds marks and statuses in agreement.
+func (c *Controller) store(ctx context.Context, in choose.Input, out choose.Outcome) error {
+	var errs []error
+	unwritten := sets.New[resource.Ref]()
+	report := func(kind schema.GroupVersionKind, object client.Object, effect string, err error) {
+		if err == nil {
+			return
+		}
+		unwritten.Insert(resource.Ref{GroupKind: kind.GroupKind(), Name: object.GetName()})
+		if !apierrors.IsNotFound(err) {
+			errs = append(errs, c.Problems.Report(ctx, problem.About(kind, object), name, "HubWriteFailed", effect, err))
 		}
 	}
+
+	placementKind := schedulingv1alpha1.SchemeGroupVersion.WithKind("Placement")
+	for _, placement := range in.Placements {
+		report(placementKind, placement, "The hub cannot record this Placement's choice, so its namespaces stay where they are",
+			c.storePlacement(ctx, placement, out.Placements[placement.Name]))
+	}
+	unstored := func(placement string) bool {
+		return unwritten.Has(resource.Ref{GroupKind: placementKind.GroupKind(), Name: placement})
+	}
 	for _, namespace := range in.Namespaces {
-		want, ok := out.Namespaces[namespace.Name]
-		if !ok || slices.ContainsFunc(want.Placements, func(name string) bool { return unstored[name] }) {
-			continue
-		}
-		if err := r.storeNamespace(ctx, namespace, want); err != nil {
-			errs = append(errs, fmt.Errorf("mark namespace %s: %w", namespace.Name, err))
+		if want, ok := out.Namespaces[namespace.Name]; ok && !slices.ContainsFunc(want.Placements, unstored) {
+			report(resource.NamespaceKind.WithVersion("v1"), namespace, "The hub cannot record this namespace's members, so its objects stay where they are",
+				c.storeNamespace(ctx, namespace, want))
 		}
 	}
 	for _, location := range in.Locations {
-		if err := r.storeLocation(ctx, location, out.Locations[location.Name]); err != nil {
-			errs = append(errs, fmt.Errorf("record Location %s: %w", location.Name, err))
-		}
+		report(schedulingv1alpha1.SchemeGroupVersion.WithKind("Location"), location, "The hub cannot record this Location's members",
+			c.storeLocation(ctx, location, out.Locations[location.Name]))
 	}
-	return errs
+
+	for ref := range c.unwritten.Difference(unwritten) {
+		c.Problems.Clear(ref, name)
+	}
+	c.unwritten = unwritten
+	return errors.Join(errs...)
 }
 
-func (r *reconciler) storePlacement(ctx context.Context, stored *schedulingv1alpha1.Placement, want choose.Placement) error {
+// written passes on the error of a write. After a success it waits for the catalog, so that the next pass sees the write.
+func (c *Controller) written(ctx context.Context, object client.Object, err error) error {
+	if err == nil {
+		c.Catalog.WaitFor(ctx, object, c.enqueue)
+	}
+	return err
+}
+
+func (c *Controller) storePlacement(ctx context.Context, stored *schedulingv1alpha1.Placement, want choose.Placement) error {
 	placement := stored.DeepCopy()
 	if !equality.Semantic.DeepEqual(stored.Status, want.Status) {
 		want.Status.DeepCopyInto(&placement.Status)
-		if err := r.client.Status().Update(ctx, placement); err != nil {
+		if err := c.written(ctx, placement, c.Hub.Status().Update(ctx, placement)); err != nil {
 			return err
 		}
 		if want.Move != "" {
-			r.events.Eventf(placement, nil, corev1.EventTypeNormal, "Moved", "Move", "%s", want.Move)
+			c.Events.Eventf(placement, nil, corev1.EventTypeNormal, "Moved", "Move", "%s", want.Move)
 		}
-		for _, c := range want.Status.Conditions {
-			if was := stored.Condition(c.Type); c.Reason != "" && (was == nil || was.Reason != c.Reason) {
-				r.events.Eventf(placement, nil, corev1.EventTypeWarning, c.Reason, "Choose", "%.900s", c.Message)
+		for _, is := range want.Status.Conditions {
+			if was := stored.Condition(is.Type); is.Reason != "" && (was == nil || was.Reason != is.Reason) {
+				c.Events.Eventf(placement, nil, corev1.EventTypeWarning, is.Reason, "Choose", "%.900s", is.Message)
 			}
 		}
 	}
@@ -59,52 +88,50 @@ func (r *reconciler) storePlacement(ctx context.Context, stored *schedulingv1alp
 	if want.Status.SelectedCluster != "" {
 		key = schedulingv1alpha1.ClusterKey(want.Status.SelectedCluster)
 	}
-	return r.annotate(ctx, placement, schedulingv1alpha1.SyncTargetAnnotationKey, key)
+	return c.annotate(ctx, placement, schedulingv1alpha1.SyncTargetAnnotationKey, key)
 }
 
-func (r *reconciler) storeLocation(ctx context.Context, stored *schedulingv1alpha1.Location, want choose.Location) error {
+func (c *Controller) storeLocation(ctx context.Context, stored *schedulingv1alpha1.Location, want choose.Location) error {
 	location := stored.DeepCopy()
 	if !equality.Semantic.DeepEqual(stored.Status, want.Status) {
 		location.Status = want.Status
-		if err := r.client.Status().Update(ctx, location); err != nil {
+		if err := c.written(ctx, location, c.Hub.Status().Update(ctx, location)); err != nil {
 			return err
 		}
 		if want.Problem != "" {
-			r.events.Eventf(location, nil, corev1.EventTypeWarning, "NoInstances", "Count", "%.900s", want.Problem)
+			c.Events.Eventf(location, nil, corev1.EventTypeWarning, "NoInstances", "Count", "%.900s", want.Problem)
 		}
 	}
-	return r.annotate(ctx, location, schedulingv1alpha1.LocationLabelsStringAnnotationKey, want.Labels)
+	return c.annotate(ctx, location, schedulingv1alpha1.LocationLabelsStringAnnotationKey, want.Labels)
 }
 
 // annotate removes the annotation if value is empty.
-func (r *reconciler) annotate(ctx context.Context, object client.Object, key, value string) error {
+func (c *Controller) annotate(ctx context.Context, object client.Object, key, value string) error {
 	annotations := object.GetAnnotations()
 	if annotations[key] == value {
 		return nil
 	}
 	// Unlike an update, a patch leaves the spec exactly as the user wrote it.
 	patch := client.MergeFromWithOptions(object.DeepCopyObject().(client.Object), client.MergeFromWithOptimisticLock{})
-	if annotations == nil {
-		annotations = map[string]string{}
-	}
-	if annotations[key] = value; value == "" {
+	annotations = labels.Merge(annotations, labels.Set{key: value})
+	if value == "" {
 		delete(annotations, key)
 	}
 	object.SetAnnotations(annotations)
-	return r.client.Patch(ctx, object, patch)
+	return c.written(ctx, object, c.Hub.Patch(ctx, object, patch))
 }
 
-func (r *reconciler) storeNamespace(ctx context.Context, stored *corev1.Namespace, want choose.Namespace) error {
+func (c *Controller) storeNamespace(ctx context.Context, stored *corev1.Namespace, want choose.Namespace) error {
 	namespace := stored.DeepCopy()
 	if !want.Marks.Equal(choose.MarksOf(stored)) {
 		want.Marks.PutOn(namespace)
-		if err := r.client.Update(ctx, namespace); err != nil {
+		if err := c.written(ctx, namespace, c.Hub.Update(ctx, namespace)); err != nil {
 			return err
 		}
 	}
 	if conditions := want.Conditions(stored.Status.Conditions); !equality.Semantic.DeepEqual(conditions, stored.Status.Conditions) {
 		namespace.Status.Conditions = conditions
-		return r.client.Status().Update(ctx, namespace)
+		return c.written(ctx, namespace, c.Hub.Status().Update(ctx, namespace))
 	}
 	return nil
 }

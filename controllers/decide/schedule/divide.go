@@ -12,17 +12,17 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule/split"
 )
 
-// bounds returns what the planner needs to know of a member, weight aside.
-func (w *workload) bounds(m *member) split.Member {
+// bounds returns what package split needs to know of a member, weight aside.
+func (w *workload) bounds(m *member) split.Candidate {
 	p := w.preferences(m.Name)
-	b := split.Member{
+	b := split.Candidate{
 		Name: m.Name, Current: m.current, Min: p.MinReplicas,
 		Max: ptr.Deref(p.MaxReplicas, split.Unbounded), Limit: split.Unbounded, Estimate: split.Unbounded,
 	}
-	if m.taints.cordoning != nil {
+	if m.taints.noSchedule != nil {
 		b.Max = min(b.Max, m.current)
 	}
-	if limit, ok := w.drains.Limits[m.Name]; ok {
+	if limit, ok := w.manual.Limits[m.Name]; ok {
 		b.Limit = limit
 	}
 	if estimate, ok := w.migration().EstimatedCapacity[m.Name]; ok {
@@ -32,7 +32,7 @@ func (w *workload) bounds(m *member) split.Member {
 }
 
 // weigh fills in the policy's weights, or derives them from free resources.
-func (w *workload) weigh(f fleet, members []split.Member) {
+func (w *workload) weigh(f fleet, members []split.Candidate) {
 	if w.staticWeights() {
 		for i := range members {
 			members[i].Weight = ptr.Deref(w.preferences(members[i].Name).Weight, 0)
@@ -56,11 +56,11 @@ func (w *workload) weighedResource() corev1.ResourceName {
 	return corev1.ResourceCPU
 }
 
-func (d *draft) divide(w *workload, candidates []candidate, afresh bool) {
+func (d *draft) divide(w *workload, candidates []candidate, rebalance bool) {
 	if len(candidates) == 0 {
 		return
 	}
-	f, members := make(fleet, len(candidates)), make([]split.Member, len(candidates))
+	f, members := make(fleet, len(candidates)), make([]split.Candidate, len(candidates))
 	if !w.binpack() {
 		// Of equal members the first absorbs the rounding of derived weights.
 		// Shuffling by workload keeps that from favouring one of them every time.
@@ -75,13 +75,13 @@ func (d *draft) divide(w *workload, candidates []candidate, afresh bool) {
 	}
 	w.weigh(f, members)
 	if w.total == 0 {
-		d.idle(w, f, members)
+		d.scaleToZero(w, f, members)
 		return
 	}
 
-	result := w.split(members, afresh)
+	result := w.split(members, rebalance)
 	for i, m := range members {
-		v := explainShare(w, members, i, f[i].taints.cordoning != nil, result)
+		v := explainShare(w, members, i, f[i].taints.noSchedule != nil, result)
 		if n := result.Replicas[m.Name]; n > 0 {
 			d.choose(m.Name, &n, v)
 		} else {
@@ -90,16 +90,16 @@ func (d *draft) divide(w *workload, candidates []candidate, afresh bool) {
 	}
 }
 
-func (w *workload) split(members []split.Member, afresh bool) split.Result {
+func (w *workload) split(members []split.Candidate, rebalance bool) split.Result {
 	o := split.Options{
 		Total: w.total, Key: w.key(),
-		AvoidDisruption: w.avoidDisruption() && !afresh,
+		AvoidDisruption: w.avoidDisruption() && !rebalance,
 		KeepOverflow:    w.keepUnschedulable() || !w.avoidDisruption(),
 	}
 	if !w.binpack() {
 		return split.Spread(members, o)
 	}
-	if afresh {
+	if rebalance {
 		return split.Binpack(members, nil, o)
 	}
 	scheduled := w.migration().ScheduledReplicas
@@ -109,29 +109,29 @@ func (w *workload) split(members []split.Member, afresh bool) split.Result {
 			current[m.Name] = m.Current
 		}
 	}
-	// Waiting must not swallow a scale request or the loss of a member.
+	// While members are still finding nodes the split stays, unless the workload was scaled or has lost a member.
 	if w.total == w.last.Total && len(current) == len(chosen(w.Previous)) && split.Settling(members, scheduled) {
 		return split.Result{Replicas: current, Target: current}
 	}
 	return split.Binpack(members, scheduled, o)
 }
 
-// idle keeps a workload with no replicas where it was, so that its claims and
+// scaleToZero keeps a workload with no replicas where it was, so that its claims and
 // other followers stay. A new one goes where its first replica would.
-func (d *draft) idle(w *workload, f fleet, members []split.Member) {
-	homes := split.Counts{}
+func (d *draft) scaleToZero(w *workload, f fleet, members []split.Candidate) {
+	keep := split.Counts{}
 	for _, m := range f {
 		if m.before.Chosen {
-			homes[m.Name] = 1
+			keep[m.Name] = 1
 		}
 	}
-	if len(homes) == 0 {
+	if len(keep) == 0 {
 		one := *w
 		one.total = 1
-		homes = one.split(members, true).Replicas
+		keep = one.split(members, true).Replicas
 	}
 	for _, m := range f {
-		if homes[m.Name] > 0 {
+		if keep[m.Name] > 0 {
 			d.choose(m.Name, new(int64(0)), verdict{ReasonScaledToZero, "scaled to zero; the copy stays"})
 		} else {
 			d.skip(m.Name, verdict{ReasonNoReplicas, "there are no replicas to give it"})
@@ -139,17 +139,17 @@ func (d *draft) idle(w *workload, f fleet, members []split.Member) {
 	}
 }
 
-// pin keeps the object on its current members whatever the filters say. Only a
+// keepMembers keeps the object on its current members whatever the filters say. Only a
 // new total, a lost member or a rebalance changes their replicas.
-func (d *draft) pin(w *workload, current fleet, afresh bool, why func(*member) verdict) {
+func (d *draft) keepMembers(w *workload, current fleet, rebalance bool, why func(*member) verdict) {
 	counts := split.Counts{}
-	untouched := !afresh && w.total == w.last.Total
+	untouched := !rebalance && w.total == w.last.Total
 	for _, m := range current {
 		counts[m.Name] = m.current
 		untouched = untouched && m.before.Replicas != nil
 	}
 	if w.divide && len(current) > 0 && (!untouched || counts.Sum() < w.total) {
-		counts = w.splitPinned(current, afresh)
+		counts = w.splitAmongKept(current, rebalance)
 	}
 	for _, m := range current {
 		var replicas *int64
@@ -160,28 +160,28 @@ func (d *draft) pin(w *workload, current fleet, afresh bool, why func(*member) v
 	}
 }
 
-func (w *workload) splitPinned(current fleet, afresh bool) split.Counts {
-	members := make([]split.Member, len(current))
+func (w *workload) splitAmongKept(current fleet, rebalance bool) split.Counts {
+	members := make([]split.Candidate, len(current))
 	for i, m := range current {
 		b := w.bounds(m)
 		if w.sticky {
 			b.Max = ptr.Deref(w.preferences(m.Name).MaxReplicas, split.Unbounded)
-		} else if !m.holds && (!m.ready || m.rejected.reason == ReasonInsufficientResources) {
+		} else if !m.running && (!m.ready || m.rejected.reason == ReasonInsufficientResources) {
 			b.Max = 0
 		}
-		// Whatever keeps new replicas off a member must not empty it here.
+		// Bounds may keep new replicas off these members, but must not remove those that run.
 		b.Max, b.Limit, b.Estimate = max(b.Max, m.current), split.Unbounded, split.Unbounded
 		b.Min = min(b.Min, b.Max)
 		members[i] = b
 	}
-	o := split.Options{Total: w.total, Key: w.key(), AvoidDisruption: !afresh}
+	o := split.Options{Total: w.total, Key: w.key(), AvoidDisruption: !rebalance}
 	if w.binpack() {
 		priorities := w.priorities()
-		slices.SortStableFunc(members, func(a, b split.Member) int { return cmp.Compare(priorities[b.Name], priorities[a.Name]) })
+		slices.SortStableFunc(members, func(a, b split.Candidate) int { return cmp.Compare(priorities[b.Name], priorities[a.Name]) })
 		return split.Binpack(members, nil, o).Replicas
 	}
 	w.weigh(current, members)
-	if !slices.ContainsFunc(members, func(m split.Member) bool { return m.Weight > 0 }) {
+	if !slices.ContainsFunc(members, func(m split.Candidate) bool { return m.Weight > 0 }) {
 		for i := range members {
 			members[i].Weight = 1
 		}
@@ -191,7 +191,7 @@ func (w *workload) splitPinned(current fleet, afresh bool) split.Counts {
 
 // explainShare says how a member's replicas came about. It gives no dynamic
 // weight, which would be out of date a moment later.
-func explainShare(w *workload, members []split.Member, i int, cordoned bool, result split.Result) verdict {
+func explainShare(w *workload, members []split.Candidate, i int, cordoned bool, result split.Result) verdict {
 	m := members[i]
 	n, target := result.Replicas[m.Name], result.Target[m.Name]
 	var v verdict

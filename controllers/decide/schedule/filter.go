@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,24 +16,26 @@ import (
 // filter runs the built-in filters; the first rejection wins. Failover is the
 // policy's and not a plugin, so no profile can switch it off.
 func (p plugins) filter(w *workload, m *member) verdict {
-	away := m.before.Reason == ReasonFailedOver && !m.ready && w.Policy.Failover != nil
-	failedOver := verdict{ReasonFailedOver, "failed over while it was not ready"}
+	stillFailed := m.before.Reason == ReasonFailedOver && !m.ready && w.Policy.Failover != nil
 	for _, plugin := range p.filters {
 		if plugin.filter == nil {
 			continue
 		}
-		if v := plugin.filter(w, m); v.reason != "" && (!away || v.reason != ReasonNotReady) {
+		// A member that was failed over keeps that reason, and not NotReady, until it is Ready again.
+		if v := plugin.filter(w, m); v.reason != "" && (!stillFailed || v.reason != ReasonNotReady) {
 			return v
 		}
 	}
-	if away || m.failed(w.Now) {
-		return failedOver
+	if stillFailed || m.failed(w.Now) {
+		return verdict{ReasonFailedOver, "failed over while it was not ready"}
 	}
 	return verdict{}
 }
 
 func filterAPIResources(w *workload, m *member) verdict {
-	if m.serves(w) {
+	// When a type config follows its CRD to a new version, a member that has only the old one keeps its copy.
+	sameKind := func(r corev1alpha1.APIResource) bool { return r.GVK().GroupKind() == w.Type.GVK().GroupKind() }
+	if m.serves(w) || (m.before.Chosen && slices.ContainsFunc(m.Status.APIResourceTypes, sameKind)) {
 		return verdict{}
 	}
 	if !m.ready && len(m.Status.APIResourceTypes) == 0 {
@@ -42,21 +45,17 @@ func filterAPIResources(w *workload, m *member) verdict {
 	return verdict{ReasonAPIMissing, fmt.Sprintf("does not serve %s %s", w.Source.GetAPIVersion(), w.Source.GetKind())}
 }
 
+// serves reports whether the member has the workload's kind in the type config's version.
 func (m *member) serves(w *workload) bool {
-	kind := w.Type.Spec.SourceType
-	return slices.ContainsFunc(m.Status.APIResourceTypes, func(r corev1alpha1.APIResource) bool {
-		return r.Kind == kind.Kind && r.Group == kind.Group && r.Version == kind.Version
-	})
+	return slices.ContainsFunc(m.Status.APIResourceTypes, func(r corev1alpha1.APIResource) bool { return r.GVK() == w.Type.GVK() })
 }
 
 func filterTaints(_ *workload, m *member) verdict {
 	switch t := m.taints; {
 	case t.expired:
-		return verdict{ReasonTainted, fmt.Sprintf("has had taint %s for longer than the policy tolerates", t.evicting.ToString())}
-	case t.evicting != nil:
-		return verdict{ReasonTainted, fmt.Sprintf("has taint %s, which the policy does not tolerate", t.evicting.ToString())}
-	case t.cordoning != nil && !m.holds:
-		return verdict{ReasonTainted, fmt.Sprintf("has taint %s, which the policy does not tolerate", t.cordoning.ToString())}
+		return verdict{ReasonTainted, fmt.Sprintf("has had taint %s for longer than the policy tolerates", t.noExecute.ToString())}
+	case t.noExecute != nil, t.noSchedule != nil && !m.running:
+		return verdict{ReasonTainted, fmt.Sprintf("has taint %s, which the policy does not tolerate", cmp.Or(t.noExecute, t.noSchedule).ToString())}
 	}
 	return verdict{}
 }
@@ -70,17 +69,14 @@ func filterPlacement(w *workload, m *member) verdict {
 }
 
 func filterAffinity(w *workload, m *member) verdict {
-	if why := match.Selector(w.selector, m.FederatedCluster); why != "" {
-		return verdict{ReasonLabelsMismatch, why}
-	}
-	if why := match.Terms(w.required, m.FederatedCluster); why != "" {
+	if why := cmp.Or(match.Selector(w.selector, m.FederatedCluster), match.Terms(w.required, m.FederatedCluster)); why != "" {
 		return verdict{ReasonLabelsMismatch, why}
 	}
 	return verdict{}
 }
 
 func filterReady(_ *workload, m *member) verdict {
-	if !m.ready && !m.holds {
+	if !m.ready && !m.running {
 		return verdict{ReasonNotReady, "not ready"}
 	}
 	return verdict{}
@@ -94,14 +90,14 @@ func filterTerminating(_ *workload, m *member) verdict {
 }
 
 func filterEvicted(w *workload, m *member) verdict {
-	if slices.ContainsFunc(w.drains.evictedAt(w.Now), func(e eviction) bool { return e.Cluster == m.Name }) {
+	if slices.ContainsFunc(w.manual.evictedAt(w.Now), func(e eviction) bool { return e.Cluster == m.Name }) {
 		return verdict{ReasonEvicted, "drained by annotation " + corev1alpha1.MigrationConfigurationAnnotation}
 	}
 	return verdict{}
 }
 
 func filterResources(w *workload, m *member) verdict {
-	if m.holds {
+	if m.running {
 		return verdict{}
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.request)) {
@@ -115,7 +111,7 @@ func filterResources(w *workload, m *member) verdict {
 }
 
 func filterKatalyst(w *workload, m *member) verdict {
-	if !m.holds && katalystResource(w.request) != "" && katalystResource(m.Status.Resources.Allocatable) == "" {
+	if !m.running && katalystResource(w.request) != "" && katalystResource(m.Status.Resources.Allocatable) == "" {
 		return verdict{ReasonInsufficientResources, "has no Katalyst resources"}
 	}
 	return verdict{}

@@ -7,9 +7,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // member is a cluster as one workload sees it.
@@ -19,11 +21,9 @@ type member struct {
 	before corev1alpha1.MemberDecision
 	// current is how many replicas that decision gave it.
 	current int64
-	// holds is true if leaving the member would stop something that runs.
-	holds bool
-	ready bool
-	// readySince is when the member last turned Ready or stopped being so.
-	readySince time.Time
+	// running is true if leaving the member would stop something that runs.
+	running bool
+	ready   bool
 	// failsAt is when failover gives up on the member; zero if it does not apply.
 	failsAt time.Time
 	taints  taintEffect
@@ -43,71 +43,40 @@ func readFleet(w *workload) fleet {
 	before := byMember(w.Previous)
 	var f fleet
 	for _, cluster := range w.Members {
-		m := &member{FederatedCluster: cluster}
-		joined := cluster.IsJoined()
 		// A member that is joining again has not left, and still runs its copy.
-		if !joined && !before[cluster.Name].Chosen {
-			continue
+		if cluster.IsJoined() || before[cluster.Name].Chosen {
+			f = append(f, assess(w, cluster, before[cluster.Name]))
 		}
-		m.ready = joined && cluster.IsReady()
-		if ready := cluster.Condition(corev1alpha1.ClusterReady); ready != nil {
-			m.readySince = ready.LastTransitionTime.Time
-		}
-		m.before = before[cluster.Name]
-		f = append(f, m)
 	}
 	slices.SortFunc(f, func(a, b *member) int { return cmp.Compare(a.Name, b.Name) })
-
-	since := f.observedSince(w)
-	for _, m := range f {
-		m.assess(w, since)
-	}
 	return f
 }
 
-func (m *member) assess(w *workload, observedSince time.Time) {
-	m.current = 0
-	if m.before.Chosen {
-		m.current = ptr.Deref(m.before.Replicas, w.total)
+// assess describes a cluster, given its part in the decision in force.
+func assess(w *workload, cluster *corev1alpha1.FederatedCluster, before corev1alpha1.MemberDecision) *member {
+	m := &member{FederatedCluster: cluster, before: before, ready: health.MemberReady(cluster)}
+	if before.Chosen {
+		m.current = ptr.Deref(before.Replicas, w.total)
 	}
-	m.holds = m.before.Chosen && (m.current > 0 || w.total == 0)
-	m.failsAt = time.Time{}
+	m.running = before.Chosen && (m.current > 0 || w.total == 0)
 	switch {
-	case !w.failsOver() || !m.holds || m.ready:
-	case m.before.Reason == ReasonStranded:
-		m.failsAt = w.Now // Its wait is over, and no restart undoes that.
-	case !observedSince.IsZero():
-		after := w.FailoverAfter
-		if w.Policy.Failover.After != nil {
-			after = w.Policy.Failover.After.Duration
-		}
-		m.failsAt = latest(m.readySince, observedSince).Add(after)
+	case !w.failsOver() || !m.running || m.ready:
+	case before.Reason == ReasonStranded:
+		m.failsAt = w.Now // It has failed already, and a restart of the hub does not undo that.
+	default:
+		m.failsAt = w.health.FailsAt(cluster, ptr.Deref(w.Policy.Failover.After, metav1.Duration{Duration: w.FailoverAfter}).Duration)
 	}
 	m.taints = readTaints(w, m)
 	m.rejected = w.plugins.filter(w, m)
-}
-
-// observedSince is how long the hub has certainly been in touch with the fleet:
-// since it started, and since the longest-serving Ready member turned Ready.
-// While no member is Ready the fault may be the hub's own, and it is zero.
-func (f fleet) observedSince(w *workload) time.Time {
-	var since time.Time
-	if !w.failsOver() {
-		return since
-	}
-	for _, m := range f {
-		if m.ready {
-			since = earliest(since, latest(m.readySince, w.HubStarted, time.Unix(0, 0)))
-		}
-	}
-	return since
+	return m
 }
 
 func (m *member) failed(now time.Time) bool {
 	return !m.failsAt.IsZero() && !now.Before(m.failsAt)
 }
 
-// without undoes the named members' changes, as far as the filters can tell.
+// without returns the fleet as if the named members had not changed: those that were
+// chosen still pass the filters, and the others are left out.
 func (f fleet) without(changed map[string]bool) fleet {
 	var result fleet
 	for _, m := range f {
@@ -128,10 +97,10 @@ func (f fleet) has(name string) bool {
 	return found
 }
 
-// recheckAt is the next moment at which a wait runs out.
+// recheckAt is when the next failover, toleration or manual eviction runs out.
 func (f fleet) recheckAt(w *workload, decision *corev1alpha1.Decision) time.Time {
 	var next time.Time
-	for _, e := range w.drains.evictedAt(w.Now) {
+	for _, e := range w.manual.evictedAt(w.Now) {
 		next = earliest(next, e.Until)
 	}
 	entries := byMember(decision)
@@ -163,6 +132,7 @@ func (m *member) capacity(w *workload, name corev1.ResourceName) (allocatable, a
 	return allocatable, available
 }
 
+// byMember indexes the entries of a decision, which may be nil.
 func byMember(decision *corev1alpha1.Decision) map[string]corev1alpha1.MemberDecision {
 	if decision == nil {
 		return nil
@@ -172,8 +142,4 @@ func byMember(decision *corev1alpha1.Decision) map[string]corev1alpha1.MemberDec
 		entries[entry.Cluster] = entry
 	}
 	return entries
-}
-
-func latest(times ...time.Time) time.Time {
-	return slices.MaxFunc(times, time.Time.Compare)
 }

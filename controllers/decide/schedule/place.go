@@ -45,48 +45,48 @@ func (d *draft) count() (members, replicas int64) {
 }
 
 // place makes a new decision from all present inputs.
-func place(ctx context.Context, w *workload, f fleet, why *causes) (*draft, error) {
+func place(ctx context.Context, w *workload, f fleet, why *triggers) (*draft, error) {
 	d := newDraft(w)
 	current := slices.DeleteFunc(slices.Clone(f), func(m *member) bool { return !m.before.Chosen })
 	if w.sticky && len(current) > 0 {
 		for _, m := range f {
 			d.skip(m.Name, verdict{ReasonSticky, "rescheduling is disabled, and it was not chosen at first"})
 		}
-		d.pin(w, current, why.afresh, func(*member) verdict { return verdict{ReasonSticky, "stays because rescheduling is disabled"} })
+		d.keepMembers(w, current, why.rebalance, func(*member) verdict { return verdict{ReasonSticky, "stays because rescheduling is disabled"} })
 		return d, nil
 	}
 
-	s := &selection{workload: w, stay: w.avoidDisruption() && !why.afresh && !why.reranked, left: map[string]verdict{}}
+	s := &selection{workload: w, stay: w.avoidDisruption() && !why.rebalance && !why.reranked, rejected: map[string]verdict{}}
 	if err := s.run(ctx, f); err != nil {
 		return nil, err
 	}
-	for name, v := range s.left {
+	for name, v := range s.rejected {
 		d.skip(name, v)
 	}
 	if w.divide {
-		d.divide(w, s.candidates, why.afresh)
+		d.divide(w, s.candidates, why.rebalance)
 	} else {
 		for _, c := range s.candidates {
 			d.choose(c.Name, nil, verdict{ReasonSelected, "fits the policy and gets the whole object"})
 		}
 	}
-	d.strand(w, current)
+	d.keepOnFailedMembers(w, current)
 
 	if members, _ := d.count(); members == 0 {
 		d.nothingFits = d.summarise(f)
-		if !w.divide && slices.ContainsFunc(current, func(m *member) bool { return m.holds }) {
+		if !w.divide && slices.ContainsFunc(current, func(m *member) bool { return m.running }) {
 			// Keeping a copy with no replicas would now mean starting all of them.
-			current = slices.DeleteFunc(current, func(m *member) bool { return !m.holds })
+			current = slices.DeleteFunc(current, func(m *member) bool { return !m.running })
 		}
-		d.pin(w, current, false, func(m *member) verdict {
+		d.keepMembers(w, current, false, func(m *member) verdict {
 			return verdict{ReasonKept, "stays because no member fits; " + d.entries[m.Name].Message}
 		})
 	}
 	return d, nil
 }
 
-// strand gives failed members back the work that no other member took.
-func (d *draft) strand(w *workload, current fleet) {
+// keepOnFailedMembers gives failed members back the work that no other member took.
+func (d *draft) keepOnFailedMembers(w *workload, current fleet) {
 	stranded := verdict{ReasonStranded, "not ready, but no other member can take over"}
 	for _, m := range current {
 		members, replicas := d.count()
@@ -142,7 +142,7 @@ func freeze(w *workload, f fleet) *draft {
 	return d
 }
 
-// sameAs compares where the object runs, not why.
+// sameAs reports whether both give the same replicas to the same members, whatever their reasons.
 func (d *draft) sameAs(previous *corev1alpha1.Decision) bool {
 	before := chosen(previous)
 	members, _ := d.count()
@@ -161,7 +161,6 @@ func (d *draft) decision(w *workload, f fleet) *corev1alpha1.Decision {
 	r := w.record()
 	r.Total, r.Members = d.total, map[string]memberRecord{}
 	r.Unfit = d.nothingFits != "" || members == 0 || (w.frozen && w.last.Unfit)
-	since := f.observedSince(w)
 	for _, m := range f {
 		entry, ok := d.entries[m.Name]
 		if !ok {
@@ -170,10 +169,7 @@ func (d *draft) decision(w *workload, f fleet) *corev1alpha1.Decision {
 		decision.Members = append(decision.Members, entry)
 		if entry.Reason != ReasonNotInPlacement {
 			// Record the member as the next call will see it, with this decision in force.
-			after := *m
-			after.before = entry
-			after.assess(w, since)
-			seen := after.record(w)
+			seen := assess(w, m.FederatedCluster, entry).record(w)
 			seen.Expired = seen.Expired || m.taints.expired
 			r.Members[m.Name] = seen
 		}
@@ -182,7 +178,7 @@ func (d *draft) decision(w *workload, f fleet) *corev1alpha1.Decision {
 	return decision
 }
 
-// withoutDeparted forgets members that left without having held anything.
+// withoutDeparted is the previous decision without the unchosen members that have left the fleet.
 func withoutDeparted(w *workload, f fleet) *corev1alpha1.Decision {
 	decision := w.Previous.DeepCopy()
 	r := decodeRecord(decision.Triggers)

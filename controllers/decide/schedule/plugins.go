@@ -21,8 +21,8 @@ type plugin struct {
 // plugins are those of one profile, in order.
 type plugins struct {
 	filters, scorers, selectors []plugin
-	// remote is true if any is a webhook.
-	remote bool
+	// firstWebhook names the webhook that a decision calls first; "" if there is none.
+	firstWebhook string
 }
 
 func builtIn() []plugin {
@@ -98,7 +98,9 @@ func loadPlugins(profile *corev1alpha1.SchedulingProfile, webhooks map[string]We
 				return p, fmt.Errorf("SchedulingProfile %s enables the unknown plugin %q: correct the name, or create a SchedulerPluginWebhookConfiguration of that name", profile.Name, entry.Name)
 			}
 			found.weight = min(cmp.Or(entry.Weight, entry.Wait, 1), maxPluginWeight)
-			p.remote = p.remote || found.webhook != nil
+			if found.webhook != nil {
+				p.firstWebhook = cmp.Or(p.firstWebhook, found.name)
+			}
 			*lists[i] = append(*lists[i], found)
 		}
 	}

@@ -26,7 +26,7 @@ func TestFilters(t *testing.T) {
 	}{
 		"another version of the API": {
 			arrange: func(w *world) { w.member("a").Status.APIResourceTypes[0].Version = "v1beta1" },
-			want:    "APIMissing: does not serve apps/v1 Deployment",
+			want:    "APIMissing: does not serve apps/v1 Deployment", spared: true,
 		},
 		"NoExecute": {
 			arrange: func(w *world) { w.taint("a", corev1.TaintEffectNoExecute) },

@@ -66,14 +66,14 @@ func (w *workload) record() record {
 	if w.Profile != nil {
 		profile = ptr.Deref(w.Profile.Spec.Plugins, profile)
 	}
-	// These two take effect at once through what they observe, not as edits.
+	// Auto-migration and failover act on what they observe, so changing them is not a policy edit.
 	policy := *w.Policy
 	policy.AutoMigration, policy.Failover = nil, nil
 	migration := w.migration()
 
 	r := record{
 		Object: hash(w.PolicyKind, w.PolicyName, w.Type.Spec.PathDefinition.ReplicasSpec, w.total, w.request, annotations,
-			w.drains.Limits, w.drains.evictedAt(w.Now), migration, w.keepUnschedulable() && len(migration.EstimatedCapacity) > 0),
+			w.manual.Limits, w.manual.evictedAt(w.Now), migration, w.keepUnschedulable() && len(migration.EstimatedCapacity) > 0),
 		Policy:    hash(policy),
 		Rebalance: w.last.Rebalance,
 		Total:     w.total,
@@ -84,7 +84,7 @@ func (w *workload) record() record {
 	if priorities := w.priorities(); len(priorities)+len(w.preferred)+len(profile.Score.Enabled)+len(profile.Select.Enabled) > 0 {
 		r.Ranking = hash(priorities, w.preferred, profile.Score, profile.Select)
 	}
-	// Removing the annotation, as a replace does, is not a request.
+	// Only a new value asks for a rebalance. "kubectl replace" removes the annotation, and asks for none.
 	if token := w.annotations[corev1alpha1.RebalanceAnnotation]; token != "" {
 		r.Rebalance = hash(token)
 	}

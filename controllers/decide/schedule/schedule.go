@@ -29,6 +29,8 @@ type Input struct {
 	// Profile is nil for the default plugins.
 	Profile  *corev1alpha1.SchedulingProfile
 	Webhooks map[string]Webhook
+	// SkipWebhooks makes Decide return a SkippedWebhookError where it would call one.
+	SkipWebhooks bool
 	// Members is the whole fleet, in any order.
 	Members  []*corev1alpha1.FederatedCluster
 	Previous *corev1alpha1.Decision
@@ -65,19 +67,19 @@ type Outcome struct {
 	RecheckAt time.Time
 }
 
-// A webhook can change its mind without any event to say so.
+// webhookRetry is how often webhooks are asked again while no member fits, since no event tells when their answer changes.
 const webhookRetry = 30 * time.Second
 
 // Decide returns the decision that should stand now. With an error, which is
 // worth retrying, the outcome holds the previous decision.
 func Decide(ctx context.Context, in Input) (Outcome, error) {
 	w, err := readWorkload(in)
-	out := Outcome{Decision: in.Previous, Problems: w.problems, AppliedMigration: w.drains.encode()}
+	out := Outcome{Decision: in.Previous, Problems: w.problems, AppliedMigration: w.manual.encode()}
 	if err != nil {
 		return out, err
 	}
 	f := readFleet(w)
-	why := triggers(w, f)
+	why := readTriggers(w, f)
 	for _, placement := range w.placements {
 		if !f.has(placement.Cluster) && !slices.Contains(out.Unknown, placement.Cluster) {
 			out.Unknown = append(out.Unknown, placement.Cluster)
@@ -91,15 +93,15 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 		why.deferChange("annotation %s freezes the placement; remove it to schedule again", corev1alpha1.NoSchedulingAnnotation)
 	case why.decide:
 		next, err = place(ctx, w, f, why)
-	case why.try:
-		next, err = try(ctx, w, f, why)
+	case why.decideIfMoved:
+		next, err = placeIfMoved(ctx, w, f, why)
 	}
 	if err != nil {
 		return out, err
 	}
 
 	switch {
-	case next != nil && (why.decide || why.try):
+	case next != nil && (why.decide || why.decideIfMoved):
 		out.Decision = next.decision(w, f)
 		if !w.frozen {
 			why.deferred = nil
@@ -107,7 +109,7 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 	case why.departed:
 		out.Decision = withoutDeparted(w, f)
 	}
-	// A fruitless retry learns only new reasons, and the problem carries those.
+	// If still no member fits, the stored decision stays: only the reasons can differ, and the problem gives those.
 	retried := next != nil && next.nothingFits != "" && why.onlyRetry
 	if retried || equality.Semantic.DeepEqual(out.Decision, in.Previous) {
 		out.Decision = in.Previous
@@ -116,15 +118,15 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 	out.Problems = append(out.Problems, problems(w, out.Decision, next)...)
 	out.Deferred = slices.Concat(why.deferred, unbalanced(out.Decision))
 	out.RecheckAt = f.recheckAt(w, out.Decision)
-	if next != nil && next.nothingFits != "" && w.plugins.remote {
+	if next != nil && next.nothingFits != "" && w.plugins.firstWebhook != "" {
 		out.RecheckAt = earliest(out.RecheckAt, in.Now.Add(webhookRetry))
 	}
 	return out, nil
 }
 
-// try follows a change in the fleet only if that change alone moves something,
+// placeIfMoved follows a change in the fleet only if that change alone moves something,
 // so that one member joining does not rewrite every object. It returns nil if not.
-func try(ctx context.Context, w *workload, f fleet, why *causes) (*draft, error) {
+func placeIfMoved(ctx context.Context, w *workload, f fleet, why *triggers) (*draft, error) {
 	trial, err := place(ctx, w, f.without(why.ignored), why)
 	if err != nil || trial.sameAs(w.Previous) {
 		return nil, err

@@ -44,7 +44,7 @@ func percent(part, whole int64) int64 {
 }
 
 func scoreTaints(w *workload, f fleet) []int64 {
-	scores := normalise(eachMember(func(_ *workload, m *member) int64 { return m.taints.discouraging })(w, f))
+	scores := normalise(eachMember(func(_ *workload, m *member) int64 { return m.taints.preferNoSchedule })(w, f))
 	for i := range scores {
 		scores[i] = maxScore - scores[i]
 	}

@@ -21,19 +21,23 @@ type selection struct {
 	// stay keeps current members ahead of better ones when not all can be chosen.
 	stay       bool
 	candidates []candidate
-	left       map[string]verdict
+	// rejected says why each member that is no candidate was left out.
+	rejected map[string]verdict
 }
 
 func (s *selection) run(ctx context.Context, f fleet) error {
 	var feasible fleet
 	for _, m := range f {
 		if m.rejected.reason != "" {
-			s.left[m.Name] = m.rejected
+			s.rejected[m.Name] = m.rejected
 		} else {
 			feasible = append(feasible, m)
 		}
 	}
-	feasible, err := s.filterRemotely(ctx, feasible)
+	if s.SkipWebhooks && s.plugins.firstWebhook != "" && len(feasible) > 0 {
+		return SkippedWebhookError(s.plugins.firstWebhook)
+	}
+	feasible, err := s.filterByWebhook(ctx, feasible)
 	if err != nil || len(feasible) == 0 {
 		return err
 	}
@@ -45,7 +49,7 @@ func (s *selection) run(ctx context.Context, f fleet) error {
 		var scores []int64
 		if p.webhook == nil {
 			scores = p.score(s.workload, feasible)
-		} else if scores, err = s.scoreRemotely(ctx, p, feasible); err != nil {
+		} else if scores, err = s.scoreByWebhook(ctx, p, feasible); err != nil {
 			return err
 		}
 		for i, score := range scores {
@@ -56,7 +60,7 @@ func (s *selection) run(ctx context.Context, f fleet) error {
 	for _, p := range s.plugins.selectors {
 		if p.webhook == nil {
 			p.pick(s)
-		} else if err := s.selectRemotely(ctx, p); err != nil {
+		} else if err := s.selectByWebhook(ctx, p); err != nil {
 			return err
 		}
 	}
@@ -94,9 +98,9 @@ func (s *selection) cutToMaxClusters() {
 		if *s.maxClusters <= 0 {
 			message = fmt.Sprintf("maxClusters is %d", *s.maxClusters)
 		}
-		s.left[c.Name] = verdict{ReasonMaxClusters, message}
+		s.rejected[c.Name] = verdict{ReasonMaxClusters, message}
 	}
-	s.candidates = slices.DeleteFunc(s.candidates, func(c candidate) bool { return s.left[c.Name].reason != "" })
+	s.candidates = slices.DeleteFunc(s.candidates, func(c candidate) bool { return s.rejected[c.Name].reason != "" })
 }
 
 func (w *workload) canHoldReplicas(m *member) bool {

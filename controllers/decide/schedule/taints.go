@@ -10,12 +10,12 @@ import (
 
 // taintEffect is what a member's taints mean for one workload.
 type taintEffect struct {
-	// evicting and cordoning are an untolerated NoExecute and NoSchedule taint.
-	evicting, cordoning *corev1.Taint
-	// expired is true if the evicting taint was tolerated for a while.
+	// noExecute and noSchedule are untolerated taints with these effects.
+	noExecute, noSchedule *corev1.Taint
+	// expired is true if the noExecute taint was tolerated for a while.
 	expired bool
-	// discouraging counts untolerated PreferNoSchedule taints.
-	discouraging int64
+	// preferNoSchedule counts untolerated PreferNoSchedule taints.
+	preferNoSchedule int64
 	// evictsAt is when the first timed toleration runs out.
 	evictsAt time.Time
 	// firstSeen stands in for the timeAdded that a taint lacks, in Unix seconds.
@@ -32,16 +32,17 @@ func readTaints(w *workload, m *member) taintEffect {
 			effect.countDown(w, m, taint, *seconds)
 		case tolerated:
 		case taint.Effect == corev1.TaintEffectNoExecute:
-			effect.evicting = taint
+			effect.noExecute = taint
 		case taint.Effect == corev1.TaintEffectNoSchedule:
-			effect.cordoning = taint
+			effect.noSchedule = taint
 		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
-			effect.discouraging++
+			effect.preferNoSchedule++
 		}
 	}
 	return effect
 }
 
+// countDown works out when a taint that is tolerated for some seconds evicts the workload.
 func (e *taintEffect) countDown(w *workload, m *member, taint *corev1.Taint, seconds int64) {
 	last := w.last.Members[m.Name]
 	if last.Taints != hashTaints(m.Spec.Taints) {
@@ -56,15 +57,15 @@ func (e *taintEffect) countDown(w *workload, m *member, taint *corev1.Taint, sec
 		}
 		start = time.Unix(e.firstSeen, 0)
 	}
-	// A restart gives running replicas a new count, but revives none that ran out.
-	if m.holds && !last.Expired {
-		start = latest(start, w.HubStarted)
+	// A restart of the hub starts a running workload's toleration again, unless it had run out.
+	if m.running && !last.Expired && start.Before(w.HubStarted) {
+		start = w.HubStarted
 	}
 	deadline := start.Add(time.Duration(min(seconds, math.MaxInt32)) * time.Second)
 	if seconds > 0 && w.Now.Before(deadline) {
 		e.evictsAt = earliest(e.evictsAt, deadline)
-	} else if e.evicting == nil {
-		e.evicting, e.expired = taint, true
+	} else if e.noExecute == nil {
+		e.noExecute, e.expired = taint, true
 	}
 }
 

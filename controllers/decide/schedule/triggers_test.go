@@ -151,6 +151,19 @@ func TestTriggers(t *testing.T) {
 			w.member("c").Status.APIResourceTypes = w.member("a").Status.APIResourceTypes
 			w.expect(placed{"a": whole, "b": whole, "c": whole})
 		},
+		"a member that serves only another version keeps its copy, and gets no new one": func(t *testing.T) {
+			w := newWorld(t, duplicate, 1, "a", "b")
+			w.expect(placed{"a": whole, "b": whole})
+			w.join("c")
+			w.member("b").Status.APIResourceTypes[0].Version = "v1beta1"
+			w.member("c").Status.APIResourceTypes[0].Version = "v1beta1"
+			w.scale(2)
+			w.expect(placed{"a": whole, "b": whole})
+
+			w.member("b").Status.APIResourceTypes[0].Kind = "Other"
+			w.scale(3)
+			w.expect(placed{"a": whole})
+		},
 		"a mistyped selector keeps the copies, which can still be scaled": func(t *testing.T) {
 			w := newWorld(t, twoToOne, 6, "a", "b")
 			w.decide()

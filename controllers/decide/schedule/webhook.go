@@ -21,6 +21,11 @@ type Webhook interface {
 	Select(ctx context.Context, unit *Unit, members []MemberScore) (names []string, err error)
 }
 
+// SkippedWebhookError is the name of a webhook that was not called because of Input.SkipWebhooks.
+type SkippedWebhookError string
+
+func (e SkippedWebhookError) Error() string { return "webhook " + string(e) + " was not called" }
+
 // Unit is the workload as webhooks receive it.
 type Unit struct {
 	APIVersion                 string                             `json:"apiVersion"`
@@ -92,7 +97,7 @@ func askEach[T any](ctx context.Context, unit *Unit, f fleet, ask func(context.C
 	return answers, calls.Wait()
 }
 
-func (s *selection) filterRemotely(ctx context.Context, feasible fleet) (fleet, error) {
+func (s *selection) filterByWebhook(ctx context.Context, feasible fleet) (fleet, error) {
 	for _, p := range s.plugins.filters {
 		if p.webhook == nil {
 			continue
@@ -106,7 +111,7 @@ func (s *selection) filterRemotely(ctx context.Context, feasible fleet) (fleet, 
 			if passed[i] {
 				rest = append(rest, m)
 			} else {
-				s.left[m.Name] = verdict{ReasonWebhookRejected, "rejected by webhook " + p.name}
+				s.rejected[m.Name] = verdict{ReasonWebhookRejected, "rejected by webhook " + p.name}
 			}
 		}
 		feasible = rest
@@ -114,7 +119,7 @@ func (s *selection) filterRemotely(ctx context.Context, feasible fleet) (fleet, 
 	return feasible, nil
 }
 
-func (s *selection) scoreRemotely(ctx context.Context, p plugin, feasible fleet) ([]int64, error) {
+func (s *selection) scoreByWebhook(ctx context.Context, p plugin, feasible fleet) ([]int64, error) {
 	scores, err := askEach(ctx, s.unit(), feasible, p.webhook.Score)
 	if err != nil {
 		return nil, fmt.Errorf("score webhook %s: %w", p.name, err)
@@ -122,7 +127,7 @@ func (s *selection) scoreRemotely(ctx context.Context, p plugin, feasible fleet)
 	return normalise(scores), nil
 }
 
-func (s *selection) selectRemotely(ctx context.Context, p plugin) error {
+func (s *selection) selectByWebhook(ctx context.Context, p plugin) error {
 	offered := make([]MemberScore, len(s.candidates))
 	for i, c := range s.candidates {
 		offered[i] = MemberScore{Cluster: c.FederatedCluster, Score: c.score}
@@ -144,7 +149,7 @@ func (s *selection) selectRemotely(ctx context.Context, p plugin) error {
 	}
 	for _, c := range s.candidates {
 		if !slices.Contains(names, c.Name) {
-			s.left[c.Name] = verdict{ReasonWebhookRejected, "not selected by webhook " + p.name}
+			s.rejected[c.Name] = verdict{ReasonWebhookRejected, "not selected by webhook " + p.name}
 		}
 	}
 	s.candidates = picked

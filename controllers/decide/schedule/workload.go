@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
@@ -21,9 +22,11 @@ type workload struct {
 	divide  bool
 	total   int64 // replicas; 1 for a kind that has none
 	request corev1.ResourceList
-	drains  drains
+	manual  manualMigration
 	plugins plugins
 	frozen  bool
+	// health is set only if the workload fails over.
+	health health.Fleet
 
 	// last describes the inputs of the previous decision.
 	last     record
@@ -37,9 +40,12 @@ func readWorkload(in Input) (*workload, error) {
 	}
 	w.frozen = w.annotations[corev1alpha1.NoSchedulingAnnotation] != ""
 	w.readSettings()
-	w.readDrains()
+	w.readManualMigration()
 	if err := w.readReplicas(); err != nil {
 		return w, err
+	}
+	if w.failsOver() {
+		w.health = health.NewFleet(in.Members, in.HubStarted)
 	}
 	pod, err := podspec.Of(in.Source)
 	if err != nil {
@@ -106,7 +112,7 @@ func (w *workload) rescheduleWhen() corev1alpha1.RescheduleTrigger {
 	return corev1alpha1.RescheduleTrigger{PolicyContentChanged: true}
 }
 
-// migration is what auto-migration observed, as far as the planner uses it.
+// migration is what auto-migration observed, as far as package split uses it.
 func (w *workload) migration() Migration {
 	switch {
 	case !w.divide || w.Policy.AutoMigration == nil || w.Migration == nil:

@@ -3,14 +3,15 @@ package choose
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // choice is what one Placement gets, and why.
@@ -18,15 +19,16 @@ type choice struct {
 	*schedulingv1alpha1.Placement
 	location, member string
 	namespaces       []string
-	inForce          *metav1.LabelSelector
-	move             string
+	// namespaceSelector is the one in force, which may be an earlier one than the spec's.
+	namespaceSelector *metav1.LabelSelector
+	move              string
 
 	// ready and scheduled are false if they have a reason.
 	ready, scheduled verdict
-	// noNamespace says why the spec selects no namespace.
-	noNamespace string
-	// holds say what each unfinished move waits for.
-	holds []string
+	// whyNoNamespace says why the spec selects no namespace.
+	whyNoNamespace string
+	// waiting says, by namespace, what its unfinished move waits for.
+	waiting map[string]string
 }
 
 type verdict struct {
@@ -40,41 +42,43 @@ func (c *choice) notReady(reason, format string, args ...any) {
 	}
 }
 
+// choose keeps a Placement's Location and member unless it has cause to leave.
 func (p *planner) choose(placement *schedulingv1alpha1.Placement) *choice {
-	c := &choice{Placement: placement, member: placement.Status.SelectedCluster}
+	c := &choice{Placement: placement, member: placement.Status.SelectedCluster, waiting: map[string]string{}}
 	if selected := placement.Status.SelectedLocation; selected != nil {
 		c.location = selected.LocationName
 	}
+	// The Placement does not count against its own member while it chooses.
 	p.load[c.member]--
 	defer func() { p.load[c.member]++ }()
 
 	p.selectNamespaces(c)
 	candidates := p.candidates(c)
-	var home *pool
+	var current *pool
 	if at := slices.IndexFunc(candidates, func(l *pool) bool { return l.Name == c.location }); at >= 0 {
-		home = candidates[at]
+		current = candidates[at]
 	}
-	target := best(candidates, home)
-	malformed := home != nil && home.malformed != nil
+	target := best(candidates, current)
+	malformed := current != nil && current.malformed != nil
 	if malformed {
-		c.notReady(schedulingv1alpha1.InvalidSelectorReason, "spec.instanceSelector of Location %s is malformed: %v.", home.Name, home.malformed)
+		c.notReady(schedulingv1alpha1.InvalidSelectorReason, "spec.instanceSelector of Location %s is malformed: %v.", current.Name, current.malformed)
 	}
 
-	cause := p.causeToLeave(c, home, target != nil)
+	cause := p.causeToLeave(c, current, target != nil)
 	switch {
 	case cause == "":
 	case target != nil:
 		p.moveTo(c, target, cause)
 	default:
-		p.stay(c, candidates, home, cause)
+		p.stay(c, candidates, current, cause)
 	}
 	return c
 }
 
 // best is the Location to choose a member from, or nil if none has an eligible one.
-func best(candidates []*pool, home *pool) *pool {
-	if home != nil && len(home.eligible) > 0 {
-		return home
+func best(candidates []*pool, current *pool) *pool {
+	if current != nil && len(current.eligible) > 0 {
+		return current
 	}
 	var best *pool
 	for _, l := range candidates {
@@ -86,7 +90,7 @@ func best(candidates []*pool, home *pool) *pool {
 }
 
 // causeToLeave says why the Placement needs another member, or "" if it does not.
-func (p *planner) causeToLeave(c *choice, home *pool, canMove bool) string {
+func (p *planner) causeToLeave(c *choice, current *pool, canMove bool) string {
 	member := p.members[c.member]
 	switch {
 	case c.member == "":
@@ -97,52 +101,32 @@ func (p *planner) causeToLeave(c *choice, home *pool, canMove bool) string {
 		return c.member + " is leaving the fleet"
 	case taint(member, corev1.TaintEffectNoExecute) != nil:
 		return fmt.Sprintf("%s has taint %s", c.member, taint(member, corev1.TaintEffectNoExecute).ToString())
-	case home == nil:
+	case current == nil:
 		return fmt.Sprintf("Location %s is gone or no longer matches", c.location)
-	case home.malformed == nil && !slices.Contains(home.members, c.member):
+	case current.malformed == nil && !slices.Contains(current.members, c.member):
 		return fmt.Sprintf("%s is no longer in Location %s", c.member, c.location)
-	case ready(member):
+	case health.MemberReady(member):
 		return ""
 	}
 
-	since := p.changed(member)
-	if canMove {
-		since = slices.MaxFunc([]time.Time{since, p.inTouchSince()}, time.Time.Compare)
+	due := p.health.FailsAt(member, p.FailoverAfter)
+	if !canMove {
+		// Nothing moves, so the outage is reported even if the hub may be the one cut off.
+		due = p.health.LastTransition(member).Add(p.FailoverAfter)
 	}
-	// A restart starts the wait again, but need not take back what was reported.
+	// A restart of the hub starts the wait again, but an outage that the status shows already stays there.
 	was := c.Condition(schedulingv1alpha1.PlacementScheduled)
 	reported := !canMove && was != nil && was.Reason == schedulingv1alpha1.ScheduleNoValidTargetReason
-	if due := since.Add(p.FailoverAfter); p.Now.Before(due) && !reported {
+	if p.Now.Before(due) && !reported {
 		p.recheckAt(due)
 		return ""
 	}
 	return c.member + " is not ready"
 }
 
-// changed is when the member's readiness last changed, as far as this run of the hub can vouch.
-func (p *planner) changed(member *corev1alpha1.FederatedCluster) time.Time {
-	if c := member.Condition(corev1alpha1.ClusterReady); c != nil && c.LastTransitionTime.After(p.HubStarted) {
-		return c.LastTransitionTime.Time
-	}
-	return p.HubStarted
-}
-
-// inTouchSince is when the longest-serving Ready member turned Ready. Before
-// that the hub may have been the one cut off, and the first member to answer
-// again must not be handed everything.
-func (p *planner) inTouchSince() time.Time {
-	since := p.Now
-	for _, member := range p.Members {
-		if changed := p.changed(member); ready(member) && changed.Before(since) {
-			since = changed
-		}
-	}
-	return since
-}
-
 func (p *planner) moveTo(c *choice, target *pool, cause string) {
 	c.location = target.Name
-	// Renaming a Location is no reason to restart an application without its volumes.
+	// The member stays if it is in the new Location too, since a move would restart the application without its volumes.
 	if slices.Contains(target.eligible, c.member) {
 		return
 	}
@@ -153,10 +137,10 @@ func (p *planner) moveTo(c *choice, target *pool, cause string) {
 	}
 }
 
-// stay is for a Placement that needs a member when no candidate has an eligible one.
-func (p *planner) stay(c *choice, candidates []*pool, home *pool, cause string) {
+// stay explains why a Placement that needs another member gets none: no candidate Location has an eligible one.
+func (p *planner) stay(c *choice, candidates []*pool, current *pool, cause string) {
 	bound := len(c.namespaces) > 0 && c.location != ""
-	if p.members[c.member] == nil || (!bound && home == nil) {
+	if p.members[c.member] == nil || (!bound && current == nil) {
 		c.member = ""
 	}
 	remains := ""
@@ -169,7 +153,7 @@ func (p *planner) stay(c *choice, candidates []*pool, home *pool, cause string) 
 		c.location = candidates[0].Name
 		c.scheduled = verdict{schedulingv1alpha1.ScheduleNoValidTargetReason,
 			"No matching Location has a member that is ready and untainted. Join or uncordon one, or widen a selector."}
-	case home != nil:
+	case current != nil:
 		c.scheduled = verdict{schedulingv1alpha1.ScheduleNoValidTargetReason,
 			fmt.Sprintf("%s, and no matching Location has another member that is ready and untainted.%s", cause, remains)}
 	case bound:
@@ -187,7 +171,7 @@ func (p *planner) stay(c *choice, candidates []*pool, home *pool, cause string) 
 }
 
 func (c *choice) status(now time.Time) schedulingv1alpha1.PlacementStatus {
-	status := schedulingv1alpha1.PlacementStatus{Phase: schedulingv1alpha1.PlacementPending, SelectedCluster: c.member, NamespaceSelector: c.inForce}
+	status := schedulingv1alpha1.PlacementStatus{Phase: schedulingv1alpha1.PlacementPending, SelectedCluster: c.member, NamespaceSelector: c.namespaceSelector}
 	if c.location != "" {
 		status.SelectedLocation = &schedulingv1alpha1.LocationReference{Path: cmp.Or(c.Spec.LocationWorkspace, "root"), LocationName: c.location}
 		status.Phase = schedulingv1alpha1.PlacementUnbound
@@ -197,15 +181,17 @@ func (c *choice) status(now time.Time) schedulingv1alpha1.PlacementStatus {
 	}
 
 	ready, scheduled := c.ready, c.scheduled
-	if ready.reason == "" && c.noNamespace != "" {
-		// Waiting for a namespace is normal. Running on an old selector is not.
-		if ready.message = c.noNamespace; c.inForce != nil {
+	if ready.reason == "" && c.whyNoNamespace != "" {
+		// Having no namespace yet is normal. It is a fault only if an earlier selector is still in force.
+		ready.message = c.whyNoNamespace
+		if c.namespaceSelector != nil {
 			ready.reason = schedulingv1alpha1.NamespaceNoMatchReason
 		}
 	}
-	if scheduled.reason == "" && len(c.holds) > 0 {
-		if scheduled.message = c.holds[0]; len(c.holds) > 1 {
-			scheduled.message += fmt.Sprintf(" Other namespaces waiting: %d.", len(c.holds)-1)
+	if scheduled.reason == "" && len(c.waiting) > 0 {
+		scheduled.message = c.waiting[slices.Min(slices.Collect(maps.Keys(c.waiting)))]
+		if len(c.waiting) > 1 {
+			scheduled.message += fmt.Sprintf(" Other namespaces waiting: %d.", len(c.waiting)-1)
 		}
 	}
 	status.Conditions = []schedulingv1alpha1.Condition{

@@ -3,7 +3,7 @@
 //
 // It does no I/O and reads no clock. Choices stick, and a namespace leaves a
 // member only once its new members have caught up, so no mistake in a selector
-// takes an application down. The stored statuses and marks are its only memory.
+// takes an application down. It remembers nothing but the stored statuses and marks.
 package choose
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // Input is everything that the choices depend on, in any order. Plan changes none of it.
@@ -26,7 +27,7 @@ type Input struct {
 	// Namespaces are those that may be bound.
 	Namespaces []*corev1.Namespace
 	// Behind says what a namespace's incoming member still lacks before the
-	// outgoing one can let go, or "" if it has caught up.
+	// outgoing one can be unmarked, or "" if it has caught up.
 	Behind func(namespace, outgoing, incoming string) string
 	// No wait is counted from before HubStarted, so a restart moves nothing.
 	Now, HubStarted time.Time
@@ -74,6 +75,7 @@ type planner struct {
 	Outcome Outcome
 	members map[string]*corev1alpha1.FederatedCluster
 	pools   []*pool
+	health  health.Fleet
 	// load counts the Placements on each member.
 	load map[string]int
 }
@@ -82,7 +84,7 @@ type planner struct {
 func Plan(in Input) Outcome {
 	in.Members, in.Locations, in.Placements, in.Namespaces = byName(in.Members), byName(in.Locations), byName(in.Placements), byName(in.Namespaces)
 	p := &planner{
-		Input: in, members: map[string]*corev1alpha1.FederatedCluster{}, load: map[string]int{},
+		Input: in, members: map[string]*corev1alpha1.FederatedCluster{}, load: map[string]int{}, health: health.NewFleet(in.Members, in.HubStarted),
 		Outcome: Outcome{Locations: map[string]Location{}, Placements: map[string]Placement{}, Namespaces: map[string]Namespace{}},
 	}
 	for _, member := range in.Members {

@@ -214,10 +214,10 @@ func TestWithNoEligibleMemberItHoldsTheFirstLocation(t *testing.T) {
 	h.taint(corev1.TaintEffectNoSchedule, "a", "b", "c")
 	h.placement("p", anyLocation+forShop)
 	h.expect(0, "Bound eu NoValidTarget", "")
-	assert.Equal(t, schedulingv1alpha1.NamespaceUnschedulableReason, condition(h.Namespaces[0]).Reason)
+	assert.Equal(t, schedulingv1alpha1.NamespaceUnschedulableReason, h.Namespaces[0].Status.Conditions[0].Reason)
 	named(h.Members, "c").Spec.Taints = nil
 	h.expect(0, "Bound us c", "c")
-	assert.Equal(t, corev1.ConditionTrue, condition(h.Namespaces[0]).Status)
+	assert.Equal(t, corev1.ConditionTrue, h.Namespaces[0].Status.Conditions[0].Status)
 }
 
 func TestWhatMovesANamespace(t *testing.T) {

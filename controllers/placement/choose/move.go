@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,12 +17,13 @@ import (
 // removalGrace is the time between announcing a removal and carrying it out.
 const removalGrace = 5 * time.Second
 
-// mark takes one namespace a step towards its wanted members, making before it
-// breaks. members maps keys to names.
+// mark works out a namespace's marks. It adds the chosen members at once, and removes
+// another only when those have caught up. members maps cluster keys to names.
 func (p *planner) mark(namespace *corev1.Namespace, selecting []*choice, members map[string]string) {
 	before := MarksOf(namespace)
+	uninvolved := len(selecting)+len(before.Labels)+len(before.Annotations) == 0 && !slices.ContainsFunc(namespace.Status.Conditions, isScheduled)
 	// A namespace being deleted needs its marks until its objects are gone.
-	if namespace.DeletionTimestamp != nil || len(selecting)+len(before.Labels)+len(before.Annotations) == 0 && condition(namespace) == nil {
+	if uninvolved || namespace.DeletionTimestamp != nil {
 		return
 	}
 
@@ -38,8 +40,8 @@ func (p *planner) mark(namespace *corev1.Namespace, selecting []*choice, members
 			arriving = arriving || before.Labels[label] == ""
 		}
 	}
-	// A removal may go on only while nothing has changed about what replaces it.
-	unsettled := arriving || (len(selecting) > 0 && len(result.Marks.Labels) == 0)
+	// A removal that was announced is called off if a member has just been added, or if none is left to take over.
+	replacementChanged := arriving || (len(selecting) > 0 && len(result.Marks.Labels) == 0)
 
 	staying := len(result.Marks.Labels)
 	for _, label := range slices.Sorted(maps.Keys(before.Labels)) {
@@ -50,9 +52,9 @@ func (p *planner) mark(namespace *corev1.Namespace, selecting []*choice, members
 		}
 		annotation := schedulingv1alpha1.DeletionAnnotationPrefix + key
 		began, err := time.Parse(time.RFC3339, before.Annotations[annotation])
-		announced := err == nil && !began.After(p.Now) && !unsettled
+		announced := err == nil && !began.After(p.Now) && !replacementChanged
 		if !announced {
-			if p.holdsOn(namespace.Name, outgoing, selecting) || unsettled {
+			if p.awaitsMembers(namespace.Name, outgoing, selecting) || replacementChanged {
 				result.Marks.Labels[label] = schedulingv1alpha1.StateSync
 				staying++
 				continue
@@ -72,9 +74,9 @@ func (p *planner) mark(namespace *corev1.Namespace, selecting []*choice, members
 	p.Outcome.Namespaces[namespace.Name] = result
 }
 
-// holdsOn reports whether a wanted member has yet to catch up with an outgoing
+// awaitsMembers reports whether a wanted member has yet to catch up with an outgoing
 // one, and tells the Placements concerned what they wait for.
-func (p *planner) holdsOn(namespace, outgoing string, selecting []*choice) bool {
+func (p *planner) awaitsMembers(namespace, outgoing string, selecting []*choice) bool {
 	held := false
 	for _, c := range selecting {
 		if c.member == "" {
@@ -82,10 +84,7 @@ func (p *planner) holdsOn(namespace, outgoing string, selecting []*choice) bool 
 		}
 		if lacking := p.Behind(namespace, outgoing, c.member); lacking != "" {
 			held = true
-			start := fmt.Sprintf("Namespace %s stays on ", namespace)
-			if len(c.holds) == 0 || !strings.HasPrefix(c.holds[len(c.holds)-1], start) {
-				c.holds = append(c.holds, fmt.Sprintf("%s%s until %s has caught up: %s.", start, outgoing, c.member, lacking))
-			}
+			c.waiting[namespace] = cmp.Or(c.waiting[namespace], fmt.Sprintf("Namespace %s stays on %s until %s has caught up: %s.", namespace, outgoing, c.member, lacking))
 		}
 	}
 	return held
@@ -97,32 +96,24 @@ func (p *planner) scheduledCondition(namespace *corev1.Namespace, scheduled bool
 		c.Status, c.Reason = corev1.ConditionFalse, schedulingv1alpha1.NamespaceUnschedulableReason
 		c.Message = fmt.Sprintf("Placement %s has no member. Run \"kubectl describe placement %[1]s\" to see why.", placement)
 	}
-	if was := condition(namespace); was != nil && was.Status == c.Status {
-		c.LastTransitionTime = was.LastTransitionTime
+	if at := slices.IndexFunc(namespace.Status.Conditions, isScheduled); at >= 0 && namespace.Status.Conditions[at].Status == c.Status {
+		c.LastTransitionTime = namespace.Status.Conditions[at].LastTransitionTime
 	}
 	return c
 }
 
-func condition(namespace *corev1.Namespace) *corev1.NamespaceCondition {
-	for i := range namespace.Status.Conditions {
-		if namespace.Status.Conditions[i].Type == schedulingv1alpha1.NamespaceScheduled {
-			return &namespace.Status.Conditions[i]
-		}
-	}
-	return nil
+func isScheduled(c corev1.NamespaceCondition) bool {
+	return c.Type == schedulingv1alpha1.NamespaceScheduled
 }
 
-// Conditions returns a namespace's conditions with ours set or removed.
+// Conditions returns a namespace's conditions with the scheduled condition set or removed.
 func (n Namespace) Conditions(stored []corev1.NamespaceCondition) []corev1.NamespaceCondition {
 	conditions := slices.Clone(stored)
-	at := slices.IndexFunc(conditions, func(c corev1.NamespaceCondition) bool { return c.Type == schedulingv1alpha1.NamespaceScheduled })
-	switch {
-	case at >= 0 && n.Condition != nil:
-		conditions[at] = *n.Condition
+	switch at := slices.IndexFunc(conditions, isScheduled); {
+	case n.Condition == nil:
+		return slices.DeleteFunc(conditions, isScheduled)
 	case at >= 0:
-		conditions = slices.Delete(conditions, at, at+1)
-	case n.Condition != nil:
-		conditions = append(conditions, *n.Condition)
+		return slices.Replace(conditions, at, at+1, *n.Condition)
 	}
-	return conditions
+	return append(conditions, *n.Condition)
 }

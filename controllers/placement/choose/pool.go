@@ -12,6 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // pool is a Location with the names of its members, sorted.
@@ -59,12 +60,8 @@ func (p *pool) summary(fleetSize int) Location {
 }
 
 func eligible(member *corev1alpha1.FederatedCluster) bool {
-	return ready(member) && member.DeletionTimestamp == nil &&
+	return health.MemberReady(member) && member.DeletionTimestamp == nil &&
 		taint(member, corev1.TaintEffectNoSchedule) == nil && taint(member, corev1.TaintEffectNoExecute) == nil
-}
-
-func ready(member *corev1alpha1.FederatedCluster) bool {
-	return member.IsJoined() && member.IsReady()
 }
 
 func taint(member *corev1alpha1.FederatedCluster, effect corev1.TaintEffect) *corev1.Taint {

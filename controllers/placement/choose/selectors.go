@@ -17,15 +17,15 @@ import (
 func (p *planner) selectNamespaces(c *choice) {
 	asked, last := c.Spec.NamespaceSelector, c.Status.NamespaceSelector
 	if c.namespaces = p.matching(asked); len(c.namespaces) > 0 {
-		c.inForce = asked
+		c.namespaceSelector = asked
 		return
 	}
 	if c.namespaces = p.matching(last); len(c.namespaces) > 0 {
-		c.inForce = last
+		c.namespaceSelector = last
 	}
 
 	stays := ""
-	if c.inForce != nil && !equality.Semantic.DeepEqual(asked, last) {
+	if c.namespaceSelector != nil && !equality.Semantic.DeepEqual(asked, last) {
 		stays = fmt.Sprintf(" The last one that matched (%s) stays in force; to withdraw its namespaces, delete the Placement.", describe(last))
 	}
 	_, err := parse(asked)
@@ -33,9 +33,9 @@ func (p *planner) selectNamespaces(c *choice) {
 	case err != nil:
 		c.notReady(schedulingv1alpha1.InvalidSelectorReason, "spec.namespaceSelector is malformed: %v.%s", err, stays)
 	case asked == nil:
-		c.noNamespace = "spec.namespaceSelector is missing, so it matches no namespace; {} matches all." + stays
+		c.whyNoNamespace = "spec.namespaceSelector is missing, so it matches no namespace; {} matches all." + stays
 	default:
-		c.noNamespace = fmt.Sprintf("spec.namespaceSelector (%s) matches no namespace.%s", describe(asked), stays)
+		c.whyNoNamespace = fmt.Sprintf("spec.namespaceSelector (%s) matches no namespace.%s", describe(asked), stays)
 	}
 }
 

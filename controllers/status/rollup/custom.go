@@ -10,32 +10,17 @@ import (
 // it can combine only the replica counts that the type config points to.
 func custom(in Input) map[string]any {
 	if len(in.Reports) == 1 {
-		return only(in, in.Reports[0])
+		return soleStatus(in, in.Reports[0])
 	}
 	if len(in.Reports) == 0 || in.Paths.ReplicasSpec == "" || in.Paths.ReplicasStatus == "" {
 		return nil
 	}
 
-	members := make([]progress, len(in.Reports))
+	reports := make([]report[struct{}], len(in.Reports))
 	for i, r := range in.Reports {
-		members[i] = progress{member: r.Member, want: 1}
-		if r.Copy == nil {
-			continue
-		}
-		m := &members[i]
-		m.want = countAt(r.Copy, in.Paths.ReplicasSpec, 1)
-		m.replicas = countAt(r.Copy, in.Paths.ReplicasStatus, 0)
-		m.updated, m.ready, m.available = m.replicas, m.replicas, m.replicas
-		if in.Paths.ReadyReplicasStatus != "" {
-			m.ready = countAt(r.Copy, in.Paths.ReadyReplicasStatus, 0)
-			m.available = m.ready
-		}
-		if in.Paths.AvailableReplicasStatus != "" {
-			m.available = countAt(r.Copy, in.Paths.AvailableReplicasStatus, 0)
-		}
-		m.observed, m.done = r.Current, m.replicas == m.want && m.available >= m.want
+		reports[i].progress = progressOf(in, r)
 	}
-	total := combine(in, countAt(in.Source, in.Paths.ReplicasSpec, 1), members)
+	total := combine(in, desired(in, in.Paths.ReplicasSpec), reports)
 
 	counts := map[string]any{}
 	for path, count := range map[string]int32{
@@ -50,8 +35,8 @@ func custom(in Input) map[string]any {
 	return counts
 }
 
-// only translates the generations in a copy's status, which count the member's writes and not the hub's.
-func only(in Input, r Report) map[string]any {
+// soleStatus is the status of an only copy, with the member's generations translated into the hub's.
+func soleStatus(in Input, r Report) map[string]any {
 	if r.Copy == nil {
 		return nil
 	}
@@ -74,11 +59,4 @@ func only(in Input, r Report) map[string]any {
 		}
 	}
 	return status
-}
-
-func countAt(object *unstructured.Unstructured, path string, otherwise int32) int32 {
-	if count, found, _ := unstructured.NestedInt64(object.Object, strings.Split(path, ".")...); found {
-		return int32(count)
-	}
-	return otherwise
 }

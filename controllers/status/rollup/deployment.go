@@ -6,34 +6,23 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
-// kubectl and Helm recognise these two reasons.
-const (
-	reasonRolledOut = "NewReplicaSetAvailable"
-	reasonTimedOut  = "ProgressDeadlineExceeded"
-)
-
+// deployment gives its conditions the reasons that kubectl and Helm recognise.
 func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Deployment]) appsv1.DeploymentStatus {
 	var unavailable, timedOut []string
-	members := make([]progress, len(reports))
-	for i, r := range reports {
-		s, want := r.copy.Status, wanted(r.copy.Spec.Replicas)
-		members[i] = progress{
-			tally:  tally{s.Replicas, s.UpdatedReplicas, s.ReadyReplicas, s.AvailableReplicas},
-			member: r.member, want: want,
-			observed: r.current && s.ObservedGeneration >= r.copy.Generation,
-			done:     s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas >= want,
-		}
-		if deploymentCondition(s, appsv1.DeploymentAvailable).Status != corev1.ConditionTrue {
+	for _, r := range reports {
+		if deploymentCondition(r.copy.Status, appsv1.DeploymentAvailable).Status != corev1.ConditionTrue {
 			unavailable = append(unavailable, r.member)
 		}
-		if members[i].observed && deploymentCondition(s, appsv1.DeploymentProgressing).Reason == reasonTimedOut {
+		if r.observed && r.health.Reason == health.ReasonDeadlineExceeded {
 			timedOut = append(timedOut, r.member)
 		}
 	}
-	want := wanted(source.Spec.Replicas)
-	total := combine(in, want, members)
+	want := desired(in, "spec.replicas")
+	total := combine(in, want, reports)
 
 	available := appsv1.DeploymentCondition{
 		Type: appsv1.DeploymentAvailable, Status: corev1.ConditionTrue,
@@ -41,7 +30,7 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 	}
 	progressing := appsv1.DeploymentCondition{
 		Type: appsv1.DeploymentProgressing, Status: corev1.ConditionTrue,
-		Reason: reasonRolledOut, Message: "Every member runs the current version.",
+		Reason: "NewReplicaSetAvailable", Message: "Every member runs the current version.",
 	}
 	if !total.done {
 		progressing.Reason, progressing.Message = "ReplicaSetUpdated", fmt.Sprintf("Waiting for %s.", names(total.waitingFor))
@@ -49,7 +38,7 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 			progressing.Message = "The current version is not fully placed; the events say why."
 		}
 		if len(timedOut) > 0 {
-			progressing.Status, progressing.Reason = corev1.ConditionFalse, reasonTimedOut
+			progressing.Status, progressing.Reason = corev1.ConditionFalse, health.ReasonDeadlineExceeded
 			progressing.Message = fmt.Sprintf("The rollout has passed its deadline in %s.", names(timedOut))
 		}
 		switch {
@@ -72,7 +61,7 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 		AvailableReplicas:   total.available,
 		UnavailableReplicas: want - total.available,
 		CollisionCount:      source.Status.CollisionCount,
-		Conditions:          []appsv1.DeploymentCondition{dated(available, source.Status, in.Now), dated(progressing, source.Status, in.Now)},
+		Conditions:          []appsv1.DeploymentCondition{withTimes(available, source.Status, in.Now), withTimes(progressing, source.Status, in.Now)},
 	}
 }
 
@@ -85,8 +74,8 @@ func deploymentCondition(status appsv1.DeploymentStatus, kind appsv1.DeploymentC
 	return appsv1.DeploymentCondition{}
 }
 
-// dated keeps a condition's times for as long as its facts hold.
-func dated(next appsv1.DeploymentCondition, previous appsv1.DeploymentStatus, now metav1.Time) appsv1.DeploymentCondition {
+// withTimes keeps the times of the previous condition of that type, as far as it is unchanged.
+func withTimes(next appsv1.DeploymentCondition, previous appsv1.DeploymentStatus, now metav1.Time) appsv1.DeploymentCondition {
 	next.LastTransitionTime, next.LastUpdateTime = now, now
 	if old := deploymentCondition(previous, next.Type); old.Status == next.Status {
 		next.LastTransitionTime = old.LastTransitionTime

@@ -2,18 +2,20 @@ package rollup
 
 import (
 	"fmt"
-	"slices"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // job keeps to what the API server demands of a Job's status: counters never
 // fall, the start time is fixed, and an end is final and has no active pods.
 func job(in Input, source *batchv1.Job, reports []report[batchv1.Job]) batchv1.JobStatus {
-	if jobHas(source, batchv1.JobComplete) || jobHas(source, batchv1.JobFailed) {
+	if resource.Finished(in.Source) {
 		return source.Status
 	}
 
@@ -28,10 +30,10 @@ func job(in Input, source *batchv1.Job, reports []report[batchv1.Job]) batchv1.J
 		status.Failed += s.Failed
 		ready += ptr.Deref(s.Ready, 0)
 		status.StartTime = earlier(status.StartTime, s.StartTime)
-		switch {
-		case jobHas(r.copy, batchv1.JobFailed):
+		switch r.health.State {
+		case health.Failing:
 			failed = append(failed, r.member)
-		case jobHas(r.copy, batchv1.JobComplete):
+		case health.Complete:
 			completed, ended = append(completed, r.member), later(ended, s.CompletionTime)
 		}
 	}
@@ -70,12 +72,6 @@ func job(in Input, source *batchv1.Job, reports []report[batchv1.Job]) batchv1.J
 		})
 	}
 	return status
-}
-
-func jobHas(job *batchv1.Job, kind batchv1.JobConditionType) bool {
-	return slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-		return c.Type == kind && c.Status == corev1.ConditionTrue
-	})
 }
 
 func cronJob(_ Input, source *batchv1.CronJob, reports []report[batchv1.CronJob]) batchv1.CronJobStatus {

@@ -7,11 +7,13 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func pod(in Input, source *corev1.Pod, reports []report[corev1.Pod]) corev1.PodStatus {
 	status := source.Status
-	if status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed || len(reports) == 0 {
+	if resource.Finished(in.Source) || len(reports) == 0 {
 		return status
 	}
 
@@ -38,7 +40,8 @@ func pod(in Input, source *corev1.Pod, reports []report[corev1.Pod]) corev1.PodS
 	status.Conditions = []corev1.PodCondition{ready}
 
 	var phases []string
-	// Failed is final, and would take the followers from under the copies that still run.
+	// The first phase that any copy is in wins. Failed comes late because it is final, and would
+	// remove the ConfigMaps and Secrets of the copies that still run.
 	for _, phase := range []corev1.PodPhase{corev1.PodPending, corev1.PodRunning, corev1.PodFailed, corev1.PodSucceeded} {
 		if len(members[phase]) == 0 {
 			continue

@@ -3,7 +3,9 @@ package rollup
 import (
 	"strings"
 
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // tally is the replica counts of one copy, or of the whole source.
@@ -14,10 +16,25 @@ type tally struct {
 // progress is how far one member has come with its copy.
 type progress struct {
 	tally
+	health health.Status
 	member string
 	want   int32
-	// observed: the member's controller has seen the latest spec. done: it has also finished.
-	observed, done bool
+	// observed says that the member's controller has seen the hub's latest spec.
+	observed bool
+}
+
+func progressOf(in Input, r Report) progress {
+	// A member without a copy lacks at least one replica.
+	p := progress{member: r.Member, want: 1}
+	if r.Copy == nil {
+		return p
+	}
+	p.health = health.Checker{Kind: in.Source.GroupVersionKind().GroupKind(), Paths: in.Paths, Source: in.Source.Object}.Check(r.Copy.Object)
+	p.observed = r.Current && p.health.Observed()
+	if n := p.health.Replicas; n != nil {
+		p.want, p.tally = int32(n.Desired), tally{int32(n.Total), int32(n.Updated), int32(n.Ready), int32(n.Available)}
+	}
+	return p
 }
 
 // rollout is the state of a source across its members.
@@ -28,11 +45,12 @@ type rollout struct {
 	waitingFor []string
 }
 
-func combine(in Input, want int32, members []progress) rollout {
+// combine adds up the copies of a source that wants so many replicas.
+func combine[T any](in Input, want int32, members []report[T]) rollout {
 	total := rollout{observed: in.Decided && len(members) > 0}
 	for _, m := range members {
 		total.observed = total.observed && m.observed
-		if !m.observed || !m.done {
+		if !m.observed || m.health.State != health.Complete {
 			total.waitingFor = append(total.waitingFor, m.member)
 		}
 	}
@@ -54,7 +72,7 @@ func combine(in Input, want int32, members []progress) rollout {
 	return total
 }
 
-func sum(members []progress) tally {
+func sum[T any](members []report[T]) tally {
 	var total tally
 	for _, m := range members {
 		total.replicas += m.replicas
@@ -69,7 +87,7 @@ func sum(members []progress) tally {
 
 // leastAdvanced measures each member by what it lacks, since an override or an
 // autoscaler may have given it another count than the source's.
-func leastAdvanced(want int32, members []progress) tally {
+func leastAdvanced[T any](want int32, members []report[T]) tally {
 	if len(members) == 0 {
 		return tally{}
 	}
@@ -92,8 +110,13 @@ func leastAdvanced(want int32, members []progress) tally {
 	return least
 }
 
-// wanted is a copy's replica count. A member without a copy lacks at least one.
-func wanted(replicas *int32) int32 { return ptr.Deref(replicas, 1) }
+// desired is the source's replica count, which is 1 unless it says otherwise.
+func desired(in Input, path string) int32 {
+	if count, found, _ := unstructured.NestedInt64(in.Source.Object, strings.Split(path, ".")...); found {
+		return int32(count)
+	}
+	return 1
+}
 
 // generation moves on only once every member has seen the source's latest spec.
 func generation(observed bool, latest, previous int64) int64 {

@@ -55,9 +55,9 @@ var rules = map[schema.GroupKind]rule{
 	{Group: "batch", Kind: "Job"}:                 typed(job),
 	{Group: "batch", Kind: "CronJob"}:             typed(cronJob),
 	{Group: "networking.k8s.io", Kind: "Ingress"}: typed(ingress),
-	{Kind: "ReplicationController"}:               typed(replicationController),
+	{Kind: "ReplicationController"}:               typed(replicaSet),
 	{Kind: "Pod"}:                                 typed(pod),
-	{Kind: "PersistentVolumeClaim"}:               typed(claim),
+	{Kind: "PersistentVolumeClaim"}:               typed(volumeClaim),
 	{Kind: "Service"}:                             typed(service),
 }
 
@@ -77,13 +77,14 @@ func Status(in Input) (map[string]any, error) {
 	return nil, nil
 }
 
-// report is a Report whose copy is decoded. A missing copy is the zero T.
+// report is a Report with its copy decoded and judged. A missing copy is the zero T.
 type report[T any] struct {
-	member                 string
-	copy                   *T
-	present, current, used bool
+	progress
+	copy          *T
+	present, used bool
 }
 
+// typed makes a rule of a function over the Go type T, which returns a status of type S.
 func typed[T, S any](sum func(in Input, source *T, reports []report[T]) S) rule {
 	return func(in Input) (map[string]any, error) {
 		source := new(T)
@@ -92,14 +93,13 @@ func typed[T, S any](sum func(in Input, source *T, reports []report[T]) S) rule 
 		}
 		reports := make([]report[T], len(in.Reports))
 		for i, r := range in.Reports {
-			reports[i] = report[T]{member: r.Member, copy: new(T), used: r.Used}
+			reports[i] = report[T]{progress: progressOf(in, r), copy: new(T), present: r.Copy != nil, used: r.Used}
 			if r.Copy == nil {
 				continue
 			}
 			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(r.Copy.Object, reports[i].copy); err != nil {
 				return nil, fmt.Errorf("read the copy in %s: %w", r.Member, err)
 			}
-			reports[i].present, reports[i].current = true, r.Current
 		}
 		status := sum(in, source, reports)
 		return runtime.DefaultUnstructuredConverter.ToUnstructured(&status)

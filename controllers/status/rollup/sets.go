@@ -2,35 +2,20 @@ package rollup
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
+
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 func statefulSet(in Input, source *appsv1.StatefulSet, reports []report[appsv1.StatefulSet]) appsv1.StatefulSetStatus {
-	// Replicas below the partition, and all of them under OnDelete, are meant to stay as they are.
-	var partition int32
-	if update := source.Spec.UpdateStrategy.RollingUpdate; update != nil {
-		partition = ptr.Deref(update.Partition, 0)
-	}
-	onDelete := source.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType
-
 	status := appsv1.StatefulSetStatus{CollisionCount: source.Status.CollisionCount}
-	members := make([]progress, len(reports))
-	for i, r := range reports {
-		s, want := r.copy.Status, wanted(r.copy.Spec.Replicas)
-		rolled := onDelete || s.UpdatedReplicas >= want-partition && (partition > 0 || s.CurrentRevision == s.UpdateRevision)
-		members[i] = progress{
-			tally:  tally{s.Replicas, s.UpdatedReplicas, s.ReadyReplicas, s.AvailableReplicas},
-			member: r.member, want: want,
-			observed: r.current && s.ObservedGeneration >= r.copy.Generation,
-			done:     rolled && s.Replicas == want && s.ReadyReplicas >= want,
-		}
-		if r.present && (status.UpdateRevision == "" || !members[i].done) {
-			status.CurrentRevision, status.UpdateRevision = s.CurrentRevision, s.UpdateRevision
+	for _, r := range reports {
+		// The revisions shown are those of a member that is still rolling out, if there is one.
+		if r.present && (status.UpdateRevision == "" || r.health.State != health.Complete) {
+			status.CurrentRevision, status.UpdateRevision = r.copy.Status.CurrentRevision, r.copy.Status.UpdateRevision
 		}
 	}
-	want := wanted(source.Spec.Replicas)
-	total := combine(in, want, members)
+	want := desired(in, "spec.replicas")
+	total := combine(in, want, reports)
 	if !total.done {
 		// With a partition, tools go by the ready count alone.
 		total.ready = min(total.ready, max(want-1, 0))
@@ -43,40 +28,21 @@ func statefulSet(in Input, source *appsv1.StatefulSet, reports []report[appsv1.S
 	return status
 }
 
-func replicaSet(in Input, source *appsv1.ReplicaSet, reports []report[appsv1.ReplicaSet]) appsv1.ReplicaSetStatus {
-	members := make([]progress, len(reports))
+// podSet is the part that a ReplicaSet and a ReplicationController have in common.
+type podSet struct {
+	Status appsv1.ReplicaSetStatus `json:"status"`
+}
+
+func replicaSet(in Input, source *podSet, reports []report[podSet]) appsv1.ReplicaSetStatus {
 	for i, r := range reports {
-		s := r.copy.Status
-		members[i] = plainProgress(r.member, r.copy.Spec.Replicas, r.current && s.ObservedGeneration >= r.copy.Generation,
-			tally{s.Replicas, s.FullyLabeledReplicas, s.ReadyReplicas, s.AvailableReplicas})
+		reports[i].updated = r.copy.Status.FullyLabeledReplicas
 	}
-	total := combine(in, wanted(source.Spec.Replicas), members)
+	total := combine(in, desired(in, "spec.replicas"), reports)
 	return appsv1.ReplicaSetStatus{
-		ObservedGeneration: generation(total.observed, source.Generation, source.Status.ObservedGeneration),
+		ObservedGeneration: generation(total.observed, in.Source.GetGeneration(), source.Status.ObservedGeneration),
 		Replicas:           total.replicas, FullyLabeledReplicas: total.updated,
 		ReadyReplicas: total.ready, AvailableReplicas: total.available,
 	}
-}
-
-func replicationController(in Input, source *corev1.ReplicationController, reports []report[corev1.ReplicationController]) corev1.ReplicationControllerStatus {
-	members := make([]progress, len(reports))
-	for i, r := range reports {
-		s := r.copy.Status
-		members[i] = plainProgress(r.member, r.copy.Spec.Replicas, r.current && s.ObservedGeneration >= r.copy.Generation,
-			tally{s.Replicas, s.FullyLabeledReplicas, s.ReadyReplicas, s.AvailableReplicas})
-	}
-	total := combine(in, wanted(source.Spec.Replicas), members)
-	return corev1.ReplicationControllerStatus{
-		ObservedGeneration: generation(total.observed, source.Generation, source.Status.ObservedGeneration),
-		Replicas:           total.replicas, FullyLabeledReplicas: total.updated,
-		ReadyReplicas: total.ready, AvailableReplicas: total.available,
-	}
-}
-
-// plainProgress is for kinds that never replace their pods.
-func plainProgress(member string, replicas *int32, observed bool, counts tally) progress {
-	want := wanted(replicas)
-	return progress{tally: counts, member: member, want: want, observed: observed, done: counts.replicas == want && counts.available >= want}
 }
 
 func daemonSet(in Input, source *appsv1.DaemonSet, reports []report[appsv1.DaemonSet]) appsv1.DaemonSetStatus {
@@ -90,7 +56,7 @@ func daemonSet(in Input, source *appsv1.DaemonSet, reports []report[appsv1.Daemo
 		status.NumberReady += s.NumberReady
 		status.NumberAvailable += s.NumberAvailable
 		status.NumberUnavailable += s.NumberUnavailable
-		if r.current && s.ObservedGeneration >= r.copy.Generation {
+		if r.observed {
 			status.UpdatedNumberScheduled += s.UpdatedNumberScheduled
 		} else {
 			observed = false

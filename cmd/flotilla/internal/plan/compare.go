@@ -100,7 +100,9 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 			if conflict := delivery.Adopts(old); conflict != nil {
 				return Copy{Member: member, Action: Blocked, Message: conflict.Message}, 0
 			}
-			effect.Message = "adopts the object that is there"
+			if !decide.Ownerless(old) {
+				effect.Message = "adopts the object that is there"
+			}
 		}
 	}
 	next, err := delivery.Copy(old)

@@ -7,7 +7,7 @@ import (
 
 // Binpack fills members in the order given. scheduled holds the replicas that
 // have a node in each member; it is empty without auto-migration.
-func Binpack(members []Member, scheduled map[string]int64, o Options) Result {
+func Binpack(members []Candidate, scheduled map[string]int64, o Options) Result {
 	target, overflow := pack(members, o.Total)
 	running := Counts{}
 	for _, m := range members {
@@ -39,7 +39,7 @@ func Binpack(members []Member, scheduled map[string]int64, o Options) Result {
 
 // Settling reports whether some member is still finding nodes for its
 // replicas, so that packing again would act on half a picture.
-func Settling(members []Member, scheduled map[string]int64) bool {
+func Settling(members []Candidate, scheduled map[string]int64) bool {
 	settling := false
 	for _, m := range members {
 		if m.Current > m.Limit {
@@ -56,7 +56,7 @@ func Settling(members []Member, scheduled map[string]int64) bool {
 	return settling
 }
 
-func pack(members []Member, amount int64) (plan, overflow Counts) {
+func pack(members []Candidate, amount int64) (plan, overflow Counts) {
 	plan, overflow, left := minimums(members, amount)
 	for _, m := range members {
 		allowed := min(plan[m.Name]+left, m.Max, m.Limit)
@@ -71,11 +71,11 @@ func pack(members []Member, amount int64) (plan, overflow Counts) {
 
 // grow packs more replicas onto the members below their target. What a member
 // already holds counts towards its bounds.
-func grow(plan Counts, members []Member, target Counts, amount int64) {
-	var below []Member
+func grow(plan Counts, members []Candidate, target Counts, amount int64) {
+	var below []Candidate
 	for _, m := range members {
 		if base := plan[m.Name]; base < target[m.Name] {
-			below = append(below, Member{Name: m.Name, Min: max(0, m.Min-base), Max: max(0, m.Max-base), Limit: m.Limit - base, Estimate: Unbounded})
+			below = append(below, Candidate{Name: m.Name, Min: max(0, m.Min-base), Max: max(0, m.Max-base), Limit: m.Limit - base, Estimate: Unbounded})
 		}
 	}
 	added, _ := pack(below, amount)
@@ -86,7 +86,7 @@ func grow(plan Counts, members []Member, target Counts, amount int64) {
 
 // shrink empties the members above their target, last first, down to their
 // minimums. A target is below its minimum only if the total cannot cover it.
-func shrink(plan Counts, members []Member, target Counts, amount int64) {
+func shrink(plan Counts, members []Candidate, target Counts, amount int64) {
 	for _, m := range slices.Backward(members) {
 		if amount > 0 && plan[m.Name] > target[m.Name] {
 			removed := min(amount, plan[m.Name]-min(m.Min, target[m.Name]))

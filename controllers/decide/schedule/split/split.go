@@ -9,8 +9,8 @@ import "math"
 // Unbounded is the value of a bound that is not set.
 const Unbounded = math.MaxInt64
 
-// A Member is one place that can take replicas.
-type Member struct {
+// A Candidate is a member that can take replicas.
+type Candidate struct {
 	Name   string
 	Weight int64 // Spread only
 	Min    int64
@@ -57,7 +57,7 @@ type Result struct {
 }
 
 // staying counts the replicas that nothing forces to move.
-func staying(members []Member) Counts {
+func staying(members []Candidate) Counts {
 	base := Counts{}
 	for _, m := range members {
 		base.add(m.Name, min(m.Current, m.Limit, m.Estimate))
@@ -66,7 +66,7 @@ func staying(members []Member) Counts {
 }
 
 // minimums hands out each member's minimum, in order, while replicas last.
-func minimums(members []Member, amount int64) (plan, overflow Counts, left int64) {
+func minimums(members []Candidate, amount int64) (plan, overflow Counts, left int64) {
 	plan, overflow, left = Counts{}, Counts{}, amount
 	for _, m := range members {
 		wanted := min(m.Min, left, m.Limit)

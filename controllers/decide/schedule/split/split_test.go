@@ -22,44 +22,44 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func member(name string, edits ...func(*Member)) Member {
-	m := Member{Name: name, Weight: 1, Max: Unbounded, Limit: Unbounded, Estimate: Unbounded}
+func member(name string, edits ...func(*Candidate)) Candidate {
+	m := Candidate{Name: name, Weight: 1, Max: Unbounded, Limit: Unbounded, Estimate: Unbounded}
 	for _, edit := range edits {
 		edit(&m)
 	}
 	return m
 }
 
-func weight(n int64) func(*Member)   { return func(m *Member) { m.Weight = n } }
-func atLeast(n int64) func(*Member)  { return func(m *Member) { m.Min = n } }
-func atMost(n int64) func(*Member)   { return func(m *Member) { m.Max = n } }
-func limit(n int64) func(*Member)    { return func(m *Member) { m.Limit = n } }
-func estimate(n int64) func(*Member) { return func(m *Member) { m.Estimate = n } }
-func current(n int64) func(*Member)  { return func(m *Member) { m.Current = n } }
+func weight(n int64) func(*Candidate)   { return func(m *Candidate) { m.Weight = n } }
+func atLeast(n int64) func(*Candidate)  { return func(m *Candidate) { m.Min = n } }
+func atMost(n int64) func(*Candidate)   { return func(m *Candidate) { m.Max = n } }
+func limit(n int64) func(*Candidate)    { return func(m *Candidate) { m.Limit = n } }
+func estimate(n int64) func(*Candidate) { return func(m *Candidate) { m.Estimate = n } }
+func current(n int64) func(*Candidate)  { return func(m *Candidate) { m.Current = n } }
 
 func TestSpread(t *testing.T) {
 	tests := map[string]struct {
-		members []Member
+		members []Candidate
 		total   int64
 		want    Counts
 	}{
 		"no weight places only minimums": {
-			[]Member{member("a", weight(0), atLeast(2)), member("b", weight(0))}, 5, Counts{"a": 2},
+			[]Candidate{member("a", weight(0), atLeast(2)), member("b", weight(0))}, 5, Counts{"a": 2},
 		},
 		"the heaviest member's minimum is met first": {
-			[]Member{member("a", atLeast(3)), member("b", weight(2), atLeast(3))}, 4, Counts{"a": 1, "b": 3},
+			[]Candidate{member("a", atLeast(3)), member("b", weight(2), atLeast(3))}, 4, Counts{"a": 1, "b": 3},
 		},
 		"a lowered maximum evicts nothing": {
-			[]Member{member("a", atMost(1), current(4)), member("b", current(2))}, 6, Counts{"a": 4, "b": 2},
+			[]Candidate{member("a", atMost(1), current(4)), member("b", current(2))}, 6, Counts{"a": 4, "b": 2},
 		},
 		"a limit evicts": {
-			[]Member{member("a", limit(1), current(4)), member("b", current(2))}, 6, Counts{"a": 1, "b": 5},
+			[]Candidate{member("a", limit(1), current(4)), member("b", current(2))}, 6, Counts{"a": 1, "b": 5},
 		},
 		"replicas with no room anywhere stay requested": {
-			[]Member{member("a", estimate(2), current(5))}, 5, Counts{"a": 5},
+			[]Candidate{member("a", estimate(2), current(5))}, 5, Counts{"a": 5},
 		},
 		"the largest weights do not overflow": {
-			[]Member{member("a", weight(math.MaxInt64)), member("b", weight(math.MaxInt64))}, 1 << 30, Counts{"a": 1 << 29, "b": 1 << 29},
+			[]Candidate{member("a", weight(math.MaxInt64)), member("b", weight(math.MaxInt64))}, 1 << 30, Counts{"a": 1 << 29, "b": 1 << 29},
 		},
 	}
 	for name, tt := range tests {
@@ -71,28 +71,28 @@ func TestSpread(t *testing.T) {
 
 func TestBinpack(t *testing.T) {
 	tests := map[string]struct {
-		members   []Member
+		members   []Candidate
 		scheduled map[string]int64
 		total     int64
 		want      Counts
 	}{
 		"the first member takes all but the others' minimums": {
-			[]Member{member("a"), member("b", atLeast(1))}, nil, 9, Counts{"a": 8, "b": 1},
+			[]Candidate{member("a"), member("b", atLeast(1))}, nil, 9, Counts{"a": 8, "b": 1},
 		},
 		"growing does not grant a minimum twice": {
-			[]Member{member("a", atMost(6), current(2)), member("b", atLeast(2), current(2))}, nil, 9, Counts{"a": 6, "b": 3},
+			[]Candidate{member("a", atMost(6), current(2)), member("b", atLeast(2), current(2))}, nil, 9, Counts{"a": 6, "b": 3},
 		},
 		"growing stops at the bounds": {
-			[]Member{member("a", atMost(3), current(2)), member("b", limit(3), current(2))}, nil, 20, Counts{"a": 3, "b": 3},
+			[]Candidate{member("a", atMost(3), current(2)), member("b", limit(3), current(2))}, nil, 20, Counts{"a": 3, "b": 3},
 		},
 		"shrinking keeps a minimum": {
-			[]Member{member("a", current(6)), member("b", atLeast(2), current(4))}, nil, 5, Counts{"a": 3, "b": 2},
+			[]Candidate{member("a", current(6)), member("b", atLeast(2), current(4))}, nil, 5, Counts{"a": 3, "b": 2},
 		},
 		"what does not fit spills to the next member": {
-			[]Member{member("a", estimate(4), current(7)), member("b")}, map[string]int64{"a": 4}, 7, Counts{"a": 7, "b": 3},
+			[]Candidate{member("a", estimate(4), current(7)), member("b")}, map[string]int64{"a": 4}, 7, Counts{"a": 7, "b": 3},
 		},
 		"once all replicas have a node the surplus goes": {
-			[]Member{member("a", estimate(4), current(7)), member("b", current(3))}, map[string]int64{"a": 4, "b": 3}, 7, Counts{"a": 4, "b": 3},
+			[]Candidate{member("a", estimate(4), current(7)), member("b", current(3))}, map[string]int64{"a": 4, "b": 3}, 7, Counts{"a": 4, "b": 3},
 		},
 	}
 	for name, tt := range tests {
@@ -118,8 +118,8 @@ func TestWeights(t *testing.T) {
 	}
 }
 
-func drawMembers(t *rapid.T) []Member {
-	members := make([]Member, rapid.IntRange(1, 6).Draw(t, "members"))
+func drawMembers(t *rapid.T) []Candidate {
+	members := make([]Candidate, rapid.IntRange(1, 6).Draw(t, "members"))
 	bound := rapid.OneOf(rapid.Just[int64](Unbounded), rapid.Int64Range(0, 20))
 	for i := range members {
 		m := member(fmt.Sprint("m", i), weight(rapid.Int64Range(1, 9).Draw(t, "weight")), atMost(bound.Draw(t, "max")),
@@ -138,17 +138,17 @@ func drawOptions(t *rapid.T) Options {
 }
 
 // forBoth checks a property of both strategies.
-func forBoth(t *testing.T, property func(t *rapid.T, plan func([]Member, Options) Counts)) {
-	for name, plan := range map[string]func([]Member, Options) Counts{
-		"spread":  func(m []Member, o Options) Counts { return Spread(m, o).Replicas },
-		"binpack": func(m []Member, o Options) Counts { return Binpack(m, nil, o).Replicas },
+func forBoth(t *testing.T, property func(t *rapid.T, plan func([]Candidate, Options) Counts)) {
+	for name, plan := range map[string]func([]Candidate, Options) Counts{
+		"spread":  func(m []Candidate, o Options) Counts { return Spread(m, o).Replicas },
+		"binpack": func(m []Candidate, o Options) Counts { return Binpack(m, nil, o).Replicas },
 	} {
 		t.Run(name, func(t *testing.T) { seed.Check(t, func(t *rapid.T) { property(t, plan) }) })
 	}
 }
 
 func TestEveryReplicaIsPlacedIfTheBoundsAllow(t *testing.T) {
-	forBoth(t, func(t *rapid.T, plan func([]Member, Options) Counts) {
+	forBoth(t, func(t *rapid.T, plan func([]Candidate, Options) Counts) {
 		members, o := drawMembers(t), drawOptions(t)
 		var room int64
 		for _, m := range members {
@@ -161,7 +161,7 @@ func TestEveryReplicaIsPlacedIfTheBoundsAllow(t *testing.T) {
 }
 
 func TestBoundsHoldForEveryReplicaAddedOrRemoved(t *testing.T) {
-	forBoth(t, func(t *rapid.T, plan func([]Member, Options) Counts) {
+	forBoth(t, func(t *rapid.T, plan func([]Candidate, Options) Counts) {
 		members, o := drawMembers(t), drawOptions(t)
 		var minimums int64
 		for _, m := range members {
@@ -183,7 +183,7 @@ func TestBoundsHoldForEveryReplicaAddedOrRemoved(t *testing.T) {
 }
 
 func TestNothingMovesWhenNothingChanged(t *testing.T) {
-	forBoth(t, func(t *rapid.T, plan func([]Member, Options) Counts) {
+	forBoth(t, func(t *rapid.T, plan func([]Candidate, Options) Counts) {
 		members, o := drawMembers(t), drawOptions(t)
 		first := plan(members, o)
 		for i := range members {
@@ -194,7 +194,7 @@ func TestNothingMovesWhenNothingChanged(t *testing.T) {
 }
 
 func TestAvoidingDisruptionNeverBothAddsAndRemoves(t *testing.T) {
-	forBoth(t, func(t *rapid.T, plan func([]Member, Options) Counts) {
+	forBoth(t, func(t *rapid.T, plan func([]Candidate, Options) Counts) {
 		members, o := drawMembers(t), drawOptions(t)
 		o.AvoidDisruption = true
 		counts, base := plan(members, o), staying(members)

@@ -9,7 +9,7 @@ import (
 )
 
 // Spread shares replicas by weight. The order of members does not matter.
-func Spread(members []Member, o Options) Result {
+func Spread(members []Candidate, o Options) Result {
 	target, overflow, left := distribute(members, o.Total, o.Key)
 	plan := maps.Clone(target)
 	if o.AvoidDisruption {
@@ -26,13 +26,13 @@ func Spread(members []Member, o Options) Result {
 
 // approach reaches the target's sum by only adding or only removing replicas,
 // in proportion to each member's distance from its target.
-func approach(members []Member, target Counts, key string) Counts {
+func approach(members []Candidate, target Counts, key string) Counts {
 	plan := staying(members)
 	change, sign := target.Sum()-plan.Sum(), int64(1)
 	if change < 0 {
 		sign = -1
 	}
-	var movers []Member
+	var movers []Candidate
 	for _, m := range members {
 		base := plan[m.Name]
 		distance := sign * (target[m.Name] - base)
@@ -43,7 +43,7 @@ func approach(members []Member, target Counts, key string) Counts {
 		if sign > 0 {
 			room = max(0, m.Max-base)
 		}
-		movers = append(movers, Member{Name: m.Name, Weight: distance, Max: room, Limit: Unbounded, Estimate: Unbounded})
+		movers = append(movers, Candidate{Name: m.Name, Weight: distance, Max: room, Limit: Unbounded, Estimate: Unbounded})
 	}
 	moved, _, _ := distribute(movers, sign*change, key)
 	for name, n := range moved {
@@ -54,7 +54,7 @@ func approach(members []Member, target Counts, key string) Counts {
 
 // distribute hands out minimums, then deals what is left in rounds. A member
 // that meets a bound sits out the later rounds.
-func distribute(members []Member, amount int64, key string) (plan, overflow Counts, left int64) {
+func distribute(members []Candidate, amount int64, key string) (plan, overflow Counts, left int64) {
 	open := heaviestFirst(members, key)
 	plan, overflow, left = minimums(open, amount)
 	for grew := true; grew && left > 0; {
@@ -67,7 +67,7 @@ func distribute(members []Member, amount int64, key string) (plan, overflow Coun
 		if weights.Sign() == 0 {
 			break
 		}
-		var next []Member
+		var next []Candidate
 		for _, m := range open {
 			offered := plan[m.Name] + min(shareRoundedUp(pool, m.Weight, weights), left)
 			allowed := min(offered, m.Max, m.Limit)
@@ -94,14 +94,14 @@ func shareRoundedUp(pool, weight int64, weights *big.Int) int64 {
 
 // heaviestFirst orders equal weights by a hash of member and workload, so that
 // the remainders of many workloads do not all land on one member.
-func heaviestFirst(members []Member, key string) []Member {
+func heaviestFirst(members []Candidate, key string) []Candidate {
 	hashes := make(map[string]uint32, len(members))
 	for _, m := range members {
 		hash := fnv.New32()
 		_, _ = hash.Write([]byte(m.Name + key))
 		hashes[m.Name] = hash.Sum32()
 	}
-	return slices.SortedFunc(slices.Values(members), func(a, b Member) int {
+	return slices.SortedFunc(slices.Values(members), func(a, b Candidate) int {
 		return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(hashes[a.Name], hashes[b.Name]), cmp.Compare(a.Name, b.Name))
 	})
 }

@@ -23,13 +23,13 @@ var hubSecretTypes = []string{
 	"kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token", "cluster.x-k8s.io/secret", "helm.sh/release.v1",
 }
 
-// sweepable reports whether an object may go to members without a label of its own.
-func sweepable(world Hub, source *unstructured.Unstructured) bool {
+// inheritsBinding reports whether an object without a label of its own takes its namespace's policy or Placement.
+func inheritsBinding(world HubState, source *unstructured.Unstructured) bool {
 	ref := resource.RefOf(source)
-	return sweepableKind(ref.GroupKind) && !resource.Builtin(ref, source) && !hubSecret(source) && !recreatedByOwner(world, source)
+	return kindInheritsBinding(ref.GroupKind) && !resource.Builtin(ref, source) && !hubSecret(source) && !recreatedByOwner(world, source)
 }
 
-func sweepableKind(kind schema.GroupKind) bool {
+func kindInheritsBinding(kind schema.GroupKind) bool {
 	clusterAPI := strings.HasSuffix("."+kind.Group, ".cluster.x-k8s.io")
 	return !clusterAPI && !resource.HubGroup(kind.Group) && !slices.Contains(localKinds, kind)
 }
@@ -43,7 +43,7 @@ func hubSecret(source *unstructured.Unstructured) bool {
 }
 
 // recreatedByOwner reports whether the object's controller goes to members too, and makes it again there.
-func recreatedByOwner(world Hub, source *unstructured.Unstructured) bool {
+func recreatedByOwner(world HubState, source *unstructured.Unstructured) bool {
 	owner := metav1.GetControllerOfNoCopy(source)
 	if owner == nil {
 		return false
@@ -55,7 +55,7 @@ func recreatedByOwner(world Hub, source *unstructured.Unstructured) bool {
 		return false
 	case config.IsNamespaced():
 		stays := world.Source(resource.Ref{GroupKind: kind, Namespace: source.GetNamespace(), Name: owner.Name})
-		return (stays == nil || !resource.KeptOnHub(stays)) && (sweepableKind(kind) || kind == resource.ServiceImportKind)
+		return (stays == nil || !resource.KeptOnHub(stays)) && (kindInheritsBinding(kind) || kind == resource.ServiceImportKind)
 	default:
 		return world.Federated(resource.Ref{GroupKind: kind, Name: owner.Name}) != nil
 	}

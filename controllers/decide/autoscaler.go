@@ -17,7 +17,7 @@ func Centralized(source *unstructured.Unstructured, config *corev1alpha1.Federat
 }
 
 // autoscaled reports whether this object's autoscaler goes to members, so that its replicas are theirs to set.
-func (f *federation) autoscaled() bool {
+func (f *federation) autoscaled(leads bool) bool {
 	if f.config.Spec.PathDefinition.ReplicasSpec == "" {
 		return false
 	}
@@ -26,7 +26,7 @@ func (f *federation) autoscaled() bool {
 		if config == nil || source == nil || source.GetDeletionTimestamp() != nil || !resource.IsAutoscaler(config) || Centralized(source, config) {
 			continue
 		}
-		if f.leads && MayFollow(source) || Bind(f.world, source).Via != "" {
+		if (leads && MayFollow(source)) || Bind(f.world, source).Via != "" {
 			return true
 		}
 	}
