@@ -8,12 +8,14 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 )
 
 const (
@@ -26,21 +28,22 @@ const (
 
 // Admission refuses a member past the limit, however it tries to join.
 func (f *Fleet) Admission() admission.ValidationInterface {
-	return &limit{Handler: admission.NewHandler(admission.Create), fleet: f}
+	return typed.Validating((&limit{fleet: f}).validate, corev1alpha1.Resource("federatedclusters"))
 }
 
+type memberRequest = typed.Request[metav1.PartialObjectMetadata]
+
 type limit struct {
-	*admission.Handler
 	fleet *Fleet
 
 	mu sync.Mutex
 	// reserved has the creates that may yet be stored, in the order of their arrival.
-	reserved []*admission.Attributes
+	reserved []*memberRequest
 }
 
-// Validate waits while earlier creates have reserved the last places, because those may yet fail.
-func (l *limit) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	if a.GetResource().GroupResource() != corev1alpha1.Resource("federatedclusters") {
+// validate waits while earlier creates have reserved the last places, because those may yet fail.
+func (l *limit) validate(ctx context.Context, r *memberRequest) error {
+	if r.GetOperation() != admission.Create {
 		return nil
 	}
 	select {
@@ -49,35 +52,35 @@ func (l *limit) Validate(ctx context.Context, a admission.Attributes, _ admissio
 		return apierrors.NewServiceUnavailable("the hub is still starting")
 	}
 	l.mu.Lock()
-	l.reserved = append(l.reserved, &a)
+	l.reserved = append(l.reserved, r)
 	l.mu.Unlock()
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		// In this order, every earlier create is counted at least once.
-		earlier := l.position(&a)
+		earlier := l.position(r)
 		stored, err := l.countStored(ctx)
 		if stored >= maxMembers {
-			err = admission.NewForbidden(a, fmt.Errorf("this hub has reached its limit of %d members: unjoin one, or start another hub", maxMembers))
+			err = admission.NewForbidden(r, fmt.Errorf("this hub has reached its limit of %d members: unjoin one, or start another hub", maxMembers))
 		}
 		return stored+earlier < maxMembers, err
 	})
-	if err != nil || a.IsDryRun() {
-		l.release(&a)
+	if err != nil || r.IsDryRun() {
+		l.release(r)
 	} else {
-		context.AfterFunc(ctx, func() { time.AfterFunc(reservationGrace, func() { l.release(&a) }) })
+		context.AfterFunc(ctx, func() { time.AfterFunc(reservationGrace, func() { l.release(r) }) })
 	}
 	return err
 }
 
-func (l *limit) position(create *admission.Attributes) int {
+func (l *limit) position(create *memberRequest) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Index(l.reserved, create)
 }
 
-func (l *limit) release(create *admission.Attributes) {
+func (l *limit) release(create *memberRequest) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reserved = slices.DeleteFunc(l.reserved, func(other *admission.Attributes) bool { return other == create })
+	l.reserved = slices.DeleteFunc(l.reserved, func(other *memberRequest) bool { return other == create })
 }
 
 // countStored asks the API server, since a cache may lack the latest members.
