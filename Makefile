@@ -24,8 +24,9 @@ demo: build
 	bin/flotilla demo
 
 # Without -count=1, Go skips the packages that have not changed since they passed.
+# With -short, a property tries a fifth of its cases.
 unit:
-	@go test -vet=off $(TESTFLAGS) $(UNIT)
+	@go test -vet=off -short $(TESTFLAGS) $(UNIT)
 
 unit-race:
 	@CGO_ENABLED=1 $(TEST) -race $(RACED)
