@@ -126,6 +126,7 @@ func TestAConversionWebhookThatIsDownHoldsUpOnlyItsOwnObjects(t *testing.T) {
 		assert.Contains(ct, events[0].Message, "conversion webhook")
 		assert.Greater(ct, webhook.failures.Load(), int32(25), "too few retries to tell whether each is logged")
 	})
+	assert.Contains(t, hub.Flotilla("status").Must(t), crd.Name)
 	assert.NoError(t, c.Get(ctx, client.ObjectKeyFromObject(widget), widget), "the stored version needs no conversion")
 
 	webhook.down.Store(false)
