@@ -42,7 +42,7 @@ linters:
         flags:
           files: ["**/controllers/**", "**/embed/**", "**/server/**"]
           deny:
-            - {pkg: sigs.k8s.io/controller-runtime$, desc: "it registers a flag in the host program; use controllers/ctrl"}
+            - {pkg: sigs.k8s.io/controller-runtime$, desc: "it registers a flag in the host program; import its subpackages"}
         decide:
           files: ["**/controllers/decide/**"]
           deny:

@@ -19,11 +19,11 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/admission"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/ctrl"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/federate"
@@ -41,6 +41,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/services"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/status"
+	"github.com/flotilla-sh/flotilla/internal/logfilter"
 	"github.com/flotilla-sh/flotilla/server"
 	"github.com/flotilla-sh/flotilla/server/gateway"
 	"github.com/flotilla-sh/flotilla/server/pki"
@@ -81,8 +82,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	}
 	plane, err := server.Start(ctx, server.Config{
 		Name: "hub", Role: server.Hub, Store: store, Authority: h.authority, Metrics: h.metrics, Log: h.log,
-		Unreadable: kinds.ReportUnreadable(problems),
-		Listener:   listener, Hosts: append([]string{host}, options.TLSSANs...),
+		Listener: listener, Hosts: append([]string{host}, options.TLSSANs...),
 		Admission: []apiadmission.Interface{
 			h.sandboxes.Admission(),
 			fleet.Admission(),
@@ -91,7 +91,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 			services.Admission(),
 			ingress.Admission(),
 		},
-		Confine: agents.Confine, Intercept: memberProxy.Intercept, RenewalPath: enroll.RenewPath,
+		Confine: agents.Confine, Intercept: memberProxy.Intercept, RenewalPath: enroll.RenewPath, Unreadable: kinds.ReportUnreadable(problems),
 		Propagated: admission.Propagated, OwnershipRanks: ownershipRanks, Packed: slices.Collect(maps.Keys(ownershipRanks)),
 	})
 	if err != nil {
@@ -118,7 +118,11 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	mgr, err := ctrl.NewManager(h.life, config, h.client.Scheme())
+	// The manager only runs the controllers and records their events. Its cache stays empty.
+	mgr, err := manager.New(config, manager.Options{
+		Scheme: h.client.Scheme(), Logger: logfilter.Library(h.life, h.log), Metrics: metricsserver.Options{BindAddress: "0"},
+		BaseContext: func() context.Context { return context.WithoutCancel(h.life) },
+	})
 	if err != nil {
 		return fmt.Errorf("set up controllers: %w", err)
 	}

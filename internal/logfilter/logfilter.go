@@ -46,8 +46,6 @@ var routineMessages = []string{
 // routineCauses are matched by their text, because some libraries flatten the errors that they pass on.
 var routineCauses = []string{
 	ErrUnreadable.Error(), "the API server is closed", context.Canceled.Error(), "http2: stream closed", "client disconnected",
-	// controller-runtime calls it a timeout when a stop ends the wait for a cache. A real timeout fails the manager, which says so.
-	"Informer to sync",
 }
 
 func isRoutine(err error, message string) bool {

@@ -27,19 +27,19 @@ func TestLevelOfErrors(t *testing.T) {
 		message string
 		want    string
 	}{
-		"a library's failure":            {logger: Library, err: broken, want: asError},
-		"a library's failure in a stop":  {logger: Library, err: broken, stopped: true, want: demoted},
-		"a conflict":                     {logger: Library, err: apierrors.NewConflict(schema.GroupResource{}, "a", broken), want: demoted},
-		"a cancelled request":            {logger: Library, err: cancelled, want: demoted},
-		"a cancellation in the message":  {logger: Library, message: "failed to sync with latest state: context canceled", want: demoted},
-		"a closed API server":            {logger: Library, err: errors.New("fetch: the API server is closed: connection refused"), want: demoted},
-		"a closed stream":                {logger: Library, err: errors.New("http2: stream closed"), want: demoted},
-		"a late answer":                  {logger: Library, message: "Post-timeout activity", want: demoted},
-		"an interrupted wait for caches": {logger: Library, err: errors.New("Timeout: failed waiting for *v1alpha1.Location Informer to sync"), want: demoted},
-		"our cancellation":               {logger: Own, err: cancelled, want: asError},
-		"our cancellation in a stop":     {logger: Own, err: cancelled, stopped: true, want: demoted},
-		"our failure in a stop":          {logger: Own, err: broken, stopped: true, want: asError},
-		"any failure, at debug level":    {logger: debug, err: broken, want: demoted},
+		"a library's failure":           {logger: Library, err: broken, want: asError},
+		"a library's failure in a stop": {logger: Library, err: broken, stopped: true, want: demoted},
+		"a conflict":                    {logger: Library, err: apierrors.NewConflict(schema.GroupResource{}, "a", broken), want: demoted},
+		"a cancelled request":           {logger: Library, err: cancelled, want: demoted},
+		"a cancellation in the message": {logger: Library, message: "failed to sync with latest state: context canceled", want: demoted},
+		"a closed API server":           {logger: Library, err: errors.New("fetch: the API server is closed: connection refused"), want: demoted},
+		"a closed stream":               {logger: Library, err: errors.New("http2: stream closed"), want: demoted},
+		"a late answer":                 {logger: Library, message: "Post-timeout activity", want: demoted},
+		"an unreadable object":          {logger: Library, err: fmt.Errorf("list: %w", ErrUnreadable), want: demoted},
+		"our cancellation":              {logger: Own, err: cancelled, want: asError},
+		"our cancellation in a stop":    {logger: Own, err: cancelled, stopped: true, want: demoted},
+		"our failure in a stop":         {logger: Own, err: broken, stopped: true, want: asError},
+		"any failure, at debug level":   {logger: debug, err: broken, want: demoted},
 	} {
 		t.Run(name, func(t *testing.T) {
 			life, end := context.WithCancel(t.Context())
