@@ -7,7 +7,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// CentralizedUnsupported is what a centralised autoscaler is told.
+// CentralizedUnsupported is the message for an autoscaler that asks to be centralised.
 const CentralizedUnsupported = "Centralised autoscaling is not supported, so this autoscaler stays on the hub. Remove label " +
 	corev1alpha1.HPAModeLabel + " to run it in each member."
 

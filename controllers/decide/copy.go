@@ -113,7 +113,7 @@ func keepMetadata(object, live *unstructured.Unstructured) {
 	object.SetResourceVersion(live.GetResourceVersion())
 }
 
-// SameMetadata reports whether the labels and annotations, which no generation counts, are as they should be.
+// SameMetadata compares labels and annotations, whose changes do not raise a copy's generation.
 func SameMetadata(wanted, live *unstructured.Unstructured) bool {
 	return maps.Equal(wanted.GetLabels(), live.GetLabels()) && maps.Equal(wanted.GetAnnotations(), live.GetAnnotations())
 }

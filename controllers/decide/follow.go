@@ -13,7 +13,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// A Secret that a thousand workloads share need not list them all.
+// mostLeadersListed bounds spec.follows, since a thousand workloads may share one Secret.
 const mostLeadersListed = 64
 
 // leaders are the objects that a source follows.
@@ -26,7 +26,7 @@ type leaders struct {
 	orphaning bool
 }
 
-// admit notes a leader that orphans its copies, and reports false once it has none left to bring anything to.
+// admit reports whether a leader counts: one that has orphaned all its copies does not. It also sets orphaning.
 func (l *leaders) admit(leader corev1alpha1.GenericFederatedObject) bool {
 	l.orphaning = l.orphaning || orphansAll(leader)
 	return !orphansAll(leader) || len(leader.GetSpec().Placements) > 0
@@ -108,18 +108,18 @@ func leaderRef(leader corev1alpha1.LeaderReference) resource.Ref {
 	return resource.Ref{GroupKind: schema.GroupKind{Group: leader.Group, Kind: leader.Kind}, Namespace: leader.Namespace, Name: leader.Name}
 }
 
-// MayFollow reports whether a source is free to go along with another.
+// MayFollow reports whether a source can follow a leader to its members at all.
 func MayFollow(source *unstructured.Unstructured) bool {
 	return source.GetAnnotations()[corev1alpha1.DisableFollowingAnnotation] != "true" && !resource.KeptOnHub(source) &&
 		!resource.Builtin(resource.RefOf(source), source) && source.GetDeletionTimestamp() == nil
 }
 
-// Follows reports whether a source goes along with a leader that needs it.
+// Follows reports whether a source follows a leader that needs it.
 func Follows(source *unstructured.Unstructured, leader corev1alpha1.GenericFederatedObject) bool {
 	if !MayFollow(source) || !resource.Generated(leader) {
 		return false
 	}
-	// Credentials for the hub or for members leave only with a workload that was labelled on purpose.
+	// Credentials for the hub or for members follow only a workload that has a policy label of its own.
 	return !hubSecret(source) || orZero(leader.GetSpec().Binding).Via == corev1alpha1.BoundByLabel
 }
 

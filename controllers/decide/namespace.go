@@ -11,14 +11,14 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// Each cluster makes these for itself.
+// localKinds are those that each cluster makes for itself.
 var localKinds = []schema.GroupKind{
 	{Kind: "Event"}, {Group: "events.k8s.io", Kind: "Event"}, {Kind: "Endpoints"},
 	{Group: "coordination.k8s.io", Kind: "Lease"}, {Group: "discovery.k8s.io", Kind: "EndpointSlice"},
 	{Group: "apps", Kind: "ControllerRevision"}, resource.ServiceImportKind, resource.NamespaceKind,
 }
 
-// These Secrets are credentials for the hub or for members, or Helm's records.
+// hubSecretTypes hold credentials for the hub or for members, or Helm's records.
 var hubSecretTypes = []string{
 	"kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token", "cluster.x-k8s.io/secret", "helm.sh/release.v1",
 }
@@ -38,8 +38,7 @@ func hubSecret(source *unstructured.Unstructured) bool {
 	if source.GroupVersionKind().GroupKind() != resource.SecretKind {
 		return false
 	}
-	secretType, _, _ := unstructured.NestedString(source.Object, "type")
-	return slices.Contains(hubSecretTypes, secretType) || source.GetLabels()["cluster.x-k8s.io/cluster-name"] != ""
+	return slices.Contains(hubSecretTypes, resource.StringAt(source.Object, "type")) || source.GetLabels()["cluster.x-k8s.io/cluster-name"] != ""
 }
 
 // recreatedByOwner reports whether the object's controller goes to members too, and makes it again there.
@@ -54,8 +53,8 @@ func recreatedByOwner(world HubState, source *unstructured.Unstructured) bool {
 	case config == nil:
 		return false
 	case config.IsNamespaced():
-		stays := world.Source(resource.Ref{GroupKind: kind, Namespace: source.GetNamespace(), Name: owner.Name})
-		return (stays == nil || !resource.KeptOnHub(stays)) && (kindInheritsBinding(kind) || kind == resource.ServiceImportKind)
+		parent := world.Source(resource.Ref{GroupKind: kind, Namespace: source.GetNamespace(), Name: owner.Name})
+		return (parent == nil || !resource.KeptOnHub(parent)) && (kindInheritsBinding(kind) || kind == resource.ServiceImportKind)
 	default:
 		return world.Federated(resource.Ref{GroupKind: kind, Name: owner.Name}) != nil
 	}

@@ -24,7 +24,7 @@ var filledByMember = map[schema.GroupKind][]string{
 	resource.PVKind:             {"spec.claimRef"},
 }
 
-// memberRules keep what takes more than a path to find.
+// memberRules keep those of the member's fields that a plain path cannot describe.
 var memberRules = map[schema.GroupKind]func(object, live map[string]any){
 	resource.ServiceKind:           keepNodePorts,
 	resource.PodKind:               keepPodSpec,
@@ -54,7 +54,7 @@ var memberRules = map[schema.GroupKind]func(object, live map[string]any){
 	},
 }
 
-// retainedPaths are the member's whatever the source says.
+// retainedPaths are the fields that keep the member's value, whatever the source says.
 func (d Delivery) retainedPaths() []string {
 	paths := slices.Clip(d.Type.Spec.RetainFields)
 	if replicas := d.Type.Spec.PathDefinition.ReplicasSpec; replicas != "" && d.Federated.GetAnnotations()[corev1alpha1.RetainReplicasAnnotation] == "true" {
@@ -78,10 +78,11 @@ func (d Delivery) retain(object, live *unstructured.Unstructured) {
 	}
 }
 
+// keep copies the value at a path from the member's object, if that has one.
 func keep(object, live map[string]any, dotted string) {
 	path := strings.Split(dotted, ".")
 	if value := resource.ValueAt(live, path...); value != nil {
-		// This fails only where the source has no object on the way, and then there is nothing to keep it in.
+		// This fails only if the source has something other than an object along the path, and then the source's value stands.
 		_ = unstructured.SetNestedField(object, value, path...)
 	}
 }
@@ -138,8 +139,8 @@ func keepPodSpec(object, live map[string]any) {
 	object["spec"] = spec
 }
 
-// StartAtScale gives a new copy whose replicas are the member's to set as many as the copy that it
-// replaces has been scaled to. copyIn returns another member's copy, or nil.
+// StartAtScale is for a workload whose replicas each member sets, as an autoscaler does. It starts a new copy
+// with as many as the copy that it replaces has. copyIn returns another member's copy, or nil.
 func (d Delivery) StartAtScale(wanted *unstructured.Unstructured, copyIn func(member string) *unstructured.Unstructured) {
 	spec, path := d.Federated.GetSpec(), d.Type.Spec.PathDefinition.ReplicasSpec
 	if path == "" || !slices.Contains(d.retainedPaths(), path) {

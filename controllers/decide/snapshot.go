@@ -19,7 +19,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
-// The longest chain of followers is workload, ServiceAccount, binding, role.
+// mostPasses bounds Settle. The longest chain of followers is workload, ServiceAccount, binding, role.
 const mostPasses = 12
 
 // Snapshot is a World held in plain values, on which changes can be tried out.
@@ -54,7 +54,7 @@ func (s *Snapshot) Settle(ctx context.Context, settings Settings) (map[resource.
 
 	results := map[resource.Ref]Result{}
 	for range mostPasses {
-		s.Index()
+		s.index()
 		changed := false
 		for _, ref := range refs {
 			result, err := Federate(ctx, s, settings, ref)
@@ -77,8 +77,8 @@ func (s *Snapshot) Settle(ctx context.Context, settings Settings) (map[resource.
 	return nil, errors.New("the decisions keep changing one another")
 }
 
-// Index prepares Needing and Attached. Settle calls it.
-func (s *Snapshot) Index() {
+// index prepares the answers of Needing and Attached.
+func (s *Snapshot) index() {
 	s.needing, s.attached = map[resource.Ref][]resource.Ref{}, map[resource.Ref][]resource.Ref{}
 	for ref, federated := range s.Objects {
 		for _, need := range federated.GetSpec().Needs {

@@ -27,8 +27,8 @@ var (
 	), corev1alpha1.RebalanceAnnotation)
 )
 
-// hubOnlyKeys are labels and annotations that speak of the hub's object. With a GitOps
-// tool's marks, the same tool running in a member would prune the copy.
+// hubOnlyKeys are labels and annotations that are true only of the hub's object. If a copy
+// had a GitOps tool's, the same tool running in the member would prune it.
 var hubOnlyKeys = slices.Concat(movedLabels, movedAnnotations,
 	prefixed("kubeadmiral.io/", "scheduling", "applied-migration-configuration", "latest-replicaset-digests", "managed", "adopted"),
 	[]string{
@@ -73,10 +73,6 @@ func withoutHubKeys(entries map[string]string) map[string]string {
 	maps.DeleteFunc(entries, func(key, _ string) bool {
 		return slices.Contains(hubOnlyKeys, key) || slices.ContainsFunc(hubOnlyPrefixes, func(p string) bool { return strings.HasPrefix(key, p) })
 	})
-	return orNil(entries)
-}
-
-func orNil(entries map[string]string) map[string]string {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -97,7 +93,7 @@ var dropAllocated = map[schema.GroupKind]func(template, source *unstructured.Uns
 	},
 }
 
-// dropServiceAllocations goes by managed fields: nobody owns a field that the API server allocated.
+// dropServiceAllocations removes the addresses and ports that the hub's API server allocated. Those have no field manager.
 func dropServiceAllocations(template, source *unstructured.Unstructured) {
 	spec := resource.ObjectAt(template.Object, "spec")
 	if spec["clusterIP"] != "None" {
