@@ -31,6 +31,9 @@ var apiExtensions = []schema.GroupVersionResource{
 	{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"},
 }
 
+// watchGrace is how long watches may fail while discovery answers, as they do when a member stops or starts.
+const watchGrace = 2 * time.Minute
+
 type partial = *metav1.PartialObjectMetadata
 
 // runDiscovery asks what the member serves whenever an API extension changes, and at intervals.
@@ -51,15 +54,20 @@ func (i *Inventory) runDiscovery(ctx context.Context, running *sync.WaitGroup) {
 
 	cache := discoveryCache{kinds: i.options.KnownKinds}
 	var rechecks []time.Duration
+	var failingSince time.Time
 	for logged := false; ; {
-		delay := i.discover(ctx, &cache)
-		if err := watchError(extensions); err == nil {
-			logged = false
-		} else if i.discoveryErr.Load() == nil { // Otherwise the member's status says what is wrong.
-			if !logged {
-				i.options.Log.Error(err, "Cannot watch the member's CRDs or APIServices; polling its API instead")
-			}
-			delay, logged = min(delay, 10*time.Second), true
+		delay, err := i.discover(ctx, &cache), watchError(extensions)
+		switch {
+		case err == nil || i.discoveryErr.Load() != nil: // The member's status shows a failing discovery.
+			failingSince, logged = time.Time{}, false
+		case failingSince.IsZero():
+			failingSince = time.Now()
+		case time.Since(failingSince) > watchGrace && !logged:
+			i.options.Log.Error(err, "Cannot watch the member's CRDs or APIServices; polling its API instead")
+			logged = true
+		}
+		if err != nil {
+			delay = min(delay, 10*time.Second)
 		}
 		if len(rechecks) > 0 {
 			delay, rechecks = min(delay, rechecks[0]), rechecks[1:]
