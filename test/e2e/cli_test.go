@@ -40,6 +40,11 @@ func (a app) commandWithRights(user, rules string) stock.Command {
 	return stock.Command{Program: fleet.Binary(a.t), Args: []string{"--kubeconfig", path}}
 }
 
+// drainRights are the least that flotilla drain needs.
+const drainRights = `{apiGroups: [core.kubeadmiral.io], resources: [federatedclusters], verbs: [get, list, update]},
+	{apiGroups: [core.kubeadmiral.io, scheduling.kcp.io], resources: [federatedtypeconfigs, federatedobjects, clusterfederatedobjects, placements], verbs: [list]},
+	{apiGroups: [core.kubeadmiral.io], resources: [propagationpolicies], verbs: [get]}`
+
 // secondTypeConfig covers Deployments, but knows nothing of their replicas.
 func secondTypeConfig(name string) string {
 	return `{apiVersion: core.kubeadmiral.io/v1alpha1, kind: FederatedTypeConfig, metadata: {name: ` + name + `},
@@ -62,15 +67,34 @@ func TestDrainWaitsOnlyForMovesThatTheHubWillMake(t *testing.T) {
 	}
 
 	// This user may read neither the Deployments nor the webhook's configuration.
-	output := a.commandWithRights("drainer", `
-		{apiGroups: [core.kubeadmiral.io], resources: [federatedclusters], verbs: [get, list, update]},
-		{apiGroups: [core.kubeadmiral.io, scheduling.kcp.io], resources: [federatedtypeconfigs, federatedobjects, clusterfederatedobjects, placements], verbs: [list]},
-		{apiGroups: [core.kubeadmiral.io], resources: [propagationpolicies, schedulingprofiles], verbs: [get]}`).
+	output := a.commandWithRights("drainer", drainRights+`, {apiGroups: [core.kubeadmiral.io], resources: [schedulingprofiles], verbs: [get]}`).
 		With("drain", "member-1", "--timeout", fleet.Patience.String()).Must(t)
 	assert.Contains(t, output, "deployment/stays: stays")
 	assert.NotContains(t, output, "deployment/moves: stays")
 	awaitAbsent[appsv1.Deployment](a.in(1), "moves")
 	awaitObject(a.in(1), "stays", wantsReplicas(1))
+}
+
+func TestDrainFinishesForAUserWhoMayReadNoProfileOrNamespace(t *testing.T) {
+	a := newApp(t, fleet.Start(t, embed.Options{Sandboxes: 2}))
+	const tolerant = "tolerations: [{operator: Exists}]"
+	a.apply(`{apiVersion: core.kubeadmiral.io/v1alpha1, kind: SchedulingProfile, metadata: {name: usual}, spec: {}}`)
+	for name, spec := range map[string]string{"moves": "schedulingProfile: usual", "profiled": "schedulingProfile: usual, " + tolerant, "defaulted": tolerant} {
+		a.apply(fmt.Sprintf(`{apiVersion: core.kubeadmiral.io/v1alpha1, kind: PropagationPolicy, metadata: {name: %s}, spec: {schedulingMode: Duplicate, %s}}`, name, spec))
+		label := corev1alpha1.PropagationPolicyNameLabel + ": " + name
+		if name == "defaulted" {
+			a.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: NS, labels: {` + corev1alpha1.DefaultPropagationPolicyLabel + `: defaulted}}}`)
+			label = "bound-by: namespace"
+		}
+		a.apply(strings.Replace(appDeployment(name, 1, ""), "BOUND", label, 1))
+		awaitObject(a.in(1), name, wantsReplicas(1), isRolledOut)
+	}
+
+	output := a.commandWithRights("drainer", drainRights).With("drain", "member-1", "--timeout", fleet.Patience.String()).Must(t)
+	assert.Contains(t, output, "deployment/profiled: stays")
+	assert.Contains(t, output, "deployment/defaulted: stays")
+	assert.NotContains(t, output, "deployment/moves: stays")
+	awaitAbsent[appsv1.Deployment](a.in(1), "moves")
 }
 
 func TestCommandsAndWaitDeliveredUseTheTypeConfigInForce(t *testing.T) {

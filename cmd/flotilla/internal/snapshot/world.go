@@ -1,13 +1,16 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -31,8 +34,10 @@ type World struct {
 
 	ctx     context.Context
 	hub     client.Reader
-	source  *unstructured.Unstructured
 	fetched map[fetchKey]client.Object
+	// source is what Decide was last asked about, and binding is the one stored for it.
+	source  *unstructured.Unstructured
+	binding corev1alpha1.Binding
 }
 
 type fetchKey struct {
@@ -49,7 +54,10 @@ func (c *Contents) World(ctx context.Context, hub client.Reader) *World {
 // Decide makes the hub's next decision about a source, whose kind must have a type config. It calls
 // no scheduler webhook, which perhaps only the hub can reach: Result.SkippedWebhook says if the hub will.
 func (w *World) Decide(source *unstructured.Unstructured) (decide.Result, error) {
-	w.source = source
+	w.source, w.binding = source, corev1alpha1.Binding{}
+	if stored := w.Objects[resource.RefOf(source)]; stored != nil {
+		w.binding = ptr.Deref(stored.GetSpec().Binding, w.binding)
+	}
 	settings := Settings(time.Now())
 	settings.SkipWebhooks = true
 	return decide.Federate(w.ctx, w, settings, resource.RefOf(source))
@@ -70,11 +78,17 @@ func fetch[T client.Object](w *World, namespace, name string, empty T) T {
 	return object
 }
 
+// Namespace stands in for one that it cannot get with what the source's stored binding says of it.
 func (w *World) Namespace(name string) *corev1.Namespace {
 	if loaded := w.Namespaces[name]; loaded != nil {
 		return loaded
 	}
-	return fetch(w, "", name, &corev1.Namespace{})
+	namespace := fetch(w, "", name, &corev1.Namespace{})
+	if namespace == nil && w.binding.Namespace == name && w.binding.Policy != nil {
+		labels := map[string]string{corev1alpha1.DefaultPropagationPolicyLabel: w.binding.Policy.Name}
+		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}
+	}
+	return namespace
 }
 
 func (w *World) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
@@ -104,8 +118,9 @@ func (w *World) OverridePolicy(namespace, name string) *corev1alpha1.OverridePol
 	return policy.GetSpec()
 }
 
+// Profile returns the default plugins for a profile that it cannot get. The hub reports a missing one itself.
 func (w *World) Profile(name string) *corev1alpha1.SchedulingProfile {
-	return fetch(w, "", name, &corev1alpha1.SchedulingProfile{})
+	return cmp.Or(fetch(w, "", name, &corev1alpha1.SchedulingProfile{}), &corev1alpha1.SchedulingProfile{})
 }
 
 // Webhook assumes that every plugin that is not built in is a webhook. Decide calls none,
