@@ -29,9 +29,9 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/kubeconfig"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox"
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 )
 
 // Hub is a running hub. Its methods are safe for concurrent use.

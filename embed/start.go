@@ -41,11 +41,11 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/services"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/status"
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
 	"github.com/flotilla-sh/flotilla/server"
 	"github.com/flotilla-sh/flotilla/server/gateway"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 )
 
 // ownershipRanks lists the hub's most numerous resources, owners before their dependents.

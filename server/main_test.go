@@ -25,9 +25,9 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/yaml"
 
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 )
 
 const patience = 2 * time.Minute

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 )
 
 // startTimeout ends a start that storage has stopped answering.

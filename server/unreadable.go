@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 )
 
 // Each version of a custom resource has a cache, which cannot fill while a

@@ -14,7 +14,7 @@ import (
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 	"github.com/flotilla-sh/flotilla/storage/postgres"
 	"github.com/flotilla-sh/flotilla/storage/sqlite"
 )

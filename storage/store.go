@@ -21,7 +21,7 @@ import (
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 	"github.com/flotilla-sh/flotilla/storage/sqlite"
 	"github.com/flotilla-sh/flotilla/storage/watch"
 )

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/kubernetes/pkg/serviceaccount"
 
-	"github.com/flotilla-sh/flotilla/internal/logfilter"
+	"github.com/flotilla-sh/flotilla/storage/logfilter"
 )
 
 // Cluster is the control plane that the controllers work on.

@@ -1,5 +1,7 @@
 // Package logfilter keeps the log to what needs someone's attention. It moves
 // the libraries' routine lines, and errors that do no harm, to V(2).
+//
+// It is under storage, the lowest layer, because every layer logs through it.
 package logfilter
 
 import (
