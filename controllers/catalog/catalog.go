@@ -84,22 +84,22 @@ func New(hub Client, sources dynamic.Interface) *Catalog {
 	c.members.Store(&memberList{})
 	c.federated.namespaced = c.newStore(&corev1alpha1.FederatedObjectList{}, c.federatedChanged, federatedIndex)
 	c.federated.cluster = c.newStore(&corev1alpha1.ClusterFederatedObjectList{}, c.federatedChanged, federatedIndex)
-	c.propagation.namespaced = c.newStore(&corev1alpha1.PropagationPolicyList{}, c.settingChanged(PropagationPolicyKind), nil)
-	c.propagation.cluster = c.newStore(&corev1alpha1.ClusterPropagationPolicyList{}, c.settingChanged(PropagationPolicyKind), nil)
-	c.overrides.namespaced = c.newStore(&corev1alpha1.OverridePolicyList{}, c.settingChanged(OverridePolicyKind), nil)
-	c.overrides.cluster = c.newStore(&corev1alpha1.ClusterOverridePolicyList{}, c.settingChanged(OverridePolicyKind), nil)
+	c.propagation.namespaced = c.newStore(&corev1alpha1.PropagationPolicyList{}, c.publisher(Setting, PropagationPolicyKind), nil)
+	c.propagation.cluster = c.newStore(&corev1alpha1.ClusterPropagationPolicyList{}, c.publisher(Setting, PropagationPolicyKind), nil)
+	c.overrides.namespaced = c.newStore(&corev1alpha1.OverridePolicyList{}, c.publisher(Setting, OverridePolicyKind), nil)
+	c.overrides.cluster = c.newStore(&corev1alpha1.ClusterOverridePolicyList{}, c.publisher(Setting, OverridePolicyKind), nil)
 	c.collected.namespaced = c.newStore(&corev1alpha1.CollectedStatusList{}, c.recordChanged, nil)
 	c.collected.cluster = c.newStore(&corev1alpha1.ClusterCollectedStatusList{}, c.recordChanged, nil)
 	c.versions.namespaced = c.newStore(&corev1alpha1.PropagatedVersionList{}, c.recordChanged, nil)
 	c.versions.cluster = c.newStore(&corev1alpha1.ClusterPropagatedVersionList{}, c.recordChanged, nil)
 	c.clusters = c.newStore(&corev1alpha1.FederatedClusterList{}, c.memberChanged, nil)
 	c.configs = c.newStore(&corev1alpha1.FederatedTypeConfigList{}, c.typeConfigChanged, nil)
-	c.namespaces = c.newStore(&corev1.NamespaceList{}, c.settingChanged(resource.NamespaceKind), nil)
-	c.profiles = c.newStore(&corev1alpha1.SchedulingProfileList{}, c.settingChanged(ProfileKind), nil)
-	c.webhookConfigs = c.newStore(&corev1alpha1.SchedulerPluginWebhookConfigurationList{}, c.settingChanged(WebhookKind), nil)
+	c.namespaces = c.newStore(&corev1.NamespaceList{}, c.publisher(Setting, resource.NamespaceKind), nil)
+	c.profiles = c.newStore(&corev1alpha1.SchedulingProfileList{}, c.publisher(Setting, ProfileKind), nil)
+	c.webhookConfigs = c.newStore(&corev1alpha1.SchedulerPluginWebhookConfigurationList{}, c.publisher(Setting, WebhookKind), nil)
 	c.addNetworkingStores()
-	c.placements = c.newStore(&schedulingv1alpha1.PlacementList{}, c.schedulingChanged, nil)
-	c.locations = c.newStore(&schedulingv1alpha1.LocationList{}, c.schedulingChanged, nil)
+	c.placements = c.newStore(&schedulingv1alpha1.PlacementList{}, c.publisher(Scheduling, schema.GroupKind{}), nil)
+	c.locations = c.newStore(&schedulingv1alpha1.LocationList{}, c.publisher(Scheduling, schema.GroupKind{}), nil)
 	return c
 }
 
@@ -163,7 +163,7 @@ func (c *Catalog) checkReady(listed ...*store) {
 		return
 	}
 	for _, t := range c.types {
-		if t.listing() {
+		if t.sources.State().Listing() {
 			return
 		}
 	}
@@ -185,12 +185,10 @@ func (c *Catalog) Wait(ctx context.Context) bool {
 // second it returns anyway, and calls late when the write has come: what was read meanwhile was stale.
 func (c *Catalog) WaitFor(ctx context.Context, written client.Object, late func()) {
 	var waitFor func(context.Context, metav1.Object) error
-	if source, ok := written.(*unstructured.Unstructured); !ok {
-		waitFor = c.stores[fmt.Sprintf("%TList", written)].WaitFor
-	} else if t := c.watched(source.GroupVersionKind().GroupKind()); t.sources != nil {
-		waitFor = t.sources.WaitFor
+	if source, ok := written.(*unstructured.Unstructured); ok {
+		waitFor = c.watched(source.GroupVersionKind().GroupKind()).sources.WaitFor
 	} else {
-		return
+		waitFor = c.stores[fmt.Sprintf("%TList", written)].WaitFor
 	}
 	brief, cancel := context.WithTimeout(ctx, longestLag)
 	defer cancel()

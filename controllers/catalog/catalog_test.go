@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
@@ -171,4 +172,42 @@ func TestReadersAreThoseOfTheLastPass(t *testing.T) {
 	assert.ElementsMatch(t, []string{"a", "b"}, readers.Of(catalog.Source, web))
 	readers.Forget("a")
 	assert.Equal(t, []string{"b"}, readers.Of(catalog.Source, web))
+}
+
+func TestSecretsAreWatchedASecondTimeOnlyOnRequest(t *testing.T) {
+	for _, requested := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			hub := memory.NewCluster(t)
+			hub.Create(`{apiVersion: v1, kind: Secret, metadata: {name: site}, data: {tls.key: a2V5, other: a2V5}}`)
+			var listed atomic.Bool
+			hub.Intercept(func(r memory.Request) error {
+				listed.CompareAndSwap(false, r.Resource == "secrets")
+				return nil
+			})
+			contents := catalog.New(hub.Client, hub.Dynamic)
+			if requested {
+				contents.WatchTLSSecrets()
+			}
+			memory.Run(t, contents.Start)
+			require.True(t, contents.Wait(t.Context()))
+			assert.Equal(t, requested, listed.Load())
+			if requested {
+				secret := contents.TLSSecret(types.NamespacedName{Namespace: memory.Namespace, Name: "site"})
+				assert.Equal(t, map[string][]byte{"tls.crt": nil, "tls.key": []byte("key")}, secret.Data)
+			}
+		})
+	}
+}
+
+func TestASourceNeverSeemsDeletedWhileItsWatchIsReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub := memory.NewHub(t, memory.Deployment("web"))
+		hub.Intercept(memory.Refuse("deployments", "list"))
+		memory.Edit(hub.Cluster, "deployments.apps", func(c *corev1alpha1.FederatedTypeConfig) { c.Spec.SourceType.Version = "v2" })
+		memory.Pass(time.Minute)
+		source, config, listed := hub.Catalog.Lookup(ref(deployments, "web"))
+		assert.Nil(t, source)
+		assert.Equal(t, "v2", config.Spec.SourceType.Version)
+		assert.False(t, listed)
+	})
 }

@@ -100,11 +100,12 @@ func (c *Catalog) federatedChanged(before, after client.Object, initial bool) {
 	c.publish(change)
 }
 
-func (c *Catalog) settingChanged(kind schema.GroupKind) func(before, after client.Object, initial bool) {
+// publisher returns a store's callback, which tells of each change under a topic. A Setting's status is no change.
+func (c *Catalog) publisher(topic Topic, kind schema.GroupKind) func(before, after client.Object, initial bool) {
 	return func(before, after client.Object, initial bool) {
-		if !sameSpec(before, after) {
+		if topic != Setting || !sameSpec(before, after) {
 			object := cmp.Or(after, before)
-			c.publish(Change{Topic: Setting, Ref: resource.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Priority: queue.PriorityOf(initial)})
+			c.publish(Change{Topic: topic, Ref: resource.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Priority: queue.PriorityOf(initial)})
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -55,9 +54,7 @@ func (c *Catalog) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObjec
 	if len(found) == 0 {
 		return nil
 	}
-	return slices.MinFunc(found, func(a, b corev1alpha1.GenericFederatedObject) int {
-		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
-	})
+	return slices.MinFunc(found, func(a, b corev1alpha1.GenericFederatedObject) int { return resource.CompareAge(a, b) })
 }
 
 // FederatedFor returns every federated object whose template has this kind and name.

@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"cmp"
-
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,7 +10,6 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
@@ -25,26 +22,23 @@ type networkingStores struct {
 
 func (c *Catalog) addNetworkingStores() {
 	c.multiClusterServices = c.newStore(&networkingv1alpha1.MultiClusterServiceList{}, func(before, after client.Object, initial bool) {
-		c.settingChanged(MultiClusterServiceKind)(before, after, initial)
-		c.networkingChanged(MultiClusterServiceKind)(before, after, initial)
+		c.publisher(Setting, MultiClusterServiceKind)(before, after, initial)
+		c.publisher(Networking, MultiClusterServiceKind)(before, after, initial)
 	}, nil)
-	c.ingresses = c.newStore(&networkingv1alpha1.MultiClusterIngressList{}, c.networkingChanged(schema.GroupKind{Kind: "MultiClusterIngress"}), nil)
-	c.ingressClasses = c.newStore(&networkingv1.IngressClassList{}, c.networkingChanged(schema.GroupKind{Kind: "IngressClass"}), nil)
-	c.services = c.newStore(&corev1.ServiceList{}, c.networkingChanged(resource.ServiceKind), nil)
-	c.secrets = c.newStore(&corev1.SecretList{}, c.networkingChanged(resource.SecretKind), nil)
+	c.ingresses = c.newStore(&networkingv1alpha1.MultiClusterIngressList{}, c.publisher(Networking, schema.GroupKind{Kind: "MultiClusterIngress"}), nil)
+	c.ingressClasses = c.newStore(&networkingv1.IngressClassList{}, c.publisher(Networking, schema.GroupKind{Kind: "IngressClass"}), nil)
+	c.services = c.newStore(&corev1.ServiceList{}, c.publisher(Networking, resource.ServiceKind), nil)
+}
+
+// WatchTLSSecrets makes TLSSecret work, at the cost of a second watch on all Secrets. It must be called before Start.
+func (c *Catalog) WatchTLSSecrets() {
+	c.secrets = c.newStore(&corev1.SecretList{}, c.publisher(Networking, resource.SecretKind), nil)
 	c.sources[c.secrets] = watch.From(listWatcher{c.client, &corev1.SecretList{}}, func(secret *corev1.Secret) client.Object {
 		return &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name, UID: secret.UID, ResourceVersion: secret.ResourceVersion},
 			Data:       map[string][]byte{corev1.TLSCertKey: secret.Data[corev1.TLSCertKey], corev1.TLSPrivateKeyKey: secret.Data[corev1.TLSPrivateKeyKey]},
 		}
 	})
-}
-
-func (c *Catalog) networkingChanged(kind schema.GroupKind) func(before, after client.Object, initial bool) {
-	return func(before, after client.Object, initial bool) {
-		object := cmp.Or(after, before)
-		c.publish(Change{Topic: Networking, Ref: resource.Ref{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}, Priority: queue.PriorityOf(initial)})
-	}
 }
 
 // MultiClusterService finds the one for a Service.
@@ -81,7 +75,7 @@ func (c *Catalog) FederatedService(name types.NamespacedName) *corev1alpha1.Fede
 	return federated
 }
 
-// TLSSecret finds a Secret of any type, with no data but its certificate and key.
+// TLSSecret finds a Secret of any type, with no data but its certificate and key. It needs WatchTLSSecrets.
 func (c *Catalog) TLSSecret(name types.NamespacedName) *corev1.Secret {
 	return get[*corev1.Secret](c.secrets, name.Namespace, name.Name)
 }

@@ -5,6 +5,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -12,6 +13,21 @@ import (
 // Namespace finds a namespace of the hub.
 func (c *Catalog) Namespace(name string) *corev1.Namespace {
 	return get[*corev1.Namespace](c.namespaces, "", name)
+}
+
+// Namespaces returns every namespace of the hub, in no order.
+func (c *Catalog) Namespaces() []*corev1.Namespace {
+	return all[*corev1.Namespace](c.namespaces.List())
+}
+
+// Placements returns every Placement, in no order.
+func (c *Catalog) Placements() []*schedulingv1alpha1.Placement {
+	return all[*schedulingv1alpha1.Placement](c.placements.List())
+}
+
+// Locations returns every Location, in no order.
+func (c *Catalog) Locations() []*schedulingv1alpha1.Location {
+	return all[*schedulingv1alpha1.Location](c.locations.List())
 }
 
 // PropagationPolicy finds a policy, the cluster-wide one if namespace is empty.

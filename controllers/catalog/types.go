@@ -16,24 +16,15 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-// watchedType is a type config in force, and the sources of its kind. The zero value has neither.
+// watchedType is a type config in force, and the sources of its kind.
 type watchedType struct {
 	config  *corev1alpha1.FederatedTypeConfig
 	sources *watch.Cache[*Object]
 	stop    context.CancelFunc
 }
 
-func (t watchedType) state() watch.State {
-	if t.sources == nil {
-		return watch.State{}
-	}
-	return t.sources.State()
-}
-
-func (t watchedType) listing() bool {
-	state := t.state()
-	return t.sources != nil && !state.Listed && state.Err == nil
-}
+// noSources stands in for the sources of a kind without a type config. It is never listed.
+var noSources = watch.New(watch.Options[*Object]{})
 
 // typeConfigChanged starts and stops watches, so that each type config in force has one.
 func (c *Catalog) typeConfigChanged(_, _ client.Object, _ bool) {
@@ -67,7 +58,7 @@ func sameSources(a, b *corev1alpha1.FederatedTypeConfig) bool {
 	return a.Spec.SourceType == b.Spec.SourceType && a.Annotations[scaleTarget] == b.Annotations[scaleTarget]
 }
 
-func (c *Catalog) watchSources(config *corev1alpha1.FederatedTypeConfig) (t watchedType) {
+func (c *Catalog) watchSources(config *corev1alpha1.FederatedTypeConfig) watchedType {
 	kind := config.GVK().GroupKind()
 	var sources *watch.Cache[*Object]
 	sources = watch.New(watch.Options[*Object]{Index: leaderIndex, Changed: c.sourceChanged, StateChanged: func() {
@@ -87,9 +78,7 @@ func (c *Catalog) sourceChanged(before, after *Object, initial bool) {
 	if ref.GroupKind == resource.CRDKind && !initial {
 		// A kind whose CRD has just arrived need not wait out the failed watch's backoff.
 		if config := c.TypeDefinedBy(ref); config != nil {
-			if t := c.watched(config.GVK().GroupKind()); t.sources != nil {
-				t.sources.Retry()
-			}
+			c.watched(config.GVK().GroupKind()).sources.Retry()
 		}
 	}
 	c.publish(Change{Topic: Source, Ref: ref, Priority: priority})
@@ -126,7 +115,11 @@ func (c *Catalog) watchedTypes() map[schema.GroupKind]watchedType {
 	return c.types
 }
 
-func (c *Catalog) watched(kind schema.GroupKind) watchedType { return c.watchedTypes()[kind] }
+func (c *Catalog) watched(kind schema.GroupKind) watchedType {
+	t := c.watchedTypes()[kind]
+	t.sources = cmp.Or(t.sources, noSources)
+	return t
+}
 
 // Type returns the type config in force for a kind, or nil.
 func (c *Catalog) Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig {
@@ -152,23 +145,24 @@ func (c *Catalog) TypeDefinedBy(crd resource.Ref) *corev1alpha1.FederatedTypeCon
 }
 
 // SourceState says how far the sources of a kind can be believed.
-func (c *Catalog) SourceState(kind schema.GroupKind) watch.State { return c.watched(kind).state() }
+func (c *Catalog) SourceState(kind schema.GroupKind) watch.State {
+	return c.watched(kind).sources.State()
+}
+
+// Lookup returns a source with its type config, both of one moment. Unless listed is true, a nil source may yet exist.
+func (c *Catalog) Lookup(ref resource.Ref) (source *Object, config *corev1alpha1.FederatedTypeConfig, listed bool) {
+	t := c.watched(ref.GroupKind)
+	listed = t.sources.State().Listed
+	return t.sources.Get(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}), t.config, listed
+}
 
 // Stored returns a source without decoding it, or nil.
 func (c *Catalog) Stored(ref resource.Ref) *Object {
-	if t := c.watched(ref.GroupKind); t.sources != nil {
-		return t.sources.Get(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
-	}
-	return nil
+	return c.watched(ref.GroupKind).sources.Get(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
 }
 
 // AllStored returns the sources of a kind.
-func (c *Catalog) AllStored(kind schema.GroupKind) []*Object {
-	if t := c.watched(kind); t.sources != nil {
-		return t.sources.List()
-	}
-	return nil
-}
+func (c *Catalog) AllStored(kind schema.GroupKind) []*Object { return c.watched(kind).sources.List() }
 
 // Source returns a source, which the caller may keep.
 func (c *Catalog) Source(ref resource.Ref) *unstructured.Unstructured {

@@ -15,8 +15,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// An object that the hub does not manage is not watched, so its deletion is only seen by asking.
-const conflictPoll = 10 * time.Second
+// unwatchedPoll is how often a member is asked about what no watch reports, such as the deletion of an unmanaged object.
+const unwatchedPoll = 10 * time.Second
 
 // apply makes the member hold a matching copy.
 func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome {
@@ -49,6 +49,9 @@ func (s *session) applyUnwatched(ctx context.Context, t task, failure error) out
 	attempt := s.applyAhead(ctx, t)
 	o := resultOf(corev1alpha1.CachedRetrievalFailed, "The hub cannot watch this kind there, so it sees neither the copy's health nor changes to it: "+failure.Error())
 	o.Written, o.err = attempt.Written, attempt.err
+	if attempt.after > 0 {
+		o.after = unwatchedPoll
+	}
 	return o
 }
 
@@ -117,9 +120,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	adopt := !t.Owns(live)
 	if adopt {
 		if conflict := t.Adopts(live); conflict != nil {
-			o := resultOf(conflict.Status, conflict.Message)
-			o.after = conflictPoll
-			return o
+			return waiting(conflict.Status, conflict.Message, unwatchedPoll)
 		}
 	}
 
@@ -137,9 +138,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		if ours && resource.Finished(live) {
 			return delivered(hash, live)
 		}
-		o := resultOf(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.")
-		o.after = time.Second
-		return o
+		return waiting(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.", time.Second)
 	}
 
 	wanted, err := t.Copy(live)

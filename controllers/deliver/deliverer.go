@@ -103,6 +103,9 @@ func (d *Deliverer) Start(ctx context.Context) error {
 	if !d.Catalog.Wait(ctx) {
 		return nil
 	}
+	d.mu.Lock()
+	d.sessions = map[string]*session{}
+	d.mu.Unlock()
 	departures := queue.New(ctx, queue.Options[string]{Name: "deliver"})
 	noteDepartures := func() {
 		for _, cluster := range d.Catalog.Members() {
@@ -184,17 +187,4 @@ func (d *Deliverer) allSessions() []*session {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return slices.Collect(maps.Values(d.sessions))
-}
-
-func (d *Deliverer) setSession(name string, s *session) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.sessions == nil {
-		d.sessions = map[string]*session{}
-	}
-	if s == nil {
-		delete(d.sessions, name)
-		return
-	}
-	d.sessions[name] = s
 }

@@ -253,3 +253,13 @@ func TestACopyIsRemovedThroughTheVersionThatItsMemberServes(t *testing.T) {
 		assert.Nil(t, memory.Get[appsv1.Deployment](oslo, "web"))
 	})
 }
+
+func TestACopyThatWaitsForItsNamespaceIsMadeThoughItsKindCannotBeWatched(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, "oslo")
+		f.members["oslo"].Intercept(memory.Refuse("deployments", "list", "watch"))
+		f.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: shop}}`)
+		f.place("apps/v1", "Deployment", "web")
+		assert.NotNil(t, memory.Get[appsv1.Deployment](f.members["oslo"], "web"))
+	})
+}

@@ -34,9 +34,7 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	// The contents go first: some of them may be orphaned, and must then outlive the namespace's source.
 	for _, federated := range s.Catalog.FederatedIn(t.ref.Name) {
 		if s.involved(federated) && !s.State(t.Member, resource.SourceRef(federated), federated).Gone {
-			o := resultOf(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.")
-			o.after = contentsPoll
-			return o
+			return waiting(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.", contentsPoll)
 		}
 	}
 
@@ -84,32 +82,28 @@ func (s *session) findUnmanaged(ctx context.Context, namespace string) (string, 
 	return "", err
 }
 
-func (s *session) findUnmanagedOfKind(ctx context.Context, client metadata.Interface, kind contentKind, namespace string) (string, error) {
-	list, err := client.Resource(kind.resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
+func (s *session) findUnmanagedOfKind(ctx context.Context, client metadata.Interface, served corev1alpha1.APIResource, namespace string) (string, error) {
+	kind := served.GVK().GroupKind()
+	list, err := client.Resource(served.GVR()).Namespace(namespace).List(ctx, metav1.ListOptions{})
 	// Some of a member's kinds are only ever posted, and an aggregated API may be down for good.
 	unreadable := apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)
-	if apierrors.IsNotFound(err) || unreadable && s.Catalog.Type(kind.GroupKind) == nil {
+	if apierrors.IsNotFound(err) || unreadable && s.Catalog.Type(kind) == nil {
 		return "", nil
 	}
 	if err != nil {
-		return "", fmt.Errorf("check for %s that the hub does not manage: %w", kind.resource.GroupResource(), err)
+		return "", fmt.Errorf("check for %s that the hub does not manage: %w", served.GVR().GroupResource(), err)
 	}
 	for i := range list.Items {
 		item := &list.Items[i]
-		if ref := (resource.Ref{GroupKind: kind.GroupKind, Namespace: namespace, Name: item.Name}); resource.IsUnmanaged(ref, item) {
+		if ref := (resource.Ref{GroupKind: kind, Namespace: namespace, Name: item.Name}); resource.IsUnmanaged(ref, item) {
 			return strings.ToLower(ref.Kind) + "/" + ref.Name, nil
 		}
 	}
 	return "", nil
 }
 
-type contentKind struct {
-	schema.GroupKind
-	resource schema.GroupVersionResource
-}
-
 // contentKinds includes those that only the member knows: an operator's resource there can own a whole application.
-func (s *session) contentKinds() (kinds []contentKind) {
+func (s *session) contentKinds() (kinds []corev1alpha1.APIResource) {
 	var resources []corev1alpha1.APIResource
 	for _, config := range s.Catalog.Types() {
 		resources = append(resources, config.Spec.SourceType)
@@ -119,10 +113,10 @@ func (s *session) contentKinds() (kinds []contentKind) {
 	}
 	seen := sets.New[schema.GroupKind]()
 	for _, r := range resources {
-		kind := schema.GroupKind{Group: r.Group, Kind: r.Kind}
+		kind := r.GVK().GroupKind()
 		if r.Scope == apiextensionsv1.NamespaceScoped && !seen.Has(kind) && !resource.ByProduct(kind) {
 			seen.Insert(kind)
-			kinds = append(kinds, contentKind{kind, schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.PluralName}})
+			kinds = append(kinds, r)
 		}
 	}
 	return kinds

@@ -38,9 +38,14 @@ func version(live metav1.Object) string {
 	return "rv:" + live.GetResourceVersion()
 }
 
-// resultOf is not retried: only a change, or the outcome's after, brings another attempt.
+// resultOf is not retried: only a change brings another attempt.
 func resultOf(status corev1alpha1.PropagationStatusType, message string) outcome {
 	return outcome{Result: Result{Status: status, Message: fmt.Sprintf("%.*s", longestMessage, message)}}
+}
+
+// waiting is tried again after a delay.
+func waiting(status corev1alpha1.PropagationStatusType, message string, after time.Duration) outcome {
+	return outcome{Result: resultOf(status, message).Result, after: after}
 }
 
 // failed is retried with backoff.
@@ -48,7 +53,5 @@ func failed(status, timedOut corev1alpha1.PropagationStatusType, err error) outc
 	if errors.Is(err, context.DeadlineExceeded) || apierrors.IsTimeout(err) {
 		status = timedOut
 	}
-	o := resultOf(status, err.Error())
-	o.err = err
-	return o
+	return outcome{Result: resultOf(status, err.Error()).Result, err: err}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -48,9 +49,7 @@ func (s *session) remove(ctx context.Context, t task) outcome {
 		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
 			message = fmt.Sprintf("Its deletion waits for finalizer %s.", strings.Join(finalizers, ", "))
 		}
-		o := resultOf(corev1alpha1.WaitingForRemoval, message)
-		o.after = conflictPoll
-		return o
+		return waiting(corev1alpha1.WaitingForRemoval, message, unwatchedPoll)
 	}
 	if err := deleteCopy(ctx, t, live); err != nil {
 		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
@@ -74,13 +73,9 @@ func servedResource(cluster *corev1alpha1.FederatedCluster, config *corev1alpha1
 }
 
 func deleteCopy(ctx context.Context, t task, live metav1.Object) error {
-	err := t.client.Delete(ctx, t.ref.Name, metav1.DeleteOptions{
+	return client.IgnoreNotFound(t.client.Delete(ctx, t.ref.Name, metav1.DeleteOptions{
 		Preconditions: metav1.NewUIDPreconditions(string(live.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground),
-	})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	}))
 }
 
 // release leaves a copy running, no longer managed.
@@ -93,7 +88,7 @@ func release(ctx context.Context, t task, live *unstructured.Unstructured) outco
 }
 
 // removeRetainFinalizer writes a copy without the finalizer that keeps a Job or Pod until the hub has its result.
-func removeRetainFinalizer(ctx context.Context, client dynamic.ResourceInterface, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func removeRetainFinalizer(ctx context.Context, copies dynamic.ResourceInterface, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	controllerutil.RemoveFinalizer(live, corev1alpha1.RetainTerminatingObjectFinalizer)
-	return client.Update(ctx, live, metav1.UpdateOptions{FieldManager: resource.FieldManager})
+	return copies.Update(ctx, live, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 }

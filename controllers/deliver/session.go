@@ -55,7 +55,9 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{},
 	}
-	d.setSession(m.Name, s)
+	d.mu.Lock()
+	d.sessions[m.Name] = s
+	d.mu.Unlock()
 	all := d.Catalog.AllFederated()
 	s.queue.Add(queue.Backlog, s.involvedRefs(all)...)
 	// A change that came just before the session is as fresh as one just after.
@@ -65,7 +67,9 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s.running.Go(func() { s.findStrays(ctx) })
 	s.queue.Run(ctx, workersPerMember, s.handle)
 	s.running.Wait()
-	d.setSession(m.Name, nil)
+	d.mu.Lock()
+	delete(d.sessions, m.Name)
+	d.mu.Unlock()
 }
 
 func (s *session) involved(federated corev1alpha1.GenericFederatedObject) bool {
@@ -130,7 +134,7 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	}
 
 	copies := s.watch(ctx, config)
-	if copies.listing() {
+	if copies.State().Listing() {
 		// The end of the listing queues every object of the kind, but would not keep a fresh change at the front.
 		if priority < queue.Normal {
 			return 0, nil

@@ -93,7 +93,7 @@ func (s *session) reportStrays() (again time.Duration) {
 		if c == nil || config.DeletionTimestamp != nil {
 			continue
 		}
-		if c.listing() {
+		if c.State().Listing() {
 			// The end of the listing asks for a report.
 			return 0
 		}

@@ -48,12 +48,6 @@ func (c *copyCache) failure() error {
 	return nil
 }
 
-// listing reports whether the cache has been neither filled nor found unfillable.
-func (c *copyCache) listing() bool {
-	state := c.State()
-	return !state.Listed && state.Err == nil
-}
-
 // watch returns the cache for a type config, and starts it if need be.
 func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) *copyCache {
 	kind := config.GVK().GroupKind()

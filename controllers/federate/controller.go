@@ -85,9 +85,6 @@ func (c *Controller) Start(ctx context.Context) error {
 	for _, config := range c.Catalog.Types() {
 		c.addKind(config.GVK().GroupKind())
 	}
-	for _, federated := range c.Catalog.AllFederated() {
-		c.tombstones.observe(c.Catalog.Stored(resource.SourceRef(federated)), federated)
-	}
 	c.add(queue.Backlog, catalog.Refs(c.Catalog.AllFederated()))
 	c.queue.Run(ctx, workers, c.handler(false))
 	c.running.Wait()

@@ -135,6 +135,16 @@ func TestDeletingTheFederatedObjectOfALivingSourceMovesNothing(t *testing.T) {
 			deleteHeld(hub)
 			setFinalizers(hub)
 		},
+		"its source is not listed at the time": func(hub *memory.Hub) {
+			hub.Intercept(memory.Refuse("deployments", "list"))
+			memory.Edit(hub.Cluster, "deployments.apps", func(c *corev1alpha1.FederatedTypeConfig) { c.Spec.SourceType.Version = "v2" })
+			memory.Pass(time.Minute)
+			memory.Delete[corev1alpha1.FederatedObject](hub.Cluster, webFederated)
+			memory.Pass(time.Minute)
+			memory.Edit(hub.Cluster, "deployments.apps", func(c *corev1alpha1.FederatedTypeConfig) { c.Spec.SourceType.Version = "v1" })
+			memory.Pass(time.Minute)
+			hub.Intercept(nil)
+		},
 		"it cannot be made again for a while": func(hub *memory.Hub) {
 			hub.Intercept(memory.Refuse("federatedobjects", "create"))
 			memory.Delete[corev1alpha1.FederatedObject](hub.Cluster, webFederated)

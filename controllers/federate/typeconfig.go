@@ -67,12 +67,11 @@ func (c *Controller) finalizeTypeConfig(ctx context.Context, config *corev1alpha
 	}
 	kind := config.GVK().GroupKind()
 	state := c.Catalog.SourceState(kind)
-	listing := !state.Listed && state.Err == nil
 	held := state.Err == nil && slices.ContainsFunc(c.Catalog.AllStored(kind), func(source *catalog.Object) bool {
 		return slices.Contains(source.Finalizers, corev1alpha1.FederateFinalizer)
 	})
 	generated := func(federated corev1alpha1.GenericFederatedObject) bool { return resource.Generated(federated) }
-	if listing || held || slices.ContainsFunc(c.Catalog.FederatedOfKind(kind), generated) {
+	if state.Listing() || held || slices.ContainsFunc(c.Catalog.FederatedOfKind(kind), generated) {
 		return disownPoll, nil
 	}
 	config = config.DeepCopy()

@@ -37,7 +37,10 @@ type world struct {
 
 func (c *Controller) newWorld(ref resource.Ref) *world {
 	c.readers.Forget(ref)
-	w := &world{c: c, ref: ref, config: c.Catalog.Type(ref.GroupKind), listed: c.Catalog.SourceState(ref.GroupKind).Listed, source: c.Catalog.Source(ref)}
+	source, config, listed := c.Catalog.Lookup(ref)
+	w := &world{c: c, ref: ref, config: config, listed: listed, source: source.Decode()}
+	// The federated object may have been deleted before the hub started, or before its source was listed.
+	c.tombstones.observe(source, c.Catalog.Federated(ref))
 	w.stored, w.tombstone = c.tombstones.get(c.Catalog, ref)
 	if w.tombstone != nil {
 		replaced := w.stored != nil && w.stored.GetUID() != w.tombstone.GetUID()

@@ -49,6 +49,7 @@ type Catalog interface {
 	IngressClasses() []*networkingv1.IngressClass
 	Service(types.NamespacedName) *corev1.Service
 	FederatedService(types.NamespacedName) *corev1alpha1.FederatedObject
+	WatchTLSSecrets()
 	TLSSecret(types.NamespacedName) *corev1.Secret
 }
 
@@ -81,11 +82,14 @@ type Controller struct {
 	waitUntil time.Time
 }
 
-// New returns a controller, which Start runs.
+// New returns a controller, which Start runs. The catalog must not have started yet.
 func New(config Config) *Controller {
 	c := &Controller{Config: config, serving: make(chan struct{}), collecting: map[types.NamespacedName]func(){}}
 	if config.Gateway != nil {
 		c.address = addressOf(config.Gateway, config.HubHost)
+	}
+	if c.address.secure != 0 {
+		c.Catalog.WatchTLSSecrets()
 	}
 	return c
 }

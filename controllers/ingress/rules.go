@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
@@ -151,14 +152,13 @@ func backendsOf(ingress *networkingv1alpha1.MultiClusterIngress) []networkingv1.
 
 // servicesOf returns the sorted names of an ingress's backend Services.
 func servicesOf(ingress *networkingv1alpha1.MultiClusterIngress) []string {
-	var names []string
+	names := sets.New[string]()
 	for _, backend := range backendsOf(ingress) {
 		if backend.Service != nil {
-			names = append(names, backend.Service.Name)
+			names.Insert(backend.Service.Name)
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return sets.List(names)
 }
 
 func (in *inputs) locations(ingress *networkingv1alpha1.MultiClusterIngress) []networkingv1alpha1.ServiceLocation {

@@ -2,9 +2,6 @@ package kinds
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -55,12 +52,7 @@ func InstallCRDs(ctx context.Context, hub client.Client, finder discovery.Aggreg
 }
 
 func installCRD(ctx context.Context, c client.Client, want *apiextensionsv1.CustomResourceDefinition) error {
-	text, err := json.Marshal([]any{want.Labels, want.Annotations, want.Spec})
-	if err != nil {
-		return err
-	}
-	sum := sha256.Sum256(text)
-	digest := hex.EncodeToString(sum[:12])
+	digest := resource.Digest(want.Labels, want.Annotations, want.Spec)
 
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		crd := &apiextensionsv1.CustomResourceDefinition{}

@@ -13,7 +13,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// RecordName is the ConfigMap, in the system namespace, that holds a fingerprint
+// RecordName is the ConfigMap, in the system namespace, that holds a digest
 // of each default as it was installed. It tells a user's edit from an old default.
 const RecordName = "flotilla-default-types"
 
@@ -27,7 +27,7 @@ func Install(ctx context.Context, hub client.Client, defaults []*corev1alpha1.Fe
 	}
 	installed := map[string]string{}
 	for _, wanted := range defaults {
-		installed[wanted.Name] = fingerprint(wanted)
+		installed[wanted.Name] = resource.Digest(wanted.Spec)
 	}
 	if maps.Equal(installed, record.Data) {
 		return nil
@@ -61,13 +61,9 @@ func install(ctx context.Context, hub client.Client, wanted *config, recorded st
 	if err := hub.Get(ctx, client.ObjectKeyFromObject(wanted), &stored); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	if fingerprint(&stored) != recorded || recorded == fingerprint(wanted) {
+	if resource.Digest(stored.Spec) != recorded || recorded == resource.Digest(wanted.Spec) {
 		return nil
 	}
 	stored.Spec = wanted.Spec
 	return hub.Update(ctx, &stored)
-}
-
-func fingerprint(c *config) string {
-	return resource.Digest(c.Spec)
 }

@@ -240,6 +240,21 @@ func TestExportsAndImports(t *testing.T) {
 		}
 	})
 
+	for _, refused := range []string{"serviceimports", "serviceexports"} {
+		withFleet(t, "a refused write to "+refused+" is the member's problem until it succeeds", func(t *testing.T, f *testFleet) {
+			lima := resource.Ref{GroupKind: clusterKind.GroupKind(), Name: "lima"}
+			f.refuse("lima", func(r *http.Request) bool {
+				return r.Method != http.MethodGet && strings.Contains(r.URL.Path, "/shop/"+refused)
+			})
+			startExported(f)
+			assert.Regexp(t, "Service shop/web .*"+refused+".*forbidden", f.problems.Get(lima, reporter).Message)
+
+			f.refuse("lima", nil)
+			advance(time.Minute)
+			assert.Zero(t, f.problems.Get(lima, reporter))
+		})
+	}
+
 	for _, resource := range []string{"serviceexports", "/services", "endpointslices"} {
 		withFleet(t, "importers are left alone while an exporter cannot list "+strings.Trim(resource, "/"), func(t *testing.T, f *testFleet) {
 			startExported(f)

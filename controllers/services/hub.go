@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
@@ -35,6 +36,7 @@ const (
 
 var (
 	serviceKind = corev1.SchemeGroupVersion.WithKind(resource.ServiceKind.Kind)
+	clusterKind = corev1alpha1.SchemeGroupVersion.WithKind("FederatedCluster")
 	mcsKind     = networkingv1alpha1.SchemeGroupVersion.WithKind(networkingv1alpha1.ResourceKindMultiClusterService)
 )
 

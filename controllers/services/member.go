@@ -3,6 +3,8 @@ package services
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -14,7 +16,9 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	"github.com/flotilla-sh/flotilla/controllers/member"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
@@ -43,10 +47,14 @@ type memberReconciler struct {
 	outcomes sync.Map
 	// failures holds the failure that is being reported for each failureKey.
 	failures sync.Map
+
+	mu sync.Mutex
+	// refused holds, by Service, why its export or import is out of date in the member.
+	refused map[string]error
 }
 
 func (c *Controller) runSession(ctx context.Context, m *member.Member) {
-	r := &memberReconciler{controller: c, member: m, queue: queue.New(ctx, queue.Options[types.NamespacedName]{Name: "services"}), sliceClient: endpoints.NewClient(m.Kube)}
+	r := &memberReconciler{controller: c, member: m, queue: queue.New(ctx, queue.Options[types.NamespacedName]{Name: "services"}), sliceClient: endpoints.NewClient(m.Kube), refused: map[string]error{}}
 	c.mu.Lock()
 	if c.caches[m.UID] == nil {
 		c.caches[m.UID] = c.newMemberCaches(m.Name)
@@ -69,6 +77,7 @@ func (c *Controller) runSession(ctx context.Context, m *member.Member) {
 	r.queue.Run(ctx, workers, r.reconcile)
 	watches.Wait()
 	r.reconciler.Store(nil)
+	c.Problems.Clear(resource.Ref{GroupKind: clusterKind.GroupKind(), Name: m.Name}, reporter)
 	c.enqueueAll()
 }
 
@@ -77,11 +86,32 @@ func (r *memberReconciler) reconcile(ctx context.Context, service types.Namespac
 	i := slices.IndexFunc(members, func(m endpoints.MemberState) bool { return m.UID == r.member.UID })
 	// A member that leaves keeps what it has, unless its removal cascades.
 	if i < 0 || (members[i].Leaving && !members[i].Cascading) || !r.copies.State().Synced {
-		return 0, nil
+		return 0, r.report(service, nil)
 	}
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
-	return 0, errors.Join(r.reconcileCrossCluster(ctx, service, members[i]), r.reconcileExportImport(ctx, service, members[i]))
+	return 0, errors.Join(r.reconcileCrossCluster(ctx, service, members[i]), r.report(service, r.reconcileExportImport(ctx, service, members[i])))
+}
+
+// report makes a failure with an export or import the member's problem, since the hub has no object for either.
+// Of several, it names the first. It returns the error for the queue.
+func (r *memberReconciler) report(service types.NamespacedName, err error) error {
+	if isRace(err) {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.refused[service.String()] = err; err == nil {
+		delete(r.refused, service.String())
+	}
+	if len(r.refused) == 0 {
+		r.controller.Problems.Clear(resource.Ref{GroupKind: clusterKind.GroupKind(), Name: r.member.Name}, reporter)
+		return nil
+	}
+	first := slices.Min(slices.Collect(maps.Keys(r.refused)))
+	r.controller.Problems.Set(problem.About(clusterKind, &metav1.ObjectMeta{Name: r.member.Name, UID: r.member.UID}), reporter, "ServiceSyncFailed",
+		fmt.Sprintf("The export or import of Service %s is out of date there: %v", first, r.refused[first]))
+	return queue.Reported(err)
 }
 
 // awaitCache gives a cache time to see a write, so that the next pass does not repeat it. wait is the cache's WaitFor or WaitForDeletion.

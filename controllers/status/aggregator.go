@@ -164,12 +164,10 @@ func (a aggregator) condition(kind corev1alpha1.FederatedObjectConditionType, re
 	if reason != "" {
 		next.Status = corev1.ConditionFalse
 	}
-	for _, old := range a.federated.GetStatus().Conditions {
-		if old.Type == kind && old.Status == next.Status {
-			next.LastTransitionTime = old.LastTransitionTime
-			if old.Reason == next.Reason && old.Message == next.Message {
-				next.LastUpdateTime = old.LastUpdateTime
-			}
+	if old := a.federated.GetStatus().Condition(kind); old != nil && old.Status == next.Status {
+		next.LastTransitionTime = old.LastTransitionTime
+		if old.Reason == next.Reason && old.Message == next.Message {
+			next.LastUpdateTime = old.LastUpdateTime
 		}
 	}
 	return next

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -118,7 +117,7 @@ func (a aggregator) collected(stored []corev1alpha1.CollectedFieldsWithCluster) 
 
 func collect(member string, live *unstructured.Unstructured, paths []string) corev1alpha1.CollectedFieldsWithCluster {
 	// Viewers may read a CollectedStatus, so it never holds a Secret's data, whatever the type config asks for.
-	if live.GroupVersionKind().GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+	if live.GroupVersionKind().GroupKind() == resource.SecretKind {
 		delete(live.Object, "data")
 		live.SetAnnotations(nil)
 	}

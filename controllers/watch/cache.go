@@ -48,6 +48,9 @@ type State struct {
 // Current reports whether the cache follows the server.
 func (s State) Current() bool { return s.Synced && s.Err == nil }
 
+// Listing reports whether the first list has neither ended nor failed.
+func (s State) Listing() bool { return !s.Listed && s.Err == nil }
+
 // ErrNotCurrent ends a wait on a cache that is stopped or failing.
 var ErrNotCurrent = errors.New("the cache does not follow the server")
 

@@ -7,11 +7,14 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
+
+	"github.com/flotilla-sh/flotilla/internal/logfilter"
 )
 
 const (
@@ -24,8 +27,8 @@ const (
 	// steadyAfter is how long failures must go on, or a watch must last, to be more than a hiccup.
 	steadyAfter  = time.Second
 	watchTimeout = 5 * time.Minute
-	// pageTimeout is a little more than an API server gives itself for a request.
-	pageTimeout = 70 * time.Second
+	// replyTimeout, for a page or the start of a watch, is a little more than an API server gives itself for a request.
+	replyTimeout = 70 * time.Second
 )
 
 // ErrReplyTooLarge, wrapped by a client's transport, makes a cache ask for smaller pages.
@@ -33,7 +36,7 @@ var ErrReplyTooLarge = errors.New("the reply is too large")
 
 var (
 	errWatchClosed = errors.New("the server closes each watch at once")
-	errListTimeout = errors.New("the server does not answer a list request")
+	errNoReply     = errors.New("the server does not answer a list or watch request")
 )
 
 // Source is where a Cache's objects come from.
@@ -75,6 +78,8 @@ func From[List, Sent runtime.Object, T Object](client Client[List], trim func(Se
 // whole list in its decoded form, and does not tell its caller of every failing watch.
 func (c *Cache[T]) Run(ctx context.Context, source Source[T]) {
 	defer c.update(func() { c.state.Synced, c.state.Err = false, nil })
+	// client-go logs some of the errors that it returns, and State tells of those that last.
+	ctx = logr.NewContext(ctx, logfilter.Debug(logr.FromContextOrDiscard(ctx)))
 	r := &run[T]{cache: c, source: source, maxPage: largestPage}
 	var backoff time.Duration
 	for {
@@ -92,7 +97,7 @@ func (c *Cache[T]) Run(ctx context.Context, source Source[T]) {
 			r.failingSince, backoff = time.Now(), firstRetry
 		}
 		lasting := time.Since(r.failingSince) >= steadyAfter
-		if lasting || errors.Is(err, errListTimeout) {
+		if lasting || errors.Is(err, errNoReply) {
 			c.setErr(err)
 		}
 		delay := min(backoff, lastRetry)
@@ -163,11 +168,11 @@ func (r *run[T]) list(ctx context.Context) (string, error) {
 }
 
 func (r *run[T]) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	page, err := r.source.List(ctx, options)
 	if err != nil && ctx.Err() != nil {
-		return nil, errListTimeout
+		return nil, errNoReply
 	}
 	return page, err
 }
@@ -178,11 +183,14 @@ func (r *run[T]) watch(ctx context.Context, version string) (string, error) {
 	// The deadline ends a watch on a connection that has died in silence.
 	ctx, cancel := context.WithTimeout(ctx, timeout+time.Minute)
 	defer cancel()
+	unanswered := time.AfterFunc(replyTimeout, cancel)
 	events, err := r.source.Watch(ctx, metav1.ListOptions{
 		LabelSelector: r.source.LabelSelector, FieldSelector: r.source.FieldSelector,
 		ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(timeout.Seconds())),
 	})
-	if err != nil {
+	if answered := unanswered.Stop(); err != nil && !answered {
+		return version, errNoReply
+	} else if err != nil {
 		return version, err
 	}
 	defer events.Stop()

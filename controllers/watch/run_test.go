@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -91,13 +93,24 @@ func TestLists(t *testing.T) {
 		}
 		o.start(t, s.source())
 		s.refuse(nil, nil)
-		advance(pageTimeout + time.Minute)
+		advance(replyTimeout + time.Minute)
 		_, states := o.told()
-		assert.Equal(t, []State{{Err: errListTimeout}, {Listed: true, Synced: true, Err: errListTimeout}, current}, states)
+		assert.Equal(t, []State{{Err: errNoReply}, {Listed: true, Synced: true, Err: errNoReply}, current}, states)
 	})
 }
 
 func TestWatches(t *testing.T) {
+	inBubble(t, "a watch that is never answered is a failure", func(t *testing.T) {
+		o, source := newObserver(), newServer("a").source()
+		source.Watch = func(ctx context.Context, _ metav1.ListOptions) (apiwatch.Interface, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		o.start(t, source)
+		advance(replyTimeout)
+		assert.Equal(t, errNoReply, o.State().Err)
+	})
+
 	inBubble(t, "a watch that ends is resumed from its last bookmark, without a list", func(t *testing.T) {
 		s := newServer("a")
 		o := following(t, s)
@@ -203,6 +216,18 @@ func TestAFailureAfterAGoodStartShowsAndEnds(t *testing.T) {
 }
 
 func TestFailures(t *testing.T) {
+	inBubble(t, "the errors that a client logs itself stay out of the log", func(t *testing.T) {
+		s := newServer()
+		s.onList = func(ctx context.Context, _ metav1.ListOptions) error {
+			logr.FromContextOrDiscard(ctx).Error(errForbidden, "Unexpected error when reading response body")
+			return errForbidden
+		}
+		o, log := newObserver(), funcr.New(func(_, line string) { t.Error(line) }, funcr.Options{})
+		go o.Run(logr.NewContext(t.Context(), log), s.source())
+		advance(5 * time.Second)
+		assert.Equal(t, errForbidden, o.State().Err)
+	})
+
 	inBubble(t, "short outages are not reported, and do not add up", func(t *testing.T) {
 		s := newServer()
 		o := following(t, s)

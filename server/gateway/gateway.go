@@ -110,9 +110,7 @@ func New(config Config) (*Gateway, error) {
 	if g.selfSigned, err = selfSign(); err != nil {
 		return nil, fmt.Errorf("make the gateway's default certificate: %w", err)
 	}
-	if g.metrics, err = newMetrics(config.Metrics, &g.open); err != nil {
-		return nil, fmt.Errorf("register gateway metrics: %w", err)
-	}
+	g.metrics = newMetrics(config.Metrics, &g.open)
 	g.ctx, g.abort = context.WithCancel(context.Background())
 	g.server = g.newServer()
 	if config.Listener != nil {

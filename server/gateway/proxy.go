@@ -92,15 +92,8 @@ func rewrite(r *httputil.ProxyRequest) {
 		delete(out.Header, "Connection")
 	}
 
-	client, _, _ := net.SplitHostPort(r.In.RemoteAddr)
-	values := []string{client, r.In.Host, "http"}
-	if r.In.TLS != nil {
-		values[2] = "https"
-	}
-	out.Header["X-Forwarded-For"] = values[0:1:1]
-	out.Header["X-Real-Ip"] = values[0:1:1]
-	out.Header["X-Forwarded-Host"] = values[1:2:2]
-	out.Header["X-Forwarded-Proto"] = values[2:3:3]
+	r.SetXForwarded()
+	out.Header["X-Real-Ip"] = out.Header["X-Forwarded-For"]
 }
 
 // isForwardingHeader reports whether a canonical header name is one by which proxies

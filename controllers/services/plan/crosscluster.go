@@ -12,6 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // CrossCluster is a MultiClusterService of that type, with everything that its copies and conditions depend on.
@@ -64,10 +65,8 @@ func (c CrossCluster) InputsDigest() string {
 // delivery returns what has become of the Service in a member.
 func (c CrossCluster) delivery(member string) corev1alpha1.PropagationStatus {
 	if c.Federated != nil {
-		for _, entry := range c.Federated.Status.Clusters {
-			if entry.Cluster == member {
-				return entry
-			}
+		if entry := health.Delivery(c.Federated, member); entry.Cluster != "" {
+			return entry
 		}
 	}
 	return corev1alpha1.PropagationStatus{Cluster: member, Status: corev1alpha1.PendingCreate}

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -142,7 +143,7 @@ func CanUpdate(wanted, live *corev1.Service, imp *mcsv1beta1.ServiceImport) bool
 func DerivedUpdate(wanted, live *corev1.Service) *corev1.Service {
 	next := live.DeepCopy()
 	next.OwnerReferences = wanted.OwnerReferences
-	next.Labels, next.Annotations = replaceKeys(next.Labels, "", wanted.Labels), replaceKeys(next.Annotations, "", wanted.Annotations)
+	next.Labels, next.Annotations = labels.Merge(next.Labels, wanted.Labels), labels.Merge(next.Annotations, wanted.Annotations)
 	to, from := &next.Spec, wanted.Spec.DeepCopy()
 	to.Type, to.Selector, to.Ports = from.Type, nil, from.Ports
 	to.SessionAffinity, to.SessionAffinityConfig = from.SessionAffinity, from.SessionAffinityConfig

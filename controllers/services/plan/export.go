@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/utils/net"
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 )
 
@@ -64,13 +63,10 @@ func (e *Export) filterMetadata(exported map[string]string, legal func(map[strin
 
 // familiesOf also serves members from before dual stack, whose Services name no family.
 func familiesOf(service *corev1.Service) []corev1.IPFamily {
-	switch {
-	case len(service.Spec.IPFamilies) > 0:
+	if len(service.Spec.IPFamilies) > 0 {
 		return service.Spec.IPFamilies
-	case net.IsIPv6String(service.Spec.ClusterIP):
-		return []corev1.IPFamily{corev1.IPv6Protocol}
 	}
-	return []corev1.IPFamily{corev1.IPv4Protocol}
+	return []corev1.IPFamily{familyOf(service.Spec.ClusterIP)}
 }
 
 func validity(service *corev1.Service) metav1.Condition {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
@@ -65,14 +66,10 @@ func Import(service types.NamespacedName, merged *Merged, live *mcsv1beta1.Servi
 
 // replaceKeys deletes the comma-separated keys in previous, and adds next.
 func replaceKeys(all map[string]string, previous string, next map[string]string) map[string]string {
-	if all == nil {
-		all = map[string]string{}
-	}
 	for key := range strings.SplitSeq(previous, ",") {
 		delete(all, key)
 	}
-	maps.Copy(all, next)
-	return all
+	return labels.Merge(all, next)
 }
 
 func recordKeys(annotations map[string]string, key string, exported map[string]string) {

@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
@@ -155,6 +156,7 @@ func (t Target) slice(c Copy) *discoveryv1.EndpointSlice {
 func upToDate(wanted, live *discoveryv1.EndpointSlice) bool {
 	_, headless := wanted.Labels[corev1.IsHeadlessService]
 	_, isHeadless := live.Labels[corev1.IsHeadlessService]
+	contains := func(all, some labels.Set) bool { return labels.ValidatedSetSelector(some).Matches(all) }
 	return headless == isHeadless && contains(live.Labels, wanted.Labels) && contains(live.Annotations, wanted.Annotations) &&
 		equality.Semantic.DeepEqual(wanted.OwnerReferences, live.OwnerReferences) &&
 		slices.EqualFunc(wanted.Ports, live.Ports, func(w, l discoveryv1.EndpointPort) bool {
@@ -175,15 +177,6 @@ func ignoreIfDropped[T any](wanted **T, live *T) {
 	if live == nil {
 		*wanted = nil
 	}
-}
-
-func contains(all, some map[string]string) bool {
-	for key, value := range some {
-		if have, ok := all[key]; !ok || have != value {
-			return false
-		}
-	}
-	return true
 }
 
 func ownedBy(imp *mcsv1beta1.ServiceImport) []metav1.OwnerReference {
