@@ -123,12 +123,7 @@ func (d *Deliverer) Start(ctx context.Context) error {
 		}
 	})
 	noteDepartures()
-	d.Fleet.Each(func(session context.Context, m *member.Member) {
-		session, end := context.WithCancel(session)
-		defer end()
-		defer context.AfterFunc(ctx, end)()
-		d.serve(session, m)
-	})
+	d.Fleet.Each(d.serve)
 	departures.Run(ctx, 1, d.depart)
 	return nil
 }

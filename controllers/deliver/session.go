@@ -156,11 +156,10 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 		outcome = s.apply(operation, t, copies)
 	}
 	// A conflict only means that the cache was behind, and the end of a session is no fault of the copy's.
-	if outcome.Status != "" && ctx.Err() == nil && !apierrors.IsConflict(outcome.err) || outcome.Gone {
+	conclusive := outcome.Status != "" && ctx.Err() == nil && !apierrors.IsConflict(outcome.err)
+	if conclusive || outcome.Gone {
 		outcome.UID, outcome.Generation = federated.GetUID(), federated.GetGeneration()
 		s.publish(ref, outcome.Result, priority)
-	}
-	if outcome.Status != "" && !apierrors.IsConflict(outcome.err) {
 		return outcome.after, queue.Reported(outcome.err)
 	}
 	return outcome.after, outcome.err

@@ -39,7 +39,7 @@ func (p *plan) addIngress(ingress *networkingv1alpha1.MultiClusterIngress) {
 		status.LoadBalancer = networkingv1.IngressLoadBalancerStatus{}
 	}
 	var f findings
-	serving := map[string]bool{} // members that get traffic
+	serving := sets.New[string]() // members that get traffic
 	if why := otherClass(ingress, p.classes); why != "" {
 		f.problem(reasonOtherClass, "%s", why)
 	} else if p.address.off() {
@@ -58,7 +58,7 @@ func (p *plan) addIngress(ingress *networkingv1alpha1.MultiClusterIngress) {
 	p.statuses = append(p.statuses, ingressStatus{ingress, status})
 }
 
-func (p *plan) addSite(ingress *networkingv1alpha1.MultiClusterIngress, serving map[string]bool, f *findings) {
+func (p *plan) addSite(ingress *networkingv1alpha1.MultiClusterIngress, serving sets.Set[string], f *findings) {
 	site := gateway.Site{Tenant: ingress.Namespace}
 	for _, written := range ingress.Spec.Rules {
 		rule := gateway.Rule{Host: written.Host}
@@ -106,7 +106,7 @@ func (p *plan) checkDefaultBackend(ingress *networkingv1alpha1.MultiClusterIngre
 
 // addBackend returns a backend's name in the table. One that cannot be served
 // has a name too, so that its requests get 503 and not some other rule's pods.
-func (p *plan) addBackend(namespace string, written networkingv1.IngressBackend, serving map[string]bool, f *findings) string {
+func (p *plan) addBackend(namespace string, written networkingv1.IngressBackend, serving sets.Set[string], f *findings) string {
 	if written.Service == nil {
 		f.problem(reasonUnsupportedBackend, "A resource backend answers 503: the gateway serves only Services.")
 		return namespace + "/(resource)"
@@ -131,7 +131,7 @@ func (p *plan) addBackend(namespace string, written networkingv1.IngressBackend,
 		backend = backendName(name, strconv.Itoa(int(port.Port)))
 		candidates := p.candidatesOf(name, port, func(member string) bool { return slices.Contains(s.placed, member) })
 		for _, endpoint := range p.addEndpoints(backend, name, port, candidates, nil, f) {
-			serving[endpoint.Network] = true
+			serving.Insert(endpoint.Network)
 		}
 	}
 	return backend
@@ -172,13 +172,12 @@ func (in *inputs) locations(ingress *networkingv1alpha1.MultiClusterIngress) []n
 }
 
 // blocked returns the members that have one of the Services, and get no traffic because they have failed or are drained.
-func (in *inputs) blocked(namespace string, locations []networkingv1alpha1.ServiceLocation, serving map[string]bool) []string {
-	blocked := map[string]bool{}
+func (in *inputs) blocked(namespace string, locations []networkingv1alpha1.ServiceLocation, serving sets.Set[string]) []string {
+	blocked := sets.New[string]()
 	for _, location := range locations {
-		members := in.services[types.NamespacedName{Namespace: namespace, Name: location.Name}].members
-		for _, m := range members {
-			if member := m.Name; (m.Failed || in.drained[member]) && !serving[member] && slices.Contains(location.Clusters, member) {
-				blocked[member] = true
+		for _, m := range in.services[types.NamespacedName{Namespace: namespace, Name: location.Name}].members {
+			if (m.Failed || in.drained[m.Name]) && !serving.Has(m.Name) && slices.Contains(location.Clusters, m.Name) {
+				blocked.Insert(m.Name)
 			}
 		}
 	}

@@ -1,8 +1,12 @@
 package kinds
 
 import (
+	"slices"
+	"strings"
+
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/version"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
@@ -23,24 +27,57 @@ func For(mapping *meta.RESTMapping, crd *apiextensionsv1.CustomResourceDefinitio
 	if crd == nil {
 		return c
 	}
-	for _, version := range crd.Spec.Versions {
-		if version.Name != gvk.Version || version.Subresources == nil {
+	for _, served := range crd.Spec.Versions {
+		if served.Name != gvk.Version || served.Subresources == nil {
 			continue
 		}
-		if version.Subresources.Status != nil {
+		if served.Subresources.Status != nil {
 			collect("metadata.generation", "status")(c)
 		}
 		// The scale subresource's selector is a string in the status, so it gives no labelSelector path.
-		if scale := version.Subresources.Scale; scale != nil {
+		if scale := served.Subresources.Scale; scale != nil {
 			paths := &c.Spec.PathDefinition
 			paths.ReplicasSpec, paths.ReplicasStatus = scalePaths(scale)
 			collect("metadata.generation", paths.ReplicasSpec, "status")(c)
-			if version.Schema != nil && version.Schema.OpenAPIV3Schema != nil {
-				if _, counted := version.Schema.OpenAPIV3Schema.Properties["status"].Properties["readyReplicas"]; counted {
+			if served.Schema != nil && served.Schema.OpenAPIV3Schema != nil {
+				if _, counted := served.Schema.OpenAPIV3Schema.Properties["status"].Properties["readyReplicas"]; counted {
 					paths.ReadyReplicasStatus = "status.readyReplicas"
 				}
 			}
 		}
 	}
 	return c
+}
+
+// FollowCRD returns a type config moved to a version that its CRD serves: the stored one
+// if possible, or else the most stable. It is nil if no move is needed or possible.
+func FollowCRD(c *corev1alpha1.FederatedTypeConfig, crd *apiextensionsv1.CustomResourceDefinition) *corev1alpha1.FederatedTypeConfig {
+	var best *apiextensionsv1.CustomResourceDefinitionVersion
+	for _, candidate := range crd.Spec.Versions {
+		switch {
+		case !candidate.Served:
+		case candidate.Name == c.Spec.SourceType.Version:
+			return nil
+		case best == nil, candidate.Storage, !best.Storage && version.CompareKubeAwareVersionStrings(candidate.Name, best.Name) > 0:
+			best = &candidate
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	c = c.DeepCopy()
+	c.Spec.SourceType.Version = best.Name
+	// The replica count may have moved with the version.
+	if paths := &c.Spec.PathDefinition; paths.ReplicasSpec != "" && best.Subresources != nil && best.Subresources.Scale != nil {
+		was := paths.ReplicasSpec
+		paths.ReplicasSpec, paths.ReplicasStatus = scalePaths(best.Subresources.Scale)
+		if collection := c.Spec.StatusCollection; collection != nil && slices.Contains(collection.Fields, was) {
+			collection.Fields[slices.Index(collection.Fields, was)] = paths.ReplicasSpec
+		}
+	}
+	return c
+}
+
+func scalePaths(scale *apiextensionsv1.CustomResourceSubresourceScale) (spec, status string) {
+	return strings.TrimPrefix(scale.SpecReplicasPath, "."), strings.TrimPrefix(scale.StatusReplicasPath, ".")
 }

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/message"
@@ -144,15 +146,15 @@ func (a aggregator) scheduled() corev1alpha1.GenericFederatedObjectCondition {
 		}
 		return a.condition(corev1alpha1.ScheduledConditionType, spec.Problems[0].Reason, message.Sentences(messages, mostSentences))
 	}
-	message := ""
+	text := ""
 	if len(spec.Held) > 0 {
 		held := sets.New[string]()
 		for _, hold := range spec.Held {
 			held.Insert(hold.Cluster)
 		}
-		message = fmt.Sprintf("Replicas stay in %s until their replacements are ready.", strings.Join(sets.List(held), ", "))
+		text = fmt.Sprintf("Replicas stay in %s until their replacements are ready.", strings.Join(sets.List(held), ", "))
 	}
-	return a.condition(corev1alpha1.ScheduledConditionType, "", message)
+	return a.condition(corev1alpha1.ScheduledConditionType, "", text)
 }
 
 // condition is true when there is no reason, and keeps its times for as long as its facts hold.
@@ -171,6 +173,23 @@ func (a aggregator) condition(kind corev1alpha1.FederatedObjectConditionType, re
 		}
 	}
 	return next
+}
+
+// warning says what the owner of an object with this status has to fix. The reason is empty if nothing.
+func warning(status *corev1alpha1.GenericFederatedObjectStatus) (reason, text string) {
+	var messages []string
+	for _, c := range status.Conditions {
+		if c.Reason == ReasonSourcesUnreadable || c.Type == corev1alpha1.ScheduledConditionType && c.Status == corev1.ConditionFalse {
+			reason, messages = cmp.Or(reason, string(c.Reason)), append(messages, c.Message)
+		}
+	}
+	for _, entry := range status.Clusters {
+		repeated := entry.Status == corev1alpha1.ApplyOverridesFailed && reason == decide.ReasonOverrideFailed
+		if health.DeliveryFailed(entry) && !repeated {
+			reason, messages = cmp.Or(reason, string(entry.Status)), append(messages, describe(entry))
+		}
+	}
+	return reason, message.Sentences(messages, mostSentences)
 }
 
 func describe(entry corev1alpha1.PropagationStatus) string {

@@ -8,6 +8,7 @@ package status
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -86,7 +87,9 @@ func (c *Controller) hubChanged(change catalog.Change) {
 	case catalog.Federated:
 		c.lastDecision.Store(time.Now().UnixNano())
 		c.queue.AddAfter(batch, change.Priority, change.Ref)
-		c.policies.AddAfter(countBatch, queue.Backlog, rebound(change)...)
+		if before, after := catalog.BoundPolicies(change.Before), catalog.BoundPolicies(change.After); !slices.Equal(before, after) {
+			c.policies.AddAfter(countBatch, queue.Backlog, append(before, after...)...)
+		}
 	case catalog.Record:
 		c.queue.AddAfter(batch, queue.Backlog, change.Ref)
 	case catalog.Type:

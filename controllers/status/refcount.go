@@ -20,15 +20,6 @@ import (
 // countBatch lets a whole application's objects share one write to their policy.
 const countBatch = 2 * time.Second
 
-// rebound returns the policies whose counts a change may have altered.
-func rebound(change catalog.Change) []resource.Ref {
-	before, after := catalog.BoundPolicies(change.Before), catalog.BoundPolicies(change.After)
-	if slices.Equal(before, after) {
-		return nil
-	}
-	return append(before, after...)
-}
-
 // countBound records how many objects a policy binds.
 func (c *Controller) countBound(ctx context.Context, ref resource.Ref, _ queue.Priority) (time.Duration, error) {
 	policy := c.Catalog.Policy(ref)

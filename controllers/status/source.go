@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -85,12 +86,13 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 	restate := status != nil && !equality.Semantic.DeepEqual(current, status)
 
 	changes := map[string]*string{}
-	annotations := source.GetAnnotations()
+	annotations := labels.Merge(source.GetAnnotations(), nil)
 	for _, key := range mirrored {
 		if value := notes[key]; value != annotations[key] {
 			changes[key] = nil
+			delete(annotations, key)
 			if value != "" {
-				changes[key] = &value
+				changes[key], annotations[key] = &value, value
 			}
 		}
 	}
@@ -103,7 +105,7 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 		if restate {
 			source.Object["status"] = status
 		}
-		annotate(source, changes)
+		source.SetAnnotations(annotations)
 		next, err := sources.UpdateStatus(ctx, source, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 		if err := c.written(ctx, ref, next, err); err != nil {
 			return err
@@ -118,16 +120,6 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 	}
 	next, err := sources.Patch(ctx, source.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
 	return c.written(ctx, ref, next, err)
-}
-
-func annotate(source *unstructured.Unstructured, changes map[string]*string) {
-	for key, value := range changes {
-		if value == nil {
-			unstructured.RemoveNestedField(source.Object, "metadata", "annotations", key)
-		} else {
-			_ = unstructured.SetNestedField(source.Object, *value, "metadata", "annotations", key) // Metadata is always an object.
-		}
-	}
 }
 
 // hasStatusSubresource reports whether a kind is a custom one whose status can

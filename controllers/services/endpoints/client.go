@@ -2,15 +2,16 @@ package endpoints
 
 import (
 	"context"
+	"net/http"
 	"sync/atomic"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
-	discoveryv1beta1 "k8s.io/api/discovery/v1beta1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
@@ -63,48 +64,37 @@ func (c *Client) Source(namespace, selector string) watch.Source[*discoveryv1.En
 	}
 }
 
+// request starts a request for the slices of a namespace, in the version that the member serves.
+func (c *Client) request(verb, namespace string) *rest.Request {
+	api := c.kube.DiscoveryV1().RESTClient()
+	if c.beta.Load() {
+		api = c.kube.DiscoveryV1beta1().RESTClient()
+	}
+	return api.Verb(verb).UseProtobufAsDefault().Namespace(namespace).Resource("endpointslices")
+}
+
 // Get reads one slice.
 func (c *Client) Get(ctx context.Context, namespace, name string) (*discoveryv1.EndpointSlice, error) {
-	if c.beta.Load() {
-		return reply(c.kube.DiscoveryV1beta1().EndpointSlices(namespace).Get(ctx, name, metav1.GetOptions{}))
-	}
-	return reply(c.kube.DiscoveryV1().EndpointSlices(namespace).Get(ctx, name, metav1.GetOptions{}))
+	return reply(c.request(http.MethodGet, namespace).Name(name).Do(ctx).Get())
 }
 
 // Write updates a slice that has a resource version, and creates one that has none.
-func (c *Client) Write(ctx context.Context, slice *discoveryv1.EndpointSlice) (*discoveryv1.EndpointSlice, error) {
-	if !c.beta.Load() {
-		return write(ctx, c.kube.DiscoveryV1().EndpointSlices(slice.Namespace), slice)
+func (c *Client) Write(ctx context.Context, slice *discoveryv1.EndpointSlice) (_ *discoveryv1.EndpointSlice, err error) {
+	var body runtime.Object = slice
+	if c.beta.Load() {
+		if body, err = toBeta(slice); err != nil {
+			return nil, err
+		}
 	}
-	beta, err := toBeta(slice)
-	if err != nil {
-		return nil, err
+	if slice.ResourceVersion == "" {
+		return reply(c.request(http.MethodPost, slice.Namespace).Body(body).Do(ctx).Get())
 	}
-	return write[*discoveryv1beta1.EndpointSlice](ctx, c.kube.DiscoveryV1beta1().EndpointSlices(slice.Namespace), beta)
+	return reply(c.request(http.MethodPut, slice.Namespace).Name(slice.Name).Body(body).Do(ctx).Get())
 }
 
 // Delete removes this very slice, and not a later one of its name.
 func (c *Client) Delete(ctx context.Context, slice *discoveryv1.EndpointSlice) error {
-	options := *metav1.NewPreconditionDeleteOptions(string(slice.UID))
-	if c.beta.Load() {
-		return c.kube.DiscoveryV1beta1().EndpointSlices(slice.Namespace).Delete(ctx, slice.Name, options)
-	}
-	return c.kube.DiscoveryV1().EndpointSlices(slice.Namespace).Delete(ctx, slice.Name, options)
-}
-
-type writer[T any] interface {
-	Create(context.Context, T, metav1.CreateOptions) (T, error)
-	Update(context.Context, T, metav1.UpdateOptions) (T, error)
-}
-
-func write[T interface {
-	metav1.Object
-	runtime.Object
-}](ctx context.Context, to writer[T], slice T) (*discoveryv1.EndpointSlice, error) {
-	if slice.GetResourceVersion() == "" {
-		return reply(to.Create(ctx, slice, metav1.CreateOptions{}))
-	}
-	return reply(to.Update(ctx, slice, metav1.UpdateOptions{}))
+	return c.request(http.MethodDelete, slice.Namespace).Name(slice.Name).Body(metav1.NewPreconditionDeleteOptions(string(slice.UID))).Do(ctx).Error()
 }
 
 func reply(slice runtime.Object, err error) (*discoveryv1.EndpointSlice, error) {
