@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 )
 
@@ -22,7 +22,7 @@ func (h *Hub) MemberRESTConfig(name string) (*rest.Config, error) {
 	if err := c.Get(ctx, client.ObjectKey{Name: name}, &cluster); err != nil {
 		return nil, fmt.Errorf("find member %s: %w", name, err)
 	}
-	if cluster.Annotations[infrav1.KinkClusterUIDAnnotation] == "" {
+	if !health.IsSandbox(&cluster) {
 		config := h.RESTConfig()
 		config.Host += proxy.Path(name)
 		return config, nil

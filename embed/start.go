@@ -257,7 +257,7 @@ func (h *Hub) installDefaults(ctx context.Context, kube *kubernetes.Clientset, o
 	if err := kinds.Install(ctx, client.WithFieldOwner(h.client, resource.FieldManager), kinds.Defaults()); err != nil {
 		return "", err
 	}
-	if err := roles.Install(ctx, kube); err != nil {
+	if err := roles.Install(kube); err != nil {
 		return "", err
 	}
 	return string(system.UID), placement.CreateDefaultLocation(ctx, h.client)

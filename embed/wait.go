@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 var errClosed = errors.New("the hub is closed")
@@ -21,23 +23,17 @@ func (h *Hub) whileRunning(ctx context.Context) (context.Context, context.Cancel
 
 // until polls check until it passes. If ctx ends first, the error says what was still lacking.
 func until(ctx context.Context, action string, check func() error) error {
-	ticker := time.NewTicker(20 * time.Millisecond)
-	defer ticker.Stop()
 	var lacking error
-	for {
+	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) {
 		err := check()
-		if err == nil {
-			return nil
-		}
 		if lacking == nil || ctx.Err() == nil {
 			lacking = err
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%s: %w (%w)", action, lacking, context.Cause(ctx))
-		case <-ticker.C:
-		}
+		return err == nil, nil
+	}) != nil {
+		return fmt.Errorf("%s: %w (%w)", action, lacking, context.Cause(ctx))
 	}
+	return nil
 }
 
 // awaitClosed returns when all the channels are closed, or ctx has ended.

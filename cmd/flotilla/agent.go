@@ -14,13 +14,12 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/flotilla-sh/flotilla/controllers/kubeconfig"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/member/agent"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
 )
-
-const joinKubeconfig = "join.kubeconfig"
 
 // agentFlags are shared by the agent and its manifest.
 type agentFlags struct {
@@ -90,7 +89,7 @@ cluster. It reconnects by itself and honours HTTPS_PROXY.`,
 		Args:    cobra.NoArgs,
 	}
 	flags := addAgentFlags(cmd, "")
-	kubeconfig := cmd.Flags().String("member-kubeconfig", "", "an administrator's kubeconfig `file` for the cluster (default the pod's service account)")
+	memberKubeconfig := cmd.Flags().String("member-kubeconfig", "", "an administrator's kubeconfig `file` for the cluster (default the pod's service account)")
 	memberContext := cmd.Flags().String("member-context", "", "the context to use in that file (default its current one)")
 	cmd.AddCommand(manifestCommand())
 
@@ -102,7 +101,7 @@ cluster. It reconnects by itself and honours HTTPS_PROXY.`,
 		if err != nil {
 			return err
 		}
-		if options.Cluster, err = agentCluster(*kubeconfig, *memberContext); err != nil {
+		if options.Cluster, err = agentCluster(*memberKubeconfig, *memberContext); err != nil {
 			return err
 		}
 		options.Log = logr.FromContextOrDiscard(cmd.Context())
@@ -117,9 +116,9 @@ cluster. It reconnects by itself and honours HTTPS_PROXY.`,
 	return cmd
 }
 
-func agentCluster(kubeconfig, context string) (*rest.Config, error) {
-	if kubeconfig != "" {
-		return access.ReadKubeconfig(kubeconfig, context)
+func agentCluster(path, context string) (*rest.Config, error) {
+	if path != "" {
+		return access.ReadKubeconfig(path, context)
 	}
 	config, err := rest.InClusterConfig()
 	if context != "" || errors.Is(err, rest.ErrNotInCluster) {
@@ -148,7 +147,7 @@ func manifestCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			flags.join = filepath.Join(dir, joinKubeconfig)
+			flags.join = filepath.Join(dir, kubeconfig.JoinFile)
 		}
 		options, err := flags.options()
 		if err != nil {

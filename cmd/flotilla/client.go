@@ -15,12 +15,10 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
+	"github.com/flotilla-sh/flotilla/controllers/kubeconfig"
 )
 
-const (
-	adminKubeconfig = "admin.kubeconfig"
-	badKubeconfig   = "read the hub's kubeconfig: %w\nCheck --kubeconfig and --context."
-)
+const badKubeconfig = "read the hub's kubeconfig: %w\nCheck --kubeconfig and --context."
 
 // clientFlags say which hub a command talks to.
 type clientFlags struct {
@@ -50,8 +48,8 @@ func (f *clientFlags) loader() clientcmd.ClientConfig {
 	rules.MigrationRules = nil
 	rules.ExplicitPath = f.kubeconfig
 	if dir, err := dataDir(f.cmd); err == nil && f.kubeconfig == "" {
-		if _, err := os.Stat(filepath.Join(dir, adminKubeconfig)); !errors.Is(err, fs.ErrNotExist) {
-			rules.ExplicitPath = filepath.Join(dir, adminKubeconfig)
+		if _, err := os.Stat(filepath.Join(dir, kubeconfig.AdminFile)); !errors.Is(err, fs.ErrNotExist) {
+			rules.ExplicitPath = filepath.Join(dir, kubeconfig.AdminFile)
 		}
 	}
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &f.overrides)

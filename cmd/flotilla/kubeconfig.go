@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/flotilla-sh/flotilla/controllers/kubeconfig"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/agent"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
@@ -131,7 +132,7 @@ func (f *clientFlags) joinConfig(ttl time.Duration) (*clientcmdapi.Config, error
 func (f *clientFlags) advertised(config *rest.Config) string {
 	dir, _ := dataDir(f.cmd)
 	for _, dir := range []string{filepath.Dir(f.loader().ConfigAccess().GetDefaultFilename()), dir} {
-		if join, err := agent.ReadJoinKubeconfig(filepath.Join(dir, joinKubeconfig)); err == nil && string(join.CAData) == string(config.CAData) {
+		if join, err := agent.ReadJoinKubeconfig(filepath.Join(dir, kubeconfig.JoinFile)); err == nil && string(join.CAData) == string(config.CAData) {
 			return join.Host
 		}
 	}

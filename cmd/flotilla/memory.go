@@ -59,13 +59,11 @@ func paceCollections() {
 // behind. Go would keep twice the live heap for ever, though a hub mostly rests.
 // It is not in embed, which must not tune the heap of a host program.
 func returnIdleMemory(ctx context.Context) {
-	ticker := time.NewTicker(5 * time.Second)
-	defer ticker.Stop()
 	for before := readHeapUse(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(5 * time.Second):
 		}
 		now := readHeapUse()
 		if worthReturning(before, now) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,6 +14,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/pods"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 )
 
 func podsCommand() *cobra.Command {
@@ -71,13 +71,10 @@ func describePods(found []pods.Pod) string {
 	if len(found) == 0 {
 		return "No member has such pods.\n"
 	}
-	var text strings.Builder
-	table := printers.GetNewTabWriter(&text)
-	fmt.Fprintln(table, "MEMBER\tNAMESPACE\tNAME\tREADY\tSTATUS\tRESTARTS\tAGE")
+	rows := [][]string{{"MEMBER", "NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "AGE"}}
 	for _, pod := range found {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d/%d\t%s\t%d\t%s\n", pod.Member, printers.EscapeTerminal(pod.Namespace), printers.EscapeTerminal(pod.Name),
-			pod.Ready, len(pod.Containers), printers.EscapeTerminal(pod.Status), pod.Restarts, duration.HumanDuration(time.Since(pod.Created.Time)))
+		ready, age := fmt.Sprintf("%d/%d", pod.Ready, len(pod.Containers)), duration.HumanDuration(time.Since(pod.Created.Time))
+		rows = append(rows, []string{pod.Member, pod.Namespace, pod.Name, ready, pod.Status, fmt.Sprint(pod.Restarts), age})
 	}
-	_ = table.Flush() // A Builder takes every write.
-	return text.String()
+	return view.Table(rows)
 }

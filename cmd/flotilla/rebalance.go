@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,6 +14,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -75,29 +76,25 @@ func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unst
 }
 
 func describeSplit(spec *corev1alpha1.GenericFederatedObjectSpec) string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "MEMBER\tREPLICAS\tWHY")
-	if spec.Decision != nil {
-		for _, member := range spec.Decision.Members {
-			replicas := "-"
-			if member.Chosen && member.Replicas != nil {
-				replicas = fmt.Sprint(*member.Replicas)
-			} else if member.Chosen {
-				replicas = "all"
-			}
-			fmt.Fprintf(table, "%s\t%s\t%s\n", member.Cluster, replicas, member.Message)
+	rows := [][]string{{"MEMBER", "REPLICAS", "WHY"}}
+	for _, member := range cmp.Or(spec.Decision, &corev1alpha1.Decision{}).Members {
+		replicas := ""
+		if member.Chosen && member.Replicas != nil {
+			replicas = fmt.Sprint(*member.Replicas)
+		} else if member.Chosen {
+			replicas = "all"
 		}
+		rows = append(rows, []string{member.Cluster, replicas, member.Message})
 	}
+	text := view.Table(rows)
 	if len(spec.Held) > 0 {
-		fmt.Fprintln(table)
+		text += "\n"
 	}
 	for _, held := range spec.Held {
-		fmt.Fprintf(table, "%s keeps its replicas until their replacements are ready.\n", held.Cluster)
+		text += held.Cluster + " keeps its replicas until their replacements are ready.\n"
 	}
 	for _, problem := range spec.Problems {
-		fmt.Fprintf(table, "\n%s\n", problem.Message)
+		text += "\n" + view.Plain(problem.Message) + "\n"
 	}
-	_ = table.Flush() // A Builder takes every write.
-	return text.String()
+	return text
 }

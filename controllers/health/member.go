@@ -55,14 +55,14 @@ func (f Fleet) FailsAt(member *corev1alpha1.FederatedCluster, grace time.Duratio
 // others that turned unreachable with it, whose grace should start again.
 // Sandboxes need no network, so a Ready one proves nothing.
 func CutOffWith(returning *corev1alpha1.FederatedCluster, others []*corev1alpha1.FederatedCluster) []int {
-	if isSandbox(returning) || !returning.IsJoined() {
+	if IsSandbox(returning) || !returning.IsJoined() {
 		return nil
 	}
 	since := readyCondition(returning).LastTransitionTime.Time
 	var indexes []int
 	for i, other := range others {
 		switch ready := readyCondition(other); {
-		case isSandbox(other):
+		case IsSandbox(other):
 		case other.IsReady():
 			return nil
 		case ready.Reason == corev1alpha1.ClusterNotReachableReason && ready.LastTransitionTime.Sub(since).Abs() <= sameOutage:
@@ -72,7 +72,8 @@ func CutOffWith(returning *corev1alpha1.FederatedCluster, others []*corev1alpha1
 	return indexes
 }
 
-func isSandbox(member *corev1alpha1.FederatedCluster) bool {
+// IsSandbox reports whether a KinkCluster keeps the member joined.
+func IsSandbox(member *corev1alpha1.FederatedCluster) bool {
 	return member.Annotations[infrav1.KinkClusterUIDAnnotation] != ""
 }
 

@@ -26,14 +26,10 @@ import (
 	"github.com/flotilla-sh/flotilla/storage/durable"
 )
 
-// AdminFile is the name of the administrator's kubeconfig.
-const AdminFile = "admin.kubeconfig"
+// The names of the administrator's kubeconfig, and of the one with which members join.
+const AdminFile, JoinFile = "admin.kubeconfig", "join.kubeconfig"
 
-const (
-	joinFile   = "join.kubeconfig"
-	hubContext = "hub"
-	adminUser  = "flotilla-admin"
-)
+const adminUser = "flotilla-admin"
 
 // Config describes the hub that the files lead to.
 type Config struct {
@@ -67,7 +63,7 @@ func Load(ctx, life context.Context, config Config) (f *Files, err error) {
 	if f.Admin, err = config.Authority.EnsureAdmin(f.Admin, adminUser, pki.Forever, time.Now()); err != nil {
 		return nil, err
 	}
-	if old, err := clientcmd.LoadFromFile(config.Dir.Path(joinFile)); err == nil {
+	if old, err := clientcmd.LoadFromFile(config.Dir.Path(JoinFile)); err == nil {
 		for _, user := range old.AuthInfos {
 			token, valid, err := enroll.LookUpToken(ctx, config.Kube, enroll.TokenID(user.Token))
 			if err != nil {
@@ -101,12 +97,12 @@ func (f *Files) Write(ctx context.Context) error {
 	if err := f.renewToken(ctx); err != nil {
 		return err
 	}
-	return f.writeFile(joinFile, f.token.Kubeconfig(f.config.Address, f.config.Authority.CertPEM()))
+	return f.writeFile(JoinFile, f.token.Kubeconfig(f.config.Address, f.config.Authority.CertPEM()))
 }
 
 func (f *Files) adminConfig() *clientcmdapi.Config {
 	config := clientcmdapi.NewConfig()
-	config.CurrentContext = hubContext
+	config.CurrentContext = member.HubContext
 	config.AuthInfos[adminUser] = &clientcmdapi.AuthInfo{ClientCertificateData: f.Admin.CertPEM, ClientKeyData: f.Admin.KeyPEM}
 	add := func(name, path string) {
 		config.Clusters[name] = &clientcmdapi.Cluster{Server: f.config.LocalAddress + path, CertificateAuthorityData: f.config.Authority.CertPEM()}
@@ -115,7 +111,7 @@ func (f *Files) adminConfig() *clientcmdapi.Config {
 	for _, name := range f.config.Members() {
 		add(member.Context(name), proxy.Path(name))
 	}
-	add(hubContext, "")
+	add(member.HubContext, "")
 	return config
 }
 

@@ -12,20 +12,16 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // A PodDialer opens a TCP connection to a pod's IP:port.
 type PodDialer = func(ctx context.Context, address string) (net.Conn, error)
 
-// IsSandbox reports whether a KinkCluster keeps the member joined.
-func IsSandbox(cluster *corev1alpha1.FederatedCluster) bool {
-	return cluster.Annotations[infrav1.KinkClusterUIDAnnotation] != ""
-}
-
 // NoPodTraffic returns why DialPod cannot work for any address, as a clause about the member, or nil.
 func (m *Member) NoPodTraffic() error {
 	switch cluster := m.monitor.cluster(); {
-	case IsSandbox(cluster):
+	case health.IsSandbox(cluster):
 	case cluster.Status.Simulated:
 		return errors.New("it is simulated, and not a sandbox of this hub")
 	case cluster.Spec.Connection == corev1alpha1.ConnectionAgent && !m.monitor.tunnel.Relays():
@@ -44,7 +40,7 @@ func (m *Member) DialPod(ctx context.Context, address string) (net.Conn, error) 
 		return nil, fmt.Errorf("member %s takes no pod traffic: %w", m.Name, err)
 	}
 	switch cluster := m.monitor.cluster(); {
-	case IsSandbox(cluster):
+	case health.IsSandbox(cluster):
 		if dial, running := m.monitor.fleet.options.SandboxDialer(types.UID(cluster.Annotations[infrav1.KinkClusterUIDAnnotation])); running {
 			return dial(ctx, address)
 		}

@@ -39,6 +39,7 @@ func (c *connection) join(ctx context.Context) (stored bool, err error) {
 	held := c.settings.accountToken
 	switch {
 	case !c.settings.useAccount:
+		c.monitor.clearProblem(tokenReporter)
 		return false, nil
 	case held == "":
 		err := c.obtainToken(ctx)

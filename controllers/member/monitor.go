@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
@@ -95,9 +96,9 @@ func (m *monitor) resume() {
 
 func (m *monitor) reconcile(ctx context.Context) error {
 	if m.ctx.Err() != nil {
-		for _, reporter := range []string{statusReporter, tokenReporter, removalReporter} {
-			m.fleet.options.Problems.Clear(resource.Ref{GroupKind: clusterKind.GroupKind(), Name: m.name}, reporter)
-		}
+		m.clearProblem(statusReporter)
+		m.clearProblem(tokenReporter)
+		m.clearProblem(removalReporter)
 		return nil
 	}
 	err := m.syncConnection(ctx)
@@ -110,6 +111,10 @@ func (m *monitor) reconcile(ctx context.Context) error {
 // reportProblem shows err on the FederatedCluster, or clears the reporter's problem if it is nil.
 func (m *monitor) reportProblem(ctx context.Context, reporter, reason, effect string, err error) error {
 	return m.fleet.options.Problems.Report(ctx, problem.About(clusterKind, m.cluster()), reporter, reason, effect, err)
+}
+
+func (m *monitor) clearProblem(reporter string) {
+	m.fleet.options.Problems.Clear(resource.Ref{GroupKind: clusterKind.GroupKind(), Name: m.name}, reporter)
 }
 
 // syncConnection keeps a connection running with the present settings, for as long as the member needs one.
@@ -219,7 +224,7 @@ func (m *monitor) snapshot() observation {
 			o.api = cmp.Or(i.API(), o.api)
 			if i.CapacityChanged() && m.elapsed(m.capacityReadAt, capacityInterval) {
 				resources, simulated := i.Capacity()
-				o.resources, o.simulated, m.capacityReadAt = &resources, simulated || IsSandbox(m.cluster()), time.Now()
+				o.resources, o.simulated, m.capacityReadAt = &resources, simulated || health.IsSandbox(m.cluster()), time.Now()
 			}
 		}
 	}

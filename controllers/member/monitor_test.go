@@ -11,6 +11,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 const unreadyAfter = 15 * time.Second
@@ -19,6 +20,7 @@ func startMonitor(t *testing.T) *monitor {
 	f := NewFleet()
 	f.options = Options{UnreadyAfter: unreadyAfter, Changed: func() {}}
 	f.queue = queue.New(t.Context(), queue.Options[*monitor]{Name: "member"})
+	f.clusters = watch.New(watch.Options[*corev1alpha1.FederatedCluster]{})
 	cluster := &corev1alpha1.FederatedCluster{}
 	f.clusterChanged(t.Context(), nil, cluster)
 	return f.monitor(cluster.Name)

@@ -23,7 +23,7 @@ func (m *monitor) ensureMetadata(ctx context.Context) error {
 	_, _, err := m.update(ctx, func(cluster *corev1alpha1.FederatedCluster) {
 		controllerutil.AddFinalizer(cluster, corev1alpha1.FederatedClusterFinalizer)
 		controllerutil.AddFinalizer(cluster, corev1alpha1.CascadingDeleteFinalizer)
-		if id != "" && cluster.Annotations[access.ClusterIDAnnotation] == "" && !IsSandbox(cluster) {
+		if id != "" && cluster.Annotations[access.ClusterIDAnnotation] == "" && !health.IsSandbox(cluster) {
 			metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, access.ClusterIDAnnotation, id)
 		}
 	})

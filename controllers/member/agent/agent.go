@@ -159,7 +159,7 @@ func (a *agent) run(ctx context.Context) error {
 
 // attempt holds one tunnel for as long as it lasts, and returns why it ended or never opened.
 func (a *agent) attempt(ctx context.Context, address string) (opened bool, err error) {
-	if a.identity.certificate == nil {
+	if len(a.identity.certificate) == 0 {
 		if err := a.register(ctx, address); err != nil {
 			return false, err
 		}

@@ -30,7 +30,7 @@ type identity struct {
 	name string
 	// tokenID is that of the join token it registered with.
 	tokenID string
-	// certificate is nil until the hub has answered.
+	// certificate is empty until the hub has answered.
 	key, certificate []byte
 }
 
@@ -41,16 +41,14 @@ func (a *agent) loadIdentity(ctx context.Context) error {
 		return fmt.Errorf("read the agent's identity: %w", err)
 	}
 	if err == nil && bytes.Equal(secret.Data[hubKey], a.hubCA()) {
-		stored := identity{name: string(secret.Data[nameKey]), tokenID: string(secret.Data[tokenIDKey]), key: secret.Data[corev1.TLSPrivateKeyKey]}
-		if certificate := secret.Data[corev1.TLSCertKey]; len(certificate) > 0 {
-			stored.certificate = certificate
-		}
+		data := secret.Data
+		stored := identity{name: string(data[nameKey]), tokenID: string(data[tokenIDKey]), key: data[corev1.TLSPrivateKeyKey], certificate: data[corev1.TLSCertKey]}
 		if cmp.Or(a.Name, stored.name) == stored.name {
 			a.identity = stored
 			if _, err := keyutil.ParsePrivateKeyPEM(stored.key); err != nil {
 				return fmt.Errorf("the key in Secret %s/%s is damaged: delete that Secret, unjoin %s on the hub, and join again", access.Namespace, access.AgentName, stored.name)
 			}
-			if stored.certificate != nil && len(a.Labels) > 0 {
+			if len(stored.certificate) > 0 && len(a.Labels) > 0 {
 				a.Log.Info("Labels count only when a member first joins; change them on the hub with kubectl label federatedcluster")
 			}
 			return nil

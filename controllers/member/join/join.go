@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
@@ -119,7 +120,7 @@ func (a *attempt) check(ctx context.Context) (err error) {
 	a.claim = access.NewClaimRequest(a.hub, string(system.UID), a.hub.Address, a.Name, a.before)
 	switch {
 	case a.before == nil:
-	case member.IsSandbox(a.before):
+	case health.IsSandbox(a.before):
 		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name", a.Name)
 	case a.before.Spec.Connection == corev1alpha1.ConnectionAgent:
 		// Granting the hub its own account would take the agent's away, and that could not be undone.

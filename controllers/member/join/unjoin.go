@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -60,7 +61,7 @@ func Unjoin(ctx context.Context, hub Client, options UnjoinOptions) (UnjoinResul
 
 func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedCluster, options UnjoinOptions) (result UnjoinResult, err error) {
 	result = UnjoinResult{Name: options.Name, WasMember: true}
-	if member.IsSandbox(cluster) && cluster.DeletionTimestamp == nil {
+	if health.IsSandbox(cluster) && cluster.DeletionTimestamp == nil {
 		return result, fmt.Errorf("member %s is a sandbox, and its KinkCluster would join it again. Set spec.join to false there, or delete the KinkCluster", options.Name)
 	}
 	if why := unreachableError(cluster); why != nil && !options.Force {
@@ -175,10 +176,7 @@ func copiesIn(ctx context.Context, hub Client, name string) ([]string, error) {
 	add := func(object corev1alpha1.GenericFederatedObject) {
 		spec := object.GetSpec()
 		placed := resource.IsInvolved(spec, name) || slices.ContainsFunc(spec.Held, func(h corev1alpha1.HeldReplicas) bool { return h.Cluster == name })
-		occupied := slices.ContainsFunc(object.GetStatus().Clusters, func(s corev1alpha1.PropagationStatus) bool {
-			return s.Cluster == name && s.Status.Occupied()
-		})
-		if !placed || occupied {
+		if !placed || health.Delivery(object, name).Status.Occupied() {
 			return
 		}
 		source := resource.SourceRef(object)

@@ -5,14 +5,13 @@
 package roles
 
 import (
-	"context"
 	"fmt"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/component-helpers/auth/rbac/reconciliation"
 )
 
 const (
@@ -55,27 +54,19 @@ func aggregated() map[string][]rbacv1.PolicyRule {
 
 // Install brings the hub's roles up to date. Like Kubernetes' own, one
 // annotated rbac.authorization.kubernetes.io/autoupdate=false is left alone.
-func Install(ctx context.Context, hub kubernetes.Interface) error {
-	roles := hub.RbacV1().ClusterRoles()
+func Install(hub kubernetes.Interface) error {
 	for stock, rules := range aggregated() {
-		name := "flotilla:aggregate-to-" + stock
-		stored, err := roles.Get(ctx, name, metav1.GetOptions{})
-		switch {
-		case apierrors.IsNotFound(err):
-			_, err = roles.Create(ctx, &rbacv1.ClusterRole{
-				ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-					"rbac.authorization.k8s.io/aggregate-to-" + stock: "true",
-					"kubernetes.io/bootstrapping":                     "rbac-defaults",
-				}},
-				Rules: rules,
-			}, metav1.CreateOptions{})
-		case err == nil && stored.Annotations[rbacv1.AutoUpdateAnnotationKey] != "false" && !equality.Semantic.DeepEqual(stored.Rules, rules):
-			stored.Rules = rules
-			_, err = roles.Update(ctx, stored, metav1.UpdateOptions{})
+		role := &rbacv1.ClusterRole{Rules: rules, ObjectMeta: metav1.ObjectMeta{Name: "flotilla:aggregate-to-" + stock, Labels: map[string]string{
+			"rbac.authorization.k8s.io/aggregate-to-" + stock: "true",
+			"kubernetes.io/bootstrapping":                     "rbac-defaults",
+		}}}
+		reconcile := reconciliation.ReconcileRoleOptions{
+			Role: reconciliation.ClusterRoleRuleOwner{ClusterRole: role}, Client: reconciliation.ClusterRoleModifier{Client: hub.RbacV1().ClusterRoles()},
+			Confirm: true, RemoveExtraPermissions: true,
 		}
 		// A standby hub may be doing the same.
-		if err != nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) {
-			return fmt.Errorf("install ClusterRole %s: %w", name, err)
+		if _, err := reconcile.Run(); err != nil && !apierrors.IsConflict(err) {
+			return fmt.Errorf("install ClusterRole %s: %w", role.Name, err)
 		}
 	}
 	return nil

@@ -4,40 +4,36 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
-	"text/tabwriter"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 )
 
 // replicasRun tabulates what each member runs, until that is want and the hub's Deployment agrees.
 func (d *demo) replicasRun(want shares) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
-		var text strings.Builder
-		table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-		fmt.Fprintln(table, "MEMBER\tREADY\tSERVICE\tCONFIGMAP")
-
+		rows := [][]string{{"MEMBER", "READY", "SERVICE", "CONFIGMAP"}}
 		var unmet error
 		var total int32
 		for _, name := range members {
 			row, err := d.memberRow(ctx, name, want)
-			fmt.Fprintf(table, "%s\t%s\n", name, row)
+			rows = append(rows, row)
 			unmet, total = cmp.Or(unmet, err), total+want[name]
 		}
 
 		var source appsv1.Deployment
 		err := d.client.Get(ctx, web, &source)
 		if err == nil {
-			fmt.Fprintf(table, "hub\t%s\n", readiness(&source))
+			rows = append(rows, []string{"hub", readiness(&source)})
 			err = checkReplicas("the hub", &source, total)
 		}
-		err = cmp.Or(unmet, err, table.Flush())
-		return text.String(), err
+		return view.Table(rows), cmp.Or(unmet, err)
 	}
 }
 
-func (d *demo) memberRow(ctx context.Context, name string, want shares) (string, error) {
+func (d *demo) memberRow(ctx context.Context, name string, want shares) ([]string, error) {
 	var (
 		deployment appsv1.Deployment
 		service    corev1.Service
@@ -48,12 +44,11 @@ func (d *demo) memberRow(ctx context.Context, name string, want shares) (string,
 	replicas, up := want[name]
 	switch {
 	case err != nil && !up:
-		return "-\t-\t(does not answer)", nil
+		return []string{name, "", "", "(does not answer)"}, nil
 	case err != nil:
-		return "-\t-\t-", fmt.Errorf("%s: %w", name, err)
+		return []string{name, "", "", ""}, fmt.Errorf("%s: %w", name, err)
 	}
-	row := fmt.Sprintf("%s\t%s\t%s", readiness(&deployment), service.Spec.ClusterIP, config.Data["GREETING"])
-	return row, checkReplicas(name, &deployment, replicas)
+	return []string{name, readiness(&deployment), service.Spec.ClusterIP, config.Data["GREETING"]}, checkReplicas(name, &deployment, replicas)
 }
 
 func readiness(deployment *appsv1.Deployment) string {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pmezard/go-difflib/difflib"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -58,18 +60,11 @@ func hasCopy(federated corev1alpha1.GenericFederatedObject, member string) bool 
 	return federated != nil && !resource.DryRun(federated) && resource.IsPlaced(federated.GetSpec(), member)
 }
 
-// occupied reports whether the member has an unmanaged object where the copy would be.
-func occupied(federated corev1alpha1.GenericFederatedObject, member string) bool {
-	return slices.ContainsFunc(federated.GetStatus().Clusters, func(entry corev1alpha1.PropagationStatus) bool {
-		return entry.Cluster == member && entry.Status.Occupied()
-	})
-}
-
 // copyIn returns the effect in one member. gain is positive if the member gets more work, and negative if it loses some.
 func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	effect.Member = member
 	var old *unstructured.Unstructured
-	if hasCopy(c.before, member) && !occupied(c.before, member) {
+	if hasCopy(c.before, member) && !health.Delivery(c.before, member).Status.Occupied() {
 		// A copy whose overrides fail today is compared as if it were not there.
 		old, _ = decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member, HubID: c.hub.HubID()}.Copy(nil)
 	}
@@ -135,7 +130,7 @@ func yamlLines(object, other *unstructured.Unstructured, side string) []string {
 	annotations, labels := shown.GetAnnotations(), shown.GetLabels()
 	for _, key := range []string{
 		corev1alpha1.SourceGenerationAnnotation, corev1alpha1.PropagatedLabelKeysAnnotation, corev1alpha1.PropagatedAnnotationKeysAnnotation,
-		corev1alpha1.HubIDAnnotation, corev1alpha1.SourceUIDAnnotation, "kubectl.kubernetes.io/last-applied-configuration",
+		corev1alpha1.HubIDAnnotation, corev1alpha1.SourceUIDAnnotation, corev1.LastAppliedConfigAnnotation,
 	} {
 		delete(annotations, key)
 	}

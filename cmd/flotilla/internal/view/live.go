@@ -2,20 +2,19 @@ package view
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"reflect"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 const (
@@ -44,14 +43,13 @@ type liveVersion struct {
 
 // Watch returns once the fleet has been read, and follows it until ctx ends.
 func Watch(ctx context.Context, hub *hubclient.Client, namespace string) (*Live, error) {
-	// A plain read reports a refusal at once, where a watch would try for ever.
 	s, err := readState(ctx, hub, namespace)
 	if err != nil {
 		return nil, err
 	}
 	l := &Live{hub: hub, namespace: namespace}
 	l.publish(s, nil)
-	// After an outage the watches are started again, which is faster than their backoff.
+	// After an outage the watches are started again, since they may be on dead connections.
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := l.follow(ctx); ctx.Err() == nil {
 			l.publish(l.latest.Load().state, err)
@@ -78,7 +76,7 @@ func (l *Live) publish(s *state, err error) {
 	}
 }
 
-// follow publishes each change until the hub stops answering.
+// follow publishes each change until the hub stops answering, or a watch keeps failing.
 func (l *Live) follow(ctx context.Context) error {
 	if err := l.ping(ctx); err != nil {
 		return err
@@ -91,33 +89,46 @@ func (l *Live) follow(ctx context.Context) error {
 	go every(pingInterval, l.ping)
 
 	changed := make(chan struct{}, 1)
-	signal := func(any) {
+	signal := func() {
 		select {
 		case changed <- struct{}{}:
 		default:
 		}
 	}
-	objects, err := l.startCache(ctx, signal)
-	if err != nil {
-		return errors.Join(err, context.Cause(ctx))
+	var caches []*watch.Cache[client.Object]
+	for _, kind := range snapshot.StatusKinds() {
+		cache := watch.New(watch.Options[client.Object]{Changed: func(_, _ client.Object, _ bool) { signal() }, StateChanged: signal})
+		go cache.Run(ctx, l.source(kind))
+		caches = append(caches, cache)
 	}
 	var lastPolled atomic.Pointer[polled]
 	lastPolled.Store(new(l.latest.Load().polled))
 	go every(pollInterval, func(ctx context.Context) error {
 		next, err := poll(ctx, l.hub, l.latest.Load().Clusters, l.namespace)
 		if err == nil && !reflect.DeepEqual(lastPolled.Swap(&next), &next) {
-			signal(nil)
+			signal()
 		}
 		return err
 	})
 
 	for ctx.Err() == nil {
 		began := time.Now()
-		contents, err := snapshot.Load(ctx, objects, "", snapshot.StatusKinds()...)
-		if err != nil {
-			return err
+		contents, listed := snapshot.New(), true
+		for _, cache := range caches {
+			state := cache.State()
+			if state.Err != nil {
+				return state.Err
+			}
+			listed = listed && state.Listed
+			for _, object := range cache.List() {
+				if err := contents.Set(object, true); err != nil {
+					return err
+				}
+			}
 		}
-		l.publish(newState(contents, *lastPolled.Load(), l.latest.Load().objectOf), nil)
+		if listed {
+			l.publish(newState(contents, *lastPolled.Load(), l.latest.Load().objectOf), nil)
+		}
 		// In a large, busy fleet, sleep for as long as the work took, so as to use at most half a core.
 		time.Sleep(max(redrawInterval, time.Since(began)))
 		select {
@@ -128,39 +139,21 @@ func (l *Live) follow(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// startCache returns a synced cache of the kinds in a state, which calls changed for each event.
-func (l *Live) startCache(ctx context.Context, changed func(any)) (client.Reader, error) {
-	options := cache.Options{
-		Scheme: l.hub.Scheme(), Mapper: l.hub.RESTMapper(),
-		DefaultTransform: cache.TransformStripManagedFields(), DefaultUnsafeDisableDeepCopy: new(true),
-		DefaultWatchErrorHandler: func(context.Context, *toolscache.Reflector, error) {}, // The ping reports an outage.
+func (l *Live) source(kind client.ObjectList) watch.Source[client.Object] {
+	return watch.Source[client.Object]{
+		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			page := kind.DeepCopyObject().(client.ObjectList)
+			return page, l.hub.List(ctx, page, client.InNamespace(l.namespace), client.Limit(options.Limit), client.Continue(options.Continue))
+		},
+		Watch: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
+			return l.hub.Watch(ctx, kind, &client.ListOptions{Namespace: l.namespace, Raw: &options})
+		},
+		Transform: func(sent runtime.Object) (client.Object, error) {
+			object := sent.(client.Object)
+			object.SetManagedFields(nil)
+			return object, nil
+		},
 	}
-	if l.namespace != "" {
-		options.DefaultNamespaces = map[string]cache.Config{l.namespace: {}}
-	}
-	objects, err := cache.New(l.hub.Config, options)
-	if err != nil {
-		return nil, err
-	}
-	for _, list := range snapshot.StatusKinds() {
-		kind, err := l.hub.GroupVersionKindFor(list)
-		if err != nil {
-			return nil, err
-		}
-		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
-		informer, err := objects.GetInformerForKind(ctx, kind)
-		if err == nil {
-			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, o any) { changed(o) }, DeleteFunc: changed})
-		}
-		if err != nil {
-			return nil, fmt.Errorf("watch %s: %w", kind.Kind, err)
-		}
-	}
-	go func() { _ = objects.Start(ctx) }() // It fails only if started twice.
-	if !objects.WaitForCacheSync(ctx) {
-		return nil, errors.New("the hub's objects could not be listed")
-	}
-	return objects, nil
 }
 
 func (l *Live) ping(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	infrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 )
@@ -17,15 +17,12 @@ import (
 func memberOf(cluster *corev1alpha1.FederatedCluster) Member {
 	resources := cluster.Status.Resources
 	m := Member{
-		Name: cluster.Name, Health: Healthy, Version: cluster.Status.KubernetesVersion, Connection: string(corev1alpha1.ConnectionDirect),
+		Name: cluster.Name, Health: Healthy, Version: cluster.Status.KubernetesVersion, Connection: string(cmp.Or(cluster.Spec.Connection, corev1alpha1.ConnectionDirect)),
 		Simulated: cluster.Status.Simulated, Labels: cluster.Labels, Nodes: ptr.Deref(resources.SchedulableNodes, 0),
 		MilliCPU:    Capacity{resources.Allocatable.Cpu().MilliValue(), resources.Available.Cpu().MilliValue()},
 		MemoryBytes: Capacity{resources.Allocatable.Memory().Value(), resources.Available.Memory().Value()},
 	}
-	if cluster.Spec.Connection != "" {
-		m.Connection = string(cluster.Spec.Connection)
-	}
-	if cluster.Annotations[infrastructurev1alpha1.KinkClusterUIDAnnotation] != "" {
+	if health.IsSandbox(cluster) {
 		m.Connection = "Sandbox"
 	}
 	for _, taint := range cluster.Spec.Taints {

@@ -43,18 +43,23 @@ func (s *textBuilder) line(format string, args ...any) {
 
 // table follows a blank line, unless it has only its heading.
 func (s *textBuilder) table(rows [][]string) {
-	if len(rows) < 2 {
-		return
+	if len(rows) > 1 {
+		s.WriteString("\n" + Table(rows))
 	}
-	s.line("")
-	columns := tabwriter.NewWriter(s, 0, 0, 3, ' ', 0)
+}
+
+// Table aligns rows in columns. It makes each cell Plain, and shows an empty one as "-".
+func Table(rows [][]string) string {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = Plain(cmp.Or(cell, "-"))
 		}
-		_, _ = fmt.Fprintln(columns, strings.Join(row, "\t")) // a Builder takes every write
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
 	}
-	_ = columns.Flush()
+	_ = columns.Flush() // A Builder takes every write.
+	return text.String()
 }
 
 func (s *textBuilder) problems(problems []Problem, named bool) {
