@@ -174,6 +174,13 @@ func TestStatusAndExplainShowTheEventsOfTheHubsOwnFailures(t *testing.T) {
 		require.NoError(c, err)
 		assert.Contains(c, result.Stdout, "No problems")
 	})
+
+	t.Log("and sees changes, though watches are forbidden too")
+	watch = reader.With("status", "--watch").Background(t)
+	require.NoError(t, watch.AwaitOutput(t.Context(), "No problems"))
+	a.apply(explainPolicy(`schedulingMode: Duplicate, placement: [{cluster: atlantis}]`))
+	require.NoError(t, watch.AwaitOutput(t.Context(), "atlantis"))
+	assert.NoError(t, watch.Stop())
 }
 
 func TestStatusAndExplainOfAKindThatCannotBeListed(t *testing.T) {

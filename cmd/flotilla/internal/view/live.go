@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -116,7 +117,8 @@ func (l *Live) follow(ctx context.Context) error {
 		contents, listed := snapshot.New(), true
 		for _, cache := range caches {
 			state := cache.State()
-			if state.Err != nil {
+			// For a caller who may list but not watch, the cache keeps listing.
+			if state.Err != nil && (!state.Listed || !apierrors.IsForbidden(state.Err)) {
 				return state.Err
 			}
 			listed = listed && state.Listed
