@@ -31,14 +31,12 @@ type Scheduling struct {
 // it takes only the policy names, so that no GitOps tool believes it owns it.
 func (f *federation) assemble(spec *corev1alpha1.GenericFederatedObjectSpec, leads bool) corev1alpha1.GenericFederatedObject {
 	object := resource.NewFederated(f.ref.Namespace, resource.ObjectName(f.ref.Name, f.config.Name))
+	object.SetFinalizers([]string{corev1alpha1.SyncFinalizer})
 	if f.stored != nil {
 		object = clone(f.stored)
 	}
 	*object.GetSpec() = *spec
 	object.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(f.source, f.source.GroupVersionKind())})
-	if f.stored == nil {
-		object.SetFinalizers([]string{corev1alpha1.SyncFinalizer})
-	}
 
 	labels := withMoved(object.GetLabels(), f.source.GetLabels(), movedLabels)
 	if len(validation.IsQualifiedName(f.source.GetAPIVersion())) == 0 {

@@ -3,6 +3,7 @@ package decide
 import (
 	"fmt"
 	"path"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -50,19 +51,14 @@ func Bind(world HubState, source *unstructured.Unstructured) corev1alpha1.Bindin
 
 // candidateNamespaces are the namespaces whose application an object may be part of, nearest first.
 func candidateNamespaces(source *unstructured.Unstructured) []string {
-	var names []string
-	for _, name := range []string{source.GetNamespace(), source.GetAnnotations()[releaseNamespaceAnnotation]} {
-		if name != "" {
-			names = append(names, name)
-		}
-	}
+	names := []string{source.GetNamespace(), source.GetAnnotations()[releaseNamespaceAnnotation]}
 	// The default ServiceAccount is never propagated, so a binding to it cannot follow it.
 	for _, subject := range resource.ServiceAccountSubjects(source) {
 		if subject.Name == "default" {
 			names = append(names, subject.Namespace)
 		}
 	}
-	return names
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
 // placedAsWhole reports whether a default policy or a Placement sends a namespace's objects to members.

@@ -128,60 +128,32 @@ func usedByPods(workload *unstructured.Unstructured) []resource.Ref {
 	if spec == nil || err != nil {
 		return nil
 	}
-	used := references{namespace: workload.GetNamespace()}
+	var used []resource.Ref
+	add := func(kind schema.GroupKind, name string) {
+		if name != "" {
+			used = append(used, resource.Ref{GroupKind: kind, Namespace: workload.GetNamespace(), Name: name})
+		}
+	}
 	if spec.ServiceAccountName != "default" {
-		used.add(resource.ServiceAccountKind, spec.ServiceAccountName)
+		add(resource.ServiceAccountKind, spec.ServiceAccountName)
 	}
 	for _, secret := range spec.ImagePullSecrets {
-		used.add(resource.SecretKind, secret.Name)
+		add(resource.SecretKind, secret.Name)
 	}
-	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
-		used.addEnvironment(container)
+	for _, config := range podspec.ConfigReferences(spec) {
+		add(schema.GroupKind{Kind: config.Kind}, config.Name)
 	}
-	for _, volume := range spec.Volumes {
-		used.addVolume(volume.VolumeSource)
+	for _, v := range spec.Volumes {
+		add(resource.PVCKind, orZero(v.PersistentVolumeClaim).ClaimName)
+		add(resource.SecretKind, orZero(v.AzureFile).SecretName)
+		for _, driver := range []*corev1.LocalObjectReference{
+			orZero(v.CSI).NodePublishSecretRef, orZero(v.CephFS).SecretRef, orZero(v.Cinder).SecretRef, orZero(v.FlexVolume).SecretRef,
+			orZero(v.ISCSI).SecretRef, orZero(v.RBD).SecretRef, orZero(v.ScaleIO).SecretRef, orZero(v.StorageOS).SecretRef,
+		} {
+			add(resource.SecretKind, orZero(driver).Name)
+		}
 	}
-	return used.refs
-}
-
-type references struct {
-	namespace string
-	refs      []resource.Ref
-}
-
-func (r *references) add(kind schema.GroupKind, name string) {
-	if name != "" {
-		r.refs = append(r.refs, resource.Ref{GroupKind: kind, Namespace: r.namespace, Name: name})
-	}
-}
-
-func (r *references) addEnvironment(container corev1.Container) {
-	for _, from := range container.EnvFrom {
-		r.add(resource.ConfigMapKind, orZero(from.ConfigMapRef).Name)
-		r.add(resource.SecretKind, orZero(from.SecretRef).Name)
-	}
-	for _, variable := range container.Env {
-		from := orZero(variable.ValueFrom)
-		r.add(resource.ConfigMapKind, orZero(from.ConfigMapKeyRef).Name)
-		r.add(resource.SecretKind, orZero(from.SecretKeyRef).Name)
-	}
-}
-
-func (r *references) addVolume(v corev1.VolumeSource) {
-	r.add(resource.ConfigMapKind, orZero(v.ConfigMap).Name)
-	r.add(resource.PVCKind, orZero(v.PersistentVolumeClaim).ClaimName)
-	r.add(resource.SecretKind, orZero(v.Secret).SecretName)
-	r.add(resource.SecretKind, orZero(v.AzureFile).SecretName)
-	for _, part := range orZero(v.Projected).Sources {
-		r.add(resource.ConfigMapKind, orZero(part.ConfigMap).Name)
-		r.add(resource.SecretKind, orZero(part.Secret).Name)
-	}
-	for _, driver := range []*corev1.LocalObjectReference{
-		orZero(v.CSI).NodePublishSecretRef, orZero(v.CephFS).SecretRef, orZero(v.Cinder).SecretRef, orZero(v.FlexVolume).SecretRef,
-		orZero(v.ISCSI).SecretRef, orZero(v.RBD).SecretRef, orZero(v.ScaleIO).SecretRef, orZero(v.StorageOS).SecretRef,
-	} {
-		r.add(resource.SecretKind, orZero(driver).Name)
-	}
+	return used
 }
 
 func orZero[T any](pointer *T) (value T) {

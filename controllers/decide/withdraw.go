@@ -125,10 +125,8 @@ func (f *federation) copyOrphanPolicy(object corev1alpha1.GenericFederatedObject
 
 // Orphans reports whether a copy is to be left running, no longer managed, instead of deleted.
 func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live *unstructured.Unstructured) bool {
-	for _, withdrawal := range federated.GetSpec().Withdrawn {
-		if withdrawal.Cluster == member && withdrawal.Release {
-			return true
-		}
+	if slices.Contains(federated.GetSpec().Withdrawn, corev1alpha1.Withdrawal{Cluster: member, Release: true}) {
+		return true
 	}
 	orphan := effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)
 	return orphan == corev1alpha1.OrphanAll || (orphan == corev1alpha1.OrphanAdopted && live.GetAnnotations()[corev1alpha1.AdoptedAnnotation] == "true")

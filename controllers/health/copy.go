@@ -56,6 +56,8 @@ type Replicas struct {
 	Desired, Total, Updated, Ready, Available int64
 	// Outdated counts the pods of older versions that the rollout has yet to replace.
 	Outdated int64
+	// Paused says that the user has halted the rollout, so the outdated pods stay.
+	Paused bool
 }
 
 // Checker judges the copies of one source.
@@ -84,7 +86,7 @@ func (c Checker) Check(object map[string]any) Status {
 	case "DaemonSet.apps":
 		return c.daemonSet(f)
 	case "Job.batch":
-		return job(f)
+		return c.job(f)
 	case "Pod":
 		return pod(f)
 	case "PersistentVolumeClaim":
@@ -96,14 +98,15 @@ func (c Checker) Check(object map[string]any) Status {
 	return c.custom(f)
 }
 
-func job(f fields) Status {
+// job counts replicas only if its type config says where they are.
+func (c Checker) job(f fields) Status {
 	if _, complete := f.condition("Complete", "True"); complete != "" {
 		return Status{State: Complete}
 	}
 	if _, failure := f.condition("Failed", "True"); failure != "" {
 		return Status{State: Failing, Reason: ReasonFailed, Message: failure}
 	}
-	return Status{State: Progressing, Reason: ReasonRunning, Message: "The Job has not finished."}
+	return Status{State: Progressing, Reason: ReasonRunning, Message: "The Job has not finished.", Replicas: c.custom(f).Replicas}
 }
 
 func pod(f fields) Status {

@@ -127,10 +127,23 @@ func TestCanReplace(t *testing.T) {
 		"the ready pod may be the old one":    {deployment, ofThree(4, 3, 3, ""), 3, false},
 		"the old copy serves nothing either":  {deployment, ofThree(4, 1, 0, "conditions: ["+timedOut+"]"), 0, true},
 		"the counts are of the previous spec": {deployment, "metadata: {generation: 2}, status: {observedGeneration: 1, replicas: 1, updatedReplicas: 1, readyReplicas: 1}", 1, false},
+		"a paused rollout keeps its old pods": {deployment, "spec: {replicas: 3, paused: true}, status: {replicas: 3, readyReplicas: 3}", 3, true},
+		"a paused rollout needs ready pods":   {deployment, "spec: {replicas: 3, paused: true}, status: {replicas: 3, readyReplicas: 2}", 3, false},
+		"a Job need not finish":               {"Job.batch", "status: {active: 1}", health.AllReplicas, true},
+		"a failed Job":                        {"Job.batch", `status: {conditions: [{type: Failed, status: "True"}]}`, health.AllReplicas, false},
 		"a kind without replicas exists":      {"ConfigMap", "", health.AllReplicas, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			assert.Equal(t, tt.want, check(t, tt.kind, "", tt.object).CanReplace(tt.oldReady))
 		})
 	}
+}
+
+func TestAJobWithReplicaPathsTakesOverOnceItsPodsAreReady(t *testing.T) {
+	checker := health.Checker{
+		Kind:  schema.ParseGroupKind("Job.batch"),
+		Paths: corev1alpha1.PathDefinition{ReplicasSpec: "spec.parallelism", ReadyReplicasStatus: "status.ready"},
+	}
+	assert.False(t, checker.Check(parse(t, "spec: {parallelism: 2}, status: {ready: 1}")).CanReplace(health.AllReplicas))
+	assert.True(t, checker.Check(parse(t, "spec: {parallelism: 2}, status: {ready: 2}")).CanReplace(health.AllReplicas))
 }

@@ -11,18 +11,24 @@ const AllReplicas = math.MaxInt64
 
 // CanReplace is the make-before-break rule. It reports whether this copy can take
 // over from one that has so many ready replicas: it needs as many of its present
-// version, up to its desired count. Ready pods of an older version do not count.
+// version, up to its desired count. Ready pods of an older version count only
+// while the rollout is paused, since nothing will replace them.
 func (s Status) CanReplace(readyReplicas int64) bool {
 	r := s.Replicas
 	if r == nil {
-		return s.State == Complete
+		return s.State == Complete || s.Reason == ReasonRunning
 	}
-	// A status does not say which pods are the ready ones, so assume that the outdated ones all are.
-	return s.Observed() && max(r.Ready-r.Outdated, 0) >= min(r.Desired, readyReplicas)
+	ready := r.Ready
+	if !r.Paused {
+		// A status does not say which pods are the ready ones, so assume that the outdated ones all are.
+		ready = max(ready-r.Outdated, 0)
+	}
+	return s.Observed() && ready >= min(r.Desired, readyReplicas)
 }
 
 // rollout judges a copy by its replicas. observedGeneration is the one that the counts are about.
 func rollout(f fields, observedGeneration int64, r Replicas) Status {
+	r.Paused = f.at("spec.paused") == true
 	s := Status{State: Progressing, Replicas: &r}
 	_, replicaFailure := f.condition("ReplicaFailure", "True")
 	// The reason matters, since many custom resources set Progressing to False when they are at rest.

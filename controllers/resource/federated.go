@@ -1,6 +1,7 @@
 package resource
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -48,8 +49,5 @@ func Generated(federated metav1.Object) bool {
 
 // SourceUID is the UID that copies are annotated with: the source's, or without a source the federated object's.
 func SourceUID(federated metav1.Object) types.UID {
-	if uid := federated.GetAnnotations()[corev1alpha1.SourceUIDAnnotation]; uid != "" {
-		return types.UID(uid)
-	}
-	return federated.GetUID()
+	return cmp.Or(types.UID(federated.GetAnnotations()[corev1alpha1.SourceUIDAnnotation]), federated.GetUID())
 }

@@ -8,13 +8,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
@@ -83,34 +82,19 @@ func currentCertificate(authority *pki.Authority, name string, have pki.KeyPair,
 
 // ensureSecret creates or corrects one of the cluster's Secrets, and never takes over another's.
 func (s *Sandboxes) ensureSecret(ctx context.Context, cluster *infrav1.KinkCluster, key client.ObjectKey, kind corev1.SecretType, fill func(*corev1.Secret) error) error {
-	secret := &corev1.Secret{}
-	err := s.client.Get(ctx, key, secret)
-	missing := apierrors.IsNotFound(err)
-	switch {
-	case missing:
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Type: kind}
-	case err != nil:
-		return err
-	case !belongsTo(secret, cluster.UID):
-		return blockedf(infrav1.NameConflictReason, "Secret %s exists and is not this sandbox's. Delete it, or give the cluster another name.", key)
-	}
-
-	before := secret.DeepCopy()
-	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, infrav1.KinkClusterUIDAnnotation, string(cluster.UID))
-	// Otherwise a policy or Placement for the namespace would carry the credentials to members.
-	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, corev1alpha1.NoFederatedResourceAnnotation, "true")
-	if secret.Data == nil {
-		secret.Data = map[string][]byte{}
-	}
-	if err := fill(secret); err != nil {
-		return err
-	}
-	switch {
-	case missing:
-		err = s.client.Create(ctx, secret)
-	case !equality.Semantic.DeepEqual(before, secret):
-		err = s.client.Update(ctx, secret)
-	}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Type: kind}
+	_, err := controllerutil.CreateOrUpdate(ctx, s.client, secret, func() error {
+		if secret.UID != "" && !belongsTo(secret, cluster.UID) {
+			return blockedf(infrav1.NameConflictReason, "Secret %s exists and is not this sandbox's. Delete it, or give the cluster another name.", key)
+		}
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, infrav1.KinkClusterUIDAnnotation, string(cluster.UID))
+		// Otherwise a policy or Placement for the namespace would carry the credentials to members.
+		metav1.SetMetaDataAnnotation(&secret.ObjectMeta, corev1alpha1.NoFederatedResourceAnnotation, "true")
+		if secret.Data == nil {
+			secret.Data = map[string][]byte{}
+		}
+		return fill(secret)
+	})
 	if err != nil {
 		return fmt.Errorf("write Secret %s: %w", key, err)
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -115,16 +116,8 @@ func (s *Sandboxes) getTemplate(ctx context.Context, namespace, name, kind strin
 
 // copyMetadata adds the labels and annotations that object lacks, and says where they came from.
 func copyMetadata(object *metav1.ObjectMeta, from infrav1.ObjectMeta, name, kind string) {
-	for key, value := range from.Labels {
-		if !metav1.HasLabel(*object, key) {
-			metav1.SetMetaDataLabel(object, key, value)
-		}
-	}
-	for key, value := range from.Annotations {
-		if !metav1.HasAnnotation(*object, key) {
-			metav1.SetMetaDataAnnotation(object, key, value)
-		}
-	}
+	object.Labels = labels.Merge(from.Labels, object.Labels)
+	object.Annotations = labels.Merge(from.Annotations, object.Annotations)
 	metav1.SetMetaDataAnnotation(object, infrav1.ClonedFromNameAnnotation, name)
 	metav1.SetMetaDataAnnotation(object, infrav1.ClonedFromGroupKindAnnotation, kind+"."+infrav1.GroupName)
 }

@@ -20,6 +20,7 @@ import (
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/capi"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
@@ -167,6 +168,6 @@ func (s *Sandboxes) enqueueMachinesOf(cluster types.NamespacedName) {
 // machinesByAge lists the oldest first, so that of two machines that want the same thing, the older gets it.
 func (s *Sandboxes) machinesByAge(namespace string) []*infrav1.KinkMachine {
 	machines := s.machines.ByIndex(namespace)
-	slices.SortFunc(machines, func(a, b *infrav1.KinkMachine) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	slices.SortFunc(machines, func(a, b *infrav1.KinkMachine) int { return resource.CompareAge(a, b) })
 	return machines
 }

@@ -2,6 +2,7 @@ package override
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -37,9 +38,7 @@ func Apply(object *unstructured.Unstructured, patches []corev1alpha1.OverridePat
 	}
 	patched := object.DeepCopy()
 	for _, p := range patches {
-		if p.Op == "" {
-			p.Op = opReplace
-		}
+		p.Op = cmp.Or(p.Op, opReplace)
 		if err := applyOne(patched.Object, p); err != nil {
 			return fmt.Errorf("cannot %s %s: %w", p.Op, p.Path, err)
 		}
@@ -166,9 +165,4 @@ func escape(key string) string {
 
 func within(path, parent string) bool {
 	return path == parent || strings.HasPrefix(path, parent+"/")
-}
-
-func encode(value any) (apiextensionsv1.JSON, error) {
-	raw, err := json.Marshal(value)
-	return apiextensionsv1.JSON{Raw: raw}, err
 }

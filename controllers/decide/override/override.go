@@ -5,10 +5,13 @@
 package override
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/match"
@@ -106,21 +109,18 @@ func (e *editor) run(o *corev1alpha1.Overriders) error {
 }
 
 func (e *editor) jsonPatch(o corev1alpha1.JsonPatchOverrider) error {
-	return e.patch(corev1alpha1.OverridePatch{Op: o.Operator, Path: o.Path, Value: o.Value})
+	return e.patch(corev1alpha1.OverridePatch{Op: cmp.Or(o.Operator, opReplace), Path: o.Path, Value: o.Value})
 }
 
 func (e *editor) set(path string, value any) error {
-	raw, err := encode(value)
+	raw, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return e.patch(corev1alpha1.OverridePatch{Op: opReplace, Path: path, Value: raw})
+	return e.patch(corev1alpha1.OverridePatch{Op: opReplace, Path: path, Value: apiextensionsv1.JSON{Raw: raw}})
 }
 
 func (e *editor) patch(p corev1alpha1.OverridePatch) error {
-	if p.Op == "" {
-		p.Op = opReplace
-	}
 	// Finalizers are the copy's own, so the template cannot tell what such a patch will do.
 	if !within(p.Path, finalizersPath) {
 		if err := Apply(e.object, []corev1alpha1.OverridePatch{p}); err != nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,7 +61,7 @@ func (w *workload) readSettings() {
 func replaceJSON[T any](text string, destination *T) error {
 	var value T
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
-		if mismatch := (*json.UnmarshalTypeError)(nil); errors.As(err, &mismatch) {
+		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			return fmt.Errorf("unexpected JSON %s at offset %d", mismatch.Value, mismatch.Offset)
 		}
 		return fmt.Errorf("it is not valid JSON: %w", err)
@@ -163,12 +164,7 @@ func (s *settings) preferences(member string) (p corev1alpha1.Preferences) {
 }
 
 func (s *settings) staticWeights() bool {
-	for _, placement := range s.placements {
-		if placement.Preferences.Weight != nil {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.placements, func(p corev1alpha1.DesiredPlacement) bool { return p.Preferences.Weight != nil })
 }
 
 func (s *settings) priorities() map[string]int64 {

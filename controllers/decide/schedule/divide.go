@@ -39,21 +39,18 @@ func (w *workload) weigh(f fleet, members []split.Candidate) {
 		}
 		return
 	}
+	weighed := corev1.ResourceCPU
+	if w.wantsGPU() {
+		weighed = gpu
+	}
 	capacities := make([]split.Capacity, len(f))
 	for i, m := range f {
-		allocatable, available := m.capacity(w, w.weighedResource())
+		allocatable, available := m.capacity(w, weighed)
 		capacities[i] = split.Capacity{Allocatable: allocatable.Value(), Available: available.Value()}
 	}
 	for i, weight := range split.Weights(capacities) {
 		members[i].Weight = weight
 	}
-}
-
-func (w *workload) weighedResource() corev1.ResourceName {
-	if w.wantsGPU() {
-		return gpu
-	}
-	return corev1.ResourceCPU
 }
 
 func (d *draft) divide(w *workload, candidates []candidate, rebalance bool) {
@@ -66,7 +63,7 @@ func (d *draft) divide(w *workload, candidates []candidate, rebalance bool) {
 		// Shuffling by workload keeps that from favouring one of them every time.
 		order := map[string]string{}
 		for _, c := range candidates {
-			order[c.Name] = hash(c.Name, w.key())
+			order[c.Name] = hash(c.Name, w.key)
 		}
 		slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Compare(order[a.Name], order[b.Name]) })
 	}
@@ -92,7 +89,7 @@ func (d *draft) divide(w *workload, candidates []candidate, rebalance bool) {
 
 func (w *workload) split(members []split.Candidate, rebalance bool) split.Result {
 	o := split.Options{
-		Total: w.total, Key: w.key(),
+		Total: w.total, Key: w.key,
 		AvoidDisruption: w.avoidDisruption() && !rebalance,
 		KeepOverflow:    w.keepUnschedulable() || !w.avoidDisruption(),
 	}
@@ -174,7 +171,7 @@ func (w *workload) splitAmongKept(current fleet, rebalance bool) split.Counts {
 		b.Min = min(b.Min, b.Max)
 		members[i] = b
 	}
-	o := split.Options{Total: w.total, Key: w.key(), AvoidDisruption: !rebalance}
+	o := split.Options{Total: w.total, Key: w.key, AvoidDisruption: !rebalance}
 	if w.binpack() {
 		priorities := w.priorities()
 		slices.SortStableFunc(members, func(a, b split.Candidate) int { return cmp.Compare(priorities[b.Name], priorities[a.Name]) })

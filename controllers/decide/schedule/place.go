@@ -3,6 +3,7 @@ package schedule
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -182,13 +183,8 @@ func (d *draft) decision(w *workload, f fleet) *corev1alpha1.Decision {
 func withoutDeparted(w *workload, f fleet) *corev1alpha1.Decision {
 	decision := w.Previous.DeepCopy()
 	r := decodeRecord(decision.Triggers)
-	decision.Members = slices.DeleteFunc(decision.Members, func(entry corev1alpha1.MemberDecision) bool {
-		if f.has(entry.Cluster) {
-			return false
-		}
-		delete(r.Members, entry.Cluster)
-		return true
-	})
+	decision.Members = slices.DeleteFunc(decision.Members, func(entry corev1alpha1.MemberDecision) bool { return !f.has(entry.Cluster) })
+	maps.DeleteFunc(r.Members, func(name string, _ memberRecord) bool { return !f.has(name) })
 	decision.Triggers = r.encode()
 	return decision
 }

@@ -25,29 +25,27 @@ type plugins struct {
 	firstWebhook string
 }
 
-func builtIn() []plugin {
-	return []plugin{
-		{name: "APIResources", filter: filterAPIResources},
-		{name: "ClusterAffinity", filter: filterAffinity, score: scoreAffinity},
-		{name: "ClusterEvicted", filter: filterEvicted},
-		{name: "ClusterReady", filter: filterReady},
-		{name: "ClusterResourcesBalancedAllocation", score: eachMember(scoreBalanced)},
-		{name: "ClusterResourcesFit", filter: filterResources},
-		{name: "ClusterResourcesLeastAllocated", score: eachMember(scoreLeastAllocated)},
-		{name: "ClusterResourcesMostAllocated", score: eachMember(scoreMostAllocated)},
-		{name: "ClusterTerminating", filter: filterTerminating},
-		{name: "KatalystResourcesExist", filter: filterKatalyst},
-		{name: "MaxCluster", pick: (*selection).cutToMaxClusters},
-		{name: "PlacementFilter", filter: filterPlacement},
-		{name: "PrioritySort", pick: (*selection).sortByPriority},
-		{name: "TaintToleration", filter: filterTaints, score: scoreTaints},
-	}
+var builtIn = []plugin{
+	{name: "APIResources", filter: filterAPIResources},
+	{name: "ClusterAffinity", filter: filterAffinity, score: scoreAffinity},
+	{name: "ClusterEvicted", filter: filterEvicted},
+	{name: "ClusterReady", filter: filterReady},
+	{name: "ClusterResourcesBalancedAllocation", score: eachMember(scoreBalanced)},
+	{name: "ClusterResourcesFit", filter: filterResources},
+	{name: "ClusterResourcesLeastAllocated", score: eachMember(scoreLeastAllocated)},
+	{name: "ClusterResourcesMostAllocated", score: eachMember(scoreMostAllocated)},
+	{name: "ClusterTerminating", filter: filterTerminating},
+	{name: "KatalystResourcesExist", filter: filterKatalyst},
+	{name: "MaxCluster", pick: (*selection).cutToMaxClusters},
+	{name: "PlacementFilter", filter: filterPlacement},
+	{name: "PrioritySort", pick: (*selection).sortByPriority},
+	{name: "TaintToleration", filter: filterTaints, score: scoreTaints},
 }
 
 // PluginNames returns the names of the built-in plugins, sorted.
 func PluginNames() []string {
 	var names []string
-	for _, p := range builtIn() {
+	for _, p := range builtIn {
 		names = append(names, p.name)
 	}
 	return names
@@ -62,10 +60,7 @@ type point struct {
 }
 
 func points(profile *corev1alpha1.SchedulingProfileSpec) [3]point {
-	var sets corev1alpha1.Plugins
-	if profile != nil && profile.Plugins != nil {
-		sets = *profile.Plugins
-	}
+	sets := cmp.Or(profile.Plugins, &corev1alpha1.Plugins{})
 	return [3]point{{
 		name: "filter", set: sets.Filter, servedBy: func(p plugin) bool { return p.filter != nil },
 		defaults: []string{"APIResources", "TaintToleration", "PlacementFilter", "ClusterAffinity", "ClusterReady", "ClusterTerminating", "ClusterEvicted"},
@@ -79,18 +74,14 @@ func points(profile *corev1alpha1.SchedulingProfileSpec) [3]point {
 }
 
 func loadPlugins(profile *corev1alpha1.SchedulingProfile, webhooks map[string]Webhook) (plugins, error) {
-	var spec *corev1alpha1.SchedulingProfileSpec
-	if profile != nil {
-		spec = &profile.Spec
-	}
+	profile = cmp.Or(profile, &corev1alpha1.SchedulingProfile{})
 	var p plugins
-	known := builtIn()
 	lists := [3]*[]plugin{&p.filters, &p.scorers, &p.selectors}
-	for i, point := range points(spec) {
+	for i, point := range points(&profile.Spec) {
 		for _, entry := range point.entries() {
 			found := plugin{name: entry.Name, webhook: webhooks[entry.Name]}
-			if at := slices.IndexFunc(known, func(k plugin) bool { return k.name == entry.Name }); at >= 0 {
-				found = known[at]
+			if at := slices.IndexFunc(builtIn, func(k plugin) bool { return k.name == entry.Name }); at >= 0 {
+				found = builtIn[at]
 				if !point.servedBy(found) {
 					return p, fmt.Errorf("SchedulingProfile %s enables %s, which is not a %s plugin", profile.Name, entry.Name, point.name)
 				}

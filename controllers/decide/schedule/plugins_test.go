@@ -110,7 +110,7 @@ func TestScores(t *testing.T) {
 		load, err := readWorkload(w.Input)
 		require.NoError(t, err)
 		all := map[string][]int64{}
-		for _, p := range builtIn() {
+		for _, p := range builtIn {
 			if p.score != nil {
 				all[p.name] = p.score(load, readFleet(load))
 			}

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -52,9 +53,7 @@ func (e *taintEffect) countDown(w *workload, m *member, taint *corev1.Taint, sec
 	if taint.TimeAdded != nil {
 		start = taint.TimeAdded.Time
 	} else {
-		if e.firstSeen = last.TaintsSeen; e.firstSeen == 0 {
-			e.firstSeen = w.Now.Unix()
-		}
+		e.firstSeen = cmp.Or(last.TaintsSeen, w.Now.Unix())
 		start = time.Unix(e.firstSeen, 0)
 	}
 	// A restart of the hub starts a running workload's toleration again, unless it had run out.

@@ -46,18 +46,17 @@ func validateBounds(placements []corev1alpha1.DesiredPlacement, path *field.Path
 // passes, since a webhook of that name may be registered later.
 func ValidateProfile(spec *corev1alpha1.SchedulingProfileSpec, path *field.Path) field.ErrorList {
 	var errs field.ErrorList
-	known := builtIn()
 	for _, point := range points(spec) {
 		seen := map[string]bool{}
 		for i, entry := range point.set.Enabled {
 			name := path.Child("plugins", point.name, "enabled").Index(i).Child("name")
-			at := slices.IndexFunc(known, func(p plugin) bool { return p.name == entry.Name })
+			at := slices.IndexFunc(builtIn, func(p plugin) bool { return p.name == entry.Name })
 			switch {
 			case entry.Name == "":
 				errs = append(errs, field.Required(name, "name a built-in plugin or a SchedulerPluginWebhookConfiguration"))
 			case seen[entry.Name]:
 				errs = append(errs, field.Duplicate(name, entry.Name))
-			case at >= 0 && !point.servedBy(known[at]):
+			case at >= 0 && !point.servedBy(builtIn[at]):
 				errs = append(errs, field.Invalid(name, entry.Name, fmt.Sprintf("is not a %s plugin", point.name)))
 			}
 			seen[entry.Name] = true

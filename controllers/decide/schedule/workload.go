@@ -6,17 +6,19 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // workload is the input with annotations laid over the policy and defaults filled in.
 type workload struct {
 	Input
+	// key is namespace/name, or the name alone without a namespace.
+	key         string
 	annotations map[string]string
 	settings
 	divide  bool
@@ -34,7 +36,7 @@ type workload struct {
 }
 
 func readWorkload(in Input) (*workload, error) {
-	w := &workload{Input: in, annotations: in.Source.GetAnnotations(), total: 1}
+	w := &workload{Input: in, key: resource.RefOf(in.Source).Key(), annotations: in.Source.GetAnnotations(), total: 1}
 	if in.Previous != nil {
 		w.last = decodeRecord(in.Previous.Triggers)
 	}
@@ -69,7 +71,7 @@ func (w *workload) readReplicas() error {
 		w.divide, w.mode = false, corev1alpha1.SchedulingModeDuplicate
 		return nil
 	}
-	value, _, _ := unstructured.NestedFieldNoCopy(w.Source.Object, strings.Split(path, ".")...)
+	value := resource.ValueAt(w.Source.Object, strings.Split(path, ".")...)
 	if f, ok := value.(float64); ok && f == math.Trunc(f) {
 		value = int64(f)
 	}
@@ -83,11 +85,6 @@ func (w *workload) readReplicas() error {
 
 func (w *workload) report(reason, format string, args ...any) {
 	w.problems = append(w.problems, corev1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)})
-}
-
-// key is namespace/name, or the name alone without a namespace.
-func (w *workload) key() string {
-	return strings.TrimPrefix(w.Source.GetNamespace()+"/"+w.Source.GetName(), "/")
 }
 
 func (w *workload) binpack() bool {

@@ -1,5 +1,5 @@
-// Package podspec decides where a workload keeps its pod spec, so that
-// scheduling, overrides and followers all read the same place.
+// Package podspec finds a workload's pod spec and what it refers to, so that
+// scheduling, overrides, followers and sandboxes all read the same fields.
 package podspec
 
 import (
@@ -14,17 +14,12 @@ import (
 
 // Path returns the fields that lead to a kind's pod spec, or false if it has none.
 func Path(kind schema.GroupKind) ([]string, bool) {
-	switch kind {
-	case schema.GroupKind{Group: "apps", Kind: "Deployment"},
-		schema.GroupKind{Group: "apps", Kind: "StatefulSet"},
-		schema.GroupKind{Group: "apps", Kind: "DaemonSet"},
-		schema.GroupKind{Group: "apps", Kind: "ReplicaSet"},
-		schema.GroupKind{Group: "batch", Kind: "Job"},
-		schema.GroupKind{Kind: "ReplicationController"}:
+	switch kind.String() {
+	case "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch", "ReplicationController":
 		return []string{"spec", "template", "spec"}, true
-	case schema.GroupKind{Group: "batch", Kind: "CronJob"}:
+	case "CronJob.batch":
 		return []string{"spec", "jobTemplate", "spec", "template", "spec"}, true
-	case schema.GroupKind{Kind: "Pod"}:
+	case "Pod":
 		return []string{"spec"}, true
 	}
 	return nil, false

@@ -1,6 +1,7 @@
 package allocate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -59,15 +60,9 @@ func (a *Allocator) Allocate(id string, want Allocation, requested []Allocation)
 	if !known && len(a.allocations) >= Limit {
 		return want, ErrLimit
 	}
-	if want.Port == 0 {
-		want.Port = held.Port
-	}
-	if !want.Pods.IsValid() {
-		want.Pods = held.Pods
-	}
-	if !want.Services.IsValid() {
-		want.Services = held.Services
-	}
+	want.Port = cmp.Or(want.Port, held.Port)
+	want.Pods = cmp.Or(want.Pods, held.Pods)
+	want.Services = cmp.Or(want.Services, held.Services)
 
 	var others []Allocation
 	for _, other := range slices.Sorted(maps.Keys(a.allocations)) {

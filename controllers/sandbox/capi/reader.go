@@ -89,6 +89,11 @@ func (r *Reader) watchObjects(ctx context.Context, k *kind) {
 		watching, stop := context.WithCancel(ctx)
 		if resource := k.resource(); !resource.Empty() {
 			running.Go(func() { objects.Run(watching, watch.From(r.dynamic.Resource(resource), metadataOf)) })
+		} else {
+			// The objects went with their CRD, perhaps before the watch could tell.
+			for _, object := range objects.List() {
+				r.changed(object.Namespace)
+			}
 		}
 		select {
 		case <-k.crdChanged:

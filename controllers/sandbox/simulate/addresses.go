@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 )
 
 // ipAllocator knows which live pod has which address. It runs ahead of the pod
@@ -35,7 +36,7 @@ func newIPAllocator() *ipAllocator {
 // restore records the address in a live pod's status.
 func (b *ipAllocator) restore(pod *corev1.Pod) {
 	address, err := netip.ParseAddr(pod.Status.PodIP)
-	if err != nil || pod.Spec.HostNetwork || finished(pod) {
+	if err != nil || pod.Spec.HostNetwork || podutil.IsPodTerminal(pod) {
 		return
 	}
 	b.mu.Lock()

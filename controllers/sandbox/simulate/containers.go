@@ -2,11 +2,10 @@ package simulate
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 )
 
 const (
@@ -31,9 +30,9 @@ func (p *podSync) listContainers() {
 func statusesFor(containers []corev1.Container, known []corev1.ContainerStatus) []corev1.ContainerStatus {
 	var statuses []corev1.ContainerStatus
 	for _, container := range containers {
-		status := corev1.ContainerStatus{Name: container.Name, Image: container.Image}
-		if i := slices.IndexFunc(known, func(s corev1.ContainerStatus) bool { return s.Name == container.Name }); i >= 0 {
-			status = known[i]
+		status, found := podutil.GetContainerStatus(known, container.Name)
+		if !found {
+			status = corev1.ContainerStatus{Name: container.Name, Image: container.Image}
 		}
 		// A resize takes effect at once.
 		status.Resources, status.AllocatedResources = container.Resources.DeepCopy(), container.Resources.Requests
@@ -70,7 +69,7 @@ func (p *podSync) run() {
 	p.status.Phase = corev1.PodRunning
 	for i, container := range p.pod.Spec.InitContainers {
 		c := &p.status.InitContainerStatuses[i]
-		sidecar := ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
+		sidecar := podutil.IsRestartableInitContainer(&container)
 		if sidecar || c.State.Terminated == nil {
 			p.keepRunning(c, container.Image)
 		}

@@ -174,11 +174,9 @@ func (k *Kubelet) Report(machine string) Report {
 func (k *Kubelet) HasNode(machine string) bool { return k.Report(machine).Machine != "" }
 
 func (k *Kubelet) enqueuePods(index, value string) {
-	keys, _ := k.podIndex.IndexKeys(index, value) // fails only for an unknown index
-	for _, key := range keys {
-		if name, err := cache.ParseObjectName(key); err == nil {
-			k.podQueue.Add(queue.Normal, name)
-		}
+	pods, _ := k.podIndex.ByIndex(index, value) // fails only for an unknown index
+	for _, pod := range pods {
+		k.podQueue.Add(queue.Normal, cache.MetaObjectToName(pod.(*corev1.Pod)))
 	}
 }
 

@@ -183,8 +183,8 @@ func (k *Kubelet) heartbeat(ctx context.Context, machine *Machine, state nodeSta
 func (k *Kubelet) renewLease(ctx context.Context, node *corev1.Node, now time.Time) error {
 	leases := k.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	lease, err := leases.Get(ctx, node.Name, metav1.GetOptions{})
-	missing := apierrors.IsNotFound(err)
-	if missing {
+	if apierrors.IsNotFound(err) {
+		// An update creates a Lease that is missing.
 		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
 	} else if err != nil {
 		return err
@@ -195,11 +195,7 @@ func (k *Kubelet) renewLease(ctx context.Context, node *corev1.Node, now time.Ti
 		LeaseDurationSeconds: new(int32(LeaseDuration / time.Second)),
 		RenewTime:            &metav1.MicroTime{Time: now},
 	}
-	if missing {
-		_, err = leases.Create(ctx, lease, metav1.CreateOptions{})
-	} else {
-		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
-	}
+	_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
 	return err
 }
 

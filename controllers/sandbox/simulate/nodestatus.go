@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/nodedeclaredfeatures/features"
 )
@@ -38,9 +39,7 @@ func desiredNode(node *corev1.Node, machine *Machine, state nodeState) *corev1.N
 	for key := range strings.SplitSeq(node.Annotations[labelsAnnotation], ",") {
 		delete(node.Labels, key)
 	}
-	for key, value := range machine.Labels {
-		metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
-	}
+	node.Labels = labels.Merge(node.Labels, machine.Labels)
 
 	var ours []string
 	for _, taint := range machine.Taints {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -26,7 +27,7 @@ func (k *Kubelet) collectOrphanedPod(ctx context.Context, pod *corev1.Pod) (time
 		return wait, nil
 	}
 	// A Job counts a pod only once it has a final phase.
-	if !finished(pod) {
+	if !podutil.IsPodTerminal(pod) {
 		failed := pod.DeepCopy()
 		failed.Status.Phase = corev1.PodFailed
 		if _, err := k.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, failed, metav1.UpdateOptions{}); client.IgnoreNotFound(err) != nil {

@@ -3,6 +3,7 @@ package simulate
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,9 +11,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName, _ queue.Priority) (time.Duration, error) {
@@ -21,7 +25,7 @@ func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName, _ queue.Pr
 		k.addresses.release(name)
 		return 0, client.IgnoreNotFound(err)
 	}
-	if finished(pod) {
+	if podutil.IsPodTerminal(pod) {
 		k.addresses.release(name)
 	}
 	state, _ := k.nodeState(pod.Spec.NodeName)
@@ -30,7 +34,7 @@ func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName, _ queue.Pr
 	}
 
 	var wake time.Time
-	if !finished(pod) {
+	if !podutil.IsPodTerminal(pod) {
 		var status corev1.PodStatus
 		status, wake = podStatus(pod, k.podEnvironment(pod, state))
 		if !equality.Semantic.DeepEqual(status, pod.Status) {
@@ -63,8 +67,28 @@ func (k *Kubelet) podEnvironment(pod *corev1.Pod, state nodeState) podEnvironmen
 	return s
 }
 
+// missingConfig names the first required ConfigMap, Secret or key that is
+// absent, and is empty if the pod can start.
+func missingConfig(spec *corev1.PodSpec, lookUp func(kind, name string) (hasKey func(string) bool, found bool)) string {
+	for _, config := range podspec.ConfigReferences(spec) {
+		if ptr.Deref(config.Optional, false) {
+			continue
+		}
+		hasKey, found := lookUp(config.Kind, config.Name)
+		if !found {
+			return fmt.Sprintf("%s %q not found", strings.ToLower(config.Kind), config.Name)
+		}
+		for _, item := range config.Items {
+			if !hasKey(item.Key) {
+				return fmt.Sprintf("%s %q has no key %q", strings.ToLower(config.Kind), config.Name, item.Key)
+			}
+		}
+	}
+	return ""
+}
+
 func (k *Kubelet) lookUp(kind, namespace, name string) (hasKey func(string) bool, found bool) {
-	if kind == secretKind {
+	if kind == "Secret" {
 		secret, err := k.secrets.Secrets(namespace).Get(name)
 		return func(key string) bool { _, ok := secret.Data[key]; return ok }, err == nil
 	}
@@ -86,8 +110,4 @@ func (k *Kubelet) deletePod(ctx context.Context, pod *corev1.Pod) error {
 		return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil
-}
-
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 )
 
 // podEnvironment is all that a pod's status depends on besides the pod.
@@ -100,8 +101,8 @@ func (p *podSync) setConditions() {
 	initialized := !slices.ContainsFunc(status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Waiting != nil })
 	containersReady := !slices.ContainsFunc(status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return !c.Ready })
 	gatesOpen := !slices.ContainsFunc(p.pod.Spec.ReadinessGates, func(gate corev1.PodReadinessGate) bool {
-		i := p.condition(gate.ConditionType)
-		return i < 0 || status.Conditions[i].Status != corev1.ConditionTrue
+		_, condition := podutil.GetPodCondition(status, gate.ConditionType)
+		return condition == nil || condition.Status != corev1.ConditionTrue
 	})
 
 	p.setCondition(corev1.PodScheduled, true, "")
@@ -114,22 +115,18 @@ func (p *podSync) setConditions() {
 	p.setCondition(corev1.PodReady, containersReady && gatesOpen, whyNot)
 }
 
-func (p *podSync) condition(kind corev1.PodConditionType) int {
-	return slices.IndexFunc(p.status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
-}
-
 func (p *podSync) setCondition(kind corev1.PodConditionType, holds bool, whyNot string) {
 	want := corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, ObservedGeneration: p.pod.Generation, LastTransitionTime: p.now}
 	if !holds {
 		want.Status, want.Reason = corev1.ConditionFalse, whyNot
 	}
-	i := p.condition(kind)
-	if i < 0 {
+	_, was := podutil.GetPodCondition(&p.status, kind)
+	if was == nil {
 		p.status.Conditions = append(p.status.Conditions, want)
 		return
 	}
-	if p.status.Conditions[i].Status == want.Status {
-		want.LastTransitionTime = p.status.Conditions[i].LastTransitionTime
+	if was.Status == want.Status {
+		want.LastTransitionTime = was.LastTransitionTime
 	}
-	p.status.Conditions[i] = want
+	*was = want
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"pgregory.net/rapid"
 
 	"github.com/flotilla-sh/flotilla/test/seed"
@@ -41,7 +42,7 @@ func newLife(policy corev1.RestartPolicy, annotations ...string) *life {
 // pass looks at the pod now, and then whenever it asks, until d has passed.
 func (l *life) pass(d time.Duration) *life {
 	end := l.now.Add(d)
-	for !finished(l.Pod) {
+	for !podutil.IsPodTerminal(l.Pod) {
 		l.Status, l.wake = podStatus(l.Pod, l.podEnvironment)
 		if l.wake.IsZero() || l.wake.After(end) {
 			break
@@ -177,7 +178,7 @@ func TestASecondLookChangesNothing(t *testing.T) {
 		l := newLife(rapid.SampledFrom([]corev1.RestartPolicy{always, onFailure, never}).Draw(t, "policy"), behavior.Draw(t, "annotations")...)
 		l.Spec.InitContainers = []corev1.Container{{Name: "init"}}
 		for range 5 {
-			if l.pass(time.Duration(rapid.IntRange(0, 9000).Draw(t, "ms")) * time.Millisecond); finished(l.Pod) {
+			if l.pass(time.Duration(rapid.IntRange(0, 9000).Draw(t, "ms")) * time.Millisecond); podutil.IsPodTerminal(l.Pod) {
 				return
 			}
 			again, _ := podStatus(l.Pod, l.podEnvironment)

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 )
 
 // podResponse is what every simulated pod sends, on every port.
@@ -75,7 +76,7 @@ func (k *Kubelet) hostNetworkPodAt(target netip.AddrPort) *corev1.Pod {
 	var found *corev1.Pod
 	for _, object := range k.podIndex.List() {
 		pod := object.(*corev1.Pod)
-		if !pod.Spec.HostNetwork || finished(pod) || pod.Status.PodIP != target.Addr().String() {
+		if !pod.Spec.HostNetwork || podutil.IsPodTerminal(pod) || pod.Status.PodIP != target.Addr().String() {
 			continue
 		}
 		for _, container := range pod.Spec.Containers {
@@ -96,11 +97,8 @@ func (k *Kubelet) servePods(ctx context.Context) {
 	protocols.SetHTTP1(true)
 	protocols.SetUnencryptedHTTP2(true)
 	server := &http.Server{Handler: http.HandlerFunc(k.serveAsPod), Protocols: &protocols, ErrorLog: log.New(io.Discard, "", 0)}
-	var wg sync.WaitGroup
-	wg.Go(func() { _ = server.Serve(k.pipes) }) // it ends only by Close
-	<-ctx.Done()
-	_ = server.Close() // pipes cannot fail to close
-	wg.Wait()
+	context.AfterFunc(ctx, func() { _ = server.Close() }) // pipes cannot fail to close
+	_ = server.Serve(k.pipes)                             // it ends only by Close
 }
 
 func (k *Kubelet) serveAsPod(w http.ResponseWriter, r *http.Request) {

@@ -72,26 +72,14 @@ func (i gatedInformer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEve
 }
 
 func (i gatedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, options cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
-	return i.SharedIndexInformer.AddEventHandlerWithOptions(gatedHandler{handler, i.built}, options)
-}
-
-// A gatedHandler may block: each handler has a goroutine and a backlog of its own.
-type gatedHandler struct {
-	handler cache.ResourceEventHandler
-	built   <-chan struct{}
-}
-
-func (h gatedHandler) OnAdd(object any, initial bool) {
-	<-h.built
-	h.handler.OnAdd(object, initial)
-}
-
-func (h gatedHandler) OnUpdate(before, after any) {
-	<-h.built
-	h.handler.OnUpdate(before, after)
-}
-
-func (h gatedHandler) OnDelete(object any) {
-	<-h.built
-	h.handler.OnDelete(object)
+	// A handler may block: each has a goroutine and a backlog of its own.
+	opened := func() cache.ResourceEventHandler {
+		<-i.built
+		return handler
+	}
+	return i.SharedIndexInformer.AddEventHandlerWithOptions(cache.ResourceEventHandlerDetailedFuncs{
+		AddFunc:    func(object any, initial bool) { opened().OnAdd(object, initial) },
+		UpdateFunc: func(before, after any) { opened().OnUpdate(before, after) },
+		DeleteFunc: func(object any) { opened().OnDelete(object) },
+	}, options)
 }

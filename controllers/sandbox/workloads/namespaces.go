@@ -2,6 +2,7 @@ package workloads
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"k8s.io/apiserver/pkg/quota/v1/generic"
@@ -61,5 +62,10 @@ func newQuotas(ctx context.Context, c Cluster) (runFunc, error) {
 		Registry:                  generic.NewRegistry(config.Evaluators()),
 		UpdateFilter:              quotainstall.DefaultUpdateFilter(),
 	})
-	return runAll(withWorkers(quotas.Run), func(ctx context.Context) { quotas.Sync(ctx, discover, 30*time.Second) }), err
+	return func(ctx context.Context) {
+		var running sync.WaitGroup
+		running.Go(func() { quotas.Run(ctx, workers) })
+		quotas.Sync(ctx, discover, 30*time.Second)
+		running.Wait()
+	}, err
 }

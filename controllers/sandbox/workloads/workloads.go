@@ -110,16 +110,6 @@ func (entry controller) onDemand(_ context.Context, c Cluster) (runFunc, error) 
 	}, nil
 }
 
-func runAll(runs ...runFunc) runFunc {
-	return func(ctx context.Context) {
-		var wg sync.WaitGroup
-		for _, run := range runs {
-			wg.Go(func() { run(ctx) })
-		}
-		wg.Wait()
-	}
-}
-
 const workers = 2
 
 func withWorkers(run func(context.Context, int)) runFunc {

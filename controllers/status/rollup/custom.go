@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // custom shows the status of a custom resource's only copy. Of several copies
@@ -52,11 +54,8 @@ func soleStatus(in Input, r Report) map[string]any {
 		}
 	}
 	translate(status)
-	conditions, _ := status["conditions"].([]any)
-	for _, c := range conditions {
-		if fields, ok := c.(map[string]any); ok {
-			translate(fields)
-		}
+	for _, condition := range resource.ListAt(status, "conditions") {
+		translate(condition)
 	}
 	return status
 }
