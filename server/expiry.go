@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/flotilla-sh/flotilla/server/pki"
@@ -43,14 +44,9 @@ func checkAuthorityExpiry(authority *pki.Authority, now time.Time) error {
 
 // logAuthorityExpiry logs, once a day, that the authority is about to expire.
 func (p *Plane) logAuthorityExpiry() {
-	for {
+	wait.Until(func() {
 		if err := checkAuthorityExpiry(p.config.Authority, time.Now()); err != nil {
 			p.config.Log.Error(err, "A certificate that cannot be renewed is running out")
 		}
-		select {
-		case <-p.life.Done():
-			return
-		case <-time.After(24 * time.Hour):
-		}
-	}
+	}, 24*time.Hour, p.life.Done())
 }

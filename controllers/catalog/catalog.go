@@ -21,7 +21,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -35,12 +34,6 @@ import (
 // longestLag is how long WaitFor keeps a worker.
 const longestLag = time.Second
 
-// Client lists and watches the hub's own kinds.
-type Client interface {
-	List(context.Context, client.ObjectList, ...client.ListOption) error
-	Watch(context.Context, client.ObjectList, ...client.ListOption) (apiwatch.Interface, error)
-}
-
 // store holds the objects of one kind that has a Go type.
 type store = watch.Cache[client.Object]
 
@@ -51,7 +44,7 @@ type scopedStores struct {
 
 // Catalog is the hub's contents.
 type Catalog struct {
-	client   Client
+	client   watch.KindClient
 	dynamic  dynamic.Interface
 	webhooks webhook.Clients
 
@@ -76,7 +69,7 @@ type Catalog struct {
 }
 
 // New returns an empty catalog, which Start fills.
-func New(hub Client, sources dynamic.Interface) *Catalog {
+func New(hub watch.KindClient, sources dynamic.Interface) *Catalog {
 	c := &Catalog{
 		client: hub, dynamic: sources, ready: make(chan struct{}),
 		stores: map[string]*store{}, sources: map[*store]watch.Source[client.Object]{}, unlisted: sets.New[*store](),
@@ -114,27 +107,9 @@ func (c *Catalog) newStore(list client.ObjectList, changed func(before, after cl
 		}
 	}})
 	c.stores[fmt.Sprintf("%T", list)] = s
-	c.sources[s] = watch.From(listWatcher{c.client, list}, func(object client.Object) client.Object {
-		object.SetManagedFields(nil)
-		return object
-	})
+	c.sources[s] = watch.Of[client.Object](watch.Kind{Client: c.client, Empty: list})
 	c.unlisted.Insert(s)
 	return s
-}
-
-// listWatcher is a watch.Client for the kind of one list.
-type listWatcher struct {
-	client Client
-	list   client.ObjectList
-}
-
-func (l listWatcher) List(ctx context.Context, options metav1.ListOptions) (client.ObjectList, error) {
-	page := l.list.DeepCopyObject().(client.ObjectList)
-	return page, l.client.List(ctx, page, client.Limit(options.Limit), client.Continue(options.Continue))
-}
-
-func (l listWatcher) Watch(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
-	return l.client.Watch(ctx, l.list, &client.ListOptions{Raw: &options})
 }
 
 // Start keeps the catalog current until ctx ends.

@@ -33,7 +33,7 @@ func (c *Catalog) addNetworkingStores() {
 // WatchTLSSecrets makes TLSSecret work, at the cost of a second watch on all Secrets. It must be called before Start.
 func (c *Catalog) WatchTLSSecrets() {
 	c.secrets = c.newStore(&corev1.SecretList{}, c.publisher(Networking, resource.SecretKind), nil)
-	c.sources[c.secrets] = watch.From(listWatcher{c.client, &corev1.SecretList{}}, func(secret *corev1.Secret) client.Object {
+	c.sources[c.secrets] = watch.From(watch.Kind{Client: c.client, Empty: &corev1.SecretList{}}, func(secret *corev1.Secret) client.Object {
 		return &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: secret.Namespace, Name: secret.Name, UID: secret.UID, ResourceVersion: secret.ResourceVersion},
 			Data:       map[string][]byte{corev1.TLSCertKey: secret.Data[corev1.TLSCertKey], corev1.TLSPrivateKeyKey: secret.Data[corev1.TLSPrivateKeyKey]},

@@ -90,8 +90,8 @@ func (f *Fleet) Setup(mgr manager.Manager, options Options) error {
 		return fmt.Errorf("set up members: %w", err)
 	}
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		f.run(ctx, watch.From(hub.CoreV1alpha1().FederatedClusters(), withoutManagedFields[*corev1alpha1.FederatedCluster]),
-			watch.From(kube.CoreV1().Secrets(access.Namespace), withoutManagedFields[*corev1.Secret]))
+		f.run(ctx, watch.Of[*corev1alpha1.FederatedCluster](hub.CoreV1alpha1().FederatedClusters()),
+			watch.Of[*corev1.Secret](kube.CoreV1().Secrets(access.Namespace)))
 		return nil
 	}))
 }
@@ -120,11 +120,6 @@ func (f *Fleet) run(ctx context.Context, clusters watch.Source[*corev1alpha1.Fed
 		return 0, m.reconcile(ctx)
 	})
 	f.running.Wait()
-}
-
-func withoutManagedFields[T watch.Object](object T) T {
-	object.SetManagedFields(nil)
-	return object
 }
 
 // clusterChanged keeps one monitor for each FederatedCluster.

@@ -40,10 +40,7 @@ func (r *Recorder) eventChanged(before, after *corev1.Event, _ bool) {
 
 // Run keeps the hub's events in step with the problems until ctx ends.
 func (r *Recorder) Run(ctx context.Context, hub corev1client.EventsGetter) {
-	source := watch.From(hub.Events(metav1.NamespaceAll), func(event *corev1.Event) *corev1.Event {
-		event.ManagedFields = nil
-		return event
-	})
+	source := watch.Of[*corev1.Event](hub.Events(metav1.NamespaceAll))
 	source.FieldSelector = "type=Warning,source=" + resource.FieldManager
 	var running sync.WaitGroup
 	defer running.Wait()

@@ -18,13 +18,7 @@ const (
 
 // Placed returns every member that should hold a copy.
 func Placed(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
-	members := sets.New[string]()
-	for _, entry := range spec.Placements {
-		for _, member := range entry.Placement {
-			members.Insert(member.Cluster)
-		}
-	}
-	return members
+	return sets.New(spec.Clusters()...)
 }
 
 // PlacedBy returns the members that one controller asks for.

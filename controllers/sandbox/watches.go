@@ -44,12 +44,8 @@ func (s *Sandboxes) Start(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { s.capi.Run(ctx) })
-	running.Go(func() {
-		s.clusters.Run(ctx, watch.From(kinks.KinkClusters(""), withoutManagedFields[*infrav1.KinkCluster]))
-	})
-	running.Go(func() {
-		s.machines.Run(ctx, watch.From(kinks.KinkMachines(""), withoutManagedFields[*infrav1.KinkMachine]))
-	})
+	running.Go(func() { s.clusters.Run(ctx, watch.Of[*infrav1.KinkCluster](kinks.KinkClusters(""))) })
+	running.Go(func() { s.machines.Run(ctx, watch.Of[*infrav1.KinkMachine](kinks.KinkMachines(""))) })
 
 	// These watches only start reconciles, which read what they need from the hub.
 	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
@@ -64,7 +60,7 @@ func (s *Sandboxes) Start(ctx context.Context) error {
 		{infrav1.GroupVersion.WithResource("kinkclustertemplates"), "", s.templateChanged},
 		{infrav1.GroupVersion.WithResource("kinkmachinetemplates"), "", s.templateChanged},
 	} {
-		source := watch.From(objects.Resource(trigger.resource), withoutManagedFields[*metav1.PartialObjectMetadata])
+		source := watch.Of[*metav1.PartialObjectMetadata](objects.Resource(trigger.resource))
 		source.FieldSelector = trigger.fieldSelector
 		running.Go(func() { newCache[*metav1.PartialObjectMetadata](s.options.Log, trigger.changed).Run(ctx, source) })
 	}
@@ -117,11 +113,6 @@ func newCache[T watch.Object](log logr.Logger, changed func(metav1.Object)) (obj
 			}
 		},
 	})
-}
-
-func withoutManagedFields[T metav1.Object](object T) T {
-	object.SetManagedFields(nil)
-	return object
 }
 
 func (s *Sandboxes) clusterChanged(cluster metav1.Object) {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/storage/logfilter"
 )
@@ -56,7 +57,7 @@ type Client[List runtime.Object] interface {
 }
 
 // From returns a source that reads through client, and keeps what trim returns of each object.
-func From[List, Sent runtime.Object, T Object](client Client[List], trim func(Sent) T) Source[T] {
+func From[List runtime.Object, Sent any, T Object](client Client[List], trim func(Sent) T) Source[T] {
 	return Source[T]{
 		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return client.List(ctx, options)
@@ -70,6 +71,38 @@ func From[List, Sent runtime.Object, T Object](client Client[List], trim func(Se
 			return trim(sent), nil
 		},
 	}
+}
+
+// Of returns a source that reads through client, and keeps each object but for its managed fields.
+func Of[T Object, List runtime.Object](client Client[List]) Source[T] {
+	return From(client, func(object T) T {
+		object.SetManagedFields(nil)
+		return object
+	})
+}
+
+// KindClient lists and watches any kind that has a Go type.
+type KindClient interface {
+	List(context.Context, client.ObjectList, ...client.ListOption) error
+	Watch(context.Context, client.ObjectList, ...client.ListOption) (apiwatch.Interface, error)
+}
+
+// Kind is a Client for the kind of an empty list, in one namespace or in all.
+type Kind struct {
+	Client    KindClient
+	Empty     client.ObjectList
+	Namespace string
+}
+
+// List implements Client.
+func (k Kind) List(ctx context.Context, options metav1.ListOptions) (client.ObjectList, error) {
+	page := k.Empty.DeepCopyObject().(client.ObjectList)
+	return page, k.Client.List(ctx, page, &client.ListOptions{Namespace: k.Namespace, Limit: options.Limit, Continue: options.Continue, Raw: &options})
+}
+
+// Watch implements Client.
+func (k Kind) Watch(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
+	return k.Client.Watch(ctx, k.Empty, &client.ListOptions{Namespace: k.Namespace, Raw: &options})
 }
 
 // Run keeps the cache current until ctx ends. Only one Run may go on at a time.

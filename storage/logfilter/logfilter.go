@@ -16,10 +16,12 @@ import (
 
 const debugLevel = 2
 
-// Own returns the logger for flotilla's own code. Once life has ended, it
-// demotes the errors of work that was cancelled.
+// Own returns the logger for flotilla's own code. Once life has ended, it demotes the errors of work
+// that was cancelled. It always demotes client-go's line about a reply that was cut, whose caller gets the error too.
 func Own(life context.Context, log logr.Logger) logr.Logger {
-	return filter(log, 0, func(err error, _ string) bool { return life.Err() != nil && errors.Is(err, context.Canceled) })
+	return filter(log, 0, func(err error, message string) bool {
+		return life.Err() != nil && errors.Is(err, context.Canceled) || message == "Unexpected error when reading response body"
+	})
 }
 
 // Library returns the logger for Kubernetes' libraries. It demotes all their

@@ -24,10 +24,7 @@ const pollInterval = 20 * time.Millisecond
 // endpointDialer dials only the addresses and TCP ports in the cluster's own EndpointSlices.
 func endpointDialer(ctx context.Context, kube kubernetes.Interface, dial member.PodDialer) member.PodDialer {
 	cache := watch.New(watch.Options[*discoveryv1.EndpointSlice]{Index: addressesOf})
-	go cache.Run(ctx, watch.From(kube.DiscoveryV1().EndpointSlices(metav1.NamespaceAll), func(slice *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
-		slice.ManagedFields = nil
-		return slice
-	}))
+	go cache.Run(ctx, watch.Of[*discoveryv1.EndpointSlice](kube.DiscoveryV1().EndpointSlices(metav1.NamespaceAll)))
 	// The wait ends early only with ctx, which also ends the agent.
 	_ = wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
 		return cache.State().Synced || cache.State().Err != nil, nil

@@ -64,9 +64,7 @@ func newKind(plural string) *kind {
 func (r *Reader) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	for _, k := range []*kind{r.clusters, r.machines} {
-		source := watch.From(r.crds.CustomResourceDefinitions(), func(crd *apiextensionsv1.CustomResourceDefinition) *apiextensionsv1.CustomResourceDefinition {
-			return crd
-		})
+		source := watch.Of[*apiextensionsv1.CustomResourceDefinition](r.crds.CustomResourceDefinitions())
 		source.FieldSelector = "metadata.name=" + k.crdName
 		running.Go(func() { k.crd.Run(ctx, source) })
 		running.Go(func() { r.watchObjects(ctx, k) })

@@ -7,10 +7,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
@@ -99,7 +96,7 @@ func (l *Live) follow(ctx context.Context) error {
 	var caches []*watch.Cache[client.Object]
 	for _, kind := range snapshot.StatusKinds() {
 		cache := watch.New(watch.Options[client.Object]{Changed: func(_, _ client.Object, _ bool) { signal() }, StateChanged: signal})
-		go cache.Run(ctx, l.source(kind))
+		go cache.Run(ctx, watch.Of[client.Object](watch.Kind{Client: l.hub, Empty: kind, Namespace: l.namespace}))
 		caches = append(caches, cache)
 	}
 	var lastPolled atomic.Pointer[polled]
@@ -139,23 +136,6 @@ func (l *Live) follow(ctx context.Context) error {
 		}
 	}
 	return context.Cause(ctx)
-}
-
-func (l *Live) source(kind client.ObjectList) watch.Source[client.Object] {
-	return watch.Source[client.Object]{
-		List: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			page := kind.DeepCopyObject().(client.ObjectList)
-			return page, l.hub.List(ctx, page, client.InNamespace(l.namespace), client.Limit(options.Limit), client.Continue(options.Continue))
-		},
-		Watch: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
-			return l.hub.Watch(ctx, kind, &client.ListOptions{Namespace: l.namespace, Raw: &options})
-		},
-		Transform: func(sent runtime.Object) (client.Object, error) {
-			object := sent.(client.Object)
-			object.SetManagedFields(nil)
-			return object, nil
-		},
-	}
 }
 
 func (l *Live) ping(ctx context.Context) error {
