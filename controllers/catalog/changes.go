@@ -27,7 +27,7 @@ const (
 	Attached
 	// Record is a CollectedStatus or PropagatedVersion that was deleted.
 	Record
-	// Setting is a policy, profile, webhook, MultiClusterService or Namespace.
+	// Setting is a policy, profile, webhook, type config, MultiClusterService or Namespace.
 	Setting
 	// Type is a kind's type config, or its SourceState. The Ref has only the kind.
 	Type
@@ -45,6 +45,7 @@ const (
 var (
 	PropagationPolicyKind   = schema.GroupKind{Kind: "PropagationPolicy"}
 	OverridePolicyKind      = schema.GroupKind{Kind: "OverridePolicy"}
+	TypeConfigKind          = corev1alpha1.Kind("FederatedTypeConfig")
 	ProfileKind             = schema.GroupKind{Kind: "SchedulingProfile"}
 	WebhookKind             = schema.GroupKind{Kind: "SchedulerPluginWebhookConfiguration"}
 	MultiClusterServiceKind = schema.GroupKind{Kind: "MultiClusterService"}

@@ -80,12 +80,12 @@ func (c *Catalog) Webhook(name string) (schedule.Webhook, error) {
 	return c.webhooks.For(config)
 }
 
-// Names lists the policies, profiles or webhooks of a kind in a namespace.
+// Names lists the policies, profiles, webhooks or type configs of a kind in a namespace.
 func (c *Catalog) Names(kind, namespace string) []string {
 	objects := map[string]*store{
 		"PropagationPolicy": c.propagation.namespaced, "ClusterPropagationPolicy": c.propagation.cluster,
 		"OverridePolicy": c.overrides.namespaced, "ClusterOverridePolicy": c.overrides.cluster,
-		ProfileKind.Kind: c.profiles, WebhookKind.Kind: c.webhookConfigs,
+		TypeConfigKind.Kind: c.configs, ProfileKind.Kind: c.profiles, WebhookKind.Kind: c.webhookConfigs,
 	}[kind]
 	var names []string
 	for _, object := range objects.List() {

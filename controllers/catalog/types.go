@@ -27,7 +27,7 @@ type watchedType struct {
 var noSources = watch.New(watch.Options[*Object]{})
 
 // typeConfigChanged starts and stops watches, so that each type config in force has one.
-func (c *Catalog) typeConfigChanged(_, _ client.Object, _ bool) {
+func (c *Catalog) typeConfigChanged(old, current client.Object, initial bool) {
 	c.mu.Lock()
 	before, after := c.types, map[schema.GroupKind]watchedType{}
 	for kind, config := range resource.TypeConfigsInForce(all[*corev1alpha1.FederatedTypeConfig](c.configs.List())) {
@@ -50,6 +50,7 @@ func (c *Catalog) typeConfigChanged(_, _ client.Object, _ bool) {
 			c.publish(Change{Topic: Type, Ref: resource.Ref{GroupKind: kind}})
 		}
 	}
+	c.publisher(Setting, TypeConfigKind)(old, current, initial)
 	c.checkReady()
 }
 
@@ -124,6 +125,11 @@ func (c *Catalog) watched(kind schema.GroupKind) watchedType {
 // Type returns the type config in force for a kind, or nil.
 func (c *Catalog) Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig {
 	return c.watched(kind).config
+}
+
+// TypeConfig finds a type config by name, whether it is in force or not.
+func (c *Catalog) TypeConfig(name string) *corev1alpha1.FederatedTypeConfig {
+	return get[*corev1alpha1.FederatedTypeConfig](c.configs, "", name)
 }
 
 // Types returns every type config in force.

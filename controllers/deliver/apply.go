@@ -43,8 +43,7 @@ func (s *session) applyUnwatched(ctx context.Context, t task, failure error) out
 		if wait := s.awaitPrerequisites(t); wait > 0 {
 			return outcome{after: wait}
 		}
-		kind := t.Type.GVK()
-		return resultOf(corev1alpha1.CreationFailed, fmt.Sprintf("The member does not serve %s in %s. Install or propagate its CRD.", kind.Kind, kind.GroupVersion()))
+		return resultOf(corev1alpha1.CreationFailed, fmt.Sprintf("The member does not serve %s in %s. Install or propagate its CRD.", t.Type.GVR().Resource, t.Type.GVR().GroupVersion()))
 	}
 	attempt := s.applyAhead(ctx, t)
 	o := resultOf(corev1alpha1.CachedRetrievalFailed, "The hub cannot watch this kind there, so it sees neither the copy's health nor changes to it: "+failure.Error())

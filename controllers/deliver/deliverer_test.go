@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,6 +37,8 @@ type testFleet struct {
 	deliverer *Deliverer
 	members   map[string]*memory.Cluster
 	t         *testing.T
+	// interrupted says that every member fails its probes.
+	interrupted atomic.Bool
 }
 
 func newFleet(t *testing.T, names ...string) *testFleet {
@@ -55,7 +58,7 @@ func newFleet(t *testing.T, names ...string) *testFleet {
 
 func (f *testFleet) Each(run func(context.Context, *member.Member)) {
 	for name, cluster := range f.members {
-		go run(f.t.Context(), &member.Member{Name: name, UID: f.Catalog.Member(name).UID, Dynamic: cluster.Dynamic})
+		go run(f.t.Context(), &member.Member{Name: name, UID: f.Catalog.Member(name).UID, Dynamic: cluster.Dynamic, Interrupted: f.interrupted.Load})
 	}
 }
 
@@ -247,7 +250,7 @@ func TestACopyIsRemovedThroughTheVersionThatItsMemberServes(t *testing.T) {
 		})
 		memory.Edit(f.Cluster, "deployments.apps", func(c *corev1alpha1.FederatedTypeConfig) { c.Spec.SourceType.Version = "v2" })
 		memory.Pass(time.Minute)
-		assert.Contains(t, f.state("oslo", "web").Message, "does not serve Deployment in apps/v2")
+		assert.Contains(t, f.state("oslo", "web").Message, "does not serve deployments in apps/v2")
 
 		f.withdraw("web", "oslo")
 		assert.Nil(t, memory.Get[appsv1.Deployment](oslo, "web"))
@@ -261,5 +264,17 @@ func TestACopyThatWaitsForItsNamespaceIsMadeThoughItsKindCannotBeWatched(t *test
 		f.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: shop}}`)
 		f.place("apps/v1", "Deployment", "web")
 		assert.NotNil(t, memory.Get[appsv1.Deployment](f.members["oslo"], "web"))
+	})
+}
+
+func TestAnOutageOfAWholeMemberIsNoProblemOfItsCopies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, "oslo")
+		f.place("apps/v1", "Deployment", "web")
+		f.members["oslo"].Intercept(func(memory.Request) error { return errors.New("connection refused") })
+		memory.Pass(2 * time.Second)
+		f.interrupted.Store(true)
+		memory.Pass(time.Minute)
+		assert.Equal(t, corev1alpha1.ClusterPropagationOK, f.state("oslo", "web").Status)
 	})
 }

@@ -2,14 +2,15 @@ package deliver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -22,11 +23,11 @@ import (
 var gone = outcome{Result: Result{Gone: true}}
 
 // remove carries out a withdrawal. It asks the member and not the cache, which may not have seen the copy arrive.
-func (s *session) remove(ctx context.Context, t task) outcome {
+func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.FederatedCluster) outcome {
 	if last, ok := s.result(t.ref); ok && last.Gone && last.UID == t.Federated.GetUID() && s.cached(t.ref) == nil {
 		return gone
 	}
-	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
+	live, err := s.getInAnyVersion(ctx, &t, cluster)
 	switch {
 	case apierrors.IsNotFound(err):
 		return gone
@@ -58,18 +59,46 @@ func (s *session) remove(ctx context.Context, t task) outcome {
 	return outcome{after: time.Second}
 }
 
-// servedResource is the type config's resource, in another version if the member serves only that.
-// Asking for a version that it lacks would make a copy that is still there look gone.
-func servedResource(cluster *corev1alpha1.FederatedCluster, config *corev1alpha1.FederatedTypeConfig) schema.GroupVersionResource {
-	served := config.GVR()
-	for _, r := range cluster.Status.APIResourceTypes {
-		if r.Group == served.Group && r.PluralName == served.Resource {
-			if served.Version = r.Version; served == config.GVR() {
-				break
+// getInAnyVersion gets a copy, and points the task's client at a version that the member serves. A member
+// answers NotFound for a version that it lacks too, which would make a copy that is still there look gone.
+func (s *session) getInAnyVersion(ctx context.Context, t *task, cluster *corev1alpha1.FederatedCluster) (*unstructured.Unstructured, error) {
+	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
+	if !isUnserved(err, t.ref.Name) {
+		return live, err
+	}
+	// The member's stored list of kinds lags behind its CRDs, so it serves only for a kind that has none.
+	var versions []string
+	crd, crdErr := s.member.Dynamic.Resource(apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")).Get(ctx, resource.CRDRef(t.Type).Name, metav1.GetOptions{})
+	switch {
+	case crdErr == nil:
+		for _, version := range resource.ListAt(crd.Object, "spec", "versions") {
+			versions = append(versions, resource.StringAt(version, "name"))
+		}
+	case apierrors.IsNotFound(crdErr), apierrors.IsForbidden(crdErr):
+		for _, r := range cluster.Status.APIResourceTypes {
+			if r.Group == t.ref.Group && r.Kind == t.ref.Kind {
+				versions = append(versions, r.Version)
 			}
 		}
+	default:
+		return nil, crdErr
 	}
-	return served
+	for _, version := range versions {
+		t.client = s.member.Dynamic.Resource(t.Type.GVR().GroupResource().WithVersion(version)).Namespace(t.ref.Namespace)
+		if live, err = t.client.Get(ctx, t.ref.Name, metav1.GetOptions{}); !isUnserved(err, t.ref.Name) {
+			return live, err
+		}
+	}
+	if crdErr == nil {
+		return nil, fmt.Errorf("the member has CRD %s, but serves no version of it", crd.GetName())
+	}
+	return nil, err
+}
+
+// isUnserved tells a NotFound for a whole resource from one that names the object.
+func isUnserved(err error, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && (status.Status().Details == nil || status.Status().Details.Name != name || apierrors.IsUnexpectedServerError(err))
 }
 
 func deleteCopy(ctx context.Context, t task, live metav1.Object) error {

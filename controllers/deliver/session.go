@@ -150,8 +150,7 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	}
 	var outcome outcome
 	if remove {
-		t.client = s.member.Dynamic.Resource(servedResource(cluster, config)).Namespace(ref.Namespace)
-		outcome = s.remove(operation, t)
+		outcome = s.remove(operation, t, cluster)
 	} else {
 		outcome = s.apply(operation, t, copies)
 	}

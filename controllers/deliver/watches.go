@@ -22,7 +22,7 @@ const (
 	// longListing is how long a fresh change waits for a member's copies to be listed.
 	longListing = 200 * time.Millisecond
 	// watchGrace is how long a watch may fail before every copy of its kind says so.
-	// It spares those writes when a member restarts, or is found unreachable as a whole.
+	// It leaves the member's probes time to find that all of it is away.
 	watchGrace = 5 * time.Second
 )
 
@@ -37,12 +37,13 @@ type copyCache struct {
 	started    time.Time
 	// failingSince is nil while State has no error.
 	failingSince atomic.Pointer[time.Time]
+	interrupted  func() bool
 }
 
-// failure is why the cache cannot be believed, or nil.
+// failure is why the cache cannot be believed, or nil. An outage of the whole member is a problem of the member, not of each copy.
 func (c *copyCache) failure() error {
 	state, since := c.State(), c.failingSince.Load()
-	if !state.Listed || since != nil && time.Since(*since) >= watchGrace {
+	if !state.Listed || (since != nil && time.Since(*since) >= watchGrace && !c.interrupted()) {
 		return state.Err
 	}
 	return nil
@@ -59,7 +60,7 @@ func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeC
 		}
 		old.stop()
 	}
-	c := &copyCache{sourceType: config.Spec.SourceType, started: time.Now()}
+	c := &copyCache{sourceType: config.Spec.SourceType, started: time.Now(), interrupted: s.member.Interrupted}
 	c.Cache = watch.New(watch.Options[*catalog.Object]{Changed: s.copyChanged, StateChanged: func() {
 		state := c.State()
 		if state.Err == nil {

@@ -82,6 +82,9 @@ func (c *Controller) Start(ctx context.Context) error {
 	c.Fleet.OnUnschedulable(func(_, namespace string) {
 		c.queue.AddAfter(time.Second, queue.Backlog, c.readers.Of(topicPods, resource.Ref{Namespace: namespace})...)
 	})
+	for _, name := range c.Catalog.Names(catalog.TypeConfigKind.Kind, "") {
+		c.addTypeConfig(c.Catalog.TypeConfig(name))
+	}
 	for _, config := range c.Catalog.Types() {
 		c.addKind(config.GVK().GroupKind())
 	}
@@ -102,12 +105,17 @@ func (c *Controller) add(priority queue.Priority, refs []resource.Ref) {
 }
 
 func (c *Controller) addKind(kind schema.GroupKind) {
-	// A Ref without a name stands for the type config itself.
-	c.queue.Add(queue.Backlog, resource.Ref{GroupKind: kind})
+	c.addTypeConfig(c.Catalog.Type(kind))
 	for _, source := range c.Catalog.AllStored(kind) {
 		c.queue.Add(queue.Backlog, source.Ref)
 	}
 	c.queue.Add(queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(kind))...)
+}
+
+func (c *Controller) addTypeConfig(config *corev1alpha1.FederatedTypeConfig) {
+	if config != nil {
+		c.queue.Add(queue.Normal, resource.Ref{GroupKind: catalog.TypeConfigKind, Name: config.Name})
+	}
 }
 
 // addNeeds queues the objects that follow a leader.
@@ -124,9 +132,7 @@ func (c *Controller) hubChanged(change catalog.Change) {
 	case catalog.Source:
 		c.queue.Add(change.Priority, change.Ref)
 		if change.Ref.GroupKind == resource.CRDKind {
-			if config := c.Catalog.TypeDefinedBy(change.Ref); config != nil {
-				c.queue.Add(change.Priority, resource.Ref{GroupKind: config.GVK().GroupKind()})
-			}
+			c.addTypeConfig(c.Catalog.TypeDefinedBy(change.Ref))
 		}
 	case catalog.Federated:
 		c.tombstones.observe(c.Catalog.Stored(change.Ref), change.After)
@@ -136,6 +142,9 @@ func (c *Controller) hubChanged(change catalog.Change) {
 	case catalog.Type:
 		c.addKind(change.Ref.GroupKind)
 	case catalog.Setting:
+		if change.Ref.GroupKind == catalog.TypeConfigKind {
+			c.queue.Add(change.Priority, change.Ref)
+		}
 		// A decision that suggested a name from this kind's list may now have a better one.
 		c.queue.Add(queue.Backlog, c.readers.Of(catalog.Setting, resource.Ref{GroupKind: change.Ref.GroupKind, Namespace: change.Ref.Namespace})...)
 	}
@@ -149,8 +158,8 @@ func (c *Controller) handler(callWebhooks bool) queue.Handler[resource.Ref] {
 			return reportBatch, nil
 		}
 		defer c.active.Delete(ref)
-		if ref.Name == "" && len(c.Catalog.FederatedFor(ref)) == 0 {
-			return c.reconcileTypeConfig(ctx, ref.GroupKind)
+		if ref.GroupKind == catalog.TypeConfigKind && len(c.Catalog.FederatedFor(ref)) == 0 {
+			return c.reconcileTypeConfig(ctx, ref)
 		}
 
 		w := c.newWorld(ref)

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
@@ -21,6 +23,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -243,5 +246,51 @@ func TestAPanicCostsItsKeyARetry(t *testing.T) {
 		assert.True(t, buggy.panicked.Load())
 		assert.Equal(t, []string{"oslo"}, placed(t, hub, webFederated))
 		assert.Equal(t, []string{"oslo"}, placed(t, hub, "api-deployments.apps"))
+	})
+}
+
+func TestReplacingATypeConfigKeepsEveryDecision(t *testing.T) {
+	for _, deleted := range []string{"deployments.apps", "successor"} {
+		t.Run("deleting "+deleted, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				hub := start(t, memory.Member("oslo"), memory.Policy("schedulingMode: Duplicate"), memory.Deployment("web"))
+				successor := &corev1alpha1.FederatedTypeConfig{ObjectMeta: metav1.ObjectMeta{Name: "successor"}, Spec: hub.Catalog.Type(webRef.GroupKind).Spec}
+				require.NoError(t, hub.Client.Create(t.Context(), successor))
+				memory.Edit(hub.Cluster, deleted, func(c *corev1alpha1.FederatedTypeConfig) { c.Finalizers = []string{kinds.Finalizer} })
+				memory.Pass(time.Minute)
+				before := memory.Get[corev1alpha1.FederatedObject](hub.Cluster, webFederated)
+
+				memory.Delete[corev1alpha1.FederatedTypeConfig](hub.Cluster, deleted)
+				memory.Pass(time.Minute)
+				assert.Nil(t, memory.Get[corev1alpha1.FederatedTypeConfig](hub.Cluster, deleted))
+				assert.Equal(t, before, memory.Get[corev1alpha1.FederatedObject](hub.Cluster, webFederated))
+			})
+		})
+	}
+}
+
+func TestATypeConfigForAKindThatIsNotServedHasAProblem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub := start(t)
+		hub.Intercept(func(r memory.Request) error {
+			if r.Resource == "servcies" {
+				return apierrors.NewNotFound(schema.GroupResource{}, "")
+			}
+			return nil
+		})
+		rename := func(plural string) {
+			memory.Edit(hub.Cluster, "services", func(c *corev1alpha1.FederatedTypeConfig) { c.Spec.SourceType.PluralName = plural })
+			memory.Pass(5 * time.Second)
+		}
+		rename("servcies")
+		require.Len(t, hub.Warnings(), 1)
+		assert.Contains(t, hub.Warnings()[0], "KindNotServed: The hub does not serve servcies in v1.")
+		rename("services")
+		assert.Empty(t, hub.Warnings())
+
+		rename("servcies")
+		memory.Delete[corev1alpha1.FederatedTypeConfig](hub.Cluster, "services")
+		memory.Pass(time.Second)
+		assert.Empty(t, hub.Warnings())
 	})
 }

@@ -8,13 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -24,44 +25,54 @@ const (
 	crdPoll = 15 * time.Second
 )
 
-// reconcileTypeConfig keeps the type config of a kind usable, or lets it go if it was deleted.
-func (c *Controller) reconcileTypeConfig(ctx context.Context, kind schema.GroupKind) (time.Duration, error) {
-	config := c.Catalog.Type(kind)
+// reconcileTypeConfig keeps a type config usable or says why it is not, and lets it go if it was deleted.
+func (c *Controller) reconcileTypeConfig(ctx context.Context, ref resource.Ref) (time.Duration, error) {
+	config := c.Catalog.TypeConfig(ref.Name)
 	if config == nil {
+		c.Problems.Clear(ref, Reporter)
 		return 0, nil
 	}
+	kind := config.GVK().GroupKind()
+	inForce := c.Catalog.Type(kind) != nil && c.Catalog.Type(kind).UID == config.UID
 	if config.DeletionTimestamp != nil {
-		return c.finalizeTypeConfig(ctx, config)
+		return c.finalizeTypeConfig(ctx, config, inForce)
 	}
-	return c.followCRD(ctx, config)
-}
-
-// followCRD moves a type config off a version that its CRD no longer serves.
-func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) (again time.Duration, err error) {
-	ref := resource.CRDRef(config)
-	if c.Catalog.Type(resource.CRDKind) == nil && c.Catalog.SourceState(config.GVK().GroupKind()).Err != nil {
-		again = crdPoll
-	} else if !c.Catalog.HasSource(ref) {
-		return 0, nil
+	unserved := inForce && apierrors.IsNotFound(c.Catalog.SourceState(kind).Err)
+	if unserved {
+		c.Problems.Set(problem.About(corev1alpha1.GroupVersion.WithKind(ref.Kind), config), Reporter, "KindNotServed", fmt.Sprintf(
+			"The hub does not serve %s in %s. Install its CRD, correct spec.sourceType, or delete this type config.", config.GVR().Resource, config.GVR().GroupVersion()))
+	} else {
+		c.Problems.Clear(ref, Reporter)
 	}
-	var crd apiextensionsv1.CustomResourceDefinition
-	if err := c.Hub.Get(ctx, client.ObjectKey{Name: ref.Name}, &crd); err != nil {
-		return again, client.IgnoreNotFound(err)
+	if unserved && c.Catalog.Type(resource.CRDKind) == nil {
+		return crdPoll, c.followCRD(ctx, config)
+	} else if c.Catalog.HasSource(resource.CRDRef(config)) {
+		return 0, c.followCRD(ctx, config)
 	}
-	moved := kinds.FollowCRD(config, &crd)
-	if moved == nil {
-		return again, nil
-	}
-	if err := c.Hub.Update(ctx, moved); err != nil {
-		return 0, fmt.Errorf("move type config %s to version %s: %w", config.Name, moved.Spec.SourceType.Version, err)
-	}
-	c.Events.Eventf(moved, nil, corev1.EventTypeNormal, "VersionChanged", "FollowCRD", "Its CRD no longer serves %s, so it now uses %s.",
-		config.Spec.SourceType.Version, moved.Spec.SourceType.Version)
 	return 0, nil
 }
 
-// finalizeTypeConfig lets a deleted type config go once no source of its kind has the hub's finalizer or a federated object.
-func (c *Controller) finalizeTypeConfig(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) (time.Duration, error) {
+// followCRD moves a type config off a version that its CRD no longer serves.
+func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) error {
+	var crd apiextensionsv1.CustomResourceDefinition
+	if err := c.Hub.Get(ctx, client.ObjectKey{Name: resource.CRDRef(config).Name}, &crd); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	moved := kinds.FollowCRD(config, &crd)
+	if moved == nil {
+		return nil
+	}
+	if err := c.Hub.Update(ctx, moved); err != nil {
+		return fmt.Errorf("move type config %s to version %s: %w", config.Name, moved.Spec.SourceType.Version, err)
+	}
+	c.Events.Eventf(moved, nil, corev1.EventTypeNormal, "VersionChanged", "FollowCRD", "Its CRD no longer serves %s, so it now uses %s.",
+		config.Spec.SourceType.Version, moved.Spec.SourceType.Version)
+	return nil
+}
+
+// finalizeTypeConfig lets a deleted type config go once no source of its kind has the hub's finalizer or a federated object,
+// or at once if another type config is in force.
+func (c *Controller) finalizeTypeConfig(ctx context.Context, config *corev1alpha1.FederatedTypeConfig, inForce bool) (time.Duration, error) {
 	if !controllerutil.ContainsFinalizer(config, kinds.Finalizer) {
 		return 0, nil
 	}
@@ -71,7 +82,7 @@ func (c *Controller) finalizeTypeConfig(ctx context.Context, config *corev1alpha
 		return slices.Contains(source.Finalizers, corev1alpha1.FederateFinalizer)
 	})
 	generated := func(federated corev1alpha1.GenericFederatedObject) bool { return resource.Generated(federated) }
-	if state.Listing() || held || slices.ContainsFunc(c.Catalog.FederatedOfKind(kind), generated) {
+	if inForce && (state.Listing() || held || slices.ContainsFunc(c.Catalog.FederatedOfKind(kind), generated)) {
 		return disownPoll, nil
 	}
 	config = config.DeepCopy()

@@ -44,9 +44,10 @@ type connection struct {
 	inventory atomic.Pointer[inventory.Inventory]
 	// refused keeps the proxy away from a cluster that is not ours.
 	refused atomic.Bool
+	// interrupted is set from a failed probe until the next session.
+	interrupted atomic.Bool
 
 	// Only the connection's own goroutine touches these.
-	interrupted                      bool
 	stopInventory                    context.CancelFunc
 	claimedAt, renewedAt, replacedAt time.Time
 	// refusal is what the user's credentials found, when the hub's token was last rejected.
@@ -132,7 +133,7 @@ func (c *connection) check(ctx context.Context) (result *failure, conclusive boo
 		return c.interrupt(corev1alpha1.ClusterHealthzNotOKReason, errors.New(`its health check does not answer "ok"`)), true
 	}
 
-	if c.interrupted || time.Since(c.claimedAt) > claimPeriod {
+	if c.interrupted.Load() || time.Since(c.claimedAt) > claimPeriod {
 		if newToken, err := c.join(ctx); err != nil {
 			return c.interrupt(corev1alpha1.ClusterNotReachableReason, err), true
 		} else if newToken {
@@ -140,9 +141,9 @@ func (c *connection) check(ctx context.Context) (result *failure, conclusive boo
 		}
 		c.claimedAt = time.Now()
 	}
-	if c.interrupted {
+	if c.interrupted.Load() {
 		c.reset()
-		c.interrupted = false
+		c.interrupted.Store(false)
 	}
 	if reason, err := c.ensureInventory(ctx).Err(); err != nil {
 		return newFailure(reason, err), true
@@ -163,7 +164,7 @@ func (c *connection) interrupt(reason string, err error) *failure {
 		}
 	}
 	result := newFailure(reason, err)
-	c.interrupted = true
+	c.interrupted.Store(true)
 	c.monitor.failures.Add(1)
 	if result.refused() {
 		c.refused.Store(true)
@@ -179,7 +180,7 @@ func (c *connection) probe(ctx context.Context) (healthy bool, err error) {
 	defer cancel()
 	first, started := make(chan rest.Result, 1), time.Now()
 	var again <-chan time.Time
-	if c.interrupted {
+	if c.interrupted.Load() {
 		again = time.Tick(time.Second)
 	}
 	for {
@@ -231,7 +232,7 @@ func (c *connection) ensureSession(ctx context.Context) {
 		m.sessions.Add(1)
 		c.stopSession = m.fleet.begin(logr.NewContext(ctx, m.log), &Member{
 			Name: m.name, UID: m.uid, Config: c.config, HTTPClient: c.http, Kube: c.kube, Dynamic: c.dynamic,
-			monitor: m, inventory: c.inventory.Load(),
+			Interrupted: c.interrupted.Load, monitor: m, inventory: c.inventory.Load(),
 		})
 	}
 }

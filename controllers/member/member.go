@@ -30,6 +30,8 @@ type Member struct {
 	HTTPClient *http.Client
 	Kube       kubernetes.Interface
 	Dynamic    dynamic.Interface
+	// Interrupted reports whether a probe has failed. The member then turns not Ready, or gets a new session.
+	Interrupted func() bool
 
 	// ctx ends with the session.
 	ctx       context.Context

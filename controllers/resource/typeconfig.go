@@ -11,11 +11,14 @@ import (
 )
 
 // TypeConfigsInForce picks one type config for each kind: the oldest, and among equals the first by name.
+// One that is being deleted gives way to any that is not, so that replacing a type config keeps every decision.
 func TypeConfigsInForce(configs []*corev1alpha1.FederatedTypeConfig) map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig {
 	byKind := map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig{}
 	for _, config := range configs {
 		kind := config.GVK().GroupKind()
-		if chosen := byKind[kind]; chosen == nil || CompareAge(config, chosen) < 0 {
+		chosen := byKind[kind]
+		sameState := chosen != nil && config.DeletionTimestamp.IsZero() == chosen.DeletionTimestamp.IsZero()
+		if chosen == nil || (sameState && CompareAge(config, chosen) < 0) || (!sameState && config.DeletionTimestamp.IsZero()) {
 			byKind[kind] = config
 		}
 	}

@@ -24,11 +24,12 @@ func TestTypeConfigsInForce(t *testing.T) {
 		configs configs
 		want    map[string]string
 	}{
-		"the oldest wins":            {configs{config("a", 2, "x", "v1"), config("b", 1, "x", "v1")}, map[string]string{"Widget.x": "b"}},
-		"then the first by name":     {configs{config("b", 1, "x", "v1"), config("a", 1, "x", "v1")}, map[string]string{"Widget.x": "a"}},
-		"versions are one kind":      {configs{config("a", 1, "x", "v1"), config("b", 2, "x", "v2")}, map[string]string{"Widget.x": "a"}},
-		"groups are not":             {configs{config("a", 1, "x", "v1"), config("b", 2, "y", "v1")}, map[string]string{"Widget.x": "a", "Widget.y": "b"}},
-		"it holds until it has gone": {configs{config("a", 2, "x", "v1"), terminating}, map[string]string{"Widget.x": "b"}},
+		"the oldest wins":                     {configs{config("a", 2, "x", "v1"), config("b", 1, "x", "v1")}, map[string]string{"Widget.x": "b"}},
+		"then the first by name":              {configs{config("b", 1, "x", "v1"), config("a", 1, "x", "v1")}, map[string]string{"Widget.x": "a"}},
+		"versions are one kind":               {configs{config("a", 1, "x", "v1"), config("b", 2, "x", "v2")}, map[string]string{"Widget.x": "a"}},
+		"groups are not":                      {configs{config("a", 1, "x", "v1"), config("b", 2, "y", "v1")}, map[string]string{"Widget.x": "a", "Widget.y": "b"}},
+		"one that is being deleted gives way": {configs{config("a", 2, "x", "v1"), terminating}, map[string]string{"Widget.x": "a"}},
+		"but holds if it is alone":            {configs{terminating}, map[string]string{"Widget.x": "b"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for range 2 {

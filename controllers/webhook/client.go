@@ -10,6 +10,10 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
@@ -18,10 +22,19 @@ import (
 // maxReplyBytes leaves room to select thousands of members.
 const maxReplyBytes = 1 << 20
 
+// hungAfter is how many objects must have timed out in a row for a webhook to count as hung. One may be the object's fault.
+const hungAfter = 3
+
 type client struct {
 	http                              *http.Client
 	base                              *url.URL
 	filterPath, scorePath, selectPath string
+
+	mu sync.Mutex
+	// timedOut names the objects whose calls have timed out since the last call that did not.
+	timedOut sets.Set[string]
+	// probing is held by the one call that a hung webhook gets at a time.
+	probing sync.Mutex
 }
 
 type memberRequest struct {
@@ -42,30 +55,53 @@ type reply struct {
 }
 
 func (c *client) Filter(ctx context.Context, unit *schedule.Unit, member *corev1alpha1.FederatedCluster) (bool, error) {
-	r, err := c.call(ctx, "filterPath", c.filterPath, memberRequest{unit, member})
+	r, err := c.call(ctx, unit, "filterPath", c.filterPath, memberRequest{unit, member})
 	return r.Selected, err
 }
 
 func (c *client) Score(ctx context.Context, unit *schedule.Unit, member *corev1alpha1.FederatedCluster) (int64, error) {
-	r, err := c.call(ctx, "scorePath", c.scorePath, memberRequest{unit, member})
+	r, err := c.call(ctx, unit, "scorePath", c.scorePath, memberRequest{unit, member})
 	return r.Score, err
 }
 
 func (c *client) Select(ctx context.Context, unit *schedule.Unit, members []schedule.MemberScore) ([]string, error) {
-	r, err := c.call(ctx, "selectPath", c.selectPath, selectRequest{unit, members})
+	r, err := c.call(ctx, unit, "selectPath", c.selectPath, selectRequest{unit, members})
 	return r.Names, err
 }
 
-func (c *client) call(ctx context.Context, pathField, path string, payload any) (reply, error) {
+func (c *client) call(ctx context.Context, unit *schedule.Unit, pathField, path string, payload any) (reply, error) {
 	if path == "" {
 		return reply{}, fmt.Errorf("its configuration has no %s", pathField)
 	}
 	address := c.base.JoinPath(path)
-	r, err := c.post(ctx, address, payload)
+	r, err := c.postUnlessHung(ctx, unit, address, payload)
 	if err != nil {
 		return reply{}, fmt.Errorf("POST %s: %w", address.Redacted(), c.stableError(err))
 	}
 	return r, nil
+}
+
+// postUnlessHung fails at once while a hung webhook is being probed. Otherwise each of
+// hundreds of objects would wait for its own timeout before its problem could be shown.
+func (c *client) postUnlessHung(ctx context.Context, unit *schedule.Unit, address *url.URL, payload any) (reply, error) {
+	c.mu.Lock()
+	hung := len(c.timedOut) >= hungAfter
+	c.mu.Unlock()
+	if hung {
+		if !c.probing.TryLock() {
+			return reply{}, context.DeadlineExceeded
+		}
+		defer c.probing.Unlock()
+	}
+	r, err := c.post(ctx, address, payload)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if os.IsTimeout(err) {
+		c.timedOut.Insert(unit.Kind + " " + unit.Namespace + "/" + unit.Name)
+	} else {
+		clear(c.timedOut)
+	}
+	return r, err
 }
 
 func (c *client) post(ctx context.Context, address *url.URL, payload any) (reply, error) {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -97,7 +98,7 @@ func newClient(config *corev1alpha1.SchedulerPluginWebhookConfiguration) (*clien
 		return nil, errs
 	}
 	return &client{
-		base: base, filterPath: spec.FilterPath, scorePath: spec.ScorePath, selectPath: spec.SelectPath,
+		base: base, filterPath: spec.FilterPath, scorePath: spec.ScorePath, selectPath: spec.SelectPath, timedOut: sets.New[string](),
 		http: &http.Client{
 			Timeout: cmp.Or(spec.HTTPTimeout.Duration, defaultTimeout),
 			// Members' details go to the configured address and to no other.

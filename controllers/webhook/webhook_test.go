@@ -5,12 +5,18 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -177,4 +183,54 @@ func TestValidate(t *testing.T) {
 		}
 		assert.Equal(t, want, strings.Join(fields, " "))
 	}
+}
+
+// roundTripper answers without a network, so that synctest's clock can run.
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestAHungWebhookGetsOneCallAtATimeAndTheRestFailAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var healthy atomic.Bool
+		var calls atomic.Int32
+		hook, errs := newClient(configure("http://webhook.invalid"))
+		require.Empty(t, errs)
+		hook.http.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
+			calls.Add(1)
+			if !healthy.Load() {
+				<-r.Context().Done()
+				return nil, r.Context().Err()
+			}
+			<-time.After(time.Second)
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader("{}"))}, nil
+		})
+		// ask makes eight calls at once for some number of objects, and returns how many were sent and the distinct errors.
+		ask := func(objects int) (int32, []string) {
+			failures := make([]string, 8)
+			var running sync.WaitGroup
+			for i := range failures {
+				running.Go(func() {
+					_, err := hook.Filter(t.Context(), &schedule.Unit{Name: strconv.Itoa(i % objects)}, &corev1alpha1.FederatedCluster{})
+					failures[i] = fmt.Sprint(err)
+				})
+			}
+			running.Wait()
+			return calls.Swap(0), slices.Compact(failures)
+		}
+		for round, tt := range []struct {
+			objects int
+			sent    int32
+		}{{1, 8}, {1, 8}, {8, 8}, {8, 1}} {
+			sent, failures := ask(tt.objects)
+			assert.Equal(t, tt.sent, sent, "round %d", round)
+			assert.Equal(t, []string{"POST http://webhook.invalid/base/filter: no answer within 1m0s"}, failures)
+		}
+
+		healthy.Store(true)
+		ask(8)
+		sent, failures := ask(8)
+		assert.EqualValues(t, 8, sent)
+		assert.Equal(t, []string{"<nil>"}, failures)
+	})
 }

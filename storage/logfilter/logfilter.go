@@ -43,6 +43,8 @@ var ErrUnreadable = errors.New("a stored object cannot be read")
 var routineMessages = []string{
 	// Kubernetes' controllers report each failure that they will retry this way.
 	"Unhandled Error",
+	// The garbage collector goes on without a kind that it cannot list, which the kind's CRD reports.
+	"Unable to sync caches",
 	// A client went away before its answer was ready. If it timed out, it has been told.
 	"Post-timeout activity", "FinishRequest: post-timeout activity", "Timeout or abort while handling",
 }

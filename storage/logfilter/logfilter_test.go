@@ -36,6 +36,7 @@ func TestLevelOfErrors(t *testing.T) {
 		"a closed stream":               {logger: Library, err: errors.New("http2: stream closed"), want: demoted},
 		"a late answer":                 {logger: Library, message: "Post-timeout activity", want: demoted},
 		"an unreadable object":          {logger: Library, err: fmt.Errorf("list: %w", ErrUnreadable), want: demoted},
+		"a reply that was cut":          {logger: Own, err: cancelled, message: "Unexpected error when reading response body", want: demoted},
 		"our cancellation":              {logger: Own, err: cancelled, want: asError},
 		"our cancellation in a stop":    {logger: Own, err: cancelled, stopped: true, want: demoted},
 		"our failure in a stop":         {logger: Own, err: broken, stopped: true, want: asError},

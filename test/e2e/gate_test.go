@@ -25,7 +25,7 @@ import (
 // gate stands between the hub and a member without controllers. It counts the hub's writes and can fail its requests.
 type gate struct {
 	// client goes round the gate.
-	client client.Client
+	client client.WithWatch
 	server *httptest.Server
 	writes atomic.Int64
 	refuse atomic.Pointer[func(*http.Request) bool]
@@ -42,7 +42,7 @@ func joinGated(t *testing.T, f *fleet.Fleet, name string) *gate {
 	require.NoError(t, err)
 
 	g := &gate{}
-	g.client, err = client.New(config, client.Options{Scheme: embed.Scheme()})
+	g.client, err = client.NewWithWatch(config, client.Options{Scheme: embed.Scheme()})
 	require.NoError(t, err)
 	g.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if refuse := g.refuse.Load(); refuse != nil && (*refuse)(r) {

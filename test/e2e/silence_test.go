@@ -224,3 +224,32 @@ func TestAFederatedObjectThatIsSlowToDeleteKeepsItsDecision(t *testing.T) {
 		})
 	}
 }
+
+func TestAWithdrawalReachesACopyWhoseMemberServesOnlyAnotherVersion(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, embed.Options{UnreadyAfter: fleet.Patience})
+	g, a := joinGated(t, f, "member-1"), newApp(t, f)
+	inMember := &fleet.Fleet{Client: g.client}
+	definition := func(served, other string) string {
+		const schema = `schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}`
+		return a.manifest(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: valves.plumbing.example},
+			spec: {group: plumbing.example, scope: Namespaced, names: {kind: Valve, plural: valves},
+			versions: [{name: %s, served: true, storage: true, %[3]s}, {name: %[2]s, served: false, storage: false, %[3]s}]}}`, served, other, schema))
+	}
+	f.Apply(t, "", definition("v1", "v2"))
+	inMember.Apply(t, "", definition("v1", "v2"))
+	a.apply(appPolicy("Duplicate", 1), `{apiVersion: core.kubeadmiral.io/v1alpha1, kind: FederatedTypeConfig, metadata: {name: valves}, spec: {
+		sourceType: {group: plumbing.example, version: v1, kind: Valve, pluralName: valves, scope: Namespaced}}}`,
+		`{apiVersion: plumbing.example/v1, kind: Valve, metadata: {name: spare, labels: {BOUND}}}`)
+	exists := func(*assert.CollectT, *unstructured.Unstructured) {}
+	g.in(a).awaitAny("plumbing.example/v1", "Valve", "spare", exists)
+
+	// The hub cannot learn of the new version from the member's discovery.
+	g.refuse.Store(new(func(r *http.Request) bool { return r.URL.Path == "/apis" }))
+	inMember.Apply(t, "", definition("v2", "v1"))
+	running := g.in(a).awaitAny("plumbing.example/v2", "Valve", "spare", exists)
+	require.NoError(t, a.client.Delete(t.Context(), a.awaitAny("plumbing.example/v1", "Valve", "spare", exists)))
+	fleet.Eventually(t, func(c *assert.CollectT) {
+		assert.True(c, apierrors.IsNotFound(g.client.Get(t.Context(), client.ObjectKeyFromObject(running), running.DeepCopy())))
+	})
+}

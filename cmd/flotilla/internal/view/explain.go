@@ -144,6 +144,9 @@ func (s *state) explainUnpropagated(ctx context.Context, hub client.Reader, ref 
 		e.next("To run it in each member:", ref.kubectl("label", corev1alpha1.HPAModeLabel+"-"))
 	case binding.Via != "":
 		e.Health, e.Summary = Progressing, "It is bound, but the hub has not recorded a decision for it yet."
+		if source.GetDeletionTimestamp() != nil {
+			e.Summary = "It is being deleted, and is in no member any more."
+		}
 		if len(s.withEvents(nil, s.withItsKind(ref)...)) > 0 {
 			e.Health = Failed
 		}

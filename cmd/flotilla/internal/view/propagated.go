@@ -76,7 +76,7 @@ func summarize(o *object, w Workload) string {
 		by = fmt.Sprintf(" (policy %s)", w.BoundBy.source().Key())
 	}
 	switch {
-	case o.federated.GetDeletionTimestamp() != nil:
+	case o.federated.GetDeletionTimestamp() != nil && len(o.spec.Placements) == 0:
 		return fmt.Sprintf("It is being deleted, and is still in %s.", plural(len(o.federated.GetStatus().Clusters), "member"))
 	case resource.DryRun(o.federated):
 		return fmt.Sprintf("This is a dry run: it would go to %s%s.", plural(staying, "member"), by)
