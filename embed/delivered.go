@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -60,37 +58,15 @@ func (h *Hub) WaitDelivered(ctx context.Context, object client.Object, members .
 		if err := c.Get(ctx, client.ObjectKeyFromObject(object), source); err != nil {
 			return err
 		}
-		federated, err := federatedObjectOf(ctx, c, source, config)
-		if err != nil {
-			return err
+		federated := h.catalog.Federated(resource.RefOf(source))
+		if federated == nil {
+			return errors.New("no policy, Placement or workload sends it anywhere")
 		}
 		if !describes(federated, source) {
 			return errors.New(cmp.Or(health.Propagation(federated).Message, "the hub has not caught up with its last change"))
 		}
 		return cmp.Or(blockingProblem(federated, members), health.Delivered(federated, members...))
 	})
-}
-
-func federatedObjectOf(ctx context.Context, hub client.Reader, source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) (corev1alpha1.GenericFederatedObject, error) {
-	federated := resource.NewFederated(source.GetNamespace(), resource.ObjectName(source.GetName(), config.Name))
-	if err := hub.Get(ctx, client.ObjectKeyFromObject(federated), federated); !apierrors.IsNotFound(err) {
-		return federated, err
-	}
-	// It keeps the name that it got under an earlier type config.
-	var all metav1.PartialObjectMetadataList
-	all.SetGroupVersionKind(corev1alpha1.GroupVersion.WithKind("FederatedObject"))
-	if !config.IsNamespaced() {
-		all.Kind = "ClusterFederatedObject"
-	}
-	if err := hub.List(ctx, &all, client.InNamespace(source.GetNamespace())); err != nil {
-		return nil, err
-	}
-	for _, candidate := range all.Items {
-		if metav1.IsControlledBy(&candidate, source) {
-			return federated, hub.Get(ctx, client.ObjectKeyFromObject(&candidate), federated)
-		}
-	}
-	return nil, errors.New("no policy, Placement or workload sends it anywhere")
 }
 
 // describes reports whether federated was made from this version of source.

@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/kubeconfig"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox"
@@ -47,6 +48,7 @@ type Hub struct {
 	authority   *pki.Authority
 	kubeconfigs *kubeconfig.Files
 	sandboxes   *sandbox.Sandboxes
+	catalog     *catalog.Catalog
 	// address is the hub's URL for members, and localAddress for this machine.
 	address, localAddress string
 	// client reads from the API server, not from a cache.

@@ -148,21 +148,21 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	}
 
 	// 5. Propagation, which takes an object to the members and brings its status back.
-	contents := catalog.New(h.client, sources)
+	h.catalog = catalog.New(h.client, sources)
 	events, delay := mgr.GetEventRecorder(resource.FieldManager), deliver.NewDelayHistogram()
-	deliverer := &deliver.Deliverer{Catalog: contents, Fleet: fleet, Hub: writer, Events: events, Delay: delay, HubID: hubID}
+	deliverer := &deliver.Deliverer{Catalog: h.catalog, Fleet: fleet, Hub: writer, Events: events, Delay: delay, HubID: hubID}
 	if err := errors.Join(
 		h.metrics.Register(delay),
-		mgr.Add(contents),
+		mgr.Add(h.catalog),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			problems.Run(ctx, kube.CoreV1())
 			return nil
 		})),
-		mgr.Add(&federate.Controller{Catalog: contents, Copies: deliverer, Fleet: fleet, Hub: writer, Events: events, Problems: problems, Settings: settings}),
+		mgr.Add(&federate.Controller{Catalog: h.catalog, Copies: deliverer, Fleet: fleet, Hub: writer, Events: events, Problems: problems, Settings: settings}),
 		mgr.Add(deliverer),
-		mgr.Add(&status.Controller{Catalog: contents, Copies: deliverer, Hub: writer, Problems: problems}),
+		mgr.Add(&status.Controller{Catalog: h.catalog, Copies: deliverer, Hub: writer, Problems: problems}),
 		mgr.Add(&placement.Controller{
-			Catalog: contents, Copies: deliverer, Hub: h.client, Events: mgr.GetEventRecorder("flotilla.sh/placement"), Problems: problems,
+			Catalog: h.catalog, Copies: deliverer, Hub: h.client, Events: mgr.GetEventRecorder("flotilla.sh/placement"), Problems: problems,
 			HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter,
 		}),
 	); err != nil {
@@ -174,11 +174,11 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	collector := endpoints.NewCollector(contents, fleet, options.FailoverAfter, settings.HubStarted)
+	collector := endpoints.NewCollector(h.catalog, fleet, options.FailoverAfter, settings.HubStarted)
 	serviceController := &services.Controller{
-		Catalog: contents, Fleet: fleet, Endpoints: collector, Client: h.client, Events: events, Problems: problems, HubID: hubID, Started: settings.HubStarted,
+		Catalog: h.catalog, Fleet: fleet, Endpoints: collector, Client: h.client, Events: events, Problems: problems, HubID: hubID, Started: settings.HubStarted,
 	}
-	ingressController := ingress.New(ingress.Config{Gateway: httpGateway, HubHost: host, Catalog: contents, Endpoints: collector, Client: h.client, Problems: problems})
+	ingressController := ingress.New(ingress.Config{Gateway: httpGateway, HubHost: host, Catalog: h.catalog, Endpoints: collector, Client: h.client, Problems: problems})
 	if err := errors.Join(mgr.Add(collector), mgr.Add(serviceController), mgr.Add(ingressController)); err != nil {
 		return err
 	}
@@ -197,10 +197,10 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if err := mgr.Add(h.kubeconfigs); err != nil {
 		return err
 	}
-	if !contents.Wait(ctx) {
+	if !h.catalog.Wait(ctx) {
 		return ctx.Err()
 	}
-	plugin.Connect(contents, h.client, settings)
+	plugin.Connect(h.catalog, h.client, settings)
 	if err := serviceController.AwaitSimulated(ctx); err != nil {
 		return err
 	}

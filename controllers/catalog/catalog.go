@@ -13,9 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -99,10 +97,8 @@ func New(hub watch.KindClient, sources dynamic.Interface) *Catalog {
 // newStore returns a store that Start fills and Wait waits for. changed and index are as in watch.Options.
 func (c *Catalog) newStore(list client.ObjectList, changed func(before, after client.Object, initial bool), index func(client.Object) []string) *store {
 	var s *store
-	s = watch.New(watch.Options[client.Object]{Index: index, Changed: changed, StateChanged: func() {
-		state := s.State()
-		c.logFailure(fmt.Sprintf("%T", list), state.Err)
-		if state.Listed {
+	s = watch.New(watch.Options[client.Object]{Index: index, Changed: changed, LogAs: fmt.Sprintf("%T", list), StateChanged: func() {
+		if s.State().Listed {
 			c.checkReady(s)
 		}
 	}})
@@ -121,13 +117,6 @@ func (c *Catalog) Start(ctx context.Context) error {
 	c.running.Wait()
 	c.webhooks.Close()
 	return nil
-}
-
-func (c *Catalog) logFailure(kind string, err error) {
-	// A type config may come before its CRD.
-	if err != nil && !apierrors.IsNotFound(err) {
-		logr.FromContextOrDiscard(c.ctx).Error(err, "Cannot watch a kind on the hub; retrying", "kind", kind)
-	}
 }
 
 // checkReady ends Wait once every store is listed, and every kind of source is listed or has failed to be.

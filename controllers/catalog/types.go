@@ -61,9 +61,7 @@ func sameSources(a, b *corev1alpha1.FederatedTypeConfig) bool {
 
 func (c *Catalog) watchSources(config *corev1alpha1.FederatedTypeConfig) watchedType {
 	kind := config.GVK().GroupKind()
-	var sources *watch.Cache[*Object]
-	sources = watch.New(watch.Options[*Object]{Index: leaderIndex, Changed: c.sourceChanged, StateChanged: func() {
-		c.logFailure(kind.String(), sources.State().Err)
+	sources := watch.New(watch.Options[*Object]{Index: leaderIndex, Changed: c.sourceChanged, LogAs: kind.String(), StateChanged: func() {
 		c.publish(Change{Topic: Type, Ref: resource.Ref{GroupKind: kind}})
 		c.checkReady()
 	}})

@@ -8,7 +8,6 @@ package deliver
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 
@@ -84,8 +83,9 @@ type Deliverer struct {
 	Delay   prometheus.Observer
 	HubID   string
 
+	// sessions holds a *session by member name.
+	sessions    sync.Map
 	mu          sync.RWMutex
-	sessions    map[string]*session
 	subscribers []func(resource.Ref, queue.Priority)
 }
 
@@ -103,9 +103,6 @@ func (d *Deliverer) Start(ctx context.Context) error {
 	if !d.Catalog.Wait(ctx) {
 		return nil
 	}
-	d.mu.Lock()
-	d.sessions = map[string]*session{}
-	d.mu.Unlock()
 	departures := queue.New(ctx, queue.Options[string]{Name: "deliver"})
 	noteDepartures := func() {
 		for _, cluster := range d.Catalog.Members() {
@@ -118,8 +115,8 @@ func (d *Deliverer) Start(ctx context.Context) error {
 		if change.Topic == catalog.Members {
 			noteDepartures()
 		}
-		for _, s := range d.allSessions() {
-			s.hubChanged(change)
+		for _, s := range d.sessions.Range {
+			s.(*session).hubChanged(change)
 		}
 	})
 	noteDepartures()
@@ -163,23 +160,19 @@ func (d *Deliverer) State(memberName string, ref resource.Ref, federated corev1a
 
 // Backlog is the number of copies that wait in the shortest queue: the work that the hub itself is behind with.
 func (d *Deliverer) Backlog() int {
-	least := 0
-	for i, s := range d.allSessions() {
-		if depth := s.queue.Len(); i == 0 || depth < least {
-			least = depth
-		}
+	var depths []int
+	for _, s := range d.sessions.Range {
+		depths = append(depths, s.(*session).queue.Len())
 	}
-	return least
+	if len(depths) == 0 {
+		return 0
+	}
+	return slices.Min(depths)
 }
 
+// session returns nil for a member that is not reachable.
 func (d *Deliverer) session(name string) *session {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.sessions[name]
-}
-
-func (d *Deliverer) allSessions() []*session {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return slices.Collect(maps.Values(d.sessions))
+	value, _ := d.sessions.Load(name)
+	s, _ := value.(*session)
+	return s
 }

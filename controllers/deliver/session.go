@@ -55,9 +55,8 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{},
 	}
-	d.mu.Lock()
-	d.sessions[m.Name] = s
-	d.mu.Unlock()
+	d.sessions.Store(m.Name, s)
+	defer d.sessions.Delete(m.Name)
 	all := d.Catalog.AllFederated()
 	s.queue.Add(queue.Backlog, s.involvedRefs(all)...)
 	// A change that came just before the session is as fresh as one just after.
@@ -67,9 +66,6 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s.running.Go(func() { s.findStrays(ctx) })
 	s.queue.Run(ctx, workersPerMember, s.handle)
 	s.running.Wait()
-	d.mu.Lock()
-	delete(d.sessions, m.Name)
-	d.mu.Unlock()
 }
 
 func (s *session) involved(federated corev1alpha1.GenericFederatedObject) bool {

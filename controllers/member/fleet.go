@@ -102,13 +102,12 @@ func (f *Fleet) Started() <-chan struct{} { return f.started }
 func (f *Fleet) run(ctx context.Context, clusters watch.Source[*corev1alpha1.FederatedCluster], secrets watch.Source[*corev1.Secret]) {
 	f.queue = queue.New(ctx, queue.Options[*monitor]{Name: "member", MaxRetryDelay: time.Second})
 	markStarted := sync.OnceFunc(func() { close(f.started) })
-	f.secrets = watch.New(watch.Options[*corev1.Secret]{Changed: f.secretChanged})
+	f.secrets = watch.New(watch.Options[*corev1.Secret]{Changed: f.secretChanged, LogAs: "members' Secrets"})
 	f.clusters = watch.New(watch.Options[*corev1alpha1.FederatedCluster]{
 		Changed: func(before, after *corev1alpha1.FederatedCluster, _ bool) { f.clusterChanged(ctx, before, after) },
+		LogAs:   "FederatedClusters",
 		StateChanged: func() {
-			if err := f.clusters.State().Err; err != nil {
-				f.options.Log.Error(err, "Cannot watch FederatedClusters; retrying")
-			} else {
+			if f.clusters.State().Listed {
 				markStarted()
 			}
 		},

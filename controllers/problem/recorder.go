@@ -59,7 +59,7 @@ type Recorder struct {
 // NewRecorder returns a recorder that lives as long as ctx, and logs to its logger.
 func NewRecorder(ctx context.Context) *Recorder {
 	r := &Recorder{log: logr.FromContextOrDiscard(ctx), queue: queue.New(ctx, queue.Options[key]{Name: "problem"}), problems: map[key]Problem{}, subscribers: map[string]func(resource.Ref){}}
-	r.events = watch.New(watch.Options[*corev1.Event]{Index: eventIndex, Changed: r.eventChanged})
+	r.events = watch.New(watch.Options[*corev1.Event]{Index: eventIndex, Changed: r.eventChanged, LogAs: "Events"})
 	return r
 }
 

@@ -12,7 +12,7 @@ const (
 	sleepThreshold = time.Second
 )
 
-// burstTracker counts the waiting changes of each group. The nil tracker finds no bursts.
+// burstTracker counts the waiting changes of each group. Without a group function it finds no bursts.
 type burstTracker[T comparable] struct {
 	group func(T) string
 
@@ -21,16 +21,9 @@ type burstTracker[T comparable] struct {
 	sizes   map[string]int
 }
 
-func newBurstTracker[T comparable](group func(T) string) *burstTracker[T] {
-	if group == nil {
-		return nil
-	}
-	return &burstTracker[T]{group: group, waiting: map[T]struct{}{}, sizes: map[string]int{}}
-}
-
 // add counts a waiting key, and returns Burst if too many wait in its group or were added together with it.
 func (b *burstTracker[T]) add(key T, priority Priority, delay time.Duration, addedTogether int) Priority {
-	if b == nil || priority == Backlog || priority == Urgent || delay >= sleepThreshold {
+	if b.group == nil || priority == Backlog || priority == Urgent || delay >= sleepThreshold {
 		return priority
 	}
 	b.mu.Lock()
@@ -47,9 +40,6 @@ func (b *burstTracker[T]) add(key T, priority Priority, delay time.Duration, add
 }
 
 func (b *burstTracker[T]) remove(key T) {
-	if b == nil {
-		return
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if _, counted := b.waiting[key]; !counted {

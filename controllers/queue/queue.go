@@ -72,7 +72,8 @@ func New[T comparable](ctx context.Context, options Options[T]) *Queue[T] {
 		o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[T](firstRetry, cmp.Or(options.MaxRetryDelay, lastRetry))
 	})
 	context.AfterFunc(ctx, keys.ShutDown)
-	q := &Queue[T]{name: options.Name, keys: keys, bursts: newBurstTracker(options.Group), metrics: metricsFrom(ctx)}
+	q := &Queue[T]{name: options.Name, keys: keys, metrics: metricsFrom(ctx)}
+	q.bursts = &burstTracker[T]{group: options.Group, waiting: map[T]struct{}{}, sizes: map[string]int{}}
 	q.metrics.track(ctx, q, q.name)
 	return q
 }

@@ -87,8 +87,8 @@ func New(life context.Context, options Options) *Sandboxes {
 		clusterQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkcluster"}),
 		machineQueue: queue.New(life, queue.Options[types.NamespacedName]{Name: "kinkmachine"}),
 	}
-	s.clusters = newCache[*infrav1.KinkCluster](options.Log, s.clusterChanged)
-	s.machines = newCache[*infrav1.KinkMachine](options.Log, s.machineChanged)
+	s.clusters = newCache[*infrav1.KinkCluster]("KinkClusters", s.clusterChanged)
+	s.machines = newCache[*infrav1.KinkMachine]("KinkMachines", s.machineChanged)
 	return s
 }
 

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -62,7 +61,9 @@ func (s *Sandboxes) Start(ctx context.Context) error {
 	} {
 		source := watch.Of[*metav1.PartialObjectMetadata](objects.Resource(trigger.resource))
 		source.FieldSelector = trigger.fieldSelector
-		running.Go(func() { newCache[*metav1.PartialObjectMetadata](s.options.Log, trigger.changed).Run(ctx, source) })
+		running.Go(func() {
+			newCache[*metav1.PartialObjectMetadata](trigger.resource.Resource, trigger.changed).Run(ctx, source)
+		})
 	}
 
 	// A kubelet deletes the Node of every machine that the cache lacks, so nothing may run before the caches are full.
@@ -97,13 +98,9 @@ func reporting[T watch.Object](problems *problem.Recorder, kind string, objects 
 }
 
 // newCache returns a cache, indexed by namespace, that calls changed with each side of every change.
-func newCache[T watch.Object](log logr.Logger, changed func(metav1.Object)) (objects *watch.Cache[T]) {
+func newCache[T watch.Object](name string, changed func(metav1.Object)) *watch.Cache[T] {
 	return watch.New(watch.Options[T]{
-		StateChanged: func() {
-			if err := objects.State().Err; err != nil {
-				log.Error(err, "Cannot watch the hub's objects; retrying")
-			}
-		},
+		LogAs: name,
 		Index: func(object T) []string { return []string{object.GetNamespace()} },
 		Changed: func(before, after T, _ bool) {
 			for _, object := range []T{before, after} {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -33,6 +34,8 @@ type Options[T Object] struct {
 	Changed func(before, after T, initial bool)
 	// StateChanged is called after the first list of each Run, and when State.Err changes.
 	StateChanged func()
+	// LogAs names the objects in a log line for each lasting failure but NotFound. Leave it empty if State is shown elsewhere.
+	LogAs string
 }
 
 // State says how far a Cache can be believed.
@@ -232,8 +235,11 @@ func sameVersion(a, b metav1.Object) bool {
 }
 
 // setErr keeps the first of a run of errors with one reason, whose texts may differ while the facts do not.
-func (c *Cache[T]) setErr(err error) {
+func (c *Cache[T]) setErr(err error, log logr.Logger) {
 	if old := c.State().Err; (old == nil) != (err == nil) || apierrors.ReasonForError(old) != apierrors.ReasonForError(err) {
+		if c.options.LogAs != "" && err != nil && !apierrors.IsNotFound(err) {
+			log.Error(err, "Cannot watch objects; retrying", "objects", c.options.LogAs)
+		}
 		c.update(func() { c.state.Err = err })
 		c.options.StateChanged()
 	}

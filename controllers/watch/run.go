@@ -112,7 +112,8 @@ func (k Kind) Watch(ctx context.Context, options metav1.ListOptions) (apiwatch.I
 func (c *Cache[T]) Run(ctx context.Context, source Source[T]) {
 	defer c.update(func() { c.state.Synced, c.state.Err = false, nil })
 	// client-go logs some of the errors that it returns, and State tells of those that last.
-	ctx = logr.NewContext(ctx, logfilter.Debug(logr.FromContextOrDiscard(ctx)))
+	log := logr.FromContextOrDiscard(ctx)
+	ctx = logr.NewContext(ctx, logfilter.Debug(log))
 	r := &run[T]{cache: c, source: source, maxPage: largestPage}
 	var backoff time.Duration
 	for {
@@ -131,7 +132,7 @@ func (c *Cache[T]) Run(ctx context.Context, source Source[T]) {
 		}
 		lasting := time.Since(r.failingSince) >= steadyAfter
 		if lasting || errors.Is(err, errNoReply) {
-			c.setErr(err)
+			c.setErr(err, log)
 		}
 		delay := min(backoff, lastRetry)
 		if apierrors.IsNotFound(err) {
@@ -236,7 +237,7 @@ func (r *run[T]) watch(ctx context.Context, version string) (string, error) {
 			return version, ctx.Err()
 		case <-steady:
 			steady, r.failingSince = nil, time.Time{}
-			r.cache.setErr(nil)
+			r.cache.setErr(nil, logr.Discard())
 		case event, open := <-events.ResultChan():
 			switch {
 			case !open && steady != nil:

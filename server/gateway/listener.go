@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
 const tooBusy = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Length: 40\r\n\r\n" +
@@ -50,7 +52,7 @@ func (c *clientConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-func (c *clientConn) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *clientConn) CloseWrite() error { return tunnel.CloseWrite(c.Conn) }
 
 func (c *clientConn) Close() error {
 	c.release.Do(func() { c.open.Add(-1) })

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
 // This file ends transfers that stop moving. One that keeps moving may last for
@@ -128,7 +130,7 @@ func closeWhenIdle(stream io.ReadWriteCloser, limit time.Duration) *idleStream {
 
 func (s *idleStream) Read(p []byte) (int, error)  { return s.resetIfProgress(s.stream.Read(p)) }
 func (s *idleStream) Write(p []byte) (int, error) { return s.resetIfProgress(s.stream.Write(p)) }
-func (s *idleStream) CloseWrite() error           { return closeWrite(s.stream) }
+func (s *idleStream) CloseWrite() error           { return tunnel.CloseWrite(s.stream) }
 
 func (s *idleStream) resetIfProgress(n int, err error) (int, error) {
 	if n > 0 {
@@ -140,13 +142,4 @@ func (s *idleStream) resetIfProgress(n int, err error) (int, error) {
 func (s *idleStream) Close() error {
 	s.timer.Stop()
 	return s.stream.Close()
-}
-
-// closeWrite tells the far end that nothing more is coming. A tunnel's stream
-// has no CloseWrite, because its Close means just that.
-func closeWrite(stream io.Closer) error {
-	if half, ok := stream.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return stream.Close()
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
 
 // acceptPause is the wait after a failed accept, such as for want of file descriptors.
@@ -114,7 +116,7 @@ func copyAndCloseWrite(to io.WriteCloser, from io.Reader) error {
 	if _, err := io.CopyBuffer(to, from, buffer); err != nil {
 		return err
 	}
-	return closeWrite(to)
+	return tunnel.CloseWrite(to)
 }
 
 // connect dials one endpoint after another until one accepts.

@@ -66,7 +66,7 @@ func Relay(dial func(ctx context.Context, address string) (net.Conn, error)) htt
 		done := make(chan error, 2)
 		pump := func(to, from net.Conn) {
 			_, err := io.Copy(to, from)
-			done <- errors.Join(err, closeWrite(to))
+			done <- errors.Join(err, CloseWrite(to))
 		}
 		go pump(backend, client)
 		go pump(client, backend)

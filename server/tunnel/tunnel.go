@@ -66,9 +66,10 @@ type bufferedConn struct {
 func (c *bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
 // CloseWrite passes a half-close on, for protocols that end a request with it.
-func (c *bufferedConn) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *bufferedConn) CloseWrite() error { return CloseWrite(c.Conn) }
 
-func closeWrite(conn net.Conn) error {
+// CloseWrite tells the far end that nothing more is coming. A connection that cannot be half closed is closed.
+func CloseWrite(conn io.Closer) error {
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}

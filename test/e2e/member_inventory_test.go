@@ -5,10 +5,8 @@ import (
 	"path"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 
-	"github.com/go-logr/logr/funcr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/kubernetes"
@@ -23,10 +21,9 @@ func TestAnInventoryShowsAWatchThatStartsToFail(t *testing.T) {
 	site := newJoinSite(t)
 	config := site.frontConfig()
 	config.QPS = -1
-	var logged atomic.Int64
 	i := inventory.New(inventory.Options{
 		Kube: kubernetes.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config),
-		Changed: func() {}, UnschedulableChanged: func(string) {}, Log: funcr.New(func(_, _ string) { logged.Add(1) }, funcr.Options{}),
+		Changed: func() {}, UnschedulableChanged: func(string) {},
 	})
 	var running sync.WaitGroup
 	running.Go(func() { i.Run(t.Context()) })
@@ -56,14 +53,12 @@ func TestAnInventoryShowsAWatchThatStartsToFail(t *testing.T) {
 		})
 	})
 
-	t.Run("the API is polled", func(t *testing.T) {
+	t.Run("a new kind is still found", func(t *testing.T) {
 		refuseWatches(t, "customresourcedefinitions")
-		fleet.Eventually(t, func(c *assert.CollectT) { assert.NotZero(c, logged.Load()) })
 		require.NoError(t, site.kube.CoreV1().RESTClient().Post().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").
 			SetHeader("Content-Type", "application/json").Body([]byte(memberCRD)).Do(t.Context()).Error())
 		fleet.Eventually(t, func(c *assert.CollectT) {
 			assert.True(c, slices.ContainsFunc(i.API().Kinds, func(r corev1alpha1.APIResource) bool { return r.Kind == "Gauge" }))
 		})
-		assert.EqualValues(t, 1, logged.Load())
 	})
 }

@@ -51,7 +51,7 @@ func NewReader(hub *rest.Config, changed func(namespace string)) (r *Reader, err
 
 func newKind(plural string) *kind {
 	k := &kind{crdName: plural + "." + group, crdChanged: make(chan struct{}, 1)}
-	k.crd = watch.New(watch.Options[*apiextensionsv1.CustomResourceDefinition]{Changed: func(_, _ *apiextensionsv1.CustomResourceDefinition, _ bool) {
+	k.crd = watch.New(watch.Options[*apiextensionsv1.CustomResourceDefinition]{LogAs: "CRD " + k.crdName, Changed: func(_, _ *apiextensionsv1.CustomResourceDefinition, _ bool) {
 		select {
 		case k.crdChanged <- struct{}{}:
 		default:
@@ -77,7 +77,7 @@ func (r *Reader) Listed() bool { return r.clusters.crd.State().Listed && r.machi
 
 // watchObjects watches a kind's objects while it is served, and starts again whenever its CRD changes.
 func (r *Reader) watchObjects(ctx context.Context, k *kind) {
-	objects := watch.New(watch.Options[*metav1.ObjectMeta]{Changed: func(before, after *metav1.ObjectMeta, _ bool) {
+	objects := watch.New(watch.Options[*metav1.ObjectMeta]{LogAs: k.crdName, Changed: func(before, after *metav1.ObjectMeta, _ bool) {
 		if before == nil || after == nil || before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Labels, after.Labels) {
 			r.changed(cmp.Or(after, before).Namespace)
 		}
