@@ -2,7 +2,6 @@ package embed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -10,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -17,9 +18,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/admission"
@@ -118,18 +118,21 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	// The manager only runs the controllers and records their events. Its cache stays empty.
-	mgr, err := manager.New(config, manager.Options{
-		Scheme: h.client.Scheme(), Logger: logfilter.Library(h.life, h.log), Metrics: metricsserver.Options{BindAddress: "0"},
-		BaseContext: func() context.Context { return context.WithoutCancel(h.life) },
+	broadcaster := events.NewBroadcaster(&events.EventSinkImpl{Interface: kube.EventsV1()})
+	h.onClose(func() error {
+		broadcaster.Shutdown()
+		return nil
 	})
-	if err != nil {
-		return fmt.Errorf("set up controllers: %w", err)
+	if err := broadcaster.StartRecordingToSinkWithContext(logr.NewContext(h.life, logfilter.Library(h.life, h.log))); err != nil {
+		return err
+	}
+	recorder := func(controller string) events.EventRecorder {
+		return broadcaster.NewRecorder(h.client.Scheme(), controller)
 	}
 
 	// 4. Members.
 	h.onClose(h.sandboxes.Close)
-	if err := errors.Join(h.sandboxes.Connect(ctx, config, h.client), mgr.Add(h.sandboxes)); err != nil {
+	if err := h.sandboxes.Connect(ctx, config, h.client); err != nil {
 		return err
 	}
 	if h.kubeconfigs, err = kubeconfig.Load(ctx, h.life, kubeconfig.Config{
@@ -139,9 +142,9 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	}
 	memberProxy.Authorizer = plane.Authorizer()
 	agents.Start(enroll.Options{HubID: hubID, Address: h.address, Authority: h.authority, Kube: kube, Client: h.client, TunnelServer: fleet.TunnelServer})
-	if err := fleet.Setup(mgr, member.Options{
+	if err := fleet.Setup(member.Options{
 		HubID: hubID, Address: h.address, UnreadyAfter: options.UnreadyAfter,
-		Client: h.client, Problems: problems, SandboxDialer: h.sandboxes.PodDialer,
+		Client: h.client, Events: recorder("flotilla.sh/member"), Problems: problems, SandboxDialer: h.sandboxes.PodDialer,
 		Metrics: h.metrics, Log: h.log.WithName("member"), Changed: h.kubeconfigs.MembersChanged,
 	}); err != nil {
 		return err
@@ -149,24 +152,14 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 
 	// 5. Propagation, which takes an object to the members and brings its status back.
 	h.catalog = catalog.New(h.client, sources)
-	events, delay := mgr.GetEventRecorder(resource.FieldManager), deliver.NewDelayHistogram()
-	deliverer := &deliver.Deliverer{Catalog: h.catalog, Fleet: fleet, Hub: writer, Events: events, Delay: delay, HubID: hubID}
-	if err := errors.Join(
-		h.metrics.Register(delay),
-		mgr.Add(h.catalog),
-		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			problems.Run(ctx, kube.CoreV1())
-			return nil
-		})),
-		mgr.Add(&federate.Controller{Catalog: h.catalog, Copies: deliverer, Fleet: fleet, Hub: writer, Events: events, Problems: problems, Settings: settings}),
-		mgr.Add(deliverer),
-		mgr.Add(&status.Controller{Catalog: h.catalog, Copies: deliverer, Hub: writer, Problems: problems}),
-		mgr.Add(&placement.Controller{
-			Catalog: h.catalog, Copies: deliverer, Hub: h.client, Events: mgr.GetEventRecorder("flotilla.sh/placement"), Problems: problems,
-			HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter,
-		}),
-	); err != nil {
-		return err
+	hubEvents, delay := recorder(resource.FieldManager), deliver.NewDelayHistogram()
+	h.metrics.MustRegister(delay)
+	deliverer := &deliver.Deliverer{Catalog: h.catalog, Fleet: fleet, Hub: writer, Events: hubEvents, Delay: delay, HubID: hubID}
+	federateController := &federate.Controller{Catalog: h.catalog, Copies: deliverer, Fleet: fleet, Hub: writer, Events: hubEvents, Problems: problems, Settings: settings}
+	statusController := &status.Controller{Catalog: h.catalog, Copies: deliverer, Hub: writer, Problems: problems}
+	placementController := &placement.Controller{
+		Catalog: h.catalog, Copies: deliverer, Hub: h.client, Events: recorder("flotilla.sh/placement"), Problems: problems,
+		HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter,
 	}
 
 	// 6. Traffic.
@@ -176,16 +169,15 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	}
 	collector := endpoints.NewCollector(h.catalog, fleet, options.FailoverAfter, settings.HubStarted)
 	serviceController := &services.Controller{
-		Catalog: h.catalog, Fleet: fleet, Endpoints: collector, Client: h.client, Events: events, Problems: problems, HubID: hubID, Started: settings.HubStarted,
+		Catalog: h.catalog, Fleet: fleet, Endpoints: collector, Client: h.client, Events: hubEvents, Problems: problems, HubID: hubID, Started: settings.HubStarted,
 	}
 	ingressController := ingress.New(ingress.Config{Gateway: httpGateway, HubHost: host, Catalog: h.catalog, Endpoints: collector, Client: h.client, Problems: problems})
-	if err := errors.Join(mgr.Add(collector), mgr.Add(serviceController), mgr.Add(ingressController)); err != nil {
-		return err
-	}
 
 	// 7. Run the controllers, and wait until each part can do its work.
-	h.run(mgr)
-	if err := awaitClosed(ctx, mgr.Elected(), fleet.Started()); err != nil {
+	h.run(h.sandboxes.Start, fleet.Start, h.catalog.Start, func(ctx context.Context) error { return problems.Run(ctx, kube.CoreV1()) },
+		federateController.Start, deliverer.Start, statusController.Start, placementController.Start,
+		collector.Start, serviceController.Start, ingressController.Start)
+	if err := awaitClosed(ctx, fleet.Started()); err != nil {
 		return err
 	}
 	if err := h.sandboxes.AddNumbered(ctx, options.Sandboxes); err != nil {
@@ -194,9 +186,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if err := h.kubeconfigs.Write(ctx); err != nil {
 		return err
 	}
-	if err := mgr.Add(h.kubeconfigs); err != nil {
-		return err
-	}
+	h.run(h.kubeconfigs.Start)
 	if !h.catalog.Wait(ctx) {
 		return ctx.Err()
 	}
@@ -298,13 +288,15 @@ func (h *Hub) listen(ctx context.Context, flag, address string) (listener net.Li
 }
 
 // run runs the controllers until the hub stops, and stops the hub if they fail.
-func (h *Hub) run(mgr manager.Manager) {
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		if err := mgr.Start(h.life); err != nil {
-			h.fail(fmt.Errorf("run controllers: %w", err))
-		}
-	}()
-	h.onClose(func() error { return awaitClosed(context.Background(), stopped) })
+func (h *Hub) run(controllers ...func(context.Context) error) {
+	var running errgroup.Group
+	for _, start := range controllers {
+		running.Go(func() error {
+			if err := start(h.life); err != nil {
+				h.fail(fmt.Errorf("run controllers: %w", err))
+			}
+			return nil
+		})
+	}
+	h.onClose(running.Wait)
 }

@@ -36,14 +36,12 @@ func until(ctx context.Context, action string, check func() error) error {
 	return nil
 }
 
-// awaitClosed returns when all the channels are closed, or ctx has ended.
-func awaitClosed(ctx context.Context, channels ...<-chan struct{}) error {
-	for _, channel := range channels {
-		select {
-		case <-channel:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+// awaitClosed returns when the channel is closed, or ctx has ended.
+func awaitClosed(ctx context.Context, channel <-chan struct{}) error {
+	select {
+	case <-channel:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return nil
 }

@@ -90,7 +90,7 @@ func (p *Plane) assemble(ctx context.Context) (*apiServer, error) {
 	config.OpenAPIV3Config.Definitions = nil
 	shareRoutes(api.builtIn.Handler.GoRestfulContainer)
 
-	p.discoveryIndex.setGroupManager(api.builtIn.DiscoveryGroupManager)
+	p.discoveryIndex.groups = api.builtIn.DiscoveryGroupManager
 	api.openAPI = newOpenAPI(api)
 	api.builtIn.Handler.NonGoRestfulMux.Handle("/openapi/v2", api.openAPI)
 	api.builtIn.Handler.NonGoRestfulMux.Handle("/openapi/v3", api.openAPI)

@@ -30,7 +30,7 @@ type discoveryIndex struct {
 	mu      sync.Mutex
 	builtIn map[string]bool
 	custom  map[string]map[string]apidiscoveryv2.APIVersionDiscovery
-	// groups serves /apis to clients that do not use aggregated discovery.
+	// groups serves /apis to clients that do not use aggregated discovery. In kube-apiserver, the aggregation layer lists custom groups there.
 	groups serverdiscovery.GroupManager
 }
 
@@ -56,9 +56,6 @@ func (c *discoveryIndex) AddGroupVersion(group string, value apidiscoveryv2.APIV
 func (c *discoveryIndex) WithSource(source aggregated.Source) aggregated.ResourceManager {
 	return customGroups{c.ResourceManager.WithSource(source), c}
 }
-
-// setGroupManager has custom groups listed in groups too, which in kube-apiserver the aggregation layer does.
-func (c *discoveryIndex) setGroupManager(groups serverdiscovery.GroupManager) { c.groups = groups }
 
 // edit changes the versions of a custom group.
 func (c *discoveryIndex) edit(group string, change func(map[string]apidiscoveryv2.APIVersionDiscovery)) {

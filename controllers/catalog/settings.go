@@ -2,6 +2,7 @@ package catalog
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -55,13 +56,11 @@ func (c *Catalog) Policy(ref resource.Ref) client.Object {
 }
 
 // Policies names every policy.
-func (c *Catalog) Policies() []resource.Ref {
-	var refs []resource.Ref
-	for _, policy := range c.propagation.list() {
-		refs = append(refs, resource.Ref{GroupKind: PropagationPolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
-	}
-	for _, policy := range c.overrides.list() {
-		refs = append(refs, resource.Ref{GroupKind: OverridePolicyKind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
+func (c *Catalog) Policies() (refs []resource.Ref) {
+	for kind, stores := range map[schema.GroupKind]scopedStores{PropagationPolicyKind: c.propagation, OverridePolicyKind: c.overrides} {
+		for _, policy := range stores.list() {
+			refs = append(refs, resource.Ref{GroupKind: kind, Namespace: policy.GetNamespace(), Name: policy.GetName()})
+		}
 	}
 	return refs
 }

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/metadata"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -60,10 +59,6 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 
 // findUnmanaged names an object in the namespace that nothing else accounts for, or returns "".
 func (s *session) findUnmanaged(ctx context.Context, namespace string) (string, error) {
-	client, err := metadata.NewForConfigAndClient(s.member.Config, s.member.HTTPClient)
-	if err != nil {
-		return "", err
-	}
 	// In turn, a distant member's hundred kinds would outlast the operation.
 	kinds := s.contentKinds()
 	found := make([]string, len(kinds))
@@ -71,20 +66,20 @@ func (s *session) findUnmanaged(ctx context.Context, namespace string) (string, 
 	lists.SetLimit(listsAtOnce)
 	for i, kind := range kinds {
 		lists.Go(func() (err error) {
-			found[i], err = s.findUnmanagedOfKind(ctx, client, kind, namespace)
+			found[i], err = s.findUnmanagedOfKind(ctx, kind, namespace)
 			return err
 		})
 	}
-	err = lists.Wait()
+	err := lists.Wait()
 	if unmanaged := cmp.Or(found...); unmanaged != "" {
 		return unmanaged, nil
 	}
 	return "", err
 }
 
-func (s *session) findUnmanagedOfKind(ctx context.Context, client metadata.Interface, served corev1alpha1.APIResource, namespace string) (string, error) {
+func (s *session) findUnmanagedOfKind(ctx context.Context, served corev1alpha1.APIResource, namespace string) (string, error) {
 	kind := served.GVK().GroupKind()
-	list, err := client.Resource(served.GVR()).Namespace(namespace).List(ctx, metav1.ListOptions{})
+	list, err := s.member.Metadata.Resource(served.GVR()).Namespace(namespace).List(ctx, metav1.ListOptions{})
 	// Some of a member's kinds are only ever posted, and an aggregated API may be down for good.
 	unreadable := apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)
 	if apierrors.IsNotFound(err) || unreadable && s.Catalog.Type(kind) == nil {

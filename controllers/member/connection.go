@@ -231,7 +231,7 @@ func (c *connection) ensureSession(ctx context.Context) {
 	} else if c.stopSession == nil {
 		m.sessions.Add(1)
 		c.stopSession = m.fleet.begin(logr.NewContext(ctx, m.log), &Member{
-			Name: m.name, UID: m.uid, Config: c.config, HTTPClient: c.http, Kube: c.kube, Dynamic: c.dynamic,
+			Name: m.name, UID: m.uid, Metadata: c.metadata, Kube: c.kube, Dynamic: c.dynamic,
 			Interrupted: c.interrupted.Load, monitor: m, inventory: c.inventory.Load(),
 		})
 	}

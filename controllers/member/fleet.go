@@ -3,7 +3,6 @@ package member
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -18,12 +17,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/flotilla-sh/flotilla/api/client/clientset/versioned"
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
@@ -45,7 +41,8 @@ type Options struct {
 	// UnreadyAfter is how long a Ready member may fail its checks and stay Ready.
 	UnreadyAfter time.Duration
 	// Client must read from the API server, not from a cache.
-	Client   client.Client
+	Client   client.WithWatch
+	Events   events.EventRecorder
 	Problems *problem.Recorder
 	// SandboxDialer returns the dialer for the pods of a running sandbox.
 	SandboxDialer func(kinkCluster types.UID) (PodDialer, bool)
@@ -60,7 +57,6 @@ type Fleet struct {
 	sessions
 
 	options  Options
-	events   events.EventRecorder
 	queue    *queue.Queue[*monitor]
 	clusters *watch.Cache[*corev1alpha1.FederatedCluster]
 	secrets  *watch.Cache[*corev1.Secret]
@@ -76,30 +72,24 @@ type Fleet struct {
 	monitors   map[string]*monitor
 }
 
-// NewFleet returns a fleet with no members. They appear once Setup's manager has started.
+// NewFleet returns a fleet with no members. They appear once it has been set up and started.
 func NewFleet() *Fleet {
 	return &Fleet{sessions: sessions{current: map[string]*Member{}}, monitors: map[string]*monitor{}, started: make(chan struct{})}
 }
 
-// Setup makes the manager run the fleet.
-func (f *Fleet) Setup(mgr manager.Manager, options Options) error {
-	f.options, f.events = options, mgr.GetEventRecorder("flotilla.sh/member")
-	kube, kubeErr := kubernetes.NewForConfig(mgr.GetConfig())
-	hub, hubErr := versioned.NewForConfig(mgr.GetConfig())
-	if err := errors.Join(kubeErr, hubErr, options.Metrics.Register(prometheus.CollectorFunc(f.collectMetrics))); err != nil {
-		return fmt.Errorf("set up members: %w", err)
-	}
-	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		f.run(ctx, watch.Of[*corev1alpha1.FederatedCluster](hub.CoreV1alpha1().FederatedClusters()),
-			watch.Of[*corev1.Secret](kube.CoreV1().Secrets(access.Namespace)))
-		return nil
-	}))
+// Setup connects the fleet to its hub. It must be called before Start.
+func (f *Fleet) Setup(options Options) error {
+	f.options = options
+	return options.Metrics.Register(prometheus.CollectorFunc(f.collectMetrics))
 }
 
 // Started is closed once every stored member is being monitored.
 func (f *Fleet) Started() <-chan struct{} { return f.started }
 
-func (f *Fleet) run(ctx context.Context, clusters watch.Source[*corev1alpha1.FederatedCluster], secrets watch.Source[*corev1.Secret]) {
+// Start monitors the members until ctx ends.
+func (f *Fleet) Start(ctx context.Context) error {
+	clusters := watch.Of[*corev1alpha1.FederatedCluster](watch.Kind{Client: f.options.Client, Empty: &corev1alpha1.FederatedClusterList{}})
+	secrets := watch.Of[*corev1.Secret](watch.Kind{Client: f.options.Client, Empty: &corev1.SecretList{}, Namespace: access.Namespace})
 	f.queue = queue.New(ctx, queue.Options[*monitor]{Name: "member", MaxRetryDelay: time.Second})
 	markStarted := sync.OnceFunc(func() { close(f.started) })
 	f.secrets = watch.New(watch.Options[*corev1.Secret]{Changed: f.secretChanged, LogAs: "members' Secrets"})
@@ -119,6 +109,7 @@ func (f *Fleet) run(ctx context.Context, clusters watch.Source[*corev1alpha1.Fed
 		return 0, m.reconcile(ctx)
 	})
 	f.running.Wait()
+	return nil
 }
 
 // clusterChanged keeps one monitor for each FederatedCluster.

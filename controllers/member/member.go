@@ -8,13 +8,12 @@ package member
 
 import (
 	"context"
-	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/metadata"
 
 	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 )
@@ -24,12 +23,10 @@ type Member struct {
 	Name string
 	// UID is that of the FederatedCluster.
 	UID types.UID
-	// Config has no rate limit and no timeout. Clients made from it share the
-	// member's connections, and its limit on the size of a reply.
-	Config     *rest.Config
-	HTTPClient *http.Client
-	Kube       kubernetes.Interface
-	Dynamic    dynamic.Interface
+	// The clients have no rate limit and no timeout. They share the member's connections, and its limit on the size of a reply.
+	Metadata metadata.Interface
+	Kube     kubernetes.Interface
+	Dynamic  dynamic.Interface
 	// Interrupted reports whether a probe has failed. The member then turns not Ready, or gets a new session.
 	Interrupted func() bool
 

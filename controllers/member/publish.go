@@ -119,5 +119,5 @@ func (m *monitor) recordTransition(before, after *corev1alpha1.FederatedCluster)
 
 func (m *monitor) event(eventType, reason, message string) {
 	m.log.Info(message, "reason", reason)
-	m.fleet.events.Eventf(m.cluster(), nil, eventType, reason, "Monitor", "%s", message)
+	m.fleet.options.Events.Eventf(m.cluster(), nil, eventType, reason, "Monitor", "%s", message)
 }

@@ -52,16 +52,10 @@ type Catalog interface {
 	Type(schema.GroupKind) *corev1alpha1.FederatedTypeConfig
 }
 
-// Copies tells how far delivery has come.
-type Copies interface {
-	Subscribe(func(resource.Ref, queue.Priority))
-	State(member string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) deliver.CopyState
-}
-
 // Controller handles every Placement in one pass, since each choice depends on the others.
 type Controller struct {
 	Catalog       Catalog
-	Copies        Copies
+	Copies        deliver.Copies
 	Hub           client.Client
 	Events        events.EventRecorder
 	Problems      *problem.Recorder

@@ -39,7 +39,7 @@ func (r *Recorder) eventChanged(before, after *corev1.Event, _ bool) {
 }
 
 // Run keeps the hub's events in step with the problems until ctx ends.
-func (r *Recorder) Run(ctx context.Context, hub corev1client.EventsGetter) {
+func (r *Recorder) Run(ctx context.Context, hub corev1client.EventsGetter) error {
 	source := watch.Of[*corev1.Event](hub.Events(metav1.NamespaceAll))
 	source.FieldSelector = "type=Warning,source=" + resource.FieldManager
 	var running sync.WaitGroup
@@ -59,6 +59,7 @@ func (r *Recorder) Run(ctx context.Context, hub corev1client.EventsGetter) {
 		}
 		return r.reconcile(ctx, hub, k, wanted)
 	})
+	return nil
 }
 
 // reconcile leaves one event for a problem, or none for one that has ended, and returns when to renew it.

@@ -31,7 +31,7 @@ func start(t *testing.T, hub *memory.Cluster) (r *problem.Recorder, lines *atomi
 	lines = &atomic.Int32{}
 	ctx, cancel := context.WithCancel(logr.NewContext(t.Context(), funcr.New(func(_, _ string) { lines.Add(1) }, funcr.Options{})))
 	r = problem.NewRecorder(ctx)
-	go r.Run(ctx, hub.Kube.CoreV1())
+	go func() { assert.NoError(t, r.Run(ctx, hub.Kube.CoreV1())) }()
 	return r, lines, func() { cancel(); synctest.Wait() }
 }
 

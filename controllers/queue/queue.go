@@ -159,6 +159,8 @@ func (q *Queue[T]) report(ctx context.Context, key T, err error) {
 		summary = "Failed, and will not be retried until something changes"
 	case errors.As(err, new(panicError)):
 		summary = "Panicked, and will be retried"
+	case apierrors.IsConflict(err) && q.keys.NumRequeues(key) < 2*logAtRetry:
+		// On a busy hub, a cache can lag for several retries.
 	case q.keys.NumRequeues(key) >= logAtRetry:
 		summary = "Failed, and will be retried"
 	}

@@ -49,8 +49,8 @@ func (c *Controller) newMemberCaches(name string) *memberCaches {
 	inThisMember := func(service types.NamespacedName) { m.enqueue(queue.Normal, service) }
 	everywhere := func(service types.NamespacedName) { c.enqueue(queue.Normal, service) }
 	m.copies = newCache(serviceOfCopy, inThisMember, stateChanged)
-	m.exports = newCache(nameOf[*mcsv1beta1.ServiceExport], everywhere, stateChanged)
-	m.imports = newCache(nameOf[*mcsv1beta1.ServiceImport], inThisMember, stateChanged)
+	m.exports = newCache(watch.NameOf[*mcsv1beta1.ServiceExport], everywhere, stateChanged)
+	m.imports = newCache(watch.NameOf[*mcsv1beta1.ServiceImport], inThisMember, stateChanged)
 	m.services = newCache(importOrOwnName, func(service types.NamespacedName) {
 		if m.exports.Get(service) != nil {
 			everywhere(service)
@@ -58,7 +58,7 @@ func (c *Controller) newMemberCaches(name string) *memberCaches {
 			inThisMember(service)
 		}
 	}, stateChanged)
-	m.namespaces = newCache(nameOf[*corev1.Namespace], func(namespace types.NamespacedName) {
+	m.namespaces = newCache(watch.NameOf[*corev1.Namespace], func(namespace types.NamespacedName) {
 		for service := range c.collecting.Range {
 			if service := service.(types.NamespacedName); service.Namespace == namespace.Name {
 				inThisMember(service)
@@ -151,8 +151,6 @@ func serviceOfCopy(slice *discoveryv1.EndpointSlice) types.NamespacedName {
 func importOrOwnName(service *corev1.Service) types.NamespacedName {
 	return types.NamespacedName{Namespace: service.Namespace, Name: cmp.Or(service.Annotations[plan.ImportAnnotation], service.Name)}
 }
-
-func nameOf[T metav1.Object](object T) types.NamespacedName { return watch.NameOf(object) }
 
 func trimMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, ResourceVersion: meta.ResourceVersion, DeletionTimestamp: meta.DeletionTimestamp}

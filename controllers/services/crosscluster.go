@@ -14,6 +14,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 // outcome is how the last pass over a MultiClusterService went in one member.
@@ -35,8 +36,8 @@ func (c *Controller) crossClusterService(service types.NamespacedName) *networki
 
 // readCrossCluster gathers a MultiClusterService's inputs from the caches. The result has a participant for each of members.
 func (c *Controller) readCrossCluster(mcs *networkingv1alpha1.MultiClusterService, members []endpoints.MemberSlices) plan.CrossCluster {
-	state := plan.CrossCluster{Spec: &mcs.Spec, Federated: c.Catalog.FederatedService(nameOf(mcs))}
-	if service := c.Catalog.Service(nameOf(mcs)); service != nil && service.DeletionTimestamp == nil {
+	state := plan.CrossCluster{Spec: &mcs.Spec, Federated: c.Catalog.FederatedService(watch.NameOf(mcs))}
+	if service := c.Catalog.Service(watch.NameOf(mcs)); service != nil && service.DeletionTimestamp == nil {
 		state.Service = service
 	}
 	for _, m := range members {

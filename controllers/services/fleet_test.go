@@ -36,6 +36,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 const (
@@ -155,7 +156,7 @@ func (f *testFleet) put(member, manifest string) {
 	object := &unstructured.Unstructured{}
 	require.NoError(f.t, yaml.Unmarshal([]byte(manifest), object))
 	api := f.apis[member]
-	api.locked(func() { api.store(strings.ToLower(object.GetKind())+"s/"+nameOf(object).String(), object) })
+	api.locked(func() { api.store(strings.ToLower(object.GetKind())+"s/"+watch.NameOf(object).String(), object) })
 }
 
 // publish sets the address of a member's one pod.

@@ -21,6 +21,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 const (
@@ -103,7 +104,7 @@ func (c *Controller) labelService(ctx context.Context, service *corev1.Service, 
 // finalize removes the finalizer once the reachable members have lost their copies.
 func (c *Controller) finalize(ctx context.Context, mcs *networkingv1alpha1.MultiClusterService) (time.Duration, error) {
 	busy := slices.ContainsFunc(c.Endpoints.Members(), func(m endpoints.MemberState) bool {
-		result, reachable := c.outcomeIn(m, nameOf(mcs))
+		result, reachable := c.outcomeIn(m, watch.NameOf(mcs))
 		return reachable && !m.Leaving && result != outcome{inputs: copiesRemoved}
 	})
 	// A deletion that seems to lie in the future means that the clock was set back.
@@ -126,11 +127,11 @@ func optimisticPatch(before client.Object) client.Patch {
 
 // updateConditions writes the conditions if they have changed, with an event for each change.
 func (c *Controller) updateConditions(ctx context.Context, mcs *networkingv1alpha1.MultiClusterService) (time.Duration, error) {
-	members := c.Endpoints.Slices(nameOf(mcs))
+	members := c.Endpoints.Slices(watch.NameOf(mcs))
 	state := c.readCrossCluster(mcs, members)
 	inputs := state.InputsDigest()
 	for i, m := range members {
-		result, _ := c.outcomeIn(m.MemberState, nameOf(mcs))
+		result, _ := c.outcomeIn(m.MemberState, watch.NameOf(mcs))
 		state.Members[i].Dispatched, state.Members[i].WriteErr = result.inputs == inputs, result.err
 	}
 	conditions := state.Conditions()
@@ -160,10 +161,10 @@ func (c *Controller) updateConditions(ctx context.Context, mcs *networkingv1alph
 // statusDelay returns how much longer to hold back conditions that wait for some member, which usually catches up at once.
 func (c *Controller) statusDelay(mcs *networkingv1alpha1.MultiClusterService, conditions []plan.Condition) time.Duration {
 	if !slices.ContainsFunc(conditions, func(condition plan.Condition) bool { return condition.Waiting }) {
-		c.waitingSince.Delete(nameOf(mcs))
+		c.waitingSince.Delete(watch.NameOf(mcs))
 		return 0
 	}
-	since, _ := c.waitingSince.LoadOrStore(nameOf(mcs), time.Now())
+	since, _ := c.waitingSince.LoadOrStore(watch.NameOf(mcs), time.Now())
 	delay := time.Until(since.(time.Time).Add(progressTimeout))
 	old := meta.FindStatusCondition(mcs.Status.Conditions, networkingv1alpha1.EndpointSliceDispatched)
 	if old != nil && old.ObservedGeneration == mcs.Generation && old.LastTransitionTime.Time.Before(c.Started) {

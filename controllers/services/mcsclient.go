@@ -122,7 +122,7 @@ func (c *mcsClient[T, P]) decode(object runtime.Object) (P, error) {
 	content.SetManagedFields(nil)
 	typed := new(T)
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content.Object, typed); err != nil {
-		return nil, fmt.Errorf("read %s %s: %w", content.GetKind(), nameOf(content), err)
+		return nil, fmt.Errorf("read %s %s: %w", content.GetKind(), watch.NameOf(content), err)
 	}
 	return typed, nil
 }

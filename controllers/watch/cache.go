@@ -87,7 +87,7 @@ func New[T Object](options Options[T]) *Cache[T] {
 }
 
 // NameOf returns an object's namespace and name.
-func NameOf(object metav1.Object) types.NamespacedName {
+func NameOf[T metav1.Object](object T) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 

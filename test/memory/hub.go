@@ -31,10 +31,7 @@ func NewHub(t *testing.T, documents ...string) *Hub {
 	h.Create(documents...)
 	h.Catalog = catalog.New(h.Client, h.Dynamic)
 	Run(t, h.Catalog.Start)
-	Run(t, func(ctx context.Context) error {
-		h.Problems.Run(ctx, h.Kube.CoreV1())
-		return nil
-	})
+	Run(t, func(ctx context.Context) error { return h.Problems.Run(ctx, h.Kube.CoreV1()) })
 	require.True(t, h.Catalog.Wait(t.Context()))
 	return h
 }

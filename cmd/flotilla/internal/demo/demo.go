@@ -34,7 +34,6 @@ var (
 type shares map[string]int32
 
 type demo struct {
-	hub     *embed.Hub
 	client  client.Client
 	members map[string]client.Client
 }
@@ -76,7 +75,7 @@ func Run(ctx context.Context, hub *embed.Hub, out io.Writer, timeout time.Durati
 }
 
 func connect(hub *embed.Hub) (d *demo, err error) {
-	d = &demo{hub: hub, members: map[string]client.Client{}}
+	d = &demo{members: map[string]client.Client{}}
 	options := client.Options{Scheme: embed.Scheme()}
 	if d.client, err = client.New(hub.RESTConfig(), options); err != nil {
 		return nil, err
