@@ -26,10 +26,12 @@ import (
 	"github.com/flotilla-sh/flotilla/storage/durable"
 )
 
-// The names of the administrator's kubeconfig, and of the one with which members join.
-const AdminFile, JoinFile = "admin.kubeconfig", "join.kubeconfig"
-
-const adminUser = "flotilla-admin"
+// The administrator's kubeconfig and its user, and the kubeconfig with which members join.
+const (
+	AdminFile = "admin.kubeconfig"
+	adminUser = "flotilla-admin"
+	JoinFile  = "join.kubeconfig"
+)
 
 // Config describes the hub that the files lead to.
 type Config struct {
