@@ -92,7 +92,9 @@ func TestAPanicCostsItsKeyARetryAndNothingElse(t *testing.T) {
 		q := runScripted(t, map[string][]error{"broken": {errPanic}})
 		q.Add(Normal, "before", "broken", "after")
 		synctest.Wait()
+		q.mu.Lock() // The retry is still to come.
 		assert.Equal(t, map[string]int{"before": 1, "broken": 1, "after": 1}, q.calls, "the only worker goes on at once")
+		q.mu.Unlock()
 
 		q.addAndSettle()
 		assert.Equal(t, map[string]int{"before": 1, "broken": 2, "after": 1}, q.calls)
