@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,7 +86,10 @@ func TestAFailureStandsOnTheUsersObjectUntilItIsFixed(t *testing.T) {
 		a.apply(mistake.manifest)
 		a.awaitWarning("web", mistake.words...)
 		awaitObject(a.spot, "web-deployments.apps", hasEntries(mistake.entries), func(c *assert.CollectT, f *corev1alpha1.FederatedObject) {
-			assert.Contains(c, []corev1.ConditionStatus{f.Status.Conditions[0].Status, f.Status.Conditions[1].Status}, corev1.ConditionFalse)
+			assert.Equal(c, f.Generation, f.Status.SyncedGeneration)
+			assert.True(c, slices.ContainsFunc(f.Status.Conditions, func(condition corev1alpha1.GenericFederatedObjectCondition) bool {
+				return condition.Status == corev1.ConditionFalse
+			}), "no condition is false: %v", f.Status.Conditions)
 		})
 		a.apply(appPolicy("Duplicate", 1, 1), fmt.Sprintf(overrides, fine))
 		a.awaitWarning("web")

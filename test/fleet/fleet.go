@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/url"
 	"regexp"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"testing"
@@ -133,10 +134,18 @@ func (f *Fleet) Namespace(t testing.TB) string {
 	return namespace.Name
 }
 
-// Eventually fails the test unless check passes within Patience.
+// Eventually fails the test unless check passes within Patience. A check that panics, as one does
+// that reads a status before it is written, has not passed yet.
 func Eventually(t testing.TB, check func(c *assert.CollectT), messageAndArgs ...any) {
 	t.Helper()
-	require.EventuallyWithT(t, check, Patience, 50*time.Millisecond, messageAndArgs...)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				c.Errorf("panic: %v\n%s", cause, debug.Stack())
+			}
+		}()
+		check(c)
+	}, Patience, 50*time.Millisecond, messageAndArgs...)
 }
 
 var scheme = embed.Scheme()
