@@ -26,10 +26,10 @@ func Settings(now time.Time) decide.Settings {
 }
 
 // World is a decide.World for questions about a few objects. If the contents lack an object
-// that a decision looks up, World gets it from the hub, once. It is not safe for concurrent use.
+// that a decision looks up, World gets it from the hub and keeps the answer. It is not safe for concurrent use.
 type World struct {
 	*Contents
-	// Err is the last failure to get something that may exist.
+	// Err is the last failure to get something that may exist, since Decide last began.
 	Err error
 
 	ctx     context.Context
@@ -54,7 +54,7 @@ func (c *Contents) World(ctx context.Context, hub client.Reader) *World {
 // Decide makes the hub's next decision about a source, whose kind must have a type config. It calls
 // no scheduler webhook, which perhaps only the hub can reach: Result.SkippedWebhook says if the hub will.
 func (w *World) Decide(source *unstructured.Unstructured) (decide.Result, error) {
-	w.source, w.binding = source, corev1alpha1.Binding{}
+	w.source, w.binding, w.Err = source, corev1alpha1.Binding{}, nil
 	if stored := w.Objects[resource.RefOf(source)]; stored != nil {
 		w.binding = ptr.Deref(stored.GetSpec().Binding, w.binding)
 	}
@@ -67,10 +67,11 @@ func (w *World) Decide(source *unstructured.Unstructured) (decide.Result, error)
 func fetch[T client.Object](w *World, namespace, name string, empty T) T {
 	key := fetchKey{reflect.TypeOf(empty), empty.GetObjectKind().GroupVersionKind().Kind, client.ObjectKey{Namespace: namespace, Name: name}}
 	if _, tried := w.fetched[key]; !tried {
-		w.fetched[key] = nil
 		if err := w.hub.Get(w.ctx, key.ObjectKey, empty); err == nil {
 			w.fetched[key] = empty
-		} else if client.IgnoreNotFound(err) != nil {
+		} else if client.IgnoreNotFound(err) == nil {
+			w.fetched[key] = nil
+		} else {
 			w.Err = err
 		}
 	}
