@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/version"
@@ -27,42 +28,41 @@ func For(mapping *meta.RESTMapping, crd *apiextensionsv1.CustomResourceDefinitio
 	if crd == nil {
 		return c
 	}
-	for _, served := range crd.Spec.Versions {
-		if served.Name != gvk.Version || served.Subresources == nil {
-			continue
-		}
-		if served.Subresources.Status != nil {
-			collect("metadata.generation", "status")(c)
-		}
-		// The scale subresource's selector is a string in the status, so it gives no labelSelector path.
-		if scale := served.Subresources.Scale; scale != nil {
-			paths := &c.Spec.PathDefinition
-			paths.ReplicasSpec, paths.ReplicasStatus = scalePaths(scale)
-			collect("metadata.generation", paths.ReplicasSpec, "status")(c)
-			if served.Schema != nil && served.Schema.OpenAPIV3Schema != nil {
-				if _, counted := served.Schema.OpenAPIV3Schema.Properties["status"].Properties["readyReplicas"]; counted {
-					paths.ReadyReplicasStatus = "status.readyReplicas"
-				}
+	// Both calls fail only for a version that the CRD lacks, which then has neither.
+	subresources, _ := apihelpers.GetSubresourcesForVersion(crd, gvk.Version)
+	validation, _ := apihelpers.GetSchemaForVersion(crd, gvk.Version)
+	if subresources != nil && subresources.Status != nil {
+		collect("metadata.generation", "status")(c)
+	}
+	// The scale subresource's selector is a string in the status, so it gives no labelSelector path.
+	if subresources != nil && subresources.Scale != nil {
+		paths := &c.Spec.PathDefinition
+		paths.ReplicasSpec, paths.ReplicasStatus = scalePaths(subresources.Scale)
+		collect("metadata.generation", paths.ReplicasSpec, "status")(c)
+		if validation != nil && validation.OpenAPIV3Schema != nil {
+			if _, counted := validation.OpenAPIV3Schema.Properties["status"].Properties["readyReplicas"]; counted {
+				paths.ReadyReplicasStatus = "status.readyReplicas"
 			}
 		}
 	}
 	return c
 }
 
-// FollowCRD returns a type config moved to a version that its CRD serves: the stored one
-// if possible, or else the most stable. It is nil if no move is needed or possible.
-func FollowCRD(c *corev1alpha1.FederatedTypeConfig, crd *apiextensionsv1.CustomResourceDefinition) *corev1alpha1.FederatedTypeConfig {
-	var best *apiextensionsv1.CustomResourceDefinitionVersion
+// PreferredVersion returns a version that a CRD serves, or nil: the stored one if possible,
+// since it needs no conversion webhook, or else the most stable.
+func PreferredVersion(crd *apiextensionsv1.CustomResourceDefinition) (best *apiextensionsv1.CustomResourceDefinitionVersion) {
 	for _, candidate := range crd.Spec.Versions {
-		switch {
-		case !candidate.Served:
-		case candidate.Name == c.Spec.SourceType.Version:
-			return nil
-		case best == nil, candidate.Storage, !best.Storage && version.CompareKubeAwareVersionStrings(candidate.Name, best.Name) > 0:
+		if candidate.Served && (best == nil || candidate.Storage || !best.Storage && version.CompareKubeAwareVersionStrings(candidate.Name, best.Name) > 0) {
 			best = &candidate
 		}
 	}
-	if best == nil {
+	return best
+}
+
+// FollowCRD returns a type config moved to a version that its CRD serves. It is nil if no move is needed or possible.
+func FollowCRD(c *corev1alpha1.FederatedTypeConfig, crd *apiextensionsv1.CustomResourceDefinition) *corev1alpha1.FederatedTypeConfig {
+	best := PreferredVersion(crd)
+	if best == nil || apihelpers.HasServedCRDVersion(crd, c.Spec.SourceType.Version) {
 		return nil
 	}
 	c = c.DeepCopy()

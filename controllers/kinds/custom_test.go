@@ -5,6 +5,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
 func TestFollowCRD(t *testing.T) {
@@ -42,4 +46,24 @@ func TestFollowCRDTakesTheNewVersionsReplicaPaths(t *testing.T) {
 	assert.Equal(t, "status.size", moved.Spec.PathDefinition.ReplicasStatus)
 	assert.Contains(t, moved.Spec.StatusCollection.Fields, "spec.size")
 	assert.Equal(t, "spec.replicas", old.Spec.PathDefinition.ReplicasSpec, "the catalog's own object is not changed")
+}
+
+func TestATypeConfigTakesItsPathsFromItsOwnVersion(t *testing.T) {
+	scale := &apiextensionsv1.CustomResourceSubresources{Scale: &apiextensionsv1.CustomResourceSubresourceScale{SpecReplicasPath: ".spec.size", StatusReplicasPath: ".status.size"}}
+	counted := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{
+		Properties: map[string]apiextensionsv1.JSONSchemaProps{"status": {Properties: map[string]apiextensionsv1.JSONSchemaProps{"readyReplicas": {}}}},
+	}}
+	crd := &apiextensionsv1.CustomResourceDefinition{Spec: apiextensionsv1.CustomResourceDefinitionSpec{Versions: []apiextensionsv1.CustomResourceDefinitionVersion{
+		{Name: "v1", Schema: counted}, {Name: "v2", Subresources: scale}, {Name: "v3", Subresources: scale, Schema: counted},
+	}}}
+	for version, want := range map[string]corev1alpha1.PathDefinition{
+		"v1": {},
+		"v2": {ReplicasSpec: "spec.size", ReplicasStatus: "status.size"},
+		"v3": {ReplicasSpec: "spec.size", ReplicasStatus: "status.size", ReadyReplicasStatus: "status.readyReplicas"},
+		"v4": {},
+	} {
+		group := schema.GroupVersion{Group: "example.com", Version: version}
+		mapping := &meta.RESTMapping{GroupVersionKind: group.WithKind("Valve"), Resource: group.WithResource("valves"), Scope: meta.RESTScopeNamespace}
+		assert.Equal(t, want, For(mapping, crd).Spec.PathDefinition, version)
+	}
 }

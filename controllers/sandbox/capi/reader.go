@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
@@ -108,17 +109,14 @@ func metadataOf(u *unstructured.Unstructured) *metav1.ObjectMeta {
 	}
 }
 
-// resource is empty unless the CRD is being served. It prefers the stored
-// version, which needs no conversion webhook.
+// resource is empty unless the CRD is being served.
 func (k *kind) resource() (resource schema.GroupVersionResource) {
 	crd := k.crd.Get(types.NamespacedName{Name: k.crdName})
 	if crd == nil || !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
 		return resource
 	}
-	for _, version := range crd.Spec.Versions {
-		if version.Served && (version.Storage || resource.Empty()) {
-			resource = schema.GroupVersionResource{Group: group, Version: version.Name, Resource: crd.Spec.Names.Plural}
-		}
+	if version := kinds.PreferredVersion(crd); version != nil {
+		resource = schema.GroupVersionResource{Group: group, Version: version.Name, Resource: crd.Spec.Names.Plural}
 	}
 	return resource
 }
