@@ -28,6 +28,9 @@ func (c *Catalog) Member(name string) *corev1alpha1.FederatedCluster {
 	return get[*corev1alpha1.FederatedCluster](c.clusters, "", name)
 }
 
+// AnyUnready reports whether a joined member is not Ready.
+func (c *Catalog) AnyUnready() bool { return len(c.members.Load().unready) > 0 }
+
 // AwaitsFailover reports whether an object is placed in a member that is not Ready, by a policy or Placement that moves it for that.
 func (c *Catalog) AwaitsFailover(federated corev1alpha1.GenericFederatedObject) bool {
 	if federated == nil || federated.GetSpec().Binding == nil {

@@ -23,7 +23,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// Reporter names this package's problems, all of which have ReasonFailed.
+// Reporter names this package's problems. Those of a source have ReasonFailed.
 const (
 	Reporter     = "federate"
 	ReasonFailed = "FederateFailed"
@@ -58,9 +58,10 @@ type Controller struct {
 	// Settings' Now and SkipWebhooks are filled in for each decision.
 	Settings decide.Settings
 
-	queue      *queue.Queue[resource.Ref]
-	readers    catalog.Readers[resource.Ref]
-	tombstones tombstones
+	queue       *queue.Queue[resource.Ref]
+	typeConfigs *queue.Queue[string]
+	readers     catalog.Readers[resource.Ref]
+	tombstones  tombstones
 	// profileQueues holds, by profile name, the queue of the decisions that wait for that profile's webhooks.
 	profileQueues sync.Map
 	// active holds the keys that a worker of any queue is on.
@@ -74,6 +75,7 @@ func (c *Controller) Start(ctx context.Context) error {
 		return nil
 	}
 	c.queue = queue.New(ctx, queue.Options[resource.Ref]{Name: Reporter, Group: resource.Ref.GetNamespace})
+	c.typeConfigs = queue.New(ctx, queue.Options[string]{Name: Reporter})
 	c.tombstones.byRef = map[resource.Ref]corev1alpha1.GenericFederatedObject{}
 	c.Catalog.Subscribe(c.hubChanged)
 	c.Copies.Subscribe(func(ref resource.Ref, priority queue.Priority) {
@@ -82,13 +84,12 @@ func (c *Controller) Start(ctx context.Context) error {
 	c.Fleet.OnUnschedulable(func(_, namespace string) {
 		c.queue.AddAfter(time.Second, queue.Backlog, c.readers.Of(topicPods, resource.Ref{Namespace: namespace})...)
 	})
-	for _, name := range c.Catalog.Names(catalog.TypeConfigKind.Kind, "") {
-		c.addTypeConfig(c.Catalog.TypeConfig(name))
-	}
+	c.typeConfigs.Add(queue.Normal, c.Catalog.Names(catalog.TypeConfigKind.Kind, "")...)
 	for _, config := range c.Catalog.Types() {
 		c.addKind(config.GVK().GroupKind())
 	}
 	c.add(queue.Backlog, catalog.Refs(c.Catalog.AllFederated()))
+	c.running.Go(func() { c.typeConfigs.Run(ctx, workers, c.reconcileTypeConfig) })
 	c.queue.Run(ctx, workers, c.handler(false))
 	c.running.Wait()
 	return nil
@@ -97,7 +98,7 @@ func (c *Controller) Start(ctx context.Context) error {
 // add queues keys, with those that wait for a failover ahead of the rest.
 func (c *Controller) add(priority queue.Priority, refs []resource.Ref) {
 	for _, ref := range refs {
-		if c.Catalog.AwaitsFailover(c.Catalog.Federated(ref)) {
+		if c.Catalog.AnyUnready() && c.Catalog.AwaitsFailover(c.Catalog.Federated(ref)) {
 			c.queue.Add(queue.Urgent, ref)
 		}
 	}
@@ -114,7 +115,7 @@ func (c *Controller) addKind(kind schema.GroupKind) {
 
 func (c *Controller) addTypeConfig(config *corev1alpha1.FederatedTypeConfig) {
 	if config != nil {
-		c.queue.Add(queue.Normal, resource.Ref{GroupKind: catalog.TypeConfigKind, Name: config.Name})
+		c.typeConfigs.Add(queue.Normal, config.Name)
 	}
 }
 
@@ -143,7 +144,7 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		c.addKind(change.Ref.GroupKind)
 	case catalog.Setting:
 		if change.Ref.GroupKind == catalog.TypeConfigKind {
-			c.queue.Add(change.Priority, change.Ref)
+			c.typeConfigs.Add(change.Priority, change.Ref.Name)
 		}
 		// A decision that suggested a name from this kind's list may now have a better one.
 		c.queue.Add(queue.Backlog, c.readers.Of(catalog.Setting, resource.Ref{GroupKind: change.Ref.GroupKind, Namespace: change.Ref.Namespace})...)
@@ -158,9 +159,6 @@ func (c *Controller) handler(callWebhooks bool) queue.Handler[resource.Ref] {
 			return reportBatch, nil
 		}
 		defer c.active.Delete(ref)
-		if ref.GroupKind == catalog.TypeConfigKind && len(c.Catalog.FederatedFor(ref)) == 0 {
-			return c.reconcileTypeConfig(ctx, ref)
-		}
 
 		w := c.newWorld(ref)
 		result, err := c.reconcile(ctx, w, callWebhooks)

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -50,21 +49,23 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 		// A deleted federated object of a living source is made again, once nothing else holds its name. Until then it serves as it is.
 		return c.drop(ctx, w.stored)
 	case !decide.Same(w.stored, next):
-		if err = c.Hub.Update(ctx, next); err == nil {
-			c.waitFor(ctx, next)
+		if err = c.written(ctx, next, c.Hub.Update(ctx, next)); err == nil {
 			c.announceMove(w, next)
 		}
 	}
-	if err == nil || apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+	if resource.IgnoreDeleted(err) == nil {
 		return nil
 	}
 	return fmt.Errorf("its federated object cannot be stored: %w", err)
 }
 
-// waitFor keeps the workers from outrunning the watch on federated objects. A burst then
-// waits in the queue, where a single change can pass it, and not in the watch.
-func (c *Controller) waitFor(ctx context.Context, written corev1alpha1.GenericFederatedObject) {
-	c.Catalog.WaitFor(ctx, written, func() {}) // The write's own event queues the source again.
+// written passes on the outcome of a write, once the catalog shows it. The workers then cannot outrun the watch
+// on federated objects, so a burst waits in the queue, where a single change can pass it, and not in the watch.
+func (c *Controller) written(ctx context.Context, reply corev1alpha1.GenericFederatedObject, err error) error {
+	if err == nil {
+		c.Catalog.WaitFor(ctx, reply, func() {}) // The write's own event queues the source again.
+	}
+	return err
 }
 
 func (c *Controller) create(ctx context.Context, w *world, next corev1alpha1.GenericFederatedObject) error {
@@ -79,11 +80,7 @@ func (c *Controller) create(ctx context.Context, w *world, next corev1alpha1.Gen
 	fresh.SetOwnerReferences(next.GetOwnerReferences())
 	fresh.SetFinalizers([]string{corev1alpha1.SyncFinalizer})
 	*fresh.GetSpec() = *next.GetSpec()
-	if err := c.Hub.Create(ctx, fresh); err != nil {
-		return err
-	}
-	c.waitFor(ctx, fresh)
-	return nil
+	return c.written(ctx, fresh, c.Hub.Create(ctx, fresh))
 }
 
 // dropDuplicates lets a second federated object for the same source be deleted. It never had copies.

@@ -16,6 +16,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -26,14 +27,15 @@ const (
 )
 
 // reconcileTypeConfig keeps a type config usable or says why it is not, and lets it go if it was deleted.
-func (c *Controller) reconcileTypeConfig(ctx context.Context, ref resource.Ref) (time.Duration, error) {
-	config := c.Catalog.TypeConfig(ref.Name)
+func (c *Controller) reconcileTypeConfig(ctx context.Context, name string, _ queue.Priority) (time.Duration, error) {
+	ref, config := resource.Ref{GroupKind: catalog.TypeConfigKind, Name: name}, c.Catalog.TypeConfig(name)
 	if config == nil {
 		c.Problems.Clear(ref, Reporter)
 		return 0, nil
 	}
 	kind := config.GVK().GroupKind()
-	inForce := c.Catalog.Type(kind) != nil && c.Catalog.Type(kind).UID == config.UID
+	current := c.Catalog.Type(kind)
+	inForce := current != nil && current.UID == config.UID
 	if config.DeletionTimestamp != nil {
 		return c.finalizeTypeConfig(ctx, config, inForce)
 	}

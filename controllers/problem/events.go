@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -96,12 +95,9 @@ func (r *Recorder) reconcile(ctx context.Context, hub corev1client.EventsGetter,
 	} else {
 		event, err = events.Update(ctx, event, metav1.UpdateOptions{})
 	}
-	switch {
-	case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+	if err != nil {
 		// A namespace that is going takes no new events. The log has the problem.
-		return 0, nil
-	case err != nil:
-		return 0, err
+		return 0, resource.IgnoreDeleted(err)
 	}
 	return renewAfter, r.events.WaitFor(ctx, event)
 }

@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -153,7 +152,7 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 	var failure error
 	for _, err := range []error{c.writeVersion(ctx, a), c.writeFederated(ctx, federated, next), c.writeCollected(ctx, a), c.writeSource(ctx, a, source)} {
 		// A refusal must not hide behind a lost race.
-		if err = ignoreDeleted(err); err != nil && (failure == nil || apierrors.IsConflict(failure)) {
+		if err = resource.IgnoreDeleted(err); err != nil && (failure == nil || apierrors.IsConflict(failure)) {
 			failure = err
 		}
 	}
@@ -186,12 +185,4 @@ func (c *Controller) written(ctx context.Context, ref resource.Ref, reply client
 		c.Catalog.WaitFor(ctx, reply, func() { c.queue.Add(queue.Backlog, ref) })
 	}
 	return err
-}
-
-// ignoreDeleted drops the failures that come of the object or its namespace being deleted.
-func ignoreDeleted(err error) error {
-	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		return nil
-	}
-	return client.IgnoreNotFound(err)
 }

@@ -66,7 +66,7 @@ func (c *Controller) clearSource(ctx context.Context, source *unstructured.Unstr
 	if source == nil || source.GetDeletionTimestamp() != nil || config == nil || config.DeletionTimestamp != nil {
 		return nil
 	}
-	return ignoreDeleted(c.updateSource(ctx, config, rollup.Input{Source: source, Now: metav1.Now().Rfc3339Copy()}, true, nil))
+	return resource.IgnoreDeleted(c.updateSource(ctx, config, rollup.Input{Source: source, Now: metav1.Now().Rfc3339Copy()}, true, nil))
 }
 
 func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.FederatedTypeConfig, in rollup.Input, known bool, notes map[string]string) error {
