@@ -111,11 +111,10 @@ func (c *Controller) setFinalizer(ctx context.Context, w *world, wanted bool) er
 	if w.source == nil || wanted && w.source.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	finalizers := w.source.GetFinalizers()
-	if slices.Contains(finalizers, corev1alpha1.FederateFinalizer) == wanted {
+	if controllerutil.ContainsFinalizer(w.source, corev1alpha1.FederateFinalizer) == wanted {
 		return nil
 	}
-	finalizers = slices.DeleteFunc(finalizers, func(f string) bool { return f == corev1alpha1.FederateFinalizer })
+	finalizers := slices.DeleteFunc(w.source.GetFinalizers(), func(f string) bool { return f == corev1alpha1.FederateFinalizer })
 	if wanted {
 		finalizers = append(finalizers, corev1alpha1.FederateFinalizer)
 	}

@@ -31,6 +31,7 @@ const (
 const leaveGrace = 30 * time.Second
 
 // reconcileMembership returns a blocker unless the sandbox is a member that has joined.
+// A deleted member is kept correct too, since it cannot go until the hub has reached it.
 func (s *Sandboxes) reconcileMembership(ctx context.Context, cluster *infrav1.KinkCluster) error {
 	name := cluster.Spec.MemberName
 	if !ptr.Deref(cluster.Spec.Join, true) {
@@ -52,8 +53,6 @@ func (s *Sandboxes) reconcileMembership(ctx context.Context, cluster *infrav1.Ki
 		return err
 	case !belongsTo(member, cluster.UID):
 		return blockedf(infrav1.NameConflictReason, "Member %s exists and is not this sandbox. Unjoin it, or create the KinkCluster again with another spec.memberName.", name)
-	case member.DeletionTimestamp != nil:
-		return blockedf(reasonJoining, "Member %s was deleted, and joins again once it has gone. To leave for good, set spec.join to false.", name)
 	}
 	secretName, err := s.ensureMemberSecret(ctx, cluster)
 	if err != nil {
@@ -78,6 +77,8 @@ func (s *Sandboxes) reconcileMembership(ctx context.Context, cluster *infrav1.Ki
 	}
 
 	switch joined := member.Condition(corev1alpha1.ClusterJoined); {
+	case member.DeletionTimestamp != nil:
+		return blockedf(reasonJoining, "Member %s was deleted, and joins again once it has gone. To leave for good, set spec.join to false.", name)
 	case joined == nil:
 		return blockedf(reasonJoining, "Member %s is joining.", name)
 	case !member.IsJoined():

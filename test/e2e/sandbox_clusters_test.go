@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -49,6 +50,23 @@ func sandboxMembership(t *testing.T, hub sandboxAt) {
 		replaced := &infrav1.KinkCluster{ObjectMeta: sandboxNamed("oslo")}
 		hub.patch(t, replaced, `spec: {controlPlaneEndpoint: null, podCIDR: null, serviceCIDR: null, memberName: null}`)
 		assert.Equal(t, cluster.Spec, replaced.Spec)
+	})
+
+	t.Run("a deleted member keeps its Secret and address, which its clean-up needs", func(t *testing.T) {
+		leaving := sandboxAwait(t, hub, "oslo", ready)
+		finalize := func(operation string) {
+			require.NoError(t, hub.Patch(t.Context(), leaving, client.RawPatch(types.JSONPatchType, []byte("["+operation+"]"))))
+		}
+		finalize(`{"op": "add", "path": "/metadata/finalizers/0", "value": "example.com/hold"}`)
+		hub.remove(t, leaving)
+		system.remove(t, &corev1.Secret{ObjectMeta: sandboxNamed(member.Spec.SecretRef.Name)})
+		hub.patch(t, leaving, `spec: {secretRef: {name: mistyped}, apiEndpoint: "https://127.0.0.1:1"}`)
+		sandboxAwait[corev1.Secret](t, system, member.Spec.SecretRef.Name, nil)
+		finalize(`{"op": "remove", "path": "/metadata/finalizers/0"}`)
+		sandboxAwait(t, hub, "oslo", func(c *assert.CollectT, again *corev1alpha1.FederatedCluster) {
+			assert.NotEqual(c, leaving.UID, again.UID)
+			ready(c, again)
+		})
 	})
 
 	t.Run("a busy port is waited for, and the kubeconfig follows the endpoint", func(t *testing.T) {
