@@ -67,9 +67,10 @@ bench: build
 dist:
 	cmd/flotilla/dist.sh '$(VERSION)'
 
+# The cache holds absolute paths, so one that is shared reports findings in other checkouts, deleted ones too.
 lint:
 	go vet ./...
-	golangci-lint run
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/.lint golangci-lint run
 
 generate:
 	api/generate.sh
