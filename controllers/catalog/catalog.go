@@ -145,9 +145,12 @@ func (c *Catalog) Wait(ctx context.Context) bool {
 	}
 }
 
-// WaitFor returns once the catalog shows a write, given the hub's reply to it. If that takes over a
-// second it returns anyway, and calls late when the write has come: what was read meanwhile was stale.
-func (c *Catalog) WaitFor(ctx context.Context, written client.Object, late func()) {
+// AfterWrite takes the hub's reply to a write, and returns its error. After a success it waits until the catalog shows the write.
+// If that takes over a second it returns anyway, and calls late when the write has come: what was read meanwhile was stale.
+func (c *Catalog) AfterWrite(ctx context.Context, written client.Object, err error, late func()) error {
+	if err != nil {
+		return err
+	}
 	var waitFor func(context.Context, metav1.Object) error
 	if source, ok := written.(*unstructured.Unstructured); ok {
 		waitFor = c.watched(source.GroupVersionKind().GroupKind()).sources.WaitFor
@@ -163,6 +166,7 @@ func (c *Catalog) WaitFor(ctx context.Context, written client.Object, late func(
 			}
 		}()
 	}
+	return nil
 }
 
 // Dynamic is a client for the hub's sources.

@@ -152,7 +152,7 @@ func TestWaitForGivesUpAWorkerAndTellsWhenTheWriteComes(t *testing.T) {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "late"}}
 		require.NoError(t, hub.Client.Create(t.Context(), namespace))
 		var told atomic.Bool
-		hub.Catalog.WaitFor(t.Context(), namespace, func() { told.Store(true) })
+		require.NoError(t, hub.Catalog.AfterWrite(t.Context(), namespace, nil, func() { told.Store(true) }))
 		assert.Nil(t, hub.Catalog.Namespace("late"))
 		assert.False(t, told.Load())
 

@@ -62,10 +62,7 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 // written passes on the outcome of a write, once the catalog shows it. The workers then cannot outrun the watch
 // on federated objects, so a burst waits in the queue, where a single change can pass it, and not in the watch.
 func (c *Controller) written(ctx context.Context, reply corev1alpha1.GenericFederatedObject, err error) error {
-	if err == nil {
-		c.Catalog.WaitFor(ctx, reply, func() {}) // The write's own event queues the source again.
-	}
-	return err
+	return c.Catalog.AfterWrite(ctx, reply, err, func() {}) // The write's own event queues the source again.
 }
 
 func (c *Controller) create(ctx context.Context, w *world, next corev1alpha1.GenericFederatedObject) error {

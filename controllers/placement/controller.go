@@ -40,7 +40,7 @@ const (
 // Catalog is what the controller reads of the hub.
 type Catalog interface {
 	Wait(context.Context) bool
-	WaitFor(ctx context.Context, written client.Object, late func())
+	AfterWrite(ctx context.Context, written client.Object, err error, late func()) error
 	Subscribe(func(catalog.Change))
 	Placements() []*schedulingv1alpha1.Placement
 	Locations() []*schedulingv1alpha1.Location

@@ -62,10 +62,7 @@ func (c *Controller) store(ctx context.Context, in choose.Input, out choose.Outc
 
 // written passes on the error of a write. After a success it waits for the catalog, so that the next pass sees the write.
 func (c *Controller) written(ctx context.Context, object client.Object, err error) error {
-	if err == nil {
-		c.Catalog.WaitFor(ctx, object, c.enqueue)
-	}
-	return err
+	return c.Catalog.AfterWrite(ctx, object, err, c.enqueue)
 }
 
 func (c *Controller) storePlacement(ctx context.Context, stored *schedulingv1alpha1.Placement, want choose.Placement) error {

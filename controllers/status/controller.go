@@ -181,8 +181,5 @@ func (c *Controller) deferFor(ref resource.Ref, limit time.Duration) time.Durati
 // written passes on the outcome of a write for ref, once the catalog shows it. A status write queues nothing,
 // so a report that returns to its old value would otherwise match a lagging catalog, and never be stored.
 func (c *Controller) written(ctx context.Context, ref resource.Ref, reply client.Object, err error) error {
-	if err == nil {
-		c.Catalog.WaitFor(ctx, reply, func() { c.queue.Add(queue.Backlog, ref) })
-	}
-	return err
+	return c.Catalog.AfterWrite(ctx, reply, err, func() { c.queue.Add(queue.Backlog, ref) })
 }

@@ -43,10 +43,7 @@ func (c *Controller) countBound(ctx context.Context, ref resource.Ref, _ queue.P
 	}
 	next := policy.DeepCopyObject().(client.Object)
 	*counts(next) = status
-	err := c.Hub.Status().Update(ctx, next)
-	if err == nil {
-		c.Catalog.WaitFor(ctx, next, func() { c.policies.Add(queue.Backlog, ref) })
-	}
+	err := c.Catalog.AfterWrite(ctx, next, c.Hub.Status().Update(ctx, next), func() { c.policies.Add(queue.Backlog, ref) })
 	return 0, client.IgnoreNotFound(err)
 }
 
