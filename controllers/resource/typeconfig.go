@@ -16,13 +16,18 @@ func TypeConfigsInForce(configs []*corev1alpha1.FederatedTypeConfig) map[schema.
 	byKind := map[schema.GroupKind]*corev1alpha1.FederatedTypeConfig{}
 	for _, config := range configs {
 		kind := config.GVK().GroupKind()
-		chosen := byKind[kind]
-		sameState := chosen != nil && config.DeletionTimestamp.IsZero() == chosen.DeletionTimestamp.IsZero()
-		if chosen == nil || (sameState && CompareAge(config, chosen) < 0) || (!sameState && config.DeletionTimestamp.IsZero()) {
+		if chosen := byKind[kind]; chosen == nil || takesPrecedence(config, chosen) {
 			byKind[kind] = config
 		}
 	}
 	return byKind
+}
+
+func takesPrecedence(a, b *corev1alpha1.FederatedTypeConfig) bool {
+	if aStays, bStays := a.DeletionTimestamp.IsZero(), b.DeletionTimestamp.IsZero(); aStays != bStays {
+		return aStays
+	}
+	return CompareAge(a, b) < 0
 }
 
 // CompareAge orders objects with the oldest first, and by name within one second.
