@@ -76,6 +76,16 @@ func appPolicy(mode string, weights ...int) string {
 		spec: {schedulingMode: %s, placement: [%s]}}`, mode, strings.Join(placement, ", "))
 }
 
+// denialPolicy is a ValidatingAdmissionPolicy and its binding, which refuse the requests that match rule and fail the CEL expression.
+func denialPolicy(name, rule, expression, message string) string {
+	return fmt.Sprintf(`---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %s}, spec: {
+  matchConstraints: {resourceRules: [{%s}]}, validations: [{expression: %q, message: %q}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s}, spec: {policyName: %[1]s, validationActions: [Deny]}}`,
+		name, rule, expression, message)
+}
+
 // appDeployment is bound to policy "main". pod is more of its pod spec.
 func appDeployment(name string, replicas int, pod string) string {
 	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, labels: {BOUND}}, spec: {replicas: %d,

@@ -22,19 +22,8 @@ import (
 )
 
 // A validating policy runs after the hub's own admission, so it refuses creates that have been given a place.
-const refuseSomeMembers = `
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: refuse}
-spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: [core.kubeadmiral.io], apiVersions: ["*"], operations: [CREATE], resources: [federatedclusters]}]
-  validations: [{expression: "!object.metadata.name.startsWith('refused')", message: refused by policy}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: refuse}
-spec: {policyName: refuse, validationActions: [Deny]}`
+var refuseSomeMembers = denialPolicy("refuse", `apiGroups: [core.kubeadmiral.io], apiVersions: ["*"], operations: [CREATE], resources: [federatedclusters]`,
+	"!object.metadata.name.startsWith('refused')", "refused by policy")
 
 func TestTheMemberLimitHoldsUnderConcurrentCreates(t *testing.T) {
 	ctx, f := t.Context(), fleet.Start(t, embed.Options{})

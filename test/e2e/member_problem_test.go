@@ -20,19 +20,8 @@ import (
 func TestARefusedWriteOfAMemberIsItsProblem(t *testing.T) {
 	ctx, site, f := t.Context(), newJoinSite(t), fleet.Start(t, embed.Options{})
 	refuse := func(condition string) (allow func()) {
-		f.Apply(t, "", `
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: freeze}
-spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: [core.kubeadmiral.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [federatedclusters]}]
-  validations: [{expression: "object.metadata.name != 'canary' && !(`+condition+`)", message: frozen}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: freeze}
-spec: {policyName: freeze, validationActions: [Deny]}`)
+		f.Apply(t, "", denialPolicy("freeze", `apiGroups: [core.kubeadmiral.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [federatedclusters]`,
+			"object.metadata.name != 'canary' && !("+condition+")", "frozen"))
 		canary := func() error {
 			return f.Client.Create(ctx, &corev1alpha1.FederatedCluster{
 				ObjectMeta: metav1.ObjectMeta{Name: "canary"}, Spec: corev1alpha1.FederatedClusterSpec{Connection: corev1alpha1.ConnectionAgent},

@@ -115,18 +115,7 @@ spec: {locationSelectors: [{}], namespaceSelector: {matchLabels: {%s: %s}}}}`, n
 
 func TestAPlacementThatTheHubCannotWriteHasAProblem(t *testing.T) {
 	f := fleet.Start(t, embed.Options{})
-	f.Apply(t, "", `
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: frozen}
-spec:
-  matchConstraints: {resourceRules: [{apiGroups: [scheduling.kcp.io], apiVersions: ["*"], operations: [UPDATE], resources: [placements/status]}]}
-  validations: [{expression: "false", message: statuses are frozen}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: frozen}
-spec: {policyName: frozen, validationActions: [Deny]}`)
+	f.Apply(t, "", denialPolicy("frozen", `apiGroups: [scheduling.kcp.io], apiVersions: ["*"], operations: [UPDATE], resources: [placements/status]`, "false", "statuses are frozen"))
 	const manifest = "{apiVersion: scheduling.kcp.io/v1alpha1, kind: Placement, metadata: {name: shop}, spec: {locationSelectors: [{}], namespaceSelector: {matchLabels: {app: %s}}}}"
 	f.Apply(t, "", fmt.Sprintf(manifest, "before"))
 	placement := &schedulingv1alpha1.Placement{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}

@@ -18,19 +18,7 @@ import (
 
 func TestARefusedWriteOfASandboxIsItsProblem(t *testing.T) {
 	ctx, f := t.Context(), fleet.Start(t, embed.Options{})
-	f.Apply(t, "", `
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: freeze}
-spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}]
-  validations: [{expression: "false", message: frozen}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: freeze}
-spec: {policyName: freeze, validationActions: [Deny]}`)
+	f.Apply(t, "", denialPolicy("freeze", `apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]`, "false", "frozen"))
 	oslo := metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "oslo"}
 	fleet.Eventually(t, func(c *assert.CollectT) {
 		assert.ErrorContains(c, f.Client.Create(ctx, &corev1.Secret{ObjectMeta: oslo}, client.DryRunAll), "frozen")

@@ -12,19 +12,8 @@ import (
 	"github.com/flotilla-sh/flotilla/test/fleet"
 )
 
-const refuseNetworkingStatus = `---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: frozen}
-spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: [networking.karmada.io], apiVersions: ["*"], operations: [UPDATE], resources: ["*/status"]}]
-  validations: [{expression: "false", message: statuses are frozen}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: frozen}
-spec: {policyName: frozen, validationActions: [Deny]}`
+var refuseNetworkingStatus = denialPolicy("frozen", `apiGroups: [networking.karmada.io], apiVersions: ["*"], operations: [UPDATE], resources: ["*/status"]`,
+	"false", "statuses are frozen")
 
 func TestARefusedStatusShowsOnAMultiClusterServiceAndAnIngress(t *testing.T) {
 	t.Parallel()

@@ -132,10 +132,7 @@ func TestAnAdmissionPolicyThatRefusesTheHubsOwnUpdateIsTheObjectsProblem(t *test
 	a := newApp(t, fleet.Start(t, embed.Options{Sandboxes: 1, Logger: log}))
 	a.apply(appPolicy("Duplicate", 1), appConfigMap("settings", "one"))
 	a.awaitRecords("settings-configmaps", "member-1=OK")
-	a.apply(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: frozen}, spec: {
-		matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps], resourceNames: [settings]}]},
-		validations: [{expression: "false", message: "the shop is frozen"}]}}`,
-		`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: frozen}, spec: {policyName: frozen, validationActions: [Deny]}}`)
+	a.apply(denialPolicy("frozen", `apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps], resourceNames: [settings]`, "false", "the shop is frozen"))
 	fleet.Eventually(t, func(c *assert.CollectT) {
 		assert.ErrorContains(c, a.client.Update(t.Context(), awaitObject[corev1.ConfigMap](a.spot, "settings"), client.DryRunAll), "frozen")
 	})
