@@ -11,6 +11,7 @@ import (
 	"github.com/go-logr/logr"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox/allocate"
 )
 
@@ -47,7 +48,7 @@ type Options struct {
 	// member. Unset means 30 seconds, and a negative value no wait.
 	FailoverAfter time.Duration
 	// HandoverTimeout is the longest that a move keeps old replicas while new
-	// ones are not ready. Unset means 5 minutes, and a negative value no wait.
+	// ones are not ready. Unset means no limit, and a negative value no wait.
 	HandoverTimeout time.Duration
 
 	// CRDs are installed or upgraded with the hub's own, and are served by the
@@ -64,7 +65,7 @@ func (o Options) complete() (Options, error) {
 	o.Listen = cmp.Or(o.Listen, "127.0.0.1:0")
 	o.UnreadyAfter = cmp.Or(o.UnreadyAfter, 15*time.Second)
 	o.FailoverAfter = max(0, cmp.Or(o.FailoverAfter, 30*time.Second))
-	o.HandoverTimeout = max(0, cmp.Or(o.HandoverTimeout, 5*time.Minute))
+	o.HandoverTimeout = max(0, cmp.Or(o.HandoverTimeout, decide.NoHandoverTimeout))
 
 	switch {
 	case o.UnreadyAfter < 0:

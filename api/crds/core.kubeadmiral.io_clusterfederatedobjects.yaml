@@ -170,6 +170,29 @@ spec:
                   - name
                   type: object
                 type: array
+              frozen:
+                description: Copies that stay and get no edits.
+                items:
+                  description: FrozenCopies are copies that get no edits, and are
+                    repaired to the version that they had.
+                  properties:
+                    clusters:
+                      description: The members that hold them.
+                      items:
+                        type: string
+                      type: array
+                    template:
+                      description: Their version of the template. Unset means that
+                        it is still the present one.
+                      x-kubernetes-preserve-unknown-fields: true
+                    unrecorded:
+                      description: Their version was too large to store beside the
+                        present one, so they are not repaired.
+                      type: boolean
+                  required:
+                  - clusters
+                  type: object
+                type: array
               held:
                 description: Replicas kept where they are until their replacements
                   are ready.
@@ -179,6 +202,12 @@ spec:
                     cluster:
                       description: The member that is handing over.
                       type: string
+                    for:
+                      description: The members that take the replicas over. Empty
+                        means all that are chosen.
+                      items:
+                        type: string
+                      type: array
                     replicas:
                       description: How many it keeps. Unset means the whole object.
                       format: int64
@@ -191,6 +220,55 @@ spec:
                   - cluster
                   type: object
                 type: array
+              lostBinding:
+                description: What bound the source, while its copies wait to be bound
+                  again or withdrawn.
+                properties:
+                  namespace:
+                    description: The namespace whose default policy or Placement applies.
+                    type: string
+                  overridePolicies:
+                    description: The override policies named, in the order they apply.
+                    items:
+                      description: PolicyReference names a propagation or override
+                        policy.
+                      properties:
+                        kind:
+                          description: The policy's kind.
+                          type: string
+                        name:
+                          description: The policy's name.
+                          type: string
+                        namespace:
+                          description: Empty for a cluster-wide policy.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  policy:
+                    description: The propagation policy named, whether or not it exists.
+                    properties:
+                      kind:
+                        description: The policy's kind.
+                        type: string
+                      name:
+                        description: The policy's name.
+                        type: string
+                      namespace:
+                        description: Empty for a cluster-wide policy.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
+                  via:
+                    description: Label for the object's own label, Namespace for a
+                      namespace's default policy, or Placement. Empty if the object
+                      only accompanies others.
+                    type: string
+                type: object
               needs:
                 description: Objects that this one refers to, and that accompany it.
                 items:
@@ -198,7 +276,7 @@ spec:
                     on the hub, it goes to the same members first.
                   properties:
                     clusters:
-                      description: The members that need it, when only their overrides
+                      description: The members that need it, when only their copies
                         refer to it. Empty means all.
                       items:
                         type: string
@@ -215,6 +293,10 @@ spec:
                     namespace:
                       description: Empty for a cluster-scoped object.
                       type: string
+                    unresolved:
+                      description: It is not on the hub, so the objects that it replaced
+                        are still needed.
+                      type: boolean
                   required:
                   - kind
                   - name
@@ -263,6 +345,27 @@ spec:
                   required:
                   - clusters
                   - controller
+                  type: object
+                type: array
+              pinned:
+                description: Members that a workload stays in, though it was asked
+                  to move.
+                items:
+                  description: Pin keeps a workload in a member that it would otherwise
+                    leave.
+                  properties:
+                    cluster:
+                      description: The member's name.
+                      type: string
+                    message:
+                      description: The cause and the way out, for people.
+                      type: string
+                    reason:
+                      description: JobStarted or BoundClaim.
+                      type: string
+                  required:
+                  - cluster
+                  - reason
                   type: object
                 type: array
               placements:
@@ -323,9 +426,17 @@ spec:
                     cluster:
                       description: The member's name.
                       type: string
+                    provisional:
+                      description: The member may get the copy back when it returns,
+                        so nothing is removed until that has been decided.
+                      type: boolean
                     release:
                       description: Leave the copy running, no longer managed, instead
                         of deleting it.
+                      type: boolean
+                    sourceDeleted:
+                      description: The user has deleted the source. Otherwise the
+                        copy only moves or is withdrawn, and its data stays.
                       type: boolean
                   required:
                   - cluster

@@ -40,7 +40,7 @@ touches ~/.kube/config. A restart keeps everything.`,
 	flags.StringVar(&options.Datastore, "datastore", "", "the `URL` of a PostgreSQL database or etcd cluster (default $FLOTILLA_DATASTORE, else SQLite in the data directory)")
 	flags.DurationVar(&options.UnreadyAfter, "unready-after", 15*time.Second, "how long a member may be silent before it is not Ready")
 	flags.DurationVar(&options.FailoverAfter, "failover-after", 30*time.Second, "the further wait before work and traffic leave such a member")
-	flags.DurationVar(&options.HandoverTimeout, "handover-timeout", 5*time.Minute, "the longest that a move keeps old replicas while new ones are not ready; 0 never waits")
+	flags.DurationVar(&options.HandoverTimeout, "handover-timeout", 0, "the longest that a move keeps old replicas while new ones are not ready; 0 never waits (default no limit)")
 	flags.StringVar(&options.Gateway, "gateway", "", "serve MultiClusterIngresses over HTTP on this `address`")
 	flags.StringVar(&options.GatewayTLS, "gateway-tls", "", "serve MultiClusterIngresses over HTTPS on this `address`")
 
@@ -49,7 +49,10 @@ touches ~/.kube/config. A restart keeps everything.`,
 			return errors.New("a wait is out of range\nGive --unready-after more than 0, and --failover-after and --handover-timeout 0 or more.")
 		}
 		// In Options, zero asks for the default and less than zero for no wait.
-		options.FailoverAfter, options.HandoverTimeout = cmp.Or(options.FailoverAfter, -1), cmp.Or(options.HandoverTimeout, -1)
+		options.FailoverAfter = cmp.Or(options.FailoverAfter, -1)
+		if flags.Changed("handover-timeout") {
+			options.HandoverTimeout = cmp.Or(options.HandoverTimeout, -1)
+		}
 		options.Datastore = cmp.Or(options.Datastore, os.Getenv("FLOTILLA_DATASTORE"))
 		options.Logger = logr.FromContextOrDiscard(cmd.Context())
 		if options.DataDir, err = dataDir(cmd); err != nil {

@@ -23,10 +23,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// maxSourceBytes is the most JSON that a propagated object may come to. Its
-// federated object must still fit in the API server's limit of 3 MiB.
-const maxSourceBytes = 2560 << 10
-
 // reviewGroups hold requests that look like objects, and are never stored.
 var reviewGroups = []string{"authentication.k8s.io", "authorization.k8s.io"}
 
@@ -133,9 +129,9 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 // checkSize measures the source itself: a decision that cannot be completed holds the stored template instead.
 func checkSize(source *unstructured.Unstructured) error {
 	template, err := json.Marshal(decide.Template(source).Object)
-	if size := len(template); size > maxSourceBytes {
+	if size := len(template); size > decide.MaxTemplateBytes {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
-			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", resource.RefOf(source), size>>10, maxSourceBytes>>10))
+			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", resource.RefOf(source), size>>10, decide.MaxTemplateBytes>>10))
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 )
 
@@ -24,7 +25,7 @@ func configMap(labels, data string) string {
 func TestValidatingSources(t *testing.T) {
 	misspelt := configMap(corev1alpha1.PropagationPolicyNameLabel+": mian", "")
 	overridden := configMap("BOUND, "+corev1alpha1.OverridePolicyNameLabel+": sites", "")
-	huge := "a: " + strings.Repeat("x", maxSourceBytes)
+	huge := "a: " + strings.Repeat("x", decide.MaxTemplateBytes)
 	const autoscaler = `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web, namespace: shop},
 		spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`
 	deployed := func(mode corev1alpha1.SchedulingMode) func(*testHub) {
@@ -109,7 +110,7 @@ func TestASourceThatNeedsASchedulerWebhook(t *testing.T) {
 	})
 	t.Run("cannot grow too large", func(t *testing.T) {
 		h, _ := setUp(t)
-		_, _, err := h.write(t, configMap(labels, "a: "+strings.Repeat("x", maxSourceBytes)), stored)
+		_, _, err := h.write(t, configMap(labels, "a: "+strings.Repeat("x", decide.MaxTemplateBytes)), stored)
 		assert.True(t, apierrors.IsRequestEntityTooLargeError(err), err)
 	})
 }

@@ -49,7 +49,9 @@ func (f *federation) assemble(spec *corev1alpha1.GenericFederatedObjectSpec, lea
 	if leads {
 		f.annotations[corev1alpha1.EnableFollowerSchedulingAnnotation] = "true"
 	}
-	if f.autoscaled(leads) {
+	// An unbound object's copies get no edits, so their replica counts stay theirs.
+	wasRetained := spec.LostBinding != nil && f.stored != nil && corev1alpha1.AnnotationIsTrue(f.stored.GetAnnotations(), corev1alpha1.RetainReplicasAnnotation)
+	if f.autoscaled(leads) || wasRetained {
 		f.annotations[corev1alpha1.RetainReplicasAnnotation] = "true"
 	}
 	annotations := withMoved(object.GetAnnotations(), f.source.GetAnnotations(), movedAnnotations)

@@ -30,7 +30,8 @@ type Delivery struct {
 // Hash changes whenever this member's copy should, and not when only another member's should.
 func (d Delivery) Hash() string {
 	spec := d.Federated.GetSpec()
-	return resource.Digest(spec.Template, patchesFor(spec, d.Type, d.Member), resource.SourceUID(d.Federated), d.retainedPaths())
+	template, _ := templateFor(spec, d.Member)
+	return resource.Digest(template, patchesFor(spec, d.Type, d.Member), resource.SourceUID(d.Federated), d.retainedPaths())
 }
 
 // Copy returns what the member should hold. live is what it holds now, or nil;
@@ -45,8 +46,14 @@ func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructu
 	if d.Type.IsNamespaced() != (d.Federated.GetNamespace() != "") {
 		return nil, fmt.Errorf("%s is %s-scoped and cannot be the template of this kind of object", d.Type.Spec.SourceType.Kind, d.Type.Spec.SourceType.Scope)
 	}
+	template, recorded := templateFor(spec, d.Member)
+	if !recorded && live == nil {
+		return nil, errors.New("its copy there is gone, and the hub could not store the version that it had")
+	} else if !recorded {
+		return live.DeepCopy(), nil
+	}
 	object := &unstructured.Unstructured{}
-	if err := object.UnmarshalJSON(spec.Template.Raw); err != nil {
+	if err := object.UnmarshalJSON(template.Raw); err != nil {
 		return nil, fmt.Errorf("read the template: %w", err)
 	}
 

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -63,7 +64,7 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 	switch {
 	case f.deleted():
 		f.result.Object, f.result.Leaving = f.withdrawAll(), true
-	case f.source != nil && !resource.KeptOnHub(f.source) && !handWritten:
+	case f.source != nil && !handWritten && (!resource.KeptOnHub(f.source) || (f.stored != nil && ref.GroupKind != resource.NamespaceKind)):
 		f.result.Object, f.result.Leaving, err = f.decide(ctx)
 	case f.stored != nil:
 		// There is nothing to decide from, so only the finished withdrawals are dropped.
@@ -76,14 +77,18 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 // decide returns the federated object of a living source, as Result.Object and Result.Leaving describe it.
 func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFederatedObject, leaving bool, err error) {
 	// 1. Find what sends the source to members. Most objects on a hub go nowhere, and end here.
-	binding, leaders, service := Bind(f.world, f.source), f.findLeaders(), f.multiClusterService()
+	binding := Bind(f.world, f.source)
+	lost, leaders, service := f.lostBinding(binding), f.findLeaders(binding), f.multiClusterService()
 	boundByNamespace := binding.Namespace != "" || leaders.boundByNamespace
 	if resource.IsAutoscaler(f.config) && binding.Via != corev1alpha1.BoundByLabel && len(leaders.members) > 0 {
 		// An autoscaler belongs where its target runs, not everywhere that its namespace goes.
-		binding.Via, binding.Policy = "", nil
+		binding.Via, binding.Policy, lost = "", nil, nil
 	}
-	follows := len(leaders.members) > 0 || service != nil
-	wanted := binding.Via != "" || follows || f.ref.GroupKind == resource.NamespaceKind
+	follows, withdrawn := len(leaders.members) > 0 || service != nil, lost != nil && f.withdrawOrdered(lost.Namespace)
+	if withdrawn {
+		binding.Via, binding.Policy, lost = "", nil, nil
+	}
+	wanted := binding.Via != "" || lost != nil || follows || f.ref.GroupKind == resource.NamespaceKind
 	if !wanted && f.stored == nil {
 		return nil, false, nil
 	}
@@ -94,46 +99,61 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	switch {
 	case Centralized(f.source, f.config):
 		f.problem(ReasonUnsupported, CentralizedUnsupported)
-	case resource.Finished(f.source) && wanted:
+	case resource.Finished(f.source) && wanted && !withdrawn:
 		// A finished Job or Pod would run again in any new member.
 		spec.Placements, spec.Decision, spec.Follows = f.previous.Placements, f.previous.Decision, f.previous.Follows
+		own.stalled = lost != nil
 	default:
-		own = f.placeOwn(ctx, binding, boundByNamespace, follows)
+		own = f.placeOwn(ctx, binding, lost, boundByNamespace, follows)
+		f.confineSecret(&leaders, own, cmp.Or(lost, &binding))
 		f.addPlacements(spec, own, leaders, service)
+		if wanted && !withdrawn {
+			f.pinStartedJob(spec, binding)
+		}
 	}
+	lost = cmp.Or(lost, leaders.lostBinding)
 
 	// 3. Find the override policies. Without one of them no copy can be correct, so step 2 is undone.
 	policies, complete := f.overridePolicies(binding.OverridePolicies)
-	if !complete && (wanted || len(spec.Placements) > 0) {
+	if !complete && !withdrawn && (wanted || len(spec.Placements) > 0) {
 		spec = f.previousSpec()
 	}
 
-	// 4. Take the template. An edit waits for as long as step 2 or 3 cannot be decided.
+	// 4. Take the template. An edit waits for as long as step 2 or 3 cannot be decided, and never reaches a frozen copy.
+	frozen := f.frozenMembers(spec, own, leaders, complete)
+	edited := resource.Placed(spec).Difference(frozen)
+	stalled := own.stalled || !complete || resource.KeptOnHub(f.source) || (len(frozen) > 0 && len(edited) == 0)
 	var template *unstructured.Unstructured
-	if template, spec.Template, err = f.template(own.stalled || !complete); err != nil {
+	if template, spec.Template, err = f.template(stalled); err != nil {
 		return nil, false, fmt.Errorf("take the template of %s: %w", f.ref, err)
 	}
+	spec.Frozen = f.freeze(frozen, spec.Template)
 
 	// 5. Work out each member's patches, which need the members and the template.
-	if complete && len(policies) > 0 {
-		addOverrides(spec, corev1alpha1.OverridePolicyController, f.override(template, policies, resource.Placed(spec)))
+	if complete {
+		addOverrides(spec, corev1alpha1.OverridePolicyController, f.withFrozenPatches(f.override(template, policies, edited), frozen))
 	}
 
 	// 6. Warn of mistakes that do not change the decision.
+	f.reportUnbound(lost, binding, frozen)
 	f.checkOrphanAnnotation()
 	f.checkPodFits(spec)
 
 	// 7. List what must follow the object. A patch can refer to a Secret too, so this comes after step 5.
 	leads := own.leads && !f.dryRun()
 	if leads && !resource.Finished(f.source) {
-		spec.Needs = f.needs(template, spec.Overrides, boundByNamespace)
+		spec.Needs = f.needs(template, spec.Overrides, edited, frozen, boundByNamespace)
+		f.checkSecrets(spec.Needs, edited, binding)
 	}
 
 	// 8. Order the copies removed from the members that are not chosen any more.
 	spec.Withdrawn = f.withdrawals(spec, f.released(leaders, service))
+	for i, w := range spec.Withdrawn {
+		spec.Withdrawn[i].Provisional = own.mayReturn.Has(w.Cluster) || leaders.mayReturn.Has(w.Cluster)
+	}
 
 	// 9. Put it all in a federated object, unless nothing is left for one to do.
-	spec.Binding, spec.Problems = &binding, f.problems
+	spec.Binding, spec.LostBinding, spec.Problems = &binding, lost, f.problems
 	leaving = !wanted && len(spec.Placements) == 0
 	if leaving && len(spec.Withdrawn) == 0 {
 		return nil, true, nil

@@ -20,6 +20,12 @@ const mostLeadersListed = 64
 type leaders struct {
 	// members has the members that each leader brings the source to.
 	members map[resource.Ref]sets.Set[string]
+	// edited are those of the members where some leader gets edits, and frozen those where some leader gets none.
+	edited, frozen sets.Set[string]
+	// mayReturn are the members that some leader may go back to when they recover.
+	mayReturn sets.Set[string]
+	// lostBinding is set if the source only stays with a leader that it may no longer follow.
+	lostBinding *corev1alpha1.Binding
 	// boundByNamespace says that the source is a prerequisite of a namespace that is placed as a whole.
 	boundByNamespace bool
 	// orphaning says that some leader leaves its copies running, so they still need the source's.
@@ -32,51 +38,83 @@ func (l *leaders) admit(leader corev1alpha1.GenericFederatedObject) bool {
 	return !orphansAll(leader) || len(leader.GetSpec().Placements) > 0
 }
 
-func (l *leaders) allMembers() sets.Set[string] {
-	all := sets.New[string]()
-	for _, members := range l.members {
-		maps.Copy(all, members)
+// add records a leader. Where the leader is frozen it keeps the source's copy, if there is one, and brings none.
+func (l *leaders) add(leader resource.Ref, members, frozen, placed sets.Set[string]) {
+	for member := range members {
+		switch {
+		case !frozen.Has(member):
+			l.edited.Insert(member)
+		case placed.Has(member):
+			l.frozen.Insert(member)
+		default:
+			members.Delete(member)
+		}
 	}
-	return all
+	l.members[leader] = members
 }
 
-func (f *federation) findLeaders() leaders {
-	found := leaders{members: map[resource.Ref]sets.Set[string]{}}
+func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
+	found := leaders{members: map[resource.Ref]sets.Set[string]{}, edited: sets.New[string](), frozen: sets.New[string](), mayReturn: sets.New[string]()}
+	placed, followed := resource.Placed(f.previous), resource.PlacedBy(f.previous, corev1alpha1.FollowerController)
+	// An object that stops following, with nothing else to bind it, has lost its binding.
+	var stopped *corev1alpha1.Binding
 	if !MayFollow(f.source) {
-		return found
+		if len(followed) == 0 || binding.Via != "" {
+			return found
+		}
+		stopped = &corev1alpha1.Binding{}
 	}
+	follow := func(leader corev1alpha1.GenericFederatedObject, members sets.Set[string], lost *corev1alpha1.Binding) {
+		switch ref := resource.SourceRef(leader); {
+		case lost == nil:
+			found.add(ref, members, resource.Frozen(leader.GetSpec()), placed)
+			maps.Copy(found.mayReturn, provisional(leader.GetSpec()))
+		case members.HasAny(sets.List(followed)...) && !f.withdrawOrdered(lost.Namespace):
+			found.add(ref, members, members.Clone(), followed)
+			found.lostBinding = lost
+		}
+	}
+
 	// First the objects that refer to the source, then those that the source refers to.
 	for _, leader := range f.world.Needing(f.ref) {
-		if !Follows(f.source, leader) || !found.admit(leader) {
+		if !mayLead(leader, f.source) || !found.admit(leader) {
 			continue
 		}
 		members := resource.Placed(leader.GetSpec())
 		for _, need := range leader.GetSpec().Needs {
-			if resource.NeedRef(need) == f.ref && len(need.Clusters) > 0 {
-				members = members.Intersection(sets.New(need.Clusters...))
+			if resource.NeedRef(need) == f.ref {
+				members = neededAmong(need, members)
 			}
 		}
-		found.members[resource.SourceRef(leader)] = members
+		follow(leader, members, stopped)
 	}
 	for _, named := range resource.ReferencedLeaders(f.source, f.config) {
 		leader := f.world.Federated(named)
 		if leader == nil || leader.GetAnnotations()[corev1alpha1.EnableFollowerSchedulingAnnotation] != "true" || !found.admit(leader) {
 			continue
 		}
+		lost := stopped
 		if resource.IsPrerequisite(named) {
 			if !placedAsWhole(f.world.Namespace(named.Namespace)) {
-				continue
+				if !listsLeader(f.previous, named) {
+					continue
+				}
+				lost = &corev1alpha1.Binding{Namespace: named.Namespace}
 			}
 			found.boundByNamespace = true
 		}
-		found.members[named] = resource.Placed(leader.GetSpec())
+		follow(leader, resource.Placed(leader.GetSpec()), lost)
 	}
 	for _, former := range f.previous.Follows {
 		if found.members[leaderRef(former)] == nil && f.runsUnrecorded(leaderRef(former)) {
-			found.members[leaderRef(former)] = resource.PlacedBy(f.previous, corev1alpha1.FollowerController)
+			found.add(leaderRef(former), followed.Clone(), resource.Frozen(f.previous), placed)
 		}
 	}
 	return found
+}
+
+func listsLeader(spec *corev1alpha1.GenericFederatedObjectSpec, leader resource.Ref) bool {
+	return slices.ContainsFunc(spec.Follows, func(listed corev1alpha1.LeaderReference) bool { return leaderRef(listed) == leader })
 }
 
 // runsUnrecorded reports whether a leader has no federated object although its copies still run:
@@ -100,7 +138,7 @@ func (f *federation) hasFollowers() bool {
 	}
 	return slices.ContainsFunc(refs, func(ref resource.Ref) bool {
 		follower := f.world.Federated(ref)
-		return follower != nil && slices.ContainsFunc(follower.GetSpec().Follows, func(l corev1alpha1.LeaderReference) bool { return leaderRef(l) == f.ref })
+		return follower != nil && listsLeader(follower.GetSpec(), f.ref)
 	})
 }
 
@@ -116,18 +154,19 @@ func MayFollow(source *unstructured.Unstructured) bool {
 
 // Follows reports whether a source follows a leader that needs it.
 func Follows(source *unstructured.Unstructured, leader corev1alpha1.GenericFederatedObject) bool {
-	if !MayFollow(source) || !resource.Generated(leader) {
-		return false
-	}
+	return MayFollow(source) && mayLead(leader, source)
+}
+
+func mayLead(leader corev1alpha1.GenericFederatedObject, source *unstructured.Unstructured) bool {
 	// Credentials for the hub or for members follow only a workload that has a policy label of its own.
-	return !hubSecret(source) || orZero(leader.GetSpec().Binding).Via == corev1alpha1.BoundByLabel
+	return resource.Generated(leader) && (!hubSecret(source) || scopeOf(leader).binding.Via == corev1alpha1.BoundByLabel)
 }
 
 // follows lists the leaders for the spec.
 func (f *federation) follows(found leaders) []corev1alpha1.LeaderReference {
 	lostLeader := slices.ContainsFunc(f.previous.Follows, func(leader corev1alpha1.LeaderReference) bool { return found.members[leaderRef(leader)] == nil })
 	// A new leader that brings no new member is not worth a write.
-	if !lostLeader && len(f.previous.Follows) > 0 && found.allMembers().Equal(resource.PlacedBy(f.previous, corev1alpha1.FollowerController)) {
+	if !lostLeader && len(f.previous.Follows) > 0 && union(found.members).Equal(resource.PlacedBy(f.previous, corev1alpha1.FollowerController)) {
 		return f.previous.Follows
 	}
 	var listed []corev1alpha1.LeaderReference

@@ -17,18 +17,22 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// workloadDecisionWait is how long an object waits for the workloads beside it to be decided.
-// One change to a policy or a member decides many objects again, in any order.
-const workloadDecisionWait = 10 * time.Second
+// slowHandover is how long a move may take before it is a problem.
+const slowHandover = 5 * time.Minute
+
+// handsOver reports whether a kind has replicas that a move can wait for.
+func handsOver(config *corev1alpha1.FederatedTypeConfig) bool {
+	return config.Spec.PathDefinition.ReplicasSpec != "" || config.GVK().GroupKind() == resource.DaemonSetKind
+}
 
 // withHandover adds what must stay in the old members while an object moves to target, and each member's replicas.
 // What is held is stored apart from the decision, so it survives a restart and never feeds the next one.
 func (f *federation) withHandover(own placement, target shares, binding corev1alpha1.Binding) placement {
 	path := f.config.Spec.PathDefinition.ReplicasSpec
-	if path == "" {
-		own.held = f.holdWithWorkloads(target, binding)
-	} else {
+	if handsOver(f.config) {
 		own.held = f.holdReplicas(target)
+	} else {
+		own.held = f.holdWithWorkloads(target, binding)
 	}
 	running := maps.Clone(target)
 	for _, hold := range own.held {
@@ -64,37 +68,70 @@ func (f *federation) holds(begun shares, stored []corev1alpha1.HeldReplicas) []c
 	return slices.SortedFunc(maps.Values(byMember), func(a, b corev1alpha1.HeldReplicas) int { return cmp.Compare(a.Cluster, b.Cluster) })
 }
 
+// count returns a member's replicas. A whole object with no replica count has one.
+func (f *federation) count(of shares, member string) int64 {
+	share, placed := of[member]
+	switch path := f.config.Spec.PathDefinition.ReplicasSpec; {
+	case !placed:
+		return 0
+	case share != nil:
+		return *share
+	case path != "":
+		return resource.CountAt(f.source, path)
+	}
+	return 1
+}
+
 // holdReplicas lets a member that loses replicas to another keep them until the new ones are ready.
 func (f *federation) holdReplicas(target shares) (held []corev1alpha1.HeldReplicas) {
-	all := resource.CountAt(f.source, f.config.Spec.PathDefinition.ReplicasSpec)
-	count := func(of shares, member string) int64 {
-		if share, placed := of[member]; placed {
-			return ptr.Deref(share, all)
-		}
-		return 0
-	}
-	before, gained := f.previousShares(), false
+	before, gaining := f.previousShares(), sets.New[string]()
 	for member := range target {
-		gained = gained || count(target, member) > count(before, member)
+		if f.count(target, member) > f.count(before, member) {
+			gaining.Insert(member)
+		}
 	}
-	if !gained && (len(f.previous.Held) == 0 || f.replacementsReady(target)) {
+	successors := gaining.Clone()
+	for _, hold := range f.previous.Held {
+		successors.Insert(hold.For...)
+	}
+	if successors = successors.Intersection(sets.KeySet(target)); len(successors) == 0 {
+		successors = sets.KeySet(target)
+	}
+	if len(gaining) == 0 && (len(f.previous.Held) == 0 || f.replaced(target, successors)) {
 		return nil
 	}
-	if !gained || f.dryRun() {
+	if len(gaining) == 0 || f.dryRun() {
 		before = nil
 	}
+
+	slow := sets.New[string]()
 	for _, hold := range f.holds(before, f.previous.Held) {
-		if f.member(hold.Cluster) == nil || ptr.Deref(hold.Replicas, all) <= count(target, hold.Cluster) {
+		if f.member(hold.Cluster) == nil || f.count(shares{hold.Cluster: hold.Replicas}, hold.Cluster) <= f.count(target, hold.Cluster) {
 			continue
 		}
-		if deadline := hold.Since.Add(f.settings.HandoverTimeout); f.settings.Now.Before(deadline) {
-			f.recheckAt(deadline)
-		} else if !f.copyRefused(target) {
+		if timeout := f.settings.HandoverTimeout; timeout != NoHandoverTimeout && f.hasPassed(hold.Since.Add(timeout)) && !f.copyRefused(target) {
 			continue
 		}
+		if f.hasPassed(hold.Since.Add(slowHandover)) {
+			slow.Insert(hold.Cluster)
+		}
+		hold.For = sets.List(successors)
 		held = append(held, hold)
 	}
+	if len(slow) > 0 {
+		f.problem(ReasonHandoverStalled, "Its move has waited over %.0f minutes for ready replicas in %s, so the old ones stay in %s. Repair the new copy, or undo the move.",
+			slowHandover.Minutes(), memberNames(successors), memberNames(slow))
+	}
 	return held
+}
+
+// hasPassed reports whether a moment has come. If not, the decision is repeated then.
+func (f *federation) hasPassed(moment time.Time) bool {
+	if f.settings.Now.Before(moment) {
+		f.recheckAt(moment)
+		return false
+	}
+	return true
 }
 
 // copyRefused reports whether a chosen member answers and has no copy. No timeout ends a handover to such a member.
@@ -110,63 +147,42 @@ func (f *federation) copyRefused(target shares) bool {
 	return false
 }
 
-// replacementsReady reports whether every chosen member that holds no old replicas runs its whole share.
-func (f *federation) replacementsReady(target shares) bool {
+// replaced reports whether ending the handover would cost no ready replica: the
+// successors are short of no more replicas than the old members are, or those have none left.
+func (f *federation) replaced(target shares, successors sets.Set[string]) bool {
 	checker := health.Checker{Kind: f.ref.GroupKind, Paths: f.config.Spec.PathDefinition}
-	for member, share := range target {
-		if isHeld(f.previous, member) || ptr.Deref(share, 1) == 0 {
+	unready, serving := int64(0), false
+	for _, hold := range f.previous.Held {
+		var old *health.Replicas
+		if seen := f.world.Observe(hold.Cluster, f.ref); seen.Copy != nil {
+			old = checker.Check(seen.Copy.Object).Replicas
+		}
+		// A copy that cannot be seen may be serving in full.
+		remaining := f.count(target, hold.Cluster)
+		serving = serving || old == nil || old.Ready > remaining
+		if old != nil {
+			unready += max(0, old.Desired-max(old.Ready, remaining))
+		}
+	}
+
+	for member := range successors {
+		if isHeld(f.previous, member) || ptr.Deref(target[member], 1) == 0 {
 			continue
 		}
-		if seen := f.world.Observe(member, f.ref); !seen.Current || seen.Copy == nil || !checker.Check(seen.Copy.Object).CanReplace(health.AllReplicas) {
+		seen := f.world.Observe(member, f.ref)
+		if !seen.Current || seen.Copy == nil {
 			return false
 		}
+		status := checker.Check(seen.Copy.Object)
+		replicas := orZero(status.Replicas)
+		if serving && !status.CanReplace(replicas.Desired-unready) {
+			return false
+		}
+		unready -= max(0, replicas.Desired-replicas.ReadyUpdated())
 	}
 	return true
 }
 
 func isHeld(spec *corev1alpha1.GenericFederatedObjectSpec, member string) bool {
 	return slices.ContainsFunc(spec.Held, func(hold corev1alpha1.HeldReplicas) bool { return hold.Cluster == member })
-}
-
-// holdWithWorkloads keeps an object without replicas, such as a Service or a NetworkPolicy,
-// in a member that it leaves for as long as workloads of its namespace are held there.
-func (f *federation) holdWithWorkloads(target shares, binding corev1alpha1.Binding) []corev1alpha1.HeldReplicas {
-	namespace := cmp.Or(binding.Namespace, f.ref.Namespace)
-	wouldRunTwice := resource.RunsOnce(f.source) || f.ref.GroupKind == resource.CronJobKind
-	if namespace == "" || wouldRunTwice || f.settings.HandoverTimeout == 0 || f.dryRun() {
-		return nil
-	}
-	return slices.DeleteFunc(f.holds(f.previousShares(), f.previous.Held), func(hold corev1alpha1.HeldReplicas) bool {
-		_, stays := target[hold.Cluster]
-		return stays || f.member(hold.Cluster) == nil || !f.workloadHeld(namespace, hold, binding)
-	})
-}
-
-// workloadHeld reports whether a workload of the namespace is held in the hold's member, or may be once it is decided again.
-func (f *federation) workloadHeld(namespace string, hold corev1alpha1.HeldReplicas, binding corev1alpha1.Binding) bool {
-	deadline := hold.Since.Add(min(workloadDecisionWait, f.settings.HandoverTimeout))
-	for _, candidate := range f.world.Workloads(namespace) {
-		if !resource.IsPlaced(candidate.GetSpec(), hold.Cluster) {
-			continue
-		}
-		// Reading the workload by name is what has this object decided again when the workload changes.
-		ref := resource.SourceRef(candidate)
-		config, workload := f.world.Type(ref.GroupKind), f.world.Federated(ref)
-		if config == nil || workload == nil || config.Spec.PathDefinition.ReplicasSpec == "" {
-			continue
-		}
-		spec := workload.GetSpec()
-		if isHeld(spec, hold.Cluster) {
-			return true
-		}
-		// A workload with the same namespace binding or policy is probably about to move too.
-		other := orZero(spec.Binding)
-		sameNamespace := binding.Namespace != "" && binding.Namespace == other.Namespace
-		samePolicy := other.Policy != nil && (ptr.Equal(other.Policy, binding.Policy) || ptr.Equal(other.Policy, orZero(f.previous.Binding).Policy))
-		if f.settings.Now.Before(deadline) && resource.IsPlaced(spec, hold.Cluster) && (sameNamespace || samePolicy) {
-			f.recheckAt(deadline)
-			return true
-		}
-	}
-	return false
 }

@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
@@ -21,10 +21,13 @@ import (
 var followerKinds = []schema.GroupKind{resource.ConfigMapKind, resource.SecretKind, resource.PVCKind, resource.ServiceAccountKind, resource.ServiceKind, resource.IngressKind, resource.AutoscalerKind}
 
 // needs lists what must go wherever this object goes, and arrive first.
-func (f *federation) needs(template *unstructured.Unstructured, overrides []corev1alpha1.OverrideWithController, boundByNamespace bool) []corev1alpha1.Need {
+func (f *federation) needs(template *unstructured.Unstructured, overrides []corev1alpha1.OverrideWithController, edited, frozen sets.Set[string], boundByNamespace bool) []corev1alpha1.Need {
+	if len(frozen) > 0 && len(edited) == 0 {
+		return f.previous.Needs
+	}
 	// Each need maps to the members that have it; nil stands for all.
-	needs := map[resource.Ref][]string{}
-	for _, ref := range slices.Concat(usedByPods(template), f.listedFollowers(), f.definitions(boundByNamespace)) {
+	needs, listed := map[resource.Ref][]string{}, f.listedFollowers()
+	for _, ref := range slices.Concat(usedByPods(template), listed, f.definitions(boundByNamespace)) {
 		needs[ref] = nil
 	}
 	neededIn := func(member string, ref resource.Ref) {
@@ -39,32 +42,82 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 		}
 		for _, member := range group.Override {
 			patched := template.DeepCopy()
-			if override.Apply(patched, member.Patches) != nil {
-				continue // Delivery reports it.
+			if frozen.Has(member.Cluster) || override.Apply(patched, member.Patches) != nil {
+				continue // Delivery reports a patch that fails.
 			}
 			for _, ref := range usedByPods(patched) {
 				neededIn(member.Cluster, ref)
 			}
 		}
 	}
-	// A copy whose overrides failed is not updated, so it still needs what it needed before.
+	// A copy that is frozen, or whose overrides failed, is not updated, so it still needs what it needed before.
+	outdated := frozen.Clone()
 	for _, problem := range f.problems {
-		if problem.Reason != ReasonOverrideFailed || !resource.IsPlaced(f.previous, problem.Cluster) {
-			continue
+		if problem.Reason == ReasonOverrideFailed && resource.IsPlaced(f.previous, problem.Cluster) {
+			outdated.Insert(problem.Cluster)
 		}
-		for _, need := range f.previous.Needs {
-			if len(need.Clusters) == 0 || slices.Contains(need.Clusters, problem.Cluster) {
-				neededIn(problem.Cluster, resource.NeedRef(need))
-			}
+	}
+	unresolved, replaced := f.unresolvedReplacements(needs, listed)
+	for _, need := range f.previous.Needs {
+		ref := resource.NeedRef(need)
+		for member := range neededAmong(need, outdated) {
+			neededIn(member, ref)
+		}
+		if replaced.Has(ref) {
+			needs[ref] = slices.Clone(need.Clusters)
 		}
 	}
 
 	var list []corev1alpha1.Need
 	for _, ref := range slices.SortedFunc(maps.Keys(needs), compareRefs) {
 		slices.Sort(needs[ref])
-		list = append(list, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: needs[ref]})
+		list = append(list, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: needs[ref], Unresolved: unresolved.Has(ref)})
 	}
 	return list
+}
+
+// neededAmong returns those of some members that have a need.
+func neededAmong(need corev1alpha1.Need, members sets.Set[string]) sets.Set[string] {
+	if len(need.Clusters) == 0 {
+		return members
+	}
+	return members.Intersection(sets.New(need.Clusters...))
+}
+
+// unresolvedReplacements finds the references that name nothing on the hub and have replaced ones that did,
+// as a typo does. What they replaced stays. An entry of the followers annotation may have replaced one of any kind.
+func (f *federation) unresolvedReplacements(needs map[resource.Ref][]string, listed []resource.Ref) (unresolved, replaced sets.Set[resource.Ref]) {
+	unresolved, replaced = sets.New[resource.Ref](), sets.New[resource.Ref]()
+	settled, dropped := sets.New[resource.Ref](), []resource.Ref{}
+	for _, need := range f.previous.Needs {
+		ref := resource.NeedRef(need)
+		if _, stillNeeded := needs[ref]; !stillNeeded && f.world.HasSource(ref) {
+			dropped = append(dropped, ref)
+		} else if !need.Unresolved {
+			settled.Insert(ref)
+		}
+	}
+	if len(dropped) == 0 {
+		return nil, nil
+	}
+	for _, ref := range slices.SortedFunc(maps.Keys(needs), compareRefs) {
+		if settled.Has(ref) || f.world.HasSource(ref) {
+			continue
+		}
+		isListed := slices.Contains(listed, ref)
+		kept := slices.DeleteFunc(slices.Clone(dropped), func(old resource.Ref) bool { return !isListed && old.GroupKind != ref.GroupKind })
+		if len(kept) == 0 {
+			continue
+		}
+		unresolved.Insert(ref)
+		replaced.Insert(kept...)
+		// Pods may use an object that only the members have, but a listed follower must be on the hub.
+		if isListed {
+			f.problem(ReasonFollowerNotFound, "Annotation %s names %s %q, which is not on the hub, so %s %s still follows. Correct the entry, or create the object.",
+				corev1alpha1.FollowersAnnotation, ref.Kind, ref.Name, kept[0].Kind, kept[0].Name)
+		}
+	}
+	return unresolved, replaced
 }
 
 func (f *federation) listedFollowers() []resource.Ref {
@@ -75,14 +128,8 @@ func (f *federation) listedFollowers() []resource.Ref {
 	var listed []struct{ Group, Kind, Name string }
 	if err := json.Unmarshal([]byte(text), &listed); err != nil {
 		f.problem(ReasonInvalidAnnotation, `Annotation %s must be a JSON list of {"group", "kind", "name"}: %v.`, corev1alpha1.FollowersAnnotation, err)
-		// A typing mistake must not take the followers away.
-		var kept []resource.Ref
-		for _, need := range f.previous.Needs {
-			kept = append(kept, resource.NeedRef(need))
-		}
-		return kept
+		return f.previousNeeds()
 	}
-
 	var refs []resource.Ref
 	for _, entry := range listed {
 		ref := resource.Ref{GroupKind: schema.GroupKind{Group: entry.Group, Kind: entry.Kind}, Namespace: f.ref.Namespace, Name: entry.Name}
@@ -91,9 +138,20 @@ func (f *federation) listedFollowers() []resource.Ref {
 		if ref.Namespace == "" || !canFollow {
 			f.problem(ReasonInvalidAnnotation, "Annotation %s names %s %q, which cannot follow. Give it a policy label of its own.",
 				corev1alpha1.FollowersAnnotation, ref.GroupKind, ref.Name)
+			refs = append(refs, f.previousNeeds()...)
 			continue
 		}
 		refs = append(refs, ref)
+	}
+	return refs
+}
+
+// previousNeeds stand in for followers that cannot be read, since a typing mistake must not take any away.
+func (f *federation) previousNeeds() (refs []resource.Ref) {
+	for _, need := range f.previous.Needs {
+		if len(need.Clusters) == 0 {
+			refs = append(refs, resource.NeedRef(need))
+		}
 	}
 	return refs
 }

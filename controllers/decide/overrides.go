@@ -70,6 +70,9 @@ func withoutContainerRules(spec *corev1alpha1.OverridePolicySpec) *corev1alpha1.
 
 // override works out each member's patches. A failure holds back that member alone.
 func (f *federation) override(template *unstructured.Unstructured, policies []override.Policy, members sets.Set[string]) (patches []corev1alpha1.ClusterReferenceWithPatches) {
+	if len(policies) == 0 {
+		return nil
+	}
 	unmatched := sets.New[string]()
 	for _, name := range sets.List(members) {
 		member := f.member(name)
@@ -101,6 +104,16 @@ func addOverrides(spec *corev1alpha1.GenericFederatedObjectSpec, controller stri
 		spec.Overrides = append(spec.Overrides, corev1alpha1.OverrideWithController{Controller: controller, Override: patches})
 		slices.SortFunc(spec.Overrides, func(a, b corev1alpha1.OverrideWithController) int { return cmp.Compare(a.Controller, b.Controller) })
 	}
+}
+
+// patchesBy returns one controller's patches.
+func patchesBy(spec *corev1alpha1.GenericFederatedObjectSpec, controller string) []corev1alpha1.ClusterReferenceWithPatches {
+	for _, group := range spec.Overrides {
+		if group.Controller == controller {
+			return group.Override
+		}
+	}
+	return nil
 }
 
 // patchesFor returns one member's patches in the order of the type's stages.

@@ -14,10 +14,14 @@ import (
 )
 
 // placeOwn places an object by its own policy or Placement. Without either, it leads if it follows.
-func (f *federation) placeOwn(ctx context.Context, binding corev1alpha1.Binding, boundByNamespace, follows bool) placement {
+func (f *federation) placeOwn(ctx context.Context, binding corev1alpha1.Binding, lost *corev1alpha1.Binding, boundByNamespace, follows bool) placement {
 	switch {
 	case f.ref.GroupKind == resource.NamespaceKind:
 		return f.placeNamespace(ctx, binding)
+	case lost != nil:
+		own := f.stall()
+		own.frozen = own.allMembers()
+		return own
 	case binding.Policy != nil:
 		return f.placeByPolicy(ctx, binding, boundByNamespace)
 	case binding.Via == corev1alpha1.BoundByPlacement:
@@ -34,8 +38,9 @@ func (f *federation) placeByNamespace(binding corev1alpha1.Binding) placement {
 		return f.previousPlacement(true)
 	}
 	own := placement{members: map[string]sets.Set[string]{corev1alpha1.PlacementController: members}, leads: true}
-	// A Placement keeps both members marked during its own moves. Only an object that a policy has just released needs a handover.
-	if f.previous.Decision != nil || len(f.previous.Held) > 0 {
+	// A Placement keeps both members marked during its own moves. Only an object that a policy has just
+	// released needs a handover, or one that a pinned workload may use.
+	if f.previous.Decision != nil || len(f.previous.Held) > 0 || f.leavesPinnedWorkload(members, binding) {
 		return f.withHandover(own, whole(members), binding)
 	}
 	return own
@@ -43,14 +48,12 @@ func (f *federation) placeByNamespace(binding corev1alpha1.Binding) placement {
 
 // previousPlacement repeats the stored members and replicas.
 func (f *federation) previousPlacement(leads bool) placement {
-	own := placement{members: map[string]sets.Set[string]{}, decision: f.previous.Decision, held: f.previous.Held, leads: leads}
+	own := placement{
+		members: map[string]sets.Set[string]{}, decision: f.previous.Decision, held: f.previous.Held, pinned: f.previous.Pinned,
+		replicas: patchesBy(f.previous, corev1alpha1.SchedulerController), frozen: resource.Frozen(f.previous), mayReturn: provisional(f.previous), leads: leads,
+	}
 	for _, controller := range []string{corev1alpha1.SchedulerController, corev1alpha1.PlacementController, resource.HandoverController} {
 		own.members[controller] = resource.PlacedBy(f.previous, controller)
-	}
-	for _, group := range f.previous.Overrides {
-		if group.Controller == corev1alpha1.SchedulerController {
-			own.replicas = group.Override
-		}
 	}
 	return own
 }

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -23,6 +24,11 @@ type placement struct {
 	members  map[string]sets.Set[string]
 	decision *corev1alpha1.Decision
 	held     []corev1alpha1.HeldReplicas
+	pinned   []corev1alpha1.Pin
+	// frozen are those of the members that get no edits.
+	frozen sets.Set[string]
+	// mayReturn are the failed members that get the object back when they recover.
+	mayReturn sets.Set[string]
 	// replicas are the patches that give each member its share.
 	replicas []corev1alpha1.ClusterReferenceWithPatches
 	// leads says that the objects which this one refers to follow it.
@@ -31,30 +37,53 @@ type placement struct {
 	stalled bool
 }
 
+func (p placement) allMembers() sets.Set[string] { return union(p.members) }
+
+func union[K comparable](groups map[K]sets.Set[string]) sets.Set[string] {
+	all := sets.New[string]()
+	for _, members := range groups {
+		maps.Copy(all, members)
+	}
+	return all
+}
+
 // addPlacements records the members that each built-in controller asks for.
 func (f *federation) addPlacements(spec *corev1alpha1.GenericFederatedObjectSpec, own placement, leaders leaders, service *networkingv1alpha1.MultiClusterService) {
 	for controller, members := range own.members {
 		f.addPlacement(spec, controller, members)
 	}
-	spec.Decision, spec.Held = own.decision, own.held
+	spec.Decision, spec.Held, spec.Pinned = own.decision, own.held, own.pinned
 	addOverrides(spec, corev1alpha1.SchedulerController, own.replicas)
 
-	f.addPlacement(spec, corev1alpha1.FollowerController, leaders.allMembers())
+	f.addPlacement(spec, corev1alpha1.FollowerController, union(leaders.members))
 	spec.Follows = f.follows(leaders)
 
 	if service != nil {
-		members := f.joined()
-		if providers, consumers := service.Spec.Providers(), service.Spec.Consumers(); len(providers) > 0 && len(consumers) > 0 {
-			members = members.Intersection(sets.New(providers...).Insert(consumers...))
-		}
-		f.addPlacement(spec, corev1alpha1.MultiClusterServiceController, members)
+		f.addPlacement(spec, corev1alpha1.MultiClusterServiceController, f.serviceMembers(service))
 	}
-
 	// A claim or a volume stays wherever it has been, since its data is never copied. A CRD
 	// stays too: deleting it would delete every resource of its kind, the member's own included.
 	if kind := f.ref.GroupKind; (kind == resource.PVCKind || kind == resource.PVKind || kind == resource.CRDKind) && !f.dryRun() {
 		f.addPlacement(spec, resource.RetainController, resource.Placed(f.previous).Difference(resource.Placed(spec)))
 	}
+}
+
+// serviceMembers returns the members that provide or consume a MultiClusterService.
+func (f *federation) serviceMembers(service *networkingv1alpha1.MultiClusterService) sets.Set[string] {
+	before, providers, consumers := resource.PlacedBy(f.previous, corev1alpha1.MultiClusterServiceController), service.Spec.Providers(), service.Spec.Consumers()
+	if resource.KeptOnHub(f.source) {
+		return before
+	}
+	if len(providers) == 0 || len(consumers) == 0 {
+		return f.joined()
+	}
+	listed := sets.New(providers...).Insert(consumers...)
+	members := f.joined().Intersection(listed)
+	if len(members) < len(listed) {
+		// A name that no member has may be a typo for one that holds the Service.
+		return members.Union(before)
+	}
+	return members
 }
 
 // addPlacement records one controller's members, leaving out those that have left the fleet.

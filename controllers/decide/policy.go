@@ -9,6 +9,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -46,8 +47,19 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 		// No member fits, and the scheduler cannot keep members that a Placement chose before the policy took over.
 		return f.previousPlacement(leads)
 	}
-	members := map[string]sets.Set[string]{corev1alpha1.SchedulerController: sets.KeySet(target)}
-	return f.withHandover(placement{members: members, decision: outcome.Decision, leads: leads}, target, binding)
+	own := placement{
+		members: map[string]sets.Set[string]{corev1alpha1.SchedulerController: sets.KeySet(target)}, decision: outcome.Decision, leads: leads,
+		frozen: sets.New[string](), mayReturn: sets.New[string](),
+	}
+	for _, entry := range orZero(outcome.Decision).Members {
+		switch member := f.member(entry.Cluster); {
+		case entry.Reason == schedule.ReasonUnmatched:
+			own.frozen.Insert(entry.Cluster)
+		case entry.Reason == schedule.ReasonFailedOver && orZero(in.Policy.Failover).Failback && member != nil && !health.MemberReady(member):
+			own.mayReturn.Insert(entry.Cluster)
+		}
+	}
+	return f.withHandover(own, target, binding)
 }
 
 // schedulingInput reports false, with a problem, if the policy, its profile or a webhook cannot be had.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
@@ -31,12 +32,18 @@ const (
 	ReasonUnknownMember          = "UnknownMember"
 	ReasonMisnamedMember         = "MisnamedMember"
 	ReasonPodTooLarge            = "PodTooLarge"
+	ReasonUnbound                = "Unbound"
+	ReasonHandoverStalled        = "HandoverStalled"
+	ReasonJobMemberLeft          = "JobMemberLeft"
+	ReasonSecretNotAllowed       = "SecretNotAllowed"
+	ReasonFollowerNotFound       = "FollowerNotFound"
+	ReasonVersionNotStored       = "VersionNotStored"
 )
 
 // KeepsLastPlacement reports whether a problem means that the object does not run as its spec says.
 func KeepsLastPlacement(problem corev1alpha1.Problem) bool {
 	switch problem.Reason {
-	case ReasonPolicyNotFound, ReasonOverridePolicyNotFound, ReasonProfileNotFound, ReasonSchedulingFailed, ReasonMisnamedMember, schedule.ProblemNoMemberFits:
+	case ReasonUnbound, ReasonPolicyNotFound, ReasonOverridePolicyNotFound, ReasonProfileNotFound, ReasonSchedulingFailed, ReasonMisnamedMember, schedule.ProblemNoMemberFits:
 		return true
 	}
 	return false
@@ -51,12 +58,15 @@ func WaitsForRoom(problem corev1alpha1.Problem) bool {
 	return false
 }
 
-const (
-	// failureRefresh is how long the message of a scheduling failure stays unchanged.
-	failureRefresh = 30 * time.Second
-	// mostUnknownListed keeps objects small when their policy names many members that have yet to join.
-	mostUnknownListed = 10
-)
+// failureRefresh is how long the message of a scheduling failure stays unchanged.
+const failureRefresh = 30 * time.Second
+
+// mostNamed keeps a message short however large the fleet is.
+const mostNamed = 5
+
+func memberNames(members sets.Set[string]) string {
+	return message.List(sets.List(members), ", ", mostNamed)
+}
 
 func (f *federation) problem(reason, format string, args ...any) {
 	f.problemIn("", reason, format, args...)
@@ -90,42 +100,6 @@ func (f *federation) reportSchedulingFailure(err error) {
 		}
 	}
 	f.problem(ReasonSchedulingFailed, "Scheduling failed, so copies stay as they are while it is retried: %v.", err)
-}
-
-// reportMisnamed looks for a likely typo: a policy edit that drops a member which runs the object,
-// and adds a name that no member has. It reports whether it found one.
-func (f *federation) reportMisnamed(policy corev1alpha1.PolicyReference, outcome schedule.Outcome) bool {
-	listed := outcome.Unknown[:min(len(outcome.Unknown), mostUnknownListed)]
-	i := slices.IndexFunc(listed, func(name string) bool {
-		_, known := f.previousProblem(ReasonUnknownMember, name)
-		return !known
-	})
-	if i < 0 {
-		return false
-	}
-	running := chosen(f.previous.Decision)
-	for _, entry := range orZero(outcome.Decision).Members {
-		if _, runs := running[entry.Cluster]; runs && entry.Reason == schedule.ReasonNotInPlacement {
-			f.problem(ReasonMisnamedMember, "%s now names %q, which is not a member, and not %s. Copies stay as they are until you correct it or it joins.%s",
-				policyName(policy), listed[i], entry.Cluster, f.memberHint(listed[i]))
-			return true
-		}
-	}
-	return false
-}
-
-func (f *federation) reportUnknown(policy corev1alpha1.PolicyReference, names []string) {
-	for _, name := range names[:min(len(names), mostUnknownListed)] {
-		f.problemIn(name, ReasonUnknownMember, "%s names %q, which is not a member.%s", policyName(policy), name, f.memberHint(name))
-	}
-}
-
-func (f *federation) memberHint(name string) string {
-	var names []string
-	for _, member := range f.world.Members() {
-		names = append(names, member.Name)
-	}
-	return message.Hint(name, names)
 }
 
 // checkPodFits reports a pod that no member has room for. Only an edit raises the problem, and

@@ -36,6 +36,17 @@ func (f *federation) withdrawals(spec *corev1alpha1.GenericFederatedObjectSpec, 
 	return slices.DeleteFunc(next.Withdrawn, func(w corev1alpha1.Withdrawal) bool { return f.member(w.Cluster) == nil })
 }
 
+// provisional returns the members whose withdrawal waits for the decision that their return brings.
+func provisional(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
+	members := sets.New[string]()
+	for _, withdrawal := range spec.Withdrawn {
+		if withdrawal.Provisional {
+			members.Insert(withdrawal.Cluster)
+		}
+	}
+	return members
+}
+
 // released returns the members where a living source's copy is to be left running if the member is dropped.
 func (f *federation) released(leaders leaders, service *networkingv1alpha1.MultiClusterService) sets.Set[string] {
 	// Deleting a namespace would delete its contents.
@@ -84,6 +95,9 @@ func (f *federation) withdrawAll() corev1alpha1.GenericFederatedObject {
 	spec := object.GetSpec()
 	*spec = corev1alpha1.GenericFederatedObjectSpec{Template: spec.Template}
 	spec.Withdrawn = f.withdrawals(spec, nil)
+	for i := range spec.Withdrawn {
+		spec.Withdrawn[i].SourceDeleted, spec.Withdrawn[i].Provisional = true, false
+	}
 	if f.source != nil && resource.Generated(object) {
 		f.copyOrphanPolicy(object)
 	}
@@ -125,7 +139,7 @@ func (f *federation) copyOrphanPolicy(object corev1alpha1.GenericFederatedObject
 
 // Orphans reports whether a copy is to be left running, no longer managed, instead of deleted.
 func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live *unstructured.Unstructured) bool {
-	if slices.Contains(federated.GetSpec().Withdrawn, corev1alpha1.Withdrawal{Cluster: member, Release: true}) {
+	if resource.WithdrawalFrom(federated.GetSpec(), member).Release {
 		return true
 	}
 	orphan := effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)

@@ -3,11 +3,12 @@
 //
 // It does no I/O and reads no clock. The hub's controllers, admission and
 // "flotilla plan" all call it, so they cannot disagree. Nothing is removed for
-// lack of information: a missing policy, an empty decision or a failed webhook
+// lack of information: a lost label, a missing policy, an empty decision or a failed webhook
 // keeps the copies where they run and is recorded as a problem.
 package decide
 
 import (
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,12 +62,17 @@ type World interface {
 type Observation struct {
 	// Reachable is false while nothing can be known.
 	Reachable bool
+	// Tried says that delivery of the stored generation has ended, and Delivered that it ended well.
+	Tried, Delivered bool
 	// Current says that the copy was written from the stored generation.
 	Current bool
 	// Gone says that a withdrawal in the stored generation has been carried out.
 	Gone bool
 	Copy *unstructured.Unstructured
 }
+
+// NoHandoverTimeout lets a handover last for as long as the old copy has ready replicas that the new ones lack.
+const NoHandoverTimeout time.Duration = math.MaxInt64
 
 // Settings are the hub's clock and flags.
 type Settings struct {

@@ -27,6 +27,9 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 	if last, ok := s.result(t.ref); ok && last.Gone && last.UID == t.Federated.GetUID() && s.cached(t.ref) == nil {
 		return gone
 	}
+	if cluster.DeletionTimestamp == nil && resource.WithdrawalFrom(t.Federated.GetSpec(), t.Member).Provisional {
+		return resultOf(corev1alpha1.WaitingForRemoval, "The member has returned, and the hub is deciding whether it keeps its copy.")
+	}
 	live, err := s.getInAnyVersion(ctx, &t, cluster)
 	switch {
 	case apierrors.IsNotFound(err):

@@ -155,7 +155,10 @@ func (w *world) Observe(member string, ref resource.Ref) decide.Observation {
 		return decide.Observation{}
 	}
 	seen := w.c.Copies.State(member, ref, federated)
-	return decide.Observation{Reachable: seen.Reachable, Current: seen.Current(), Gone: seen.Gone, Copy: seen.Copy.Decode()}
+	return decide.Observation{
+		Reachable: seen.Reachable, Tried: seen.Tried, Delivered: seen.Status == corev1alpha1.ClusterPropagationOK,
+		Current: seen.Current(), Gone: seen.Gone, Copy: seen.Copy.Decode(),
+	}
 }
 
 func (w *world) Pods(member, namespace string) ([]*corev1.Pod, bool) {

@@ -18,12 +18,16 @@ func (s Status) CanReplace(readyReplicas int64) bool {
 	if r == nil {
 		return s.State == Complete || s.Reason == ReasonRunning
 	}
-	ready := r.Ready
-	if !r.Paused {
-		// A status does not say which pods are the ready ones, so assume that the outdated ones all are.
-		ready = max(ready-r.Outdated, 0)
+	return s.Observed() && r.ReadyUpdated() >= min(r.Desired, readyReplicas)
+}
+
+// ReadyUpdated counts the ready replicas that CanReplace relies on.
+func (r Replicas) ReadyUpdated() int64 {
+	if r.Paused {
+		return r.Ready
 	}
-	return s.Observed() && ready >= min(r.Desired, readyReplicas)
+	// A status does not say which pods are the ready ones, so assume that the outdated ones all are.
+	return max(r.Ready-r.Outdated, 0)
 }
 
 // rollout judges a copy by its replicas. observedGeneration is the one that the counts are about.

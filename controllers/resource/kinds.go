@@ -26,6 +26,7 @@ var (
 	PVKind                 = schema.GroupKind{Kind: "PersistentVolume"}
 	ServiceAccountKind     = schema.GroupKind{Kind: "ServiceAccount"}
 	PodKind                = schema.GroupKind{Kind: "Pod"}
+	DaemonSetKind          = schema.GroupKind{Group: "apps", Kind: "DaemonSet"}
 	JobKind                = schema.GroupKind{Group: "batch", Kind: "Job"}
 	CronJobKind            = schema.GroupKind{Group: "batch", Kind: "CronJob"}
 	IngressKind            = schema.GroupKind{Group: "networking.k8s.io", Kind: "Ingress"}
@@ -87,6 +88,11 @@ func KeptOnHub(source *unstructured.Unstructured) bool {
 func RunsOnce(object *unstructured.Unstructured) bool {
 	kind := object.GroupVersionKind().GroupKind()
 	return kind == JobKind || kind == PodKind
+}
+
+// Started reports whether a Job's status shows that it has begun to run.
+func Started(object *unstructured.Unstructured) bool {
+	return object.GroupVersionKind().GroupKind() == JobKind && ValueAt(object.Object, "status", "startTime") != nil
 }
 
 // Finished reports whether a Job or a Pod has run to its end.

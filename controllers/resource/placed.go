@@ -34,6 +34,30 @@ func PlacedBy(spec *corev1alpha1.GenericFederatedObjectSpec, controller string) 
 	return members
 }
 
+// Frozen returns the members whose copies get no edits.
+func Frozen(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
+	members := sets.New[string]()
+	for _, frozen := range spec.Frozen {
+		members.Insert(frozen.Clusters...)
+	}
+	return members
+}
+
+// IsPinned reports whether a workload stays in a member although it was asked to move.
+func IsPinned(spec *corev1alpha1.GenericFederatedObjectSpec, member string) bool {
+	return slices.ContainsFunc(spec.Pinned, func(pin corev1alpha1.Pin) bool { return pin.Cluster == member })
+}
+
+// WithdrawalFrom returns the order to remove a member's copy, or the zero value if there is none.
+func WithdrawalFrom(spec *corev1alpha1.GenericFederatedObjectSpec, member string) corev1alpha1.Withdrawal {
+	for _, withdrawal := range spec.Withdrawn {
+		if withdrawal.Cluster == member {
+			return withdrawal
+		}
+	}
+	return corev1alpha1.Withdrawal{}
+}
+
 // Involved returns the members that hold a copy, should hold one, or have yet to give one up.
 func Involved(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
 	members := Placed(spec)
@@ -52,5 +76,5 @@ func IsPlaced(spec *corev1alpha1.GenericFederatedObjectSpec, member string) bool
 
 // IsInvolved reports whether a member holds a copy, should hold one, or has yet to give one up.
 func IsInvolved(spec *corev1alpha1.GenericFederatedObjectSpec, member string) bool {
-	return IsPlaced(spec, member) || slices.ContainsFunc(spec.Withdrawn, func(w corev1alpha1.Withdrawal) bool { return w.Cluster == member })
+	return IsPlaced(spec, member) || WithdrawalFrom(spec, member).Cluster != ""
 }

@@ -53,6 +53,8 @@ type Need struct {
 	Namespace string `json:"namespace,omitempty"`
 	// The object's name.
 	Name string `json:"name"`
-	// The members that need it, when only their overrides refer to it. Empty means all.
+	// The members that need it, when only their copies refer to it. Empty means all.
 	Clusters []string `json:"clusters,omitempty"`
+	// It is not on the hub, so the objects that it replaced are still needed.
+	Unresolved bool `json:"unresolved,omitempty"`
 }

@@ -117,10 +117,16 @@ type GenericFederatedObjectSpec struct {
 	Decision *Decision `json:"decision,omitempty"`
 	// What binds the source, and which policies it names.
 	Binding *Binding `json:"binding,omitempty"`
+	// What bound the source, while its copies wait to be bound again or withdrawn.
+	LostBinding *Binding `json:"lostBinding,omitempty"`
 	// Objects that this one refers to, and that accompany it.
 	Needs []Need `json:"needs,omitempty"`
 	// Replicas kept where they are until their replacements are ready.
 	Held []HeldReplicas `json:"held,omitempty"`
+	// Members that a workload stays in, though it was asked to move.
+	Pinned []Pin `json:"pinned,omitempty"`
+	// Copies that stay and get no edits.
+	Frozen []FrozenCopies `json:"frozen,omitempty"`
 	// Members whose copy is yet to be removed or released.
 	Withdrawn []Withdrawal `json:"withdrawn,omitempty"`
 	// What keeps the object from being placed or patched as asked.

@@ -24,6 +24,8 @@ const (
 	FollowersAnnotation           = "kubeadmiral.io/followers"
 	DisableFollowingAnnotation    = "kubeadmiral.io/disable-following"
 	FollowsObjectAnnotation       = "kubeadmiral.io/follows-object"
+	WithdrawAnnotation            = "flotilla.sh/withdraw"
+	MovableAnnotation             = "flotilla.sh/movable"
 )
 
 // Values of the orphan and conflict-resolution annotations, and of the hpa-mode label.

@@ -16,6 +16,8 @@ const (
 	ReasonSticky = "Sticky"
 	// ReasonKept is a member that stays because no member fits.
 	ReasonKept = "Kept"
+	// ReasonUnmatched is a member whose labels have stopped matching. It keeps what it runs, and gets no edits.
+	ReasonUnmatched = "NoLongerMatches"
 	// ReasonStranded is a failed member whose work has nowhere to go.
 	ReasonStranded = "Stranded"
 )
@@ -52,6 +54,8 @@ const (
 	ProblemNotDivisible = "NotDivisible"
 	// ProblemUnsupported means that the object asks for a feature that is left out.
 	ProblemUnsupported = "Unsupported"
+	// ProblemAwaitsRebalance means that a rule of a newer release would add or remove a copy, and waits for the user.
+	ProblemAwaitsRebalance = "AwaitsRebalance"
 	// ProblemFrozen means that scheduling was switched off before any member was chosen.
 	ProblemFrozen = "SchedulingFrozen"
 )
