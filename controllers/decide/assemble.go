@@ -120,7 +120,7 @@ func (f *federation) pendingStages(spec *corev1alpha1.GenericFederatedObjectSpec
 }
 
 func (f *federation) dryRun() bool {
-	return f.source.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && (f.stored == nil || len(f.stored.GetStatus().Clusters) == 0)
+	return corev1alpha1.AnnotationMayBeTrue(f.source.GetAnnotations(), corev1alpha1.DryRunAnnotation) && (f.stored == nil || len(f.stored.GetStatus().Clusters) == 0)
 }
 
 func (f *federation) storedAnnotation(key string) string {

@@ -148,7 +148,7 @@ func leaderRef(leader corev1alpha1.LeaderReference) resource.Ref {
 
 // MayFollow reports whether a source can follow a leader to its members at all.
 func MayFollow(source *unstructured.Unstructured) bool {
-	return source.GetAnnotations()[corev1alpha1.DisableFollowingAnnotation] != "true" && !resource.KeptOnHub(source) &&
+	return !corev1alpha1.AnnotationMayBeTrue(source.GetAnnotations(), corev1alpha1.DisableFollowingAnnotation) && !resource.KeptOnHub(source) &&
 		!resource.Builtin(resource.RefOf(source), source) && source.GetDeletionTimestamp() == nil
 }
 

@@ -94,7 +94,7 @@ func (f *federation) placeNamespace(ctx context.Context, binding corev1alpha1.Bi
 	if namespace != nil {
 		f.problems = append(f.problems, DefaultPolicyProblems(f.world, namespace)...)
 	}
-	if !strings.HasPrefix(f.ref.Name, "kube-") && f.source.GetAnnotations()[corev1alpha1.NoAutoPropagationAnnotation] != "true" {
+	if !strings.HasPrefix(f.ref.Name, "kube-") && !corev1alpha1.AnnotationMayBeTrue(f.source.GetAnnotations(), corev1alpha1.NoAutoPropagationAnnotation) {
 		return placement{members: map[string]sets.Set[string]{corev1alpha1.NamespaceController: f.joined()}}
 	}
 	own := placement{members: map[string]sets.Set[string]{}}

@@ -22,10 +22,10 @@ type Conflict struct {
 // Owns reports whether an object in the member is the hub's copy. One that has
 // lost the managed label, by mistake or by being orphaned, is still known by its source's UID.
 func (d Delivery) Owns(live metav1.Object) bool {
-	switch live.GetLabels()[corev1alpha1.ManagedLabel] {
-	case "false":
+	switch labels := live.GetLabels(); {
+	case corev1alpha1.LabelIsFalse(labels, corev1alpha1.ManagedLabel):
 		return false
-	case "true":
+	case labels[corev1alpha1.ManagedLabel] == "true":
 		return resource.ManagedBy(live, d.HubID)
 	}
 	return live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(d.Federated))
@@ -39,7 +39,7 @@ func Ownerless(live metav1.Object) bool {
 
 // Adopts returns nil if the hub may take over an object that it does not own.
 func (d Delivery) Adopts(live metav1.Object) *Conflict {
-	if live.GetLabels()[corev1alpha1.ManagedLabel] == "false" {
+	if corev1alpha1.LabelIsFalse(live.GetLabels(), corev1alpha1.ManagedLabel) {
 		return &Conflict{corev1alpha1.ManagedLabelFalse, fmt.Sprintf(
 			"The object of this name is labelled %s=false, so it is left alone. Remove that label to let the hub manage it.", corev1alpha1.ManagedLabel)}
 	}

@@ -57,7 +57,7 @@ var memberRules = map[schema.GroupKind]func(object, live map[string]any){
 // retainedPaths are the fields that keep the member's value, whatever the source says.
 func (d Delivery) retainedPaths() []string {
 	paths := slices.Clip(d.Type.Spec.RetainFields)
-	if replicas := d.Type.Spec.PathDefinition.ReplicasSpec; replicas != "" && d.Federated.GetAnnotations()[corev1alpha1.RetainReplicasAnnotation] == "true" {
+	if replicas := d.Type.Spec.PathDefinition.ReplicasSpec; replicas != "" && corev1alpha1.AnnotationMayBeTrue(d.Federated.GetAnnotations(), corev1alpha1.RetainReplicasAnnotation) {
 		paths = append(paths, replicas)
 	}
 	return paths

@@ -24,7 +24,7 @@ var (
 		"retain-replicas", "orphan", "conflict-resolution", "clusters-to-adopt", "dry-run", "followers", "disable-following",
 		"no-auto-propagation", "no-scheduling", "scheduling-mode", "sticky-cluster", "placements", "tolerations",
 		"clusterSelector", "affinity", "maxClusters", "migration-configuration", "follows-object",
-	), corev1alpha1.RebalanceAnnotation, corev1alpha1.WithdrawAnnotation, corev1alpha1.MovableAnnotation)
+	), corev1alpha1.RebalanceAnnotation, corev1alpha1.WithdrawAnnotation, corev1alpha1.MovableAnnotation, corev1alpha1.AwaitsRebalanceAnnotation)
 )
 
 // hubOnlyKeys are labels and annotations that are true only of the hub's object. If a copy

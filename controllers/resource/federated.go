@@ -30,7 +30,7 @@ func PendingStages(federated metav1.Object) [][]string {
 
 // DryRun reports whether an object is scheduled but not delivered. It has no effect once there are copies.
 func DryRun(federated corev1alpha1.GenericFederatedObject) bool {
-	return federated.GetAnnotations()[corev1alpha1.DryRunAnnotation] == "true" && len(federated.GetStatus().Clusters) == 0
+	return corev1alpha1.AnnotationMayBeTrue(federated.GetAnnotations(), corev1alpha1.DryRunAnnotation) && len(federated.GetStatus().Clusters) == 0
 }
 
 // TemplateHead returns the kind and metadata of the template, empty if it has none.

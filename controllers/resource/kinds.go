@@ -81,7 +81,7 @@ func KeptOnHub(source *unstructured.Unstructured) bool {
 			return true
 		}
 	}
-	return source.GetNamespace() == corev1alpha1.SystemNamespace || source.GetAnnotations()[corev1alpha1.NoFederatedResourceAnnotation] != ""
+	return source.GetNamespace() == corev1alpha1.SystemNamespace || corev1alpha1.AnnotationMayBeTrue(source.GetAnnotations(), corev1alpha1.NoFederatedResourceAnnotation)
 }
 
 // RunsOnce reports whether an object must not be made again once it has finished.

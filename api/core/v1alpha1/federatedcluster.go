@@ -172,8 +172,9 @@ func (c *FederatedCluster) IsReady() bool { return c.is(ClusterReady) }
 
 // Cascades reports whether the member's copies are to be deleted when it leaves.
 func (c *FederatedCluster) Cascades() bool {
-	_, asked := c.Annotations[CascadingDeleteAnnotation]
-	return asked
+	// In KubeAdmiral the annotation needs no value.
+	value, set := c.Annotations[CascadingDeleteAnnotation]
+	return (set && value == "") || AnnotationIsTrue(c.Annotations, CascadingDeleteAnnotation)
 }
 
 func (c *FederatedCluster) is(conditionType ClusterConditionType) bool {

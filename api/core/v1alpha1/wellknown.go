@@ -58,6 +58,7 @@ const (
 	AutoMigrationInfoAnnotation             = "kubeadmiral.io/auto-migration-info"
 	LatestReplicasetDigestsAnnotation       = "kubeadmiral.io/latest-replicaset-digests"
 	PendingControllersAnnotation            = "kubeadmiral.io/pending-controllers"
+	AwaitsRebalanceAnnotation               = "flotilla.sh/awaits-rebalance"
 	HPANotWorkReasonAnnotation              = "kubeadmiral.io/fed-hpa-not-work-reason"
 )
 

@@ -40,7 +40,7 @@ func readWorkload(in Input) (*workload, error) {
 	if in.Previous != nil {
 		w.last = decodeRecord(in.Previous.Triggers)
 	}
-	w.frozen = w.annotations[corev1alpha1.NoSchedulingAnnotation] != ""
+	w.frozen = corev1alpha1.AnnotationMayBeTrue(w.annotations, corev1alpha1.NoSchedulingAnnotation)
 	w.readSettings()
 	w.readManualMigration()
 	if err := w.readReplicas(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,7 +58,7 @@ func behaviorOf(pod *corev1.Pod) (behavior, error) {
 		}
 	}
 	if text, ok := pod.Annotations[infrav1.ReadyAnnotation]; ok {
-		if ready, err := strconv.ParseBool(text); err == nil {
+		if ready, err := strconv.ParseBool(strings.ToLower(text)); err == nil {
 			s.ready = ready
 		} else {
 			refuse(infrav1.ReadyAnnotation, `"true" or "false"`)

@@ -132,7 +132,7 @@ func (s *state) explainUnpropagated(ctx context.Context, hub client.Reader, ref 
 		e.next("To see it:", ref.kubectl("get", "-o", "yaml"))
 	case resource.KeptOnHub(source) || resource.Builtin(ref.source(), source) && binding.Via == "":
 		e.Health, e.Summary = Healthy, "It stays on the hub: every cluster has its own, or it belongs to the hub."
-		if source.GetAnnotations()[corev1alpha1.NoFederatedResourceAnnotation] != "" {
+		if corev1alpha1.AnnotationMayBeTrue(source.GetAnnotations(), corev1alpha1.NoFederatedResourceAnnotation) {
 			e.Summary = fmt.Sprintf("It stays on the hub, as its annotation %s asks.", corev1alpha1.NoFederatedResourceAnnotation)
 		}
 		e.next("To see it:", ref.kubectl("get", "-o", "yaml"))
