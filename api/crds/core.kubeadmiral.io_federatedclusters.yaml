@@ -21,6 +21,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Joined")].status
       name: Joined
       type: string
+    - jsonPath: .spec.pause.reason
+      name: Paused
+      type: string
     - jsonPath: .status.kubernetesVersion
       name: Version
       type: string
@@ -74,6 +77,24 @@ spec:
               insecure:
                 description: Skips verification of the member's serving certificate.
                 type: boolean
+              pause:
+                description: While this is set, the hub writes nothing to the member,
+                  and the member does not fail over.
+                properties:
+                  message:
+                    description: The cause, for people.
+                    maxLength: 1024
+                    type: string
+                  reason:
+                    default: Requested
+                    description: Requested by a user, Restored from a backup, or OtherHub
+                      if another run of this hub writes to the member.
+                    enum:
+                    - Requested
+                    - Restored
+                    - OtherHub
+                    type: string
+                type: object
               secretRef:
                 description: The Secret in kube-admiral-system that holds the member's
                   credentials.
@@ -144,8 +165,8 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Joined, Ready and Offline, and any that other controllers
-                  report.
+                description: Joined, Ready, Offline and Paused, and any that other
+                  controllers report.
                 items:
                   description: ClusterCondition is one aspect of a member's state.
                   properties:
@@ -186,6 +207,13 @@ spec:
                 description: The hub has made objects in the member that leaving must
                   remove.
                 type: boolean
+              knownRuns:
+                description: The runs of this hub that the member's claim may name.
+                  Any later run there is another hub's.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               kubernetesVersion:
                 description: The version that the member's API server reports.
                 type: string
@@ -222,6 +250,10 @@ spec:
               simulated:
                 description: The member's nodes are simulated, so its pod addresses
                   lead nowhere.
+                type: boolean
+              takeOver:
+                description: Once the member is resumed and answers, the hub records
+                  its run there, whichever run it finds.
                 type: boolean
             type: object
         type: object

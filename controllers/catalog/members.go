@@ -60,7 +60,7 @@ func (c *Catalog) memberChanged(before, after client.Object, initial bool) {
 	topic := Members
 	if sameSpec(before, after) {
 		was, is := before.(*corev1alpha1.FederatedCluster), after.(*corev1alpha1.FederatedCluster)
-		sameState := was.IsJoined() == is.IsJoined() && was.IsReady() == is.IsReady()
+		sameState := was.IsJoined() == is.IsJoined() && was.IsReady() == is.IsReady() && was.IsPaused() == is.IsPaused()
 		if sameState && equality.Semantic.DeepEqual(was.Status.APIResourceTypes, is.Status.APIResourceTypes) {
 			topic = Capacity
 		}

@@ -36,11 +36,11 @@ func Propagation(federated corev1alpha1.GenericFederatedObject) Status {
 }
 
 // DeliveryFailed reports whether a member's entry needs a person. An unknown status does.
-// An unready member does not count: that is a problem of the member, not of each of its objects.
+// An unready or paused member does not count: that is a problem of the member, not of each of its objects.
 func DeliveryFailed(entry corev1alpha1.PropagationStatus) bool {
 	return !slices.Contains([]corev1alpha1.PropagationStatusType{
 		corev1alpha1.ClusterPropagationOK, corev1alpha1.PendingCreate, corev1alpha1.WaitingForRemoval,
-		corev1alpha1.WaitingForCascadingDeletion, corev1alpha1.ClusterNotReady, corev1alpha1.ClusterTerminating,
+		corev1alpha1.WaitingForCascadingDeletion, corev1alpha1.ClusterNotReady, corev1alpha1.ClusterTerminating, corev1alpha1.WaitingForResume,
 	}, entry.Status)
 }
 

@@ -15,6 +15,11 @@ func MemberReady(member *corev1alpha1.FederatedCluster) bool {
 	return member.IsJoined() && member.IsReady()
 }
 
+// MemberWritable reports whether changes reach a member: it is Ready, and not paused.
+func MemberWritable(member *corev1alpha1.FederatedCluster) bool {
+	return MemberReady(member) && !member.IsPaused()
+}
+
 // Fleet says when members count as failed. Time counts against a member only while
 // the hub was running and in touch with some other member: while none is Ready,
 // the hub may be the one that is cut off.
@@ -41,9 +46,22 @@ func (f Fleet) LastTransition(member *corev1alpha1.FederatedCluster) time.Time {
 	return later(readyCondition(member).LastTransitionTime.Time, f.hubStarted)
 }
 
-// FailsAt is when a member counts as failed if it may be not Ready for grace.
-// It is zero for a Ready member, and for every member while none is Ready.
+// FailsAt is when work leaves a member that may be not Ready for grace. It is zero
+// whenever TrafficLeavesAt is, and for a paused member, whose wait starts anew when it is resumed.
 func (f Fleet) FailsAt(member *corev1alpha1.FederatedCluster, grace time.Duration) time.Time {
+	due := f.TrafficLeavesAt(member, grace)
+	if due.IsZero() || member.IsPaused() {
+		return time.Time{}
+	}
+	if resumed := member.Condition(corev1alpha1.ClusterPaused); resumed != nil {
+		return later(due, resumed.LastTransitionTime.Add(grace))
+	}
+	return due
+}
+
+// TrafficLeavesAt is when a member that may be not Ready for grace stops getting traffic, paused or not.
+// It is zero for a Ready member, and for every member while none is Ready.
+func (f Fleet) TrafficLeavesAt(member *corev1alpha1.FederatedCluster, grace time.Duration) time.Time {
 	if MemberReady(member) || f.inTouchSince.IsZero() {
 		return time.Time{}
 	}

@@ -25,6 +25,8 @@ type progress struct {
 func (p *progress) behind(namespace, outgoing, incoming string) string {
 	if member := p.Catalog.Member(incoming); member == nil || !member.IsReady() {
 		return "it is not ready"
+	} else if member.IsPaused() {
+		return "it is paused"
 	}
 	member := p.Catalog.Member(outgoing)
 	outgoingReady := member != nil && member.IsReady()

@@ -14,6 +14,7 @@ import (
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name=Joined,type=string,JSONPath=`.status.conditions[?(@.type=="Joined")].status`
+// +kubebuilder:printcolumn:name=Paused,type=string,JSONPath=`.spec.pause.reason`
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.kubernetesVersion`
 // +kubebuilder:printcolumn:name=Nodes,type=integer,JSONPath=`.status.resources.schedulableNodes`
 // +kubebuilder:printcolumn:name=Endpoint,type=string,JSONPath=`.spec.apiEndpoint`,priority=1
@@ -67,7 +68,27 @@ type FederatedClusterSpec struct {
 	SecretRef LocalSecretReference `json:"secretRef,omitzero"`
 	// NoSchedule keeps new work away; NoExecute also moves what runs there.
 	Taints []corev1.Taint `json:"taints,omitempty"`
+	// While this is set, the hub writes nothing to the member, and the member does not fail over.
+	Pause *Pause `json:"pause,omitempty"`
 }
+
+// Pause says why the hub writes nothing to a member.
+type Pause struct {
+	// Requested by a user, Restored from a backup, or OtherHub if another run of this hub writes to the member.
+	// +kubebuilder:default=Requested
+	// +kubebuilder:validation:Enum=Requested;Restored;OtherHub
+	Reason string `json:"reason,omitempty"`
+	// The cause, for people.
+	// +kubebuilder:validation:MaxLength=1024
+	Message string `json:"message,omitempty"`
+}
+
+// Reasons of a Pause, and of the Paused condition.
+const (
+	PauseRequested = "Requested"
+	PauseRestored  = "Restored"
+	PauseOtherHub  = "OtherHub"
+)
 
 // LocalSecretReference names a Secret in the system namespace.
 type LocalSecretReference struct {
@@ -79,7 +100,7 @@ type LocalSecretReference struct {
 type FederatedClusterStatus struct {
 	// The generation of the spec that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Joined, Ready and Offline, and any that other controllers report.
+	// Joined, Ready, Offline and Paused, and any that other controllers report.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []ClusterCondition `json:"conditions,omitempty"`
@@ -93,6 +114,11 @@ type FederatedClusterStatus struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// The member's nodes are simulated, so its pod addresses lead nowhere.
 	Simulated bool `json:"simulated,omitempty"`
+	// The runs of this hub that the member's claim may name. Any later run there is another hub's.
+	// +listType=atomic
+	KnownRuns []string `json:"knownRuns,omitempty"`
+	// Once the member is resumed and answers, the hub records its run there, whichever run it finds.
+	TakeOver bool `json:"takeOver,omitempty"`
 }
 
 // ClusterConditionType names one aspect of a member's state.
@@ -129,6 +155,8 @@ const (
 	ClusterJoined  ClusterConditionType = "Joined"
 	ClusterReady   ClusterConditionType = "Ready"
 	ClusterOffline ClusterConditionType = "Offline"
+	// ClusterPaused turns true when the last write in flight has ended.
+	ClusterPaused ClusterConditionType = "Paused"
 )
 
 // Reasons of a FederatedCluster's conditions.
@@ -169,6 +197,9 @@ func (c *FederatedCluster) IsJoined() bool { return c.is(ClusterJoined) }
 
 // IsReady reports whether the Ready condition is true.
 func (c *FederatedCluster) IsReady() bool { return c.is(ClusterReady) }
+
+// IsPaused reports whether the member is paused, or the hub has yet to act on its resumption.
+func (c *FederatedCluster) IsPaused() bool { return c.Spec.Pause != nil || c.is(ClusterPaused) }
 
 // Cascades reports whether the member's copies are to be deleted when it leaves.
 func (c *FederatedCluster) Cascades() bool {

@@ -69,6 +69,7 @@ const (
 const (
 	ClusterPropagationOK        PropagationStatusType = "OK"
 	ClusterNotReady             PropagationStatusType = "ClusterNotReady"
+	WaitingForResume            PropagationStatusType = "WaitingForResume"
 	ClusterTerminating          PropagationStatusType = "ClusterTerminating"
 	PendingCreate               PropagationStatusType = "PendingCreate"
 	WaitingForRemoval           PropagationStatusType = "WaitingForRemoval"

@@ -60,7 +60,7 @@ func assess(w *workload, cluster *corev1alpha1.FederatedCluster, before corev1al
 	}
 	m.running = before.Chosen && (m.current > 0 || w.total == 0)
 	switch {
-	case !w.failsOver() || !m.running || m.ready:
+	case !w.failsOver() || !m.running || m.ready || m.IsPaused():
 	case before.Reason == ReasonStranded:
 		m.failsAt = w.Now // It has failed already, and a restart of the hub does not undo that.
 	default:

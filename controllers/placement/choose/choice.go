@@ -105,7 +105,7 @@ func (p *planner) causeToLeave(c *choice, current *pool, canMove bool) string {
 		return fmt.Sprintf("Location %s is gone or no longer matches", c.location)
 	case current.malformed == nil && !slices.Contains(current.members, c.member):
 		return fmt.Sprintf("%s is no longer in Location %s", c.member, c.location)
-	case health.MemberReady(member):
+	case health.MemberReady(member), member.IsPaused():
 		return ""
 	}
 

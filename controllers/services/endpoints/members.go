@@ -63,7 +63,7 @@ func (c *Collector) refreshMembers() time.Duration {
 func memberStates(clusters []*corev1alpha1.FederatedCluster, grace time.Duration, started, now time.Time) (members []MemberState, nextFailure time.Duration) {
 	fleet := health.NewFleet(clusters, started)
 	for _, cluster := range clusters {
-		failsAt, leaving := fleet.FailsAt(cluster, grace), cluster.DeletionTimestamp != nil
+		failsAt, leaving := fleet.TrafficLeavesAt(cluster, grace), cluster.DeletionTimestamp != nil
 		members = append(members, MemberState{
 			Name: cluster.Name, UID: cluster.UID, Joined: cluster.IsJoined(), Ready: cluster.IsReady(), Simulated: cluster.Status.Simulated,
 			NodesListed: cluster.Status.Resources.SchedulableNodes != nil, Failed: !failsAt.IsZero() && !now.Before(failsAt),
