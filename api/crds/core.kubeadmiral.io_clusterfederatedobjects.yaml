@@ -418,6 +418,40 @@ spec:
                 description: The source object, without its status and what only the
                   hub needs.
                 x-kubernetes-preserve-unknown-fields: true
+              volumeClaims:
+                description: The members that hold bound volume claims of a workload,
+                  those that it has left included.
+                items:
+                  description: MemberClaims are the bound volume claims that one member
+                    holds of a workload.
+                  properties:
+                    claims:
+                      description: At most ten of the claims. Those that may not be
+                        left behind come first.
+                      items:
+                        description: BoundClaim is a PersistentVolumeClaim in a member.
+                        properties:
+                          movable:
+                            description: The member's claim is annotated flotilla.sh/movable.
+                            type: boolean
+                          name:
+                            description: The claim's name.
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    cluster:
+                      description: The member's name.
+                      type: string
+                    unreadable:
+                      description: The member does not let the hub list its claims,
+                        so it may hold some.
+                      type: boolean
+                  required:
+                  - cluster
+                  type: object
+                type: array
               withdrawn:
                 description: Members whose copy is yet to be removed or released.
                 items:

@@ -214,6 +214,7 @@ func (c *connection) ensureInventory(ctx context.Context) *inventory.Inventory {
 	i := inventory.New(inventory.Options{
 		Kube: c.kube, Metadata: c.metadata, KnownKinds: m.cluster().Status.APIResourceTypes, Log: m.log,
 		Changed: m.enqueue, UnschedulableChanged: func(namespace string) { m.fleet.unschedulableChanged(m.name, namespace) },
+		ClaimsChanged: func(namespace string) { m.fleet.claimsChanged(m.name, namespace) },
 	})
 	c.inventory.Store(i)
 	ctx, c.stopInventory = context.WithCancel(ctx)

@@ -3,6 +3,8 @@ package member
 import (
 	"context"
 	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // sessions hands each member's current session to the controllers that want it.
@@ -11,6 +13,7 @@ type sessions struct {
 	current       map[string]*Member
 	subscribers   []*subscriber
 	unschedulable []func(member, namespace string)
+	claims        []func(member, namespace string)
 	running       sync.WaitGroup
 }
 
@@ -67,6 +70,8 @@ func (s *sessions) unschedulableChanged(member, namespace string) {
 // begin starts a session, and returns the function that ends it.
 func (s *sessions) begin(ctx context.Context, m *Member) (end func()) {
 	m.ctx, m.cancel = context.WithCancel(ctx)
+	// The claims may have been listed before anyone could ask the session for them.
+	defer s.claimsChanged(m.Name, metav1.NamespaceAll)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -24,6 +24,7 @@ func TestAnInventoryShowsAWatchThatStartsToFail(t *testing.T) {
 	i := inventory.New(inventory.Options{
 		Kube: kubernetes.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config),
 		Changed: func() {}, UnschedulableChanged: func(string) {},
+		ClaimsChanged: func(string) {},
 	})
 	var running sync.WaitGroup
 	running.Go(func() { i.Run(t.Context()) })

@@ -125,6 +125,8 @@ type GenericFederatedObjectSpec struct {
 	Held []HeldReplicas `json:"held,omitempty"`
 	// Members that a workload stays in, though it was asked to move.
 	Pinned []Pin `json:"pinned,omitempty"`
+	// The members that hold bound volume claims of a workload, those that it has left included.
+	VolumeClaims []MemberClaims `json:"volumeClaims,omitempty"`
 	// Copies that stay and get no edits.
 	Frozen []FrozenCopies `json:"frozen,omitempty"`
 	// Members whose copy is yet to be removed or released.

@@ -1,5 +1,5 @@
-// Package inventory follows what a member has to offer: its capacity, its pods
-// and the kinds that its API serves.
+// Package inventory follows what a member has to offer: its capacity, its pods,
+// its volume claims and the kinds that its API serves.
 package inventory
 
 import (
@@ -30,14 +30,17 @@ type Options struct {
 	Changed func()
 	// UnschedulableChanged is called when a namespace's unschedulable pods, as Pods shows them, change.
 	UnschedulableChanged func(namespace string)
-	Log                  logr.Logger
+	// ClaimsChanged is called when Claims may have a new answer for a namespace, or for any if that is empty.
+	ClaimsChanged func(namespace string)
+	Log           logr.Logger
 }
 
-// Inventory is one member's nodes, pods and API.
+// Inventory is one member's nodes, pods, volume claims and API.
 type Inventory struct {
 	options         Options
 	nodes           *watch.Cache[*corev1.Node]
 	pods            *watch.Cache[*corev1.Pod]
+	claims          *watch.Cache[*corev1.PersistentVolumeClaim]
 	capacityChanged atomic.Bool
 	api             atomic.Pointer[API]
 	discoveryErr    atomic.Pointer[error]
@@ -45,7 +48,7 @@ type Inventory struct {
 
 // New returns an empty inventory, which Run fills.
 func New(options Options) *Inventory {
-	i := &Inventory{options: options}
+	i := &Inventory{options: options, claims: newClaimCache(options.ClaimsChanged)}
 	i.capacityChanged.Store(true)
 	i.nodes = watch.New(watch.Options[*corev1.Node]{
 		Changed:      func(_, _ *corev1.Node, _ bool) { i.markCapacityChanged() },
@@ -70,6 +73,7 @@ func (i *Inventory) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { i.nodes.Run(ctx, watch.From(core.Nodes(), trimNode)) })
 	running.Go(func() { i.pods.Run(ctx, pods) })
+	running.Go(func() { i.claims.Run(ctx, watch.From(core.PersistentVolumeClaims(metav1.NamespaceAll), trimClaim)) })
 	i.runDiscovery(ctx, &running)
 	running.Wait()
 }

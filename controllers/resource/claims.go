@@ -1,0 +1,79 @@
+package resource
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
+)
+
+// IsDrainTaint reports whether a taint is the one that "flotilla drain" sets.
+func IsDrainTaint(taint corev1.Taint) bool { return taint.Key == corev1alpha1.DrainTaint }
+
+// Drained reports whether a member, which may be nil, has the drain's taint.
+func Drained(member *corev1alpha1.FederatedCluster) bool {
+	return member != nil && slices.ContainsFunc(member.Spec.Taints, IsDrainTaint)
+}
+
+// LeavesData reports whether a member is drained with --leave-data.
+func LeavesData(member *corev1alpha1.FederatedCluster) bool {
+	return Drained(member) && corev1alpha1.AnnotationIsTrue(member.Annotations, corev1alpha1.LeaveDataAnnotation)
+}
+
+// ClaimsIn returns what a federated object records of one member's bound claims, or the zero value.
+func ClaimsIn(spec *corev1alpha1.GenericFederatedObjectSpec, member string) corev1alpha1.MemberClaims {
+	for _, entry := range spec.VolumeClaims {
+		if entry.Cluster == member {
+			return entry
+		}
+	}
+	return corev1alpha1.MemberClaims{}
+}
+
+// UsesClaims reports whether a workload's pods mount a volume claim that outlives them.
+func UsesClaims(workload *unstructured.Unstructured) bool {
+	return len(mountedClaims(workload)) > 0 || len(claimTemplates(workload)) > 0
+}
+
+// UsesClaim reports whether a workload's pods mount a claim of its namespace, or would at some number of replicas.
+func UsesClaim(workload *unstructured.Unstructured, claim string) bool {
+	return slices.Contains(mountedClaims(workload), claim) || ClaimTemplate(workload, claim) != nil
+}
+
+// ClaimTemplate returns the entry of volumeClaimTemplates from which a StatefulSet makes a claim of that name, or nil.
+func ClaimTemplate(workload *unstructured.Unstructured, claim string) *unstructured.Unstructured {
+	for _, template := range claimTemplates(workload) {
+		ordinal, ok := strings.CutPrefix(claim, StringAt(template, "metadata", "name")+"-"+workload.GetName()+"-")
+		if ok && ordinal != "" && strings.Trim(ordinal, "0123456789") == "" {
+			return &unstructured.Unstructured{Object: template}
+		}
+	}
+	return nil
+}
+
+// claimTemplates goes by the field and not the kind, since StatefulSet's look-alikes name their claims as it does.
+func claimTemplates(workload *unstructured.Unstructured) []map[string]any {
+	return ListAt(workload.Object, "spec", "volumeClaimTemplates")
+}
+
+func mountedClaims(workload *unstructured.Unstructured) (names []string) {
+	for _, volume := range ListAt(workload.Object, volumesPath(workload.GroupVersionKind().GroupKind())...) {
+		if name := StringAt(volume, "persistentVolumeClaim", "claimName"); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// volumesPath looks for a custom resource's pod template where a Deployment has its own.
+func volumesPath(kind schema.GroupKind) []string {
+	if path, hasPods := podspec.Path(kind); hasPods {
+		return append(path, "volumes")
+	}
+	return []string{"spec", "template", "spec", "volumes"}
+}
