@@ -46,7 +46,7 @@ func rootCommand() *cobra.Command {
 	group("Run a hub", demoCommand(), upCommand(), kubeconfigCommand())
 	group("Add and remove members", joinCommand(), agentCommand(), unjoinCommand())
 	group("See the fleet", statusCommand(), explainCommand(), dashboardCommand(), planCommand(), podsCommand(), logsCommand())
-	group("Steer work", enableCommand(), drainCommand(), uncordonCommand(), rebalanceCommand())
+	group("Steer work", enableCommand(), drainCommand(), uncordonCommand(), rebalanceCommand(), withdrawCommand())
 	group("Keep the data safe", backupCommand(), restoreCommand())
 	root.AddCommand(versionCommand())
 	addCompletions(root)

@@ -111,7 +111,7 @@ func TestFollowers(t *testing.T) {
 	h.add(`{apiVersion: v1, kind: Pod, metadata: {name: second, labels: {` + bound + `}}, spec: {volumes: [{name: v, configMap: {name: settings}}]}}`)
 	assert.Same(t, before, h.settle().Objects[settings], "a leader that brings no new member costs no write")
 
-	h.Sources[web].SetLabels(nil)
+	h.withdraw(web)
 	assert.Equal(t, "lima oslo", h.settle().placed(settings), "while another workload needs it")
 	assert.Empty(t, h.placed(pull))
 }

@@ -78,7 +78,7 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFederatedObject, leaving bool, err error) {
 	// 1. Find what sends the source to members. Most objects on a hub go nowhere, and end here.
 	binding := Bind(f.world, f.source)
-	lost, leaders, service := f.lostBinding(binding), f.findLeaders(binding), f.multiClusterService()
+	lost, leaders, service := LostBinding(f.world, binding, f.stored), f.findLeaders(binding), f.multiClusterService()
 	boundByNamespace := binding.Namespace != "" || leaders.boundByNamespace
 	if resource.IsAutoscaler(f.config) && binding.Via != corev1alpha1.BoundByLabel && len(leaders.members) > 0 {
 		// An autoscaler belongs where its target runs, not everywhere that its namespace goes.

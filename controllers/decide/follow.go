@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -106,15 +105,15 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 		follow(leader, resource.Placed(leader.GetSpec()), lost)
 	}
 	for _, former := range f.previous.Follows {
-		if found.members[leaderRef(former)] == nil && f.runsUnrecorded(leaderRef(former)) {
-			found.add(leaderRef(former), followed.Clone(), resource.Frozen(f.previous), placed)
+		if found.members[resource.LeaderRef(former)] == nil && f.runsUnrecorded(resource.LeaderRef(former)) {
+			found.add(resource.LeaderRef(former), followed.Clone(), resource.Frozen(f.previous), placed)
 		}
 	}
 	return found
 }
 
 func listsLeader(spec *corev1alpha1.GenericFederatedObjectSpec, leader resource.Ref) bool {
-	return slices.ContainsFunc(spec.Follows, func(listed corev1alpha1.LeaderReference) bool { return leaderRef(listed) == leader })
+	return slices.ContainsFunc(spec.Follows, func(listed corev1alpha1.LeaderReference) bool { return resource.LeaderRef(listed) == leader })
 }
 
 // runsUnrecorded reports whether a leader has no federated object although its copies still run:
@@ -142,10 +141,6 @@ func (f *federation) hasFollowers() bool {
 	})
 }
 
-func leaderRef(leader corev1alpha1.LeaderReference) resource.Ref {
-	return resource.Ref{GroupKind: schema.GroupKind{Group: leader.Group, Kind: leader.Kind}, Namespace: leader.Namespace, Name: leader.Name}
-}
-
 // MayFollow reports whether a source can follow a leader to its members at all.
 func MayFollow(source *unstructured.Unstructured) bool {
 	return !corev1alpha1.AnnotationMayBeTrue(source.GetAnnotations(), corev1alpha1.DisableFollowingAnnotation) && !resource.KeptOnHub(source) &&
@@ -164,7 +159,9 @@ func mayLead(leader corev1alpha1.GenericFederatedObject, source *unstructured.Un
 
 // follows lists the leaders for the spec.
 func (f *federation) follows(found leaders) []corev1alpha1.LeaderReference {
-	lostLeader := slices.ContainsFunc(f.previous.Follows, func(leader corev1alpha1.LeaderReference) bool { return found.members[leaderRef(leader)] == nil })
+	lostLeader := slices.ContainsFunc(f.previous.Follows, func(leader corev1alpha1.LeaderReference) bool {
+		return found.members[resource.LeaderRef(leader)] == nil
+	})
 	// A new leader that brings no new member is not worth a write.
 	if !lostLeader && len(f.previous.Follows) > 0 && union(found.members).Equal(resource.PlacedBy(f.previous, corev1alpha1.FollowerController)) {
 		return f.previous.Follows

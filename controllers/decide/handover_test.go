@@ -1,13 +1,17 @@
 package decide_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -145,4 +149,60 @@ func TestAnAutoscaledWorkloadMovesAtItsPresentSize(t *testing.T) {
 		return map[string]*unstructured.Unstructured{"lima": scaled}[member]
 	})
 	assert.Equal(t, scaled.Object["spec"], next.Object["spec"])
+}
+
+func TestWithoutATimeoutAMoveEndsWhenItCostsNoReadyReplica(t *testing.T) {
+	tests := map[string]struct {
+		ready map[string]int64
+		ends  bool
+	}{
+		"the new copy has fewer":             {map[string]int64{"lima": 3, "oslo": 3, "pune": 2}, false},
+		"the only ready replica is old":      {map[string]int64{"lima": 1, "oslo": 3}, false},
+		"both have as many":                  {map[string]int64{"lima": 2, "oslo": 3, "pune": 2}, true},
+		"the old copy has none":              {map[string]int64{"oslo": 3}, true},
+		"a member that gains none is broken": {map[string]int64{"lima": 3, "pune": 3}, true},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			h, web, _ := moving(t)
+			h.settings.HandoverTimeout, h.settings.Now = decide.NoHandoverTimeout, h.settings.Now.Add(1000*time.Hour)
+			h.reportReady(tt.ready)
+			assert.Equal(t, !tt.ends, resource.IsPlaced(h.settle().spec(web), "lima"))
+			assert.Equal(t, !tt.ends, slices.Contains(h.problems(web), decide.ReasonHandoverStalled))
+		})
+	}
+}
+
+func TestADaemonSetHandsOverToo(t *testing.T) {
+	h := newHub(t)
+	h.settings.HandoverTimeout = decide.NoHandoverTimeout
+	h.policy("main", "Duplicate", "lima")
+	agent := h.add(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent, labels: {` + bound + `}}}`)
+	ready := map[string]int{"lima": 2}
+	h.Observed = func(member string, _ resource.Ref) decide.Observation {
+		return decide.Observation{Reachable: true, Current: true, Copy: object(t, fmt.Sprintf("{kind: DaemonSet, status: {desiredNumberScheduled: 2, numberReady: %d}}", ready[member]))}
+	}
+	h.settle().policy("main", "Duplicate", "oslo")
+	assert.Equal(t, "lima oslo", h.settle().placed(agent))
+	ready["oslo"] = 2
+	assert.Equal(t, "oslo", h.settle().placed(agent))
+}
+
+func TestAWithdrawalFromAFailedMemberWaitsForTheFailback(t *testing.T) {
+	for _, failback := range []bool{true, false} {
+		h := newHub(t)
+		h.policy("main", "Divide", "lima", "oslo").Failover = &corev1alpha1.Failover{Failback: failback}
+		web := h.add(deployment(bound, "volumes: [{name: v, configMap: {name: settings}}]"))
+		settings := h.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}`)
+		h.settle().Clusters[0].Status.Conditions[1].Status = corev1.ConditionFalse
+		want := []corev1alpha1.Withdrawal{{Cluster: "lima", Provisional: failback}}
+		assert.Equal(t, want, h.settle().spec(web).Withdrawn)
+		assert.Equal(t, want, h.spec(settings).Withdrawn)
+
+		// It returns, but may no longer have the work.
+		h.Clusters[0].Status.Conditions[1].Status = corev1.ConditionTrue
+		h.Clusters[0].Spec.Taints = []corev1.Taint{{Key: "repair", Effect: corev1.TaintEffectNoExecute}}
+		assert.Equal(t, []corev1alpha1.Withdrawal{{Cluster: "lima"}}, h.settle().spec(web).Withdrawn)
+		assert.Equal(t, []corev1alpha1.Withdrawal{{Cluster: "lima"}}, h.spec(settings).Withdrawn)
+	}
 }

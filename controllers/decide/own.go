@@ -48,14 +48,10 @@ func (f *federation) placeByNamespace(binding corev1alpha1.Binding) placement {
 
 // previousPlacement repeats the stored members and replicas.
 func (f *federation) previousPlacement(leads bool) placement {
-	own := placement{
-		members: map[string]sets.Set[string]{}, decision: f.previous.Decision, held: f.previous.Held, pinned: f.previous.Pinned,
+	return placement{
+		members: ownMembers(f.previous), decision: f.previous.Decision, held: f.previous.Held, pinned: f.previous.Pinned,
 		replicas: patchesBy(f.previous, corev1alpha1.SchedulerController), frozen: resource.Frozen(f.previous), mayReturn: provisional(f.previous), leads: leads,
 	}
-	for _, controller := range []string{corev1alpha1.SchedulerController, corev1alpha1.PlacementController, resource.HandoverController} {
-		own.members[controller] = resource.PlacedBy(f.previous, controller)
-	}
-	return own
 }
 
 // markedMembers returns the members that Placements currently send a namespace to.

@@ -39,6 +39,15 @@ type placement struct {
 
 func (p placement) allMembers() sets.Set[string] { return union(p.members) }
 
+// ownMembers returns the members that an object's own binding has placed it in, by controller.
+func ownMembers(spec *corev1alpha1.GenericFederatedObjectSpec) map[string]sets.Set[string] {
+	members := map[string]sets.Set[string]{}
+	for _, controller := range []string{corev1alpha1.SchedulerController, corev1alpha1.PlacementController, resource.HandoverController} {
+		members[controller] = resource.PlacedBy(spec, controller)
+	}
+	return members
+}
+
 func union[K comparable](groups map[K]sets.Set[string]) sets.Set[string] {
 	all := sets.New[string]()
 	for _, members := range groups {

@@ -26,11 +26,16 @@ func TestWhatRemovesACopy(t *testing.T) {
 	}{
 		"deleting the source": {
 			change:    func(h *hub, web resource.Ref) { h.Sources[web].SetDeletionTimestamp(new(metav1.Now())) },
-			withdrawn: both,
+			withdrawn: []corev1alpha1.Withdrawal{{Cluster: "lima", SourceDeleted: true}, {Cluster: "oslo", SourceDeleted: true}},
 		},
-		"removing the label": {
-			change:    func(h *hub, web resource.Ref) { h.Sources[web].SetLabels(nil) },
-			withdrawn: both,
+		"withdrawing what has lost its label": {change: (*hub).withdraw, withdrawn: both},
+		"not withdrawing what is still bound": {
+			change: func(h *hub, web resource.Ref) { h.annotate(web, corev1alpha1.WithdrawAnnotation, "true") },
+			placed: "lima oslo",
+		},
+		"not removing the label": {
+			change: func(h *hub, web resource.Ref) { h.Sources[web].SetLabels(nil) },
+			placed: "lima oslo", problem: decide.ReasonUnbound,
 		},
 		"choosing other members": {
 			change: func(h *hub, _ resource.Ref) { h.policy("main", "Divide", "oslo", "pune") },
@@ -114,7 +119,7 @@ func TestAWithdrawalIsRememberedUntilItsCopyHasGone(t *testing.T) {
 	h := newHub(t)
 	h.policy("main", "Duplicate", "lima", "oslo")
 	web := h.add(deployment(bound, ""))
-	h.settle().Sources[web].SetLabels(nil)
+	h.settle().withdraw(web)
 	h.settle()
 
 	h.Observed = func(member string, _ resource.Ref) decide.Observation {
@@ -231,7 +236,7 @@ func TestAServiceOutlivesItsMultiClusterService(t *testing.T) {
 
 	// With or without a policy of its own.
 	clear(h.MultiClusterServices)
-	h.Sources[service].SetLabels(nil)
+	h.withdraw(service)
 	assert.Equal(t, []corev1alpha1.Withdrawal{{Cluster: "lima"}, {Cluster: "oslo", Release: true}, {Cluster: "pune", Release: true}},
 		h.settle().spec(service).Withdrawn)
 }

@@ -61,7 +61,7 @@ func (f *federation) confineSecret(found *leaders, own placement, binding *corev
 	// An earlier release let it follow anywhere. Those copies get no new data, and go when the user says so.
 	beyond := sets.New[string]()
 	if f.stored != nil && scopeOf(f.stored).isOwn() && !f.rebalanceOrdered() {
-		beyond = followed.Difference(f.previousPlacement(false).allMembers()).Difference(allowed).Intersection(union(found.members))
+		beyond = followed.Difference(union(ownMembers(f.previous))).Difference(allowed).Intersection(union(found.members))
 	}
 	if len(beyond) > 0 {
 		f.problem(schedule.ProblemAwaitsRebalance, "It followed a workload to %s, beyond its own binding, and gets no edits there. Widen the binding, or remove it there with \"flotilla rebalance %s\".",

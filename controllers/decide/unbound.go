@@ -11,21 +11,23 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// lostBinding returns what placed a source's copies, if nothing binds it now. A label that names no policy binds nothing.
-func (f *federation) lostBinding(binding corev1alpha1.Binding) *corev1alpha1.Binding {
-	if f.stored == nil || f.ref.GroupKind == resource.NamespaceKind || resource.DryRun(f.stored) {
+// LostBinding returns what placed a source's copies, if nothing binds it now. A label that names no policy binds nothing.
+// binding is the source's present one, and stored may be nil.
+func LostBinding(world HubState, binding corev1alpha1.Binding, stored corev1alpha1.GenericFederatedObject) *corev1alpha1.Binding {
+	if stored == nil || resource.SourceRef(stored).GroupKind == resource.NamespaceKind || resource.DryRun(stored) {
 		return nil
 	}
-	last := f.previous.LostBinding
+	previous := stored.GetSpec()
+	last := previous.LostBinding
 	switch policy := binding.Policy; {
-	case policy != nil && f.world.PropagationPolicy(policy.Namespace, policy.Name) == nil:
+	case policy != nil && world.PropagationPolicy(policy.Namespace, policy.Name) == nil:
 		last = &binding
 	case binding.Via != "":
 		return nil
-	case orZero(f.previous.Binding).Via != "":
-		last = f.previous.Binding
+	case orZero(previous.Binding).Via != "":
+		last = previous.Binding
 	}
-	if last == nil || len(f.previousPlacement(false).allMembers()) == 0 {
+	if last == nil || len(union(ownMembers(previous))) == 0 {
 		return nil
 	}
 	return &corev1alpha1.Binding{Via: last.Via, Namespace: last.Namespace, Policy: last.Policy}

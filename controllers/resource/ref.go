@@ -44,6 +44,11 @@ func NeedRef(need corev1alpha1.Need) Ref {
 	return Ref{schema.GroupKind{Group: need.Group, Kind: need.Kind}, need.Namespace, need.Name}
 }
 
+// LeaderRef names the object that an entry of a federated object's spec.follows refers to.
+func LeaderRef(leader corev1alpha1.LeaderReference) Ref {
+	return Ref{schema.GroupKind{Group: leader.Group, Kind: leader.Kind}, leader.Namespace, leader.Name}
+}
+
 // SourceRef names the source of a federated object. The namespace is always
 // the object's own, whatever a hand-written template says.
 func SourceRef(federated corev1alpha1.GenericFederatedObject) Ref {

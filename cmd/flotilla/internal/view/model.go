@@ -114,6 +114,8 @@ type Copy struct {
 	Stale bool `json:"stale,omitempty"`
 	// Leaving says that the copy stays only until its replacement is ready.
 	Leaving bool `json:"leaving,omitempty"`
+	// Frozen says that the copy gets no edits.
+	Frozen bool `json:"frozen,omitempty"`
 }
 
 // Service is a way in to pods from outside their own member: a

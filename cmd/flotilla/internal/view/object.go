@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/health"
@@ -21,6 +22,7 @@ type object struct {
 	federated corev1alpha1.GenericFederatedObject
 	spec      *corev1alpha1.GenericFederatedObjectSpec
 	placed    []string
+	frozen    sets.Set[string]
 	runsPods  bool
 	// replicas is the template's count, if the kind has one.
 	replicas *int64
@@ -49,7 +51,7 @@ func versionOf(federated corev1alpha1.GenericFederatedObject, config *corev1alph
 
 func newObject(federated corev1alpha1.GenericFederatedObject, config *corev1alpha1.FederatedTypeConfig, collected *corev1alpha1.CollectedStatus) *object {
 	ref, spec := resource.SourceRef(federated), federated.GetSpec()
-	o := &object{Ref: RefOf(ref), version: versionOf(federated, config, collected), federated: federated, spec: spec, placed: spec.Clusters()}
+	o := &object{Ref: RefOf(ref), version: versionOf(federated, config, collected), federated: federated, spec: spec, placed: spec.Clusters(), frozen: resource.Frozen(spec)}
 	var paths corev1alpha1.PathDefinition
 	if config != nil {
 		paths = config.Spec.PathDefinition

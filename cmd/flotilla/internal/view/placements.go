@@ -28,8 +28,8 @@ func (s *state) location(stored *schedulingv1alpha1.Location) Location {
 	}
 }
 
-// selectsNamespace uses the selector in the Placement's status, which the hub keeps when an edit matches no namespace.
-func selectsNamespace(placement *schedulingv1alpha1.Placement, namespace *corev1.Namespace) bool {
+// SelectsNamespace uses the selector in the Placement's status, which the hub keeps when an edit matches no namespace.
+func SelectsNamespace(placement *schedulingv1alpha1.Placement, namespace *corev1.Namespace) bool {
 	return !resource.ReservedNamespace(namespace.Name) && selects(cmp.Or(placement.Status.NamespaceSelector, placement.Spec.NamespaceSelector), namespace)
 }
 
@@ -40,7 +40,7 @@ func (s *state) placement(stored *schedulingv1alpha1.Placement) (Placement, []Pr
 		Location: ptr.Deref(stored.Status.SelectedLocation, schedulingv1alpha1.LocationReference{}).LocationName,
 	}
 	for name, namespace := range s.Namespaces {
-		if selectsNamespace(stored, namespace) {
+		if SelectsNamespace(stored, namespace) {
 			p.Namespaces = append(p.Namespaces, name)
 		}
 	}

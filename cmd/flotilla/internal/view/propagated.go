@@ -63,13 +63,15 @@ func summarize(o *object, w Workload) string {
 	for _, c := range w.Copies {
 		if !c.Leaving {
 			staying++
-			if c.Health == Healthy {
+			if c.Health == Healthy && (o.runsPods || !c.Frozen) {
 				delivered++
 			}
 		}
 	}
 	by := ""
 	switch {
+	case o.spec.LostBinding != nil:
+		by = " (nothing binds it)"
 	case w.BoundBy.groupKind() == placementKind:
 		by = fmt.Sprintf(" (Placement %s)", w.BoundBy.Name)
 	case w.BoundBy.Name != "":
@@ -82,6 +84,8 @@ func summarize(o *object, w Workload) string {
 		return fmt.Sprintf("This is a dry run: it would go to %s%s.", plural(staying, "member"), by)
 	case staying == 0:
 		return fmt.Sprintf("It is placed in no member%s.", by)
+	case o.spec.LostBinding != nil && w.Replicas == nil:
+		return fmt.Sprintf("Nothing binds it, and it stays as it was in %s.", plural(staying, "member"))
 	case w.Replicas != nil:
 		return fmt.Sprintf("%d of %s ready in %s%s.", w.Replicas.Ready, pluralWithVerb(w.Replicas.Desired, "replica"), plural(staying, "member"), by)
 	case o.runsPods:
@@ -124,6 +128,9 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 		case resource.RetainController:
 			reason, why = "Retained", "kept, because its data is there"
 		}
+		if o.spec.LostBinding != nil && controller != corev1alpha1.FollowerController {
+			reason, why = decide.ReasonUnbound, "kept, though nothing binds it"
+		}
 		if len(reasons) == 0 {
 			v.Reason = reason
 		}
@@ -140,7 +147,13 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 	default:
 		v.Reason, reasons = "NotConsidered", []string{"skipped: no decision has considered it"}
 	}
-	if slices.ContainsFunc(o.spec.Withdrawn, func(entry corev1alpha1.Withdrawal) bool { return entry.Cluster == member }) {
+	if o.frozen.Has(member) {
+		reasons = append(reasons, "its copy gets no edits")
+	}
+	switch withdrawal := resource.WithdrawalFrom(o.spec, member); {
+	case withdrawal.Provisional:
+		reasons = append(reasons, "what becomes of its copy is decided when it returns")
+	case withdrawal.Cluster != "":
 		reasons = append(reasons, "its copy is yet to be removed")
 	}
 	v.Why = strings.Join(reasons, "; ")
@@ -202,7 +215,10 @@ func moveLines(o *object) []string {
 		if held.Replicas != nil {
 			what = plural(*held.Replicas, "replica")
 		}
-		lines = append(lines, fmt.Sprintf("%s keeps %s until the new ones are ready, or the handover times out.", held.Cluster, what))
+		lines = append(lines, fmt.Sprintf("%s keeps %s until the new ones are ready.", held.Cluster, what))
+	}
+	for _, pin := range o.spec.Pinned {
+		lines = append(lines, fmt.Sprintf("It stays in %s. %s", pin.Cluster, pin.Message))
 	}
 	return lines
 }
@@ -216,6 +232,8 @@ func adviseNext(e *Explanation, o *object, w Workload, lagging []string) {
 		first = e.Problems[0]
 	}
 	switch {
+	case first.Reason == decide.ReasonUnbound:
+		e.next("Bind it again or, to remove its copies:", ShellWords("flotilla", "withdraw", o.Argument())+o.namespaceFlag())
 	case first.Reason == decide.ReasonPolicyNotFound:
 		e.next("To list the policies:", "kubectl get propagationpolicies,clusterpropagationpolicies"+o.namespaceFlag())
 	case first.Reason == decide.ReasonOverrideFailed || first.Reason == decide.ReasonOverridePolicyNotFound || first.Reason == decide.ReasonOverrideUnmatched:

@@ -173,6 +173,8 @@ func (f *Fleet) workloadRows() [][]string {
 			cell := counts(c.Replicas, string(c.Health), c.Stale)
 			if c.Leaving && !c.Stale {
 				cell += " leaving"
+			} else if c.Frozen && !c.Stale {
+				cell += " frozen"
 			}
 			switch {
 			case grid:

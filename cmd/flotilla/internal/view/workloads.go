@@ -100,7 +100,7 @@ func (o *object) placers(member string) []string {
 
 func (s *state) copyIn(o *object, member string) (Copy, *Problem) {
 	r, reported := o.reports[member]
-	c := Copy{Member: member, Health: Unknown, Stale: !s.isReady(member)}
+	c := Copy{Member: member, Health: Unknown, Stale: !s.isReady(member), Frozen: o.frozen.Has(member)}
 	c.Leaving = !slices.ContainsFunc(o.placers(member), func(controller string) bool { return controller != resource.HandoverController })
 	if r.Replicas != nil {
 		c.Replicas = &Replicas{r.Replicas.Ready, r.Replicas.Desired}
@@ -189,7 +189,7 @@ func (s *state) boundBy(o *object) Ref {
 		return refTo(corev1alpha1.Kind(binding.Policy.Kind), binding.Policy.Namespace, binding.Policy.Name)
 	case binding.Via == corev1alpha1.BoundByPlacement:
 		for _, placement := range s.Placements {
-			if namespace := s.Namespaces[binding.Namespace]; namespace != nil && selectsNamespace(placement, namespace) {
+			if namespace := s.Namespaces[binding.Namespace]; namespace != nil && SelectsNamespace(placement, namespace) {
 				return refTo(placementKind, "", placement.Name)
 			}
 		}

@@ -42,7 +42,7 @@ function row(workload, columns) {
 /** @param {string} member @param {Copy|undefined} copy */
 function cell(member, copy) {
   if (!copy) return h("td.absent", { "data-member": member });
-  const remark = copy.stale ? "stale" : copy.leaving ? "leaving" : "";
+  const remark = copy.stale ? "stale" : copy.leaving ? "leaving" : copy.frozen ? "frozen" : "";
   return h(`td.${copy.health}.${remark}`, { "data-member": member, title: `${member}: ${copy.health} ${remark}` },
     copy.replicas ? replicaBar(copy.replicas) : state(copy.health),
     remark && h("small", {}, remark));
