@@ -180,6 +180,65 @@ spec:
                   - type
                   type: object
                 type: array
+              instanceSelector:
+                description: The Location's last instanceSelector that matched the
+                  chosen member. It tells an edit of the Location from a change to
+                  the member.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              locationSelectors:
+                description: The last locationSelectors that matched the chosen Location.
+                  They tell an edit of the Placement from a change to the Location.
+                items:
+                  properties:
+                    matchExpressions:
+                      items:
+                        properties:
+                          key:
+                            type: string
+                          operator:
+                            type: string
+                          values:
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
               namespaceSelector:
                 description: The last namespaceSelector that matched. It stays in
                   force while the spec's is malformed or matches nothing.
@@ -208,6 +267,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              observedRebalance:
+                description: The last value of annotation flotilla.sh/rebalance that
+                  the hub has acted on.
+                type: string
               phase:
                 default: Pending
                 description: Pending without a Location, Unbound with one but no namespace,

@@ -74,6 +74,12 @@ type PlacementStatus struct {
 	SelectedCluster string `json:"selectedCluster,omitempty"`
 	// The last namespaceSelector that matched. It stays in force while the spec's is malformed or matches nothing.
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
+	// The last locationSelectors that matched the chosen Location. They tell an edit of the Placement from a change to the Location.
+	LocationSelectors []metav1.LabelSelector `json:"locationSelectors,omitempty"`
+	// The Location's last instanceSelector that matched the chosen member. It tells an edit of the Location from a change to the member.
+	InstanceSelector *metav1.LabelSelector `json:"instanceSelector,omitempty"`
+	// The last value of annotation flotilla.sh/rebalance that the hub has acted on.
+	ObservedRebalance string `json:"observedRebalance,omitempty"`
 	// Ready and Scheduled.
 	Conditions []Condition `json:"conditions,omitempty"`
 }
@@ -129,6 +135,9 @@ const (
 	LocationInvalidReason       = "LocationInvalid"
 	InvalidSelectorReason       = "InvalidSelector"
 	NamespaceNoMatchReason      = "NamespaceNoMatch"
+	MemberUnmatchedReason       = "MemberUnmatched"
+	UnknownLabelValueReason     = "UnknownLabelValue"
+	BoundClaimReason            = "BoundClaim"
 	ScheduleLocationNotFound    = "ScheduleLocationNotFound"
 	ScheduleNoValidTargetReason = "NoValidTarget"
 )

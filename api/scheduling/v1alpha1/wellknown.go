@@ -20,6 +20,9 @@ const (
 	DeletionAnnotationPrefix = "deletion.internal.workload.kcp.io/"
 )
 
+// RecordAnnotation is the mark on a Namespace in which the hub notes why each member has it.
+const RecordAnnotation = "internal.flotilla.sh/placement-record"
+
 // The condition on a Namespace that a Placement selects, and its reason when false.
 const (
 	NamespaceScheduled           = "NamespaceScheduled"
