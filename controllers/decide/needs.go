@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -27,7 +26,7 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 	}
 	// Each need maps to the members that have it; nil stands for all.
 	needs, listed := map[resource.Ref][]string{}, f.listedFollowers()
-	for _, ref := range slices.Concat(usedByPods(template), listed, f.definitions(boundByNamespace)) {
+	for _, ref := range slices.Concat(resource.UsedByPods(template), listed, f.definitions(boundByNamespace)) {
 		needs[ref] = nil
 	}
 	neededIn := func(member string, ref resource.Ref) {
@@ -45,7 +44,7 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 			if frozen.Has(member.Cluster) || override.Apply(patched, member.Patches) != nil {
 				continue // Delivery reports a patch that fails.
 			}
-			for _, ref := range usedByPods(patched) {
+			for _, ref := range resource.UsedByPods(patched) {
 				neededIn(member.Cluster, ref)
 			}
 		}
@@ -178,40 +177,6 @@ func (f *federation) definitions(boundByNamespace bool) []resource.Ref {
 func (f *federation) hasPropagatedCRD() bool {
 	crd := resource.CRDRef(f.config)
 	return f.world.HasSource(crd) && !resource.Builtin(crd, &metav1.ObjectMeta{})
-}
-
-// usedByPods returns what a workload's pods cannot start without.
-func usedByPods(workload *unstructured.Unstructured) []resource.Ref {
-	spec, err := podspec.Of(workload)
-	if spec == nil || err != nil {
-		return nil
-	}
-	var used []resource.Ref
-	add := func(kind schema.GroupKind, name string) {
-		if name != "" {
-			used = append(used, resource.Ref{GroupKind: kind, Namespace: workload.GetNamespace(), Name: name})
-		}
-	}
-	if spec.ServiceAccountName != "default" {
-		add(resource.ServiceAccountKind, spec.ServiceAccountName)
-	}
-	for _, secret := range spec.ImagePullSecrets {
-		add(resource.SecretKind, secret.Name)
-	}
-	for _, config := range podspec.ConfigReferences(spec) {
-		add(schema.GroupKind{Kind: config.Kind}, config.Name)
-	}
-	for _, v := range spec.Volumes {
-		add(resource.PVCKind, orZero(v.PersistentVolumeClaim).ClaimName)
-		add(resource.SecretKind, orZero(v.AzureFile).SecretName)
-		for _, driver := range []*corev1.LocalObjectReference{
-			orZero(v.CSI).NodePublishSecretRef, orZero(v.CephFS).SecretRef, orZero(v.Cinder).SecretRef, orZero(v.FlexVolume).SecretRef,
-			orZero(v.ISCSI).SecretRef, orZero(v.RBD).SecretRef, orZero(v.ScaleIO).SecretRef, orZero(v.StorageOS).SecretRef,
-		} {
-			add(resource.SecretKind, orZero(driver).Name)
-		}
-	}
-	return used
 }
 
 func orZero[T any](pointer *T) (value T) {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -138,7 +137,7 @@ func (f *federation) copyOrphanPolicy(object corev1alpha1.GenericFederatedObject
 }
 
 // Orphans reports whether a copy is to be left running, no longer managed, instead of deleted.
-func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live *unstructured.Unstructured) bool {
+func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live metav1.Object) bool {
 	if resource.WithdrawalFrom(federated.GetSpec(), member).Release {
 		return true
 	}

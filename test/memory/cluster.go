@@ -29,6 +29,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -65,10 +66,11 @@ const Namespace = "shop"
 // Cluster is a Server and its clients.
 type Cluster struct {
 	*Server
-	Client  client.WithWatch
-	Dynamic dynamic.Interface
-	Kube    kubernetes.Interface
-	t       *testing.T
+	Client   client.WithWatch
+	Dynamic  dynamic.Interface
+	Kube     kubernetes.Interface
+	Metadata metadata.Interface
+	t        *testing.T
 }
 
 // NewCluster returns an empty cluster.
@@ -78,7 +80,7 @@ func NewCluster(t *testing.T) *Cluster {
 	var err error
 	c.Client, err = client.NewWithWatch(config, client.Options{Scheme: scheme(), Mapper: mapper()})
 	require.NoError(t, err)
-	c.Dynamic, c.Kube = dynamic.NewForConfigOrDie(config), kubernetes.NewForConfigOrDie(config)
+	c.Dynamic, c.Kube, c.Metadata = dynamic.NewForConfigOrDie(config), kubernetes.NewForConfigOrDie(config), metadata.NewForConfigOrDie(config)
 	return c
 }
 

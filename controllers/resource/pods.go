@@ -1,0 +1,50 @@
+package resource
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
+)
+
+// UsedByPods returns what a pod, or a workload's pods, cannot start without.
+func UsedByPods(workload *unstructured.Unstructured) []Ref {
+	spec, err := podspec.Of(workload)
+	if spec == nil || err != nil {
+		return nil
+	}
+	var used []Ref
+	add := func(kind schema.GroupKind, name string) {
+		if name != "" {
+			used = append(used, Ref{GroupKind: kind, Namespace: workload.GetNamespace(), Name: name})
+		}
+	}
+	if spec.ServiceAccountName != "default" {
+		add(ServiceAccountKind, spec.ServiceAccountName)
+	}
+	for _, secret := range spec.ImagePullSecrets {
+		add(SecretKind, secret.Name)
+	}
+	for _, config := range podspec.ConfigReferences(spec) {
+		add(schema.GroupKind{Kind: config.Kind}, config.Name)
+	}
+	for _, v := range spec.Volumes {
+		add(PVCKind, orZero(v.PersistentVolumeClaim).ClaimName)
+		add(SecretKind, orZero(v.AzureFile).SecretName)
+		for _, driver := range []*corev1.LocalObjectReference{
+			orZero(v.CSI).NodePublishSecretRef, orZero(v.CephFS).SecretRef, orZero(v.Cinder).SecretRef, orZero(v.FlexVolume).SecretRef,
+			orZero(v.ISCSI).SecretRef, orZero(v.RBD).SecretRef, orZero(v.ScaleIO).SecretRef, orZero(v.StorageOS).SecretRef,
+		} {
+			add(SecretKind, orZero(driver).Name)
+		}
+	}
+	return used
+}
+
+func orZero[T any](pointer *T) (value T) {
+	if pointer != nil {
+		return *pointer
+	}
+	return value
+}
