@@ -244,12 +244,14 @@ spec:
                         description: The kinds that a member serves change.
                         type: boolean
                       clusterJoined:
-                        default: false
-                        description: A member joins.
+                        description: A member joins. Unset adds the member and moves
+                          no running replica. False keeps it out until a policy edit
+                          or a rebalance.
                         type: boolean
                       clusterLabelsChanged:
-                        default: false
-                        description: A member's labels change.
+                        description: A member's labels change. Unset adds a member
+                          that comes to match, and false keeps it out. Only true moves
+                          work off one that stops matching.
                         type: boolean
                       policyContentChanged:
                         default: true

@@ -212,18 +212,21 @@ type RescheduleTrigger struct {
 	// +optional
 	// +kubebuilder:default=true
 	PolicyContentChanged bool `json:"policyContentChanged"`
-	// A member joins.
+	// A member joins. Unset adds the member and moves no running replica. False keeps it out until a policy edit or a rebalance.
 	// +optional
-	// +kubebuilder:default=false
 	ClusterJoined bool `json:"clusterJoined"`
-	// A member's labels change.
+	// A member's labels change. Unset adds a member that comes to match, and false keeps it out. Only true moves work off one that stops matching.
 	// +optional
-	// +kubebuilder:default=false
 	ClusterLabelsChanged bool `json:"clusterLabelsChanged"`
 	// The kinds that a member serves change.
 	// +optional
 	// +kubebuilder:default=false
 	ClusterAPIResourcesChanged bool `json:"clusterAPIResourcesChanged"`
+
+	// ClusterJoinedSet makes a false ClusterJoined explicit; without it, false means unset. Decoding sets it if the field is present.
+	ClusterJoinedSet bool `json:"-"`
+	// ClusterLabelsChangedSet does the same for ClusterLabelsChanged.
+	ClusterLabelsChangedSet bool `json:"-"`
 }
 
 // ReplicaRescheduling limits what a new decision moves.
