@@ -65,6 +65,10 @@ func (*preview) Observe(string, resource.Ref) decide.Observation {
 	return decide.Observation{}
 }
 
+func (*preview) Claims(_, _ string) decide.Claims {
+	return decide.Claims{}
+}
+
 func (*preview) Pods(_, _ string) ([]*corev1.Pod, bool) {
 	return nil, false
 }

@@ -104,14 +104,16 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	}
 
 	world := &preview{hubState: h, ctx: ctx, source: source}
+	settings := h.settings
+	settings.Now, settings.SkipWebhooks = time.Now(), true
 	if kind == resource.NamespaceKind {
-		return messages(decide.DefaultPolicyProblems(world, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: source.GetName(), Labels: source.GetLabels()}})), nil
+		problems := decide.DefaultPolicyProblems(world, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: source.GetName(), Labels: source.GetLabels()}})
+		return append(messages(problems), dataLeftByNamespace(ctx, world, settings, source.GetName(), source.GetLabels())...), nil
 	}
 	if decide.Centralized(source, config) {
 		return []string{decide.CentralizedUnsupported}, nil
 	}
-	settings := h.settings
-	settings.Now, settings.SkipWebhooks = time.Now(), true
+	stored := world.Federated(resource.RefOf(source))
 	result, err := decide.Federate(ctx, world, settings, resource.RefOf(source))
 	if err != nil || result.Object == nil {
 		return nil, err
@@ -123,7 +125,7 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 			return p.Reason == decide.ReasonOverrideFailed || p.Reason == decide.ReasonOverrideUnmatched
 		})
 	}
-	return append(messages(problems), autoscalerWarnings(world, source, config)...), checkSize(source)
+	return slices.Concat(messages(problems), dataLeft(stored, result), autoscalerWarnings(world, source, config)), checkSize(source)
 }
 
 // checkSize measures the source itself: a decision that cannot be completed holds the stored template instead.

@@ -8,7 +8,6 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
-	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // federatedIndex returns a federated object's keys. A prefix keeps each sort of key apart.
@@ -16,7 +15,7 @@ func federatedIndex(object client.Object) []string {
 	federated := object.(corev1alpha1.GenericFederatedObject)
 	ref := resource.SourceRef(federated)
 	keys := []string{"source " + ref.String(), "kind " + ref.GroupKind.String(), "namespace " + ref.Namespace}
-	if _, hasPods := podspec.Path(ref.GroupKind); hasPods {
+	if resource.IsWorkload(federated) {
 		keys = append(keys, "workloads "+ref.Namespace)
 	}
 	for _, need := range federated.GetSpec().Needs {
@@ -82,7 +81,7 @@ func (c *Catalog) FederatedIn(namespace string) []corev1alpha1.GenericFederatedO
 	return c.federatedBy("namespace " + namespace)
 }
 
-// Workloads returns the federated objects in a namespace whose kind has pods.
+// Workloads returns the federated objects in a namespace that have pods or volume claims.
 func (c *Catalog) Workloads(namespace string) []corev1alpha1.GenericFederatedObject {
 	return c.federatedBy("workloads " + namespace)
 }

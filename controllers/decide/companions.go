@@ -20,7 +20,8 @@ const workloadDecisionWait = 10 * time.Second
 // holdWithWorkloads keeps an object without replicas, such as a Service or a NetworkPolicy,
 // in a member that it leaves for as long as workloads of its namespace are held or pinned there.
 func (f *federation) holdWithWorkloads(target shares, binding corev1alpha1.Binding) []corev1alpha1.HeldReplicas {
-	if wouldRunTwice := resource.RunsOnce(f.source) || f.ref.GroupKind == resource.CronJobKind; wouldRunTwice || f.dryRun() {
+	wouldRunTwice := resource.RunsOnce(f.source) || f.ref.GroupKind == resource.CronJobKind || len(f.claims.recorded) > 0
+	if wouldRunTwice || f.dryRun() {
 		return nil
 	}
 	return slices.DeleteFunc(f.holds(f.previousShares(), f.previous.Held), func(hold corev1alpha1.HeldReplicas) bool {
@@ -34,7 +35,7 @@ func (f *federation) workloadStays(hold corev1alpha1.HeldReplicas, binding corev
 	for workload := range f.workloadsIn(hold.Cluster, binding) {
 		spec, ref := workload.GetSpec(), resource.SourceRef(workload)
 		related := f.sharesBinding(spec, binding)
-		if related && resource.IsPinned(spec, hold.Cluster) {
+		if (related && resource.IsPinned(spec, hold.Cluster)) || f.staysWithData(workload, hold.Cluster) {
 			return true
 		}
 		config := f.world.Type(ref.GroupKind)

@@ -42,6 +42,7 @@ type federation struct {
 	// stored is nil, and previous empty, for a source that has no federated object yet.
 	stored   corev1alpha1.GenericFederatedObject
 	previous *corev1alpha1.GenericFederatedObjectSpec
+	claims   workloadClaims
 
 	// Any step may add to these three, which say more about the decision.
 	problems    []corev1alpha1.Problem
@@ -65,6 +66,7 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 	case f.deleted():
 		f.result.Object, f.result.Leaving = f.withdrawAll(), true
 	case f.source != nil && !handWritten && (!resource.KeptOnHub(f.source) || (f.stored != nil && ref.GroupKind != resource.NamespaceKind)):
+		f.claims = f.findClaims()
 		f.result.Object, f.result.Leaving, err = f.decide(ctx)
 	case f.stored != nil:
 		// There is nothing to decide from, so only the finished withdrawals are dropped.
@@ -154,6 +156,7 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 
 	// 9. Put it all in a federated object, unless nothing is left for one to do.
 	spec.Binding, spec.LostBinding, spec.Problems = &binding, lost, f.problems
+	spec.VolumeClaims = f.claims.recorded
 	leaving = !wanted && len(spec.Placements) == 0
 	if leaving && len(spec.Withdrawn) == 0 {
 		return nil, true, nil

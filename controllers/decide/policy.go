@@ -20,6 +20,7 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 	if !ok {
 		return f.stall()
 	}
+	in, pins := f.pinToData(in)
 	outcome, err := schedule.Decide(ctx, in)
 	if skipped, ok := errors.AsType[schedule.SkippedWebhookError](err); ok {
 		f.result.SkippedWebhook = string(skipped)
@@ -51,6 +52,9 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 		members: map[string]sets.Set[string]{corev1alpha1.SchedulerController: sets.KeySet(target)}, decision: outcome.Decision, leads: leads,
 		frozen: sets.New[string](), mayReturn: sets.New[string](),
 	}
+	own.pinned = slices.DeleteFunc(pins, func(pin corev1alpha1.Pin) bool {
+		return !own.members[corev1alpha1.SchedulerController].Has(pin.Cluster)
+	})
 	for _, entry := range orZero(outcome.Decision).Members {
 		switch member := f.member(entry.Cluster); {
 		case entry.Reason == schedule.ReasonUnmatched:

@@ -16,7 +16,6 @@ import (
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
-	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // mostPasses bounds Settle. The longest chain of followers is workload, ServiceAccount, binding, role.
@@ -39,6 +38,9 @@ type Snapshot struct {
 	Objects map[resource.Ref]corev1alpha1.GenericFederatedObject
 	// Observed may be nil. No member then reports, so withdrawals stay on record.
 	Observed func(member string, ref resource.Ref) Observation
+
+	// Claimed may be nil. What the federated objects record of volume claims then stands.
+	Claimed func(member, namespace string) Claims
 
 	needing, attached map[resource.Ref][]resource.Ref
 }
@@ -158,7 +160,7 @@ func (s *Snapshot) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObje
 func (s *Snapshot) Workloads(namespace string) []corev1alpha1.GenericFederatedObject {
 	var workloads []corev1alpha1.GenericFederatedObject
 	for ref, federated := range s.Objects {
-		if _, hasPods := podspec.Path(ref.GroupKind); hasPods && ref.Namespace == namespace {
+		if ref.Namespace == namespace && resource.IsWorkload(federated) {
 			workloads = append(workloads, federated)
 		}
 	}
@@ -172,6 +174,13 @@ func (s *Snapshot) Observe(member string, ref resource.Ref) Observation {
 		return Observation{}
 	}
 	return s.Observed(member, ref)
+}
+
+func (s *Snapshot) Claims(member, namespace string) Claims {
+	if s.Claimed == nil {
+		return Claims{}
+	}
+	return s.Claimed(member, namespace)
 }
 
 func (*Snapshot) Pods(_, _ string) ([]*corev1.Pod, bool) { return nil, false }

@@ -44,7 +44,7 @@ type HubState interface {
 	Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject
 	// Needing returns the federated objects that list ref among their needs.
 	Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject
-	// Workloads returns the federated objects in a namespace whose kind has pods.
+	// Workloads returns the federated objects in a namespace that have pods or volume claims.
 	Workloads(namespace string) []corev1alpha1.GenericFederatedObject
 	// Attached returns the sources whose resource.ReferencedLeaders include ref.
 	Attached(ref resource.Ref) []resource.Ref
@@ -56,7 +56,31 @@ type World interface {
 	Observe(member string, ref resource.Ref) Observation
 	// Pods returns the unfinished pods, and false while they are not known.
 	Pods(member, namespace string) ([]*corev1.Pod, bool)
+	Claims(member, namespace string) Claims
 }
+
+// Claims is what is known of the volume claims in one namespace of a member.
+type Claims struct {
+	State ClaimsState
+	// Bound are sorted by name.
+	Bound []*corev1.PersistentVolumeClaim
+	// OwnedStatefulSets lead from a custom resource to claims that it does not own itself.
+	OwnedStatefulSets []*unstructured.Unstructured
+}
+
+// ClaimsState says whether Claims holds anything, and why not.
+type ClaimsState int
+
+const (
+	// ClaimsUnwatched is for a world that only foresees the hub's decisions, from what the hub has recorded.
+	ClaimsUnwatched ClaimsState = iota
+	// ClaimsCurrent is the only state in which the lists are filled.
+	ClaimsCurrent
+	// ClaimsUnknown is a member that does not answer, or has yet to list its claims.
+	ClaimsUnknown
+	// ClaimsForbidden is a member that refuses to list them.
+	ClaimsForbidden
+)
 
 // Observation is what a member has made of the stored federated object.
 type Observation struct {

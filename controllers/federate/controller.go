@@ -39,12 +39,15 @@ const (
 const (
 	topicCopies catalog.Topic = -1 - iota
 	topicPods
+	// topicClaims has one Ref for each namespace, and the zero Ref for all of them.
+	topicClaims
 )
 
-// Fleet tells of the members' pods.
+// Fleet tells of the members' pods and volume claims.
 type Fleet interface {
 	Get(name string) (*member.Member, bool)
 	OnUnschedulable(func(cluster, namespace string))
+	OnClaims(func(cluster, namespace string))
 }
 
 // Controller decides again whenever something that a decision read has changed.
@@ -83,6 +86,9 @@ func (c *Controller) Start(ctx context.Context) error {
 	})
 	c.Fleet.OnUnschedulable(func(_, namespace string) {
 		c.queue.AddAfter(time.Second, queue.Backlog, c.readers.Of(topicPods, resource.Ref{Namespace: namespace})...)
+	})
+	c.Fleet.OnClaims(func(_, namespace string) {
+		c.queue.AddAfter(reportBatch, queue.PriorityOf(namespace == ""), c.readers.Of(topicClaims, resource.Ref{Namespace: namespace})...)
 	})
 	c.typeConfigs.Add(queue.Normal, c.Catalog.Names(catalog.TypeConfigKind.Kind, "")...)
 	for _, config := range c.Catalog.Types() {

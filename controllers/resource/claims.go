@@ -35,33 +35,50 @@ func ClaimsIn(spec *corev1alpha1.GenericFederatedObjectSpec, member string) core
 	return corev1alpha1.MemberClaims{}
 }
 
+// IsPinnedByClaim reports whether a workload stays in a member for its data.
+func IsPinnedByClaim(spec *corev1alpha1.GenericFederatedObjectSpec, member string) bool {
+	return slices.ContainsFunc(spec.Pinned, func(pin corev1alpha1.Pin) bool {
+		return pin.Cluster == member && pin.Reason == corev1alpha1.PinnedByClaim
+	})
+}
+
+// IsWorkload reports whether a federated object's kind has pods, or it is a custom resource with volume claims.
+func IsWorkload(federated corev1alpha1.GenericFederatedObject) bool {
+	_, hasPods := podspec.Path(SourceRef(federated).GroupKind)
+	return hasPods || len(federated.GetSpec().VolumeClaims) > 0
+}
+
 // UsesClaims reports whether a workload's pods mount a volume claim that outlives them.
 func UsesClaims(workload *unstructured.Unstructured) bool {
-	return len(mountedClaims(workload)) > 0 || len(claimTemplates(workload)) > 0
+	return len(MountedClaims(workload)) > 0 || len(ClaimTemplates(workload)) > 0
 }
 
 // UsesClaim reports whether a workload's pods mount a claim of its namespace, or would at some number of replicas.
 func UsesClaim(workload *unstructured.Unstructured, claim string) bool {
-	return slices.Contains(mountedClaims(workload), claim) || ClaimTemplate(workload, claim) != nil
+	return slices.Contains(MountedClaims(workload), claim) || ClaimTemplate(workload, claim) != nil
 }
 
 // ClaimTemplate returns the entry of volumeClaimTemplates from which a StatefulSet makes a claim of that name, or nil.
 func ClaimTemplate(workload *unstructured.Unstructured, claim string) *unstructured.Unstructured {
-	for _, template := range claimTemplates(workload) {
-		ordinal, ok := strings.CutPrefix(claim, StringAt(template, "metadata", "name")+"-"+workload.GetName()+"-")
+	for _, template := range ClaimTemplates(workload) {
+		ordinal, ok := strings.CutPrefix(claim, template.GetName()+"-"+workload.GetName()+"-")
 		if ok && ordinal != "" && strings.Trim(ordinal, "0123456789") == "" {
-			return &unstructured.Unstructured{Object: template}
+			return template
 		}
 	}
 	return nil
 }
 
-// claimTemplates goes by the field and not the kind, since StatefulSet's look-alikes name their claims as it does.
-func claimTemplates(workload *unstructured.Unstructured) []map[string]any {
-	return ListAt(workload.Object, "spec", "volumeClaimTemplates")
+// ClaimTemplates goes by the field and not the kind, since StatefulSet's look-alikes name their claims as it does.
+func ClaimTemplates(workload *unstructured.Unstructured) (templates []*unstructured.Unstructured) {
+	for _, fields := range ListAt(workload.Object, "spec", "volumeClaimTemplates") {
+		templates = append(templates, &unstructured.Unstructured{Object: fields})
+	}
+	return templates
 }
 
-func mountedClaims(workload *unstructured.Unstructured) (names []string) {
+// MountedClaims returns the claims that a workload's pod volumes name.
+func MountedClaims(workload *unstructured.Unstructured) (names []string) {
 	for _, volume := range ListAt(workload.Object, volumesPath(workload.GroupVersionKind().GroupKind())...) {
 		if name := StringAt(volume, "persistentVolumeClaim", "claimName"); name != "" {
 			names = append(names, name)

@@ -30,6 +30,7 @@ func (delivered) State(string, resource.Ref, corev1alpha1.GenericFederatedObject
 func (delivered) Subscribe(func(resource.Ref, queue.Priority)) {}
 func (delivered) Backlog() int                                 { return 0 }
 func (delivered) Get(string) (*member.Member, bool)            { return nil, false }
+func (delivered) OnClaims(func(_, _ string))                   {}
 func (delivered) OnUnschedulable(func(_, _ string))            {}
 
 func TestAFailureOnTheHubShowsUntilItEnds(t *testing.T) {

@@ -34,6 +34,8 @@ type Input struct {
 	// Members is the whole fleet, in any order.
 	Members  []*corev1alpha1.FederatedCluster
 	Previous *corev1alpha1.Decision
+	// AvoidDisruption overrules a policy that lets any new decision move running replicas.
+	AvoidDisruption bool
 	// Migration is what auto-migration has observed, if anything.
 	Migration *Migration
 	// AppliedMigration is the previous Outcome's.

@@ -93,7 +93,7 @@ func (w *workload) binpack() bool {
 
 func (w *workload) avoidDisruption() bool {
 	p := w.Policy.ReschedulePolicy
-	return p == nil || p.ReplicaRescheduling == nil || p.ReplicaRescheduling.AvoidDisruption
+	return w.AvoidDisruption || p == nil || p.ReplicaRescheduling == nil || p.ReplicaRescheduling.AvoidDisruption
 }
 
 func (w *workload) reschedulingDisabled() bool {

@@ -5,12 +5,15 @@ import (
 	"maps"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
@@ -61,6 +64,9 @@ func (i *Inventory) Claims(namespace string) (claims []*corev1.PersistentVolumeC
 		// A member that does not serve claims has none.
 		return nil, apierrors.IsNotFound(state.Err) && !state.Listed
 	}
+	if i.statefulSets.State().Listing() {
+		return nil, false // Some claims could not be traced to their workloads yet.
+	}
 	claims = i.claims.ByIndex(namespace)
 	slices.SortFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int { return cmp.Compare(a.Name, b.Name) })
 	return claims, true
@@ -68,3 +74,53 @@ func (i *Inventory) Claims(namespace string) (claims []*corev1.PersistentVolumeC
 
 // ClaimsForbidden reports whether the member refuses to show its volume claims.
 func (i *Inventory) ClaimsForbidden() bool { return apierrors.IsForbidden(i.claims.State().Err) }
+
+// newStatefulSetCache indexes only the StatefulSets that have an owner and use claims. They are
+// all that leads from a custom resource to its data, if its operator leaves the claims to Kubernetes.
+func newStatefulSetCache(changed func(namespace string)) *watch.Cache[*unstructured.Unstructured] {
+	linksClaims := func(set *unstructured.Unstructured) bool {
+		return set != nil && len(set.GetOwnerReferences()) > 0 && resource.UsesClaims(set)
+	}
+	return watch.New(watch.Options[*unstructured.Unstructured]{
+		Index: func(set *unstructured.Unstructured) []string {
+			if !linksClaims(set) {
+				return nil
+			}
+			return []string{set.GetNamespace()}
+		},
+		Changed: func(before, after *unstructured.Unstructured, _ bool) {
+			if linksClaims(before) != linksClaims(after) || (linksClaims(after) && before.GetGeneration() != after.GetGeneration()) {
+				changed(cmp.Or(before, after).GetNamespace())
+			}
+		},
+		StateChanged: func() { changed(metav1.NamespaceAll) },
+	})
+}
+
+// trimStatefulSet keeps the owners, and what resource.UsesClaim reads.
+func trimStatefulSet(set *appsv1.StatefulSet) *unstructured.Unstructured {
+	var templates, volumes []any
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		templates = append(templates, map[string]any{"metadata": map[string]any{"name": template.Name}})
+	}
+	for _, volume := range set.Spec.Template.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			volumes = append(volumes, map[string]any{"persistentVolumeClaim": map[string]any{"claimName": claim.ClaimName}})
+		}
+	}
+	trimmed := &unstructured.Unstructured{Object: map[string]any{
+		"spec": map[string]any{"volumeClaimTemplates": templates, "template": map[string]any{"spec": map[string]any{"volumes": volumes}}},
+	}}
+	trimmed.SetNamespace(set.Namespace)
+	trimmed.SetName(set.Name)
+	trimmed.SetUID(set.UID)
+	trimmed.SetResourceVersion(set.ResourceVersion)
+	trimmed.SetGeneration(set.Generation)
+	trimmed.SetOwnerReferences(set.OwnerReferences)
+	return trimmed
+}
+
+// OwnedStatefulSets returns a namespace's StatefulSets that have an owner and use claims, as trimStatefulSet leaves them.
+func (i *Inventory) OwnedStatefulSets(namespace string) []*unstructured.Unstructured {
+	return i.statefulSets.ByIndex(namespace)
+}

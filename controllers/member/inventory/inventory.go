@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 
@@ -41,6 +42,7 @@ type Inventory struct {
 	nodes           *watch.Cache[*corev1.Node]
 	pods            *watch.Cache[*corev1.Pod]
 	claims          *watch.Cache[*corev1.PersistentVolumeClaim]
+	statefulSets    *watch.Cache[*unstructured.Unstructured]
 	capacityChanged atomic.Bool
 	api             atomic.Pointer[API]
 	discoveryErr    atomic.Pointer[error]
@@ -48,7 +50,7 @@ type Inventory struct {
 
 // New returns an empty inventory, which Run fills.
 func New(options Options) *Inventory {
-	i := &Inventory{options: options, claims: newClaimCache(options.ClaimsChanged)}
+	i := &Inventory{options: options, claims: newClaimCache(options.ClaimsChanged), statefulSets: newStatefulSetCache(options.ClaimsChanged)}
 	i.capacityChanged.Store(true)
 	i.nodes = watch.New(watch.Options[*corev1.Node]{
 		Changed:      func(_, _ *corev1.Node, _ bool) { i.markCapacityChanged() },
@@ -74,6 +76,9 @@ func (i *Inventory) Run(ctx context.Context) {
 	running.Go(func() { i.nodes.Run(ctx, watch.From(core.Nodes(), trimNode)) })
 	running.Go(func() { i.pods.Run(ctx, pods) })
 	running.Go(func() { i.claims.Run(ctx, watch.From(core.PersistentVolumeClaims(metav1.NamespaceAll), trimClaim)) })
+	running.Go(func() {
+		i.statefulSets.Run(ctx, watch.From(i.options.Kube.AppsV1().StatefulSets(metav1.NamespaceAll), trimStatefulSet))
+	})
 	i.runDiscovery(ctx, &running)
 	running.Wait()
 }
