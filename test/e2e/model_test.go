@@ -120,6 +120,11 @@ func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 	for _, g := range gates {
 		g.fail(nil)
 	}
+	if m.site == 0 {
+		editObject(a.clusterWide(), a.namespace, func(n *corev1.Namespace) {
+			metav1.SetMetaDataAnnotation(&n.ObjectMeta, corev1alpha1.WithdrawAnnotation, "true")
+		})
+	}
 	fleet.Eventually(t, func(c *assert.CollectT) {
 		total := 0
 		for n, g := range gates {
