@@ -1,9 +1,9 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
