@@ -34,6 +34,8 @@ const (
 // Plan is every object whose copies or problems would change.
 type Plan struct {
 	Objects []Object `json:"objects"`
+	// Removed counts the copies to delete in each member.
+	Removed map[string]int `json:"removed,omitempty"`
 }
 
 // Object is the effect on one source.
@@ -72,17 +74,26 @@ func Make(ctx context.Context, hub *snapshot.Contents, now time.Time, lookup Loo
 		return nil, err
 	}
 
-	plan := &Plan{Objects: []Object{}}
+	plan := &Plan{Objects: []Object{}, Removed: map[string]int{}}
 	for _, ref := range slices.SortedFunc(maps.Keys(sets.KeySet(before).Union(sets.KeySet(hub.Objects))), inReadingOrder) {
 		// Removing a type config, or a member, leaves the copies as they are.
 		if config := hub.Types[ref.GroupKind]; config != nil && before[ref] != hub.Objects[ref] {
 			c := comparison{hub, lookup, ref, cmp.Or(typesBefore[ref.GroupKind], config), config, before[ref], hub.Objects[ref]}
 			if object := c.object(); len(object.Copies)+len(object.Problems) > 0 {
-				plan.Objects = append(plan.Objects, object)
+				plan.add(object)
 			}
 		}
 	}
 	return plan, nil
+}
+
+func (p *Plan) add(object Object) {
+	p.Objects = append(p.Objects, object)
+	for _, effect := range object.Copies {
+		if effect.Action == Delete {
+			p.Removed[effect.Member]++
+		}
+	}
 }
 
 func inReadingOrder(a, b resource.Ref) int {

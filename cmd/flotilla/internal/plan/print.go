@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 	"strings"
+
+	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
 // String is the plan for a terminal: the totals, then each object with its copies' diffs.
@@ -56,5 +58,9 @@ func (p *Plan) String() string {
 	if len(totals) == 0 {
 		return "No copy would change, but there would be problems.\n" + body.String()
 	}
-	return fmt.Sprintf("Copies: %s.\n%s", strings.Join(totals, ", "), body.String())
+	summary := fmt.Sprintf("Copies: %s.\n", strings.Join(totals, ", "))
+	if len(p.Removed) > 0 {
+		summary += fmt.Sprintf("This removes %s.\n", message.CopiesFrom(p.Removed))
+	}
+	return summary + body.String()
 }
