@@ -23,6 +23,7 @@ func unjoinCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&how.DeleteCopies, "delete-copies", false, "delete what the hub has placed in the member")
 	cmd.Flags().BoolVar(&how.Force, "force", false, fmt.Sprintf("give up on cleaning the member after %s, and list what is left in it", join.ForceTimeout))
+	cmd.Flags().BoolVar(&how.IgnoreNotFound, "ignore-not-found", false, "succeed if there is no such member, even if the name is near a member's")
 	timeout := cmd.Flags().Duration("timeout", 2*time.Minute, "how long to wait; the hub carries on afterwards")
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
 

@@ -29,6 +29,8 @@ const ForceTimeout = 10 * time.Second
 type UnjoinOptions struct {
 	Name                string
 	DeleteCopies, Force bool
+	// IgnoreNotFound accepts an unknown name even if it looks like a typo of a member's.
+	IgnoreNotFound bool
 }
 
 // UnjoinResult is the outcome of an unjoin.
@@ -53,6 +55,10 @@ func Unjoin(ctx context.Context, hub Client, options UnjoinOptions) (UnjoinResul
 	}
 	if cluster != nil {
 		if result, err = unjoin(ctx, hub, cluster, options); err != nil {
+			return result, err
+		}
+	} else if !options.IgnoreNotFound {
+		if err := checkUnknown(ctx, hub, options.Name); err != nil {
 			return result, err
 		}
 	}
@@ -82,6 +88,8 @@ func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedClus
 	}); err != nil {
 		return result, client.IgnoreNotFound(err)
 	}
+
+	recordUnjoin(ctx, hub, cluster)
 
 	waiting := ctx
 	if options.Force {
