@@ -116,8 +116,8 @@ func (h *Hub) RESTConfig() *rest.Config {
 	}
 }
 
-// Kubeconfig returns the path of a file for kubectl and Helm. Its current
-// context is the hub, and each member has a context named after it.
+// Kubeconfig returns the path of a file for kubectl and Helm. Its current context
+// is the hub until the user changes it, and each member has a context named after it.
 func (h *Hub) Kubeconfig() string { return h.dir.Path(kubeconfig.AdminFile) }
 
 // Address returns the URL at which members are told to reach the hub.

@@ -143,7 +143,7 @@ func manifestCommand() *cobra.Command {
 			return fmt.Errorf("%q is not an image\nBuild one with flotilla's Dockerfile, and name it with --image.", *image)
 		}
 		if flags.join == "" {
-			dir, err := dataDir(cmd)
+			dir, err := hubDataDir(cmd, false)
 			if err != nil {
 				return err
 			}

@@ -24,7 +24,7 @@ An earlier backup of the same name is replaced only by a complete one.`,
 	}
 	datastore := addDatastoreFlag(cmd, "the `URL` of the hub's datastore, if it has one")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		dir, err := dataDir(cmd)
+		dir, err := hubDataDir(cmd, true)
 		if err != nil {
 			return err
 		}

@@ -63,7 +63,7 @@ func (f *clientFlags) ownConfig() (*clientcmdapi.Config, error) {
 	if _, err := f.restConfig(); err != nil {
 		return nil, err
 	}
-	config, err := f.loader().RawConfig()
+	config, err := f.route.RawConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func (f *clientFlags) joinConfig(ttl time.Duration) (*clientcmdapi.Config, error
 // may name loopback, so the hub's join kubeconfig is preferred if there is one.
 func (f *clientFlags) advertised(config *rest.Config) string {
 	dir, _ := dataDir(f.cmd)
-	for _, dir := range []string{filepath.Dir(f.loader().ConfigAccess().GetDefaultFilename()), dir} {
+	for _, dir := range []string{filepath.Dir(f.route.ConfigAccess().GetDefaultFilename()), dir} {
 		if join, err := agent.ReadJoinKubeconfig(filepath.Join(dir, kubeconfig.JoinFile)); err == nil && string(join.CAData) == string(config.CAData) {
 			return join.Host
 		}

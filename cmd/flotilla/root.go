@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/flotilla-sh/flotilla/embed"
 )
+
+// seeGroup holds the commands that change nothing.
+const seeGroup = "See the fleet"
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -45,7 +49,7 @@ func rootCommand() *cobra.Command {
 	}
 	group("Run a hub", demoCommand(), upCommand(), kubeconfigCommand())
 	group("Add and remove members", joinCommand(), agentCommand(), unjoinCommand())
-	group("See the fleet", statusCommand(), explainCommand(), dashboardCommand(), planCommand(), podsCommand(), logsCommand())
+	group(seeGroup, statusCommand(), explainCommand(), dashboardCommand(), planCommand(), podsCommand(), logsCommand())
 	group("Steer work", enableCommand(), drainCommand(), uncordonCommand(), rebalanceCommand(), withdrawCommand())
 	group("Keep the data safe", backupCommand(), restoreCommand())
 	root.AddCommand(versionCommand())
@@ -53,12 +57,20 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
-// dataDir returns the directory that --data-dir or the environment names.
+// namedDataDir returns the directory that the user has chosen, if any.
+func namedDataDir(cmd *cobra.Command) string {
+	return cmp.Or(cmd.Flag("data-dir").Value.String(), os.Getenv("FLOTILLA_DATA_DIR"))
+}
+
+// errEmptyDataDir is what a script gets from a variable that it forgot to set.
+var errEmptyDataDir = errors.New("--data-dir is empty\nGive it a directory, or leave it out.")
+
+// dataDir returns the directory that --data-dir or the environment names, or else the default.
 func dataDir(cmd *cobra.Command) (string, error) {
-	if dir := cmd.Flag("data-dir").Value.String(); dir != "" {
-		return dir, nil
+	if flag := cmd.Flag("data-dir"); flag.Changed && flag.Value.String() == "" {
+		return "", errEmptyDataDir
 	}
-	if dir := os.Getenv("FLOTILLA_DATA_DIR"); dir != "" {
+	if dir := namedDataDir(cmd); dir != "" {
 		return dir, nil
 	}
 	if dir := os.Getenv("XDG_DATA_HOME"); dir != "" {

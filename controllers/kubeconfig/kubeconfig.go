@@ -1,7 +1,8 @@
 // Package kubeconfig keeps the two kubeconfigs in a hub's data directory up to
 // date: the administrator's, and the one with which members join.
 //
-// Credentials outlast a restart, and a file that is current is not written.
+// Credentials outlast a restart, and a file that is current is not written. The
+// administrator's is shared with its user, whose entries and current context are kept.
 package kubeconfig
 
 import (
@@ -19,7 +20,6 @@ import (
 
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
-	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
@@ -29,7 +29,7 @@ import (
 // The administrator's kubeconfig and its user, and the kubeconfig with which members join.
 const (
 	AdminFile = "admin.kubeconfig"
-	adminUser = "flotilla-admin"
+	AdminUser = "flotilla-admin"
 	JoinFile  = "join.kubeconfig"
 )
 
@@ -50,6 +50,7 @@ type Files struct {
 	Admin pki.KeyPair
 
 	config Config
+	admin  adminFile
 	token  enroll.Token
 	queue  *queue.Queue[struct{}]
 }
@@ -58,11 +59,12 @@ type Files struct {
 // missing or damaged file counts as empty. The Files last as long as life.
 func Load(ctx, life context.Context, config Config) (f *Files, err error) {
 	f = &Files{config: config, queue: queue.New(life, queue.Options[struct{}]{Name: "kubeconfig"})}
-	if old, err := clientcmd.LoadFromFile(config.Dir.Path(AdminFile)); err == nil && old.AuthInfos[adminUser] != nil {
-		f.Admin = pki.KeyPair{CertPEM: old.AuthInfos[adminUser].ClientCertificateData, KeyPEM: old.AuthInfos[adminUser].ClientKeyData}
+	f.admin = adminFile{path: config.Dir.Path(AdminFile), current: member.HubContext}
+	if old, err := clientcmd.LoadFromFile(config.Dir.Path(AdminFile)); err == nil && old.AuthInfos[AdminUser] != nil {
+		f.Admin = pki.KeyPair{CertPEM: old.AuthInfos[AdminUser].ClientCertificateData, KeyPEM: old.AuthInfos[AdminUser].ClientKeyData}
 	}
 	// The file lies beside the authority's key, so an end date would protect nothing.
-	if f.Admin, err = config.Authority.EnsureAdmin(f.Admin, adminUser, pki.Forever, time.Now()); err != nil {
+	if f.Admin, err = config.Authority.EnsureAdmin(f.Admin, AdminUser, pki.Forever, time.Now()); err != nil {
 		return nil, err
 	}
 	if old, err := clientcmd.LoadFromFile(config.Dir.Path(JoinFile)); err == nil {
@@ -86,35 +88,31 @@ func (f *Files) MembersChanged() { f.queue.Add(queue.Normal, struct{}{}) }
 func (f *Files) Start(ctx context.Context) error {
 	f.MembersChanged()
 	f.queue.Run(ctx, 1, func(ctx context.Context, _ struct{}, _ queue.Priority) (time.Duration, error) {
-		return time.Minute, f.Write(ctx)
+		wrote, err := f.write(ctx)
+		if wrote {
+			// kubectl reads the file before it takes the lock, so it may undo what was just written.
+			return time.Second, err
+		}
+		return time.Minute, err
 	})
 	return nil
 }
 
 // Write brings both files up to date. It must not be called after Start.
 func (f *Files) Write(ctx context.Context) error {
-	if err := f.writeFile(AdminFile, f.adminConfig()); err != nil {
-		return err
-	}
-	if err := f.renewToken(ctx); err != nil {
-		return err
-	}
-	return f.writeFile(JoinFile, f.token.Kubeconfig(f.config.Address, f.config.Authority.CertPEM()))
+	_, err := f.write(ctx)
+	return err
 }
 
-func (f *Files) adminConfig() *clientcmdapi.Config {
-	config := clientcmdapi.NewConfig()
-	config.CurrentContext = member.HubContext
-	config.AuthInfos[adminUser] = &clientcmdapi.AuthInfo{ClientCertificateData: f.Admin.CertPEM, ClientKeyData: f.Admin.KeyPEM}
-	add := func(name, path string) {
-		config.Clusters[name] = &clientcmdapi.Cluster{Server: f.config.LocalAddress + path, CertificateAuthorityData: f.config.Authority.CertPEM()}
-		config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: adminUser}
+func (f *Files) write(ctx context.Context) (wroteAdmin bool, err error) {
+	ours := entries{address: f.config.LocalAddress, ca: f.config.Authority.CertPEM(), admin: f.Admin, members: f.config.Members()}
+	if wroteAdmin, err = f.admin.update(ctx, ours); err != nil {
+		return false, fmt.Errorf("write %s: %w", AdminFile, err)
 	}
-	for _, name := range f.config.Members() {
-		add(member.Context(name), proxy.Path(name))
+	if err := f.renewToken(ctx); err != nil {
+		return wroteAdmin, err
 	}
-	add(member.HubContext, "")
-	return config
+	return wroteAdmin, f.writeFile(JoinFile, f.token.Kubeconfig(f.config.Address, f.config.Authority.CertPEM()))
 }
 
 func (f *Files) renewToken(ctx context.Context) (err error) {

@@ -21,8 +21,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 )
 
@@ -136,7 +138,7 @@ func selfSign(key crypto.Signer) ([]byte, error) {
 	}
 	sum := sha256.Sum256(public)
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: fmt.Sprintf("flotilla-ca-%x", sum[:6])},
+		Subject:               pkix.Name{CommonName: fmt.Sprintf("%s%x", generatedPrefix, sum[:6])},
 		NotBefore:             notBefore,
 		NotAfter:              noExpiry,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
@@ -151,3 +153,12 @@ func selfSign(key crypto.Signer) ([]byte, error) {
 }
 
 func newKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+// generatedPrefix starts the name of every authority that Open makes.
+const generatedPrefix = "flotilla-ca-"
+
+// IsGenerated reports whether a certificate is that of an authority which Open made.
+func IsGenerated(certPEM []byte) bool {
+	certs, err := certutil.ParseCertsPEM(certPEM)
+	return err == nil && strings.HasPrefix(certs[0].Subject.CommonName, generatedPrefix)
+}

@@ -21,6 +21,15 @@ const clustersPath = "/apis/core.kubeadmiral.io/v1alpha1/federatedclusters/"
 // Path is where the hub serves a member's Kubernetes API.
 func Path(member string) string { return clustersPath + member + "/proxy" }
 
+// SplitURL undoes the adding of a member's Path to a hub's address. Any other URL comes back whole, with false.
+func SplitURL(url string) (hub, member string, ok bool) {
+	hub, rest, _ := strings.Cut(url, clustersPath)
+	if member, ok = parsePath(clustersPath + rest); !ok {
+		return url, "", false
+	}
+	return hub, member, true
+}
+
 // Fleet is what a Handler needs of a member.Fleet.
 type Fleet interface {
 	Started() <-chan struct{}
