@@ -155,7 +155,7 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	}
 
 	// 9. Put it all in a federated object, unless nothing is left for one to do.
-	spec.Binding, spec.LostBinding, spec.Problems = &binding, lost, f.problems
+	spec.Binding, spec.LostBinding, spec.Problems = &binding, cmp.Or(lost, own.lostBinding), f.problems
 	spec.VolumeClaims = f.claims.recorded
 	leaving = !wanted && len(spec.Placements) == 0
 	if leaving && len(spec.Withdrawn) == 0 {

@@ -27,6 +27,8 @@ type placement struct {
 	pinned   []corev1alpha1.Pin
 	// frozen are those of the members that get no edits.
 	frozen sets.Set[string]
+	// lostBinding is set if some of the frozen members have lost their Placement, while others still have one.
+	lostBinding *corev1alpha1.Binding
 	// mayReturn are the failed members that get the object back when they recover.
 	mayReturn sets.Set[string]
 	// replicas are the patches that give each member its share.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -35,7 +36,7 @@ var hubOnlyKeys = slices.Concat(movedLabels, movedAnnotations,
 		corev1alpha1.DefaultPropagationPolicyLabel, corev1alpha1.DefaultOverridePolicyLabel,
 		"kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation", "deployment.kubernetes.io/revision",
 		"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "applyset.kubernetes.io/part-of", "config.k8s.io/owning-inventory",
-		"scheduling.kcp.io/placement", "resourcetemplate.karmada.io/claimed-by",
+		"scheduling.kcp.io/placement", schedulingv1alpha1.RecordAnnotation, "resourcetemplate.karmada.io/claimed-by",
 	})
 
 var hubOnlyPrefixes = []string{

@@ -33,7 +33,7 @@ func Admission() admission.Interface {
 }
 
 // keepMarks undoes anyone else's change to a namespace's marks. They are the only record
-// of where the namespace runs, so replacing it from a file would otherwise remove its copies.
+// of where the namespace runs, so replacing it from a file would otherwise make the hub forget that.
 func keepMarks(a admission.Attributes, namespace, old metav1.Object) error {
 	var marks choose.Marks
 	if old != nil {

@@ -12,8 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,7 +20,9 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
@@ -39,23 +40,28 @@ const (
 
 // Catalog is what the controller reads of the hub.
 type Catalog interface {
+	decide.HubState
 	Wait(context.Context) bool
 	AfterWrite(ctx context.Context, written client.Object, err error, late func()) error
 	Subscribe(func(catalog.Change))
 	Placements() []*schedulingv1alpha1.Placement
 	Locations() []*schedulingv1alpha1.Location
 	Namespaces() []*corev1.Namespace
-	Members() []*corev1alpha1.FederatedCluster
 	Member(name string) *corev1alpha1.FederatedCluster
 	AllFederated() []corev1alpha1.GenericFederatedObject
-	Source(resource.Ref) *unstructured.Unstructured
-	Type(schema.GroupKind) *corev1alpha1.FederatedTypeConfig
+}
+
+// Fleet tells of the members' volume claims.
+type Fleet interface {
+	Get(name string) (*member.Member, bool)
+	OnClaims(func(member, namespace string))
 }
 
 // Controller handles every Placement in one pass, since each choice depends on the others.
 type Controller struct {
 	Catalog       Catalog
 	Copies        deliver.Copies
+	Fleet         Fleet
 	Hub           client.Client
 	Events        events.EventRecorder
 	Problems      *problem.Recorder
@@ -82,11 +88,36 @@ func (c *Controller) Start(ctx context.Context) error {
 		if namespace || change.Topic == catalog.Members || change.Topic == catalog.Scheduling {
 			c.enqueue()
 		}
+		if change.Topic == catalog.Federated && concernsChoices(change.Before, change.After) {
+			c.queue.AddAfter(progressDelay, queue.Normal, name)
+		}
 		c.checkProgress()
+	})
+	c.Fleet.OnClaims(func(_, namespace string) {
+		if stored := c.Catalog.Namespace(namespace); namespace == metav1.NamespaceAll || (stored != nil && stored.Annotations[schedulingv1alpha1.RecordAnnotation] != "") {
+			c.enqueue()
+		}
 	})
 	c.enqueue()
 	c.queue.Run(ctx, 1, c.reconcile)
 	return nil
+}
+
+// concernsChoices reports whether a change to a federated object may alter where its namespace runs, or whether it may move.
+func concernsChoices(before, after corev1alpha1.GenericFederatedObject) bool {
+	_, was := choose.SentWith(before)
+	_, is := choose.SentWith(after)
+	movable := func(federated corev1alpha1.GenericFederatedObject) bool {
+		return federated != nil && corev1alpha1.AnnotationIsTrue(federated.GetAnnotations(), corev1alpha1.MovableAnnotation)
+	}
+	return !was.Equal(is) || movable(before) != movable(after)
+}
+
+func (c *Controller) claims(memberName, namespace string) ([]*corev1.PersistentVolumeClaim, bool) {
+	if session, reachable := c.Fleet.Get(memberName); reachable {
+		return session.Claims(namespace)
+	}
+	return nil, false
 }
 
 func (c *Controller) enqueue() { c.queue.Add(queue.Normal, name) }
@@ -104,7 +135,8 @@ func (c *Controller) reconcile(ctx context.Context, _ string, _ queue.Priority) 
 	in := choose.Input{
 		Members: c.Catalog.Members(), Locations: c.Catalog.Locations(), Placements: c.Catalog.Placements(),
 		Namespaces: slices.DeleteFunc(c.Catalog.Namespaces(), func(n *corev1.Namespace) bool { return resource.ReservedNamespace(n.Name) }),
-		Behind:     progress.behind, Now: time.Now(), HubStarted: c.HubStarted, FailoverAfter: c.FailoverAfter,
+		Behind:     progress.behind, Federated: c.Catalog.AllFederated, Source: c.Catalog.Source, Claims: c.claims,
+		Now: time.Now(), HubStarted: c.HubStarted, FailoverAfter: c.FailoverAfter,
 	}
 	out := choose.Plan(in)
 	c.moving.Store(progress.bound != nil)

@@ -9,8 +9,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -32,8 +34,10 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 	outgoingReady := member != nil && member.IsReady()
 	for _, federated := range p.boundIn(namespace) {
 		ref := resource.SourceRef(federated)
-		// An object that is deleted, finished or kept on the hub is not sent to the incoming member.
-		if source := p.Catalog.Source(ref); source == nil || source.GetDeletionTimestamp() != nil || resource.Finished(source) || resource.KeptOnHub(source) {
+		// An object that is deleted, finished or no longer the namespace's is not sent to the incoming member.
+		// The source is asked, since the stored decision may be from before the namespace was bound again.
+		source := p.Catalog.Source(ref)
+		if source == nil || source.GetDeletionTimestamp() != nil || resource.Finished(source) || decide.Bind(p.Catalog, source).Via != corev1alpha1.BoundByPlacement {
 			continue
 		}
 		next, config := p.Copies.State(incoming, ref, federated), p.Catalog.Type(ref.GroupKind)
@@ -84,9 +88,8 @@ func (p *progress) boundIn(namespace string) []corev1alpha1.GenericFederatedObje
 		return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.GetNamespace(), b.GetNamespace()))
 	})
 	for _, federated := range all {
-		spec := federated.GetSpec()
-		if spec.Binding != nil && spec.Binding.Via == corev1alpha1.BoundByPlacement && !resource.DryRun(federated) && len(resource.PlacedBy(spec, corev1alpha1.PlacementController)) > 0 {
-			p.bound[spec.Binding.Namespace] = append(p.bound[spec.Binding.Namespace], federated)
+		if sentWith, members := choose.SentWith(federated); len(members) > 0 {
+			p.bound[sentWith] = append(p.bound[sentWith], federated)
 		}
 	}
 	return p.bound[namespace]

@@ -92,7 +92,7 @@ spec: {overrideRules: [{overriders: {jsonpatch: [{path: /spec/replicas, value: 2
 
 	t.Run("by Placement", func(t *testing.T) {
 		app := schedulingNewApp(t, f, "member-1", "member-2")
-		// Two Placements take one member each. Deleting the first moves the namespace to the second's.
+		// Two Placements take one member each. A drain sends the first to the second's.
 		for _, name := range []string{"first", "second"} {
 			f.Apply(t, "", fmt.Sprintf(`{apiVersion: scheduling.kcp.io/v1alpha1, kind: Placement, metadata: {name: %s},
 spec: {locationSelectors: [{}], namespaceSelector: {matchLabels: {%s: %s}}}}`, name, corev1.LabelMetadataName, app.namespace))
@@ -101,9 +101,9 @@ spec: {locationSelectors: [{}], namespaceSelector: {matchLabels: {%s: %s}}}}`, n
 		placementAwait(t, f, "second", "member-2", "")
 		moveStallRollout(t, app, "")
 
-		require.NoError(t, f.Client.Delete(t.Context(), &schedulingv1alpha1.Placement{ObjectMeta: metav1.ObjectMeta{Name: "first"}}))
+		failoverDrain(t, f, "member-1", true)
 		fleet.Eventually(t, func(c *assert.CollectT) {
-			message := placementAwait(t, f, "second", "member-2", "").Condition(schedulingv1alpha1.PlacementScheduled).Message
+			message := placementAwait(t, f, "first", "member-2", "").Condition(schedulingv1alpha1.PlacementScheduled).Message
 			assert.Contains(c, message, "stays on member-1 until member-2 has caught up: Deployment web has too few ready replicas of its current version")
 		})
 		assert.Equal(t, app.members, placementMarked(t, app))

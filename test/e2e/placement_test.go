@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/test/fleet"
 )
@@ -29,7 +30,7 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {name: db}
+metadata: {name: db, annotations: {flotilla.sh/movable: "true"}}
 spec:
   selector: {matchLabels: {app: db}}
   template:
@@ -226,11 +227,13 @@ func TestMistakesInAPlacementTakeNothingDown(t *testing.T) {
 	replaced := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"team": "books"}}}
 	require.NoError(t, f.Client.Update(t.Context(), replaced))
 	assert.Contains(t, replaced.Labels, schedulingv1alpha1.StateLabelPrefix+schedulingv1alpha1.ClusterKey(home))
+	assert.Contains(t, replaced.Annotations[schedulingv1alpha1.RecordAnnotation], home)
 	fleet.Eventually(t, func(c *assert.CollectT) {
 		var namespace corev1.Namespace
 		require.NoError(c, f.Member(t, home).Get(t.Context(), client.ObjectKey{Name: name}, &namespace))
 		assert.Equal(c, "books", namespace.Labels["team"])
 		assert.NotContains(c, fmt.Sprint(namespace.Labels, namespace.Annotations), "kcp.io")
+		assert.NotContains(c, namespace.Annotations, schedulingv1alpha1.RecordAnnotation)
 	})
 
 	place("{matchLabels: {kubernetes.io/metadata.name: mistyped}}")
@@ -246,6 +249,15 @@ func TestMistakesInAPlacementTakeNothingDown(t *testing.T) {
 
 	require.NoError(t, f.Client.Delete(t.Context(), placement))
 	fleet.Eventually(t, func(c *assert.CollectT) {
+		var federated corev1alpha1.FederatedObject
+		require.NoError(c, f.Client.Get(t.Context(), client.ObjectKey{Namespace: name, Name: "settings-configmaps"}, &federated))
+		assert.NotNil(c, federated.Spec.LostBinding)
+		assert.Equal(c, []string{home}, federated.Spec.Clusters())
+	})
+	schedulingPatch(t, f.Client, replaced, `{"metadata": {"annotations": {"flotilla.sh/withdraw": "true"}}}`)
+	fleet.Eventually(t, func(c *assert.CollectT) {
+		assert.NoError(c, f.Client.Get(t.Context(), client.ObjectKeyFromObject(replaced), replaced))
+		assert.NotContains(c, replaced.Annotations, schedulingv1alpha1.RecordAnnotation)
 		assert.True(c, apierrors.IsNotFound(f.Member(t, home).Get(t.Context(), client.ObjectKeyFromObject(copied), &still)))
 	})
 	assert.NoError(t, f.Client.Get(t.Context(), client.ObjectKeyFromObject(copied), &still), "the hub keeps its object")

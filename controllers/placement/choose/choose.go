@@ -1,8 +1,8 @@
 // Package choose decides which Location and member each Placement gets, and
 // which marks each namespace carries as a result.
 //
-// It does no I/O and reads no clock. Choices stick, and a namespace leaves a
-// member only once its new members have caught up, so no mistake in a selector
+// It does no I/O and reads no clock. Choices stick. A namespace leaves a member only
+// in a move, once its new members have caught up, so no mistake in a selector or a label
 // takes an application down. It remembers nothing but the stored statuses and marks.
 package choose
 
@@ -13,10 +13,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // Input is everything that the choices depend on, in any order. Plan changes none of it.
@@ -29,6 +31,12 @@ type Input struct {
 	// Behind says what a namespace's incoming member still lacks before the
 	// outgoing one can be unmarked, or "" if it has caught up.
 	Behind func(namespace, outgoing, incoming string) string
+	// Federated lists the hub's federated objects, and Source finds a source or returns nil.
+	Federated func() []corev1alpha1.GenericFederatedObject
+	Source    func(resource.Ref) *unstructured.Unstructured
+	// Claims returns a namespace's bound volume claims in a member, and false while they are not known.
+	// If it is nil, those in the namespace's record are taken to be current.
+	Claims func(member, namespace string) ([]*corev1.PersistentVolumeClaim, bool)
 	// No wait is counted from before HubStarted, so a restart moves nothing.
 	Now, HubStarted time.Time
 	FailoverAfter   time.Duration
@@ -78,42 +86,53 @@ type planner struct {
 	health  health.Fleet
 	// load counts the Placements on each member.
 	load map[string]int
+	// keys has each member's ClusterKey.
+	keys map[string]string
+	// namespaces are in the order of Namespaces.
+	namespaces []*namespaceState
+	// objects holds the answers of objectsOf; nil until one is asked for.
+	objects map[string][]corev1alpha1.GenericFederatedObject
 }
 
 // Plan decides for all Placements at once, since each choice depends on the others.
 func Plan(in Input) Outcome {
 	in.Members, in.Locations, in.Placements, in.Namespaces = byName(in.Members), byName(in.Locations), byName(in.Placements), byName(in.Namespaces)
 	p := &planner{
-		Input: in, members: map[string]*corev1alpha1.FederatedCluster{}, load: map[string]int{}, health: health.NewFleet(in.Members, in.HubStarted),
+		Input: in, members: map[string]*corev1alpha1.FederatedCluster{}, load: map[string]int{}, keys: map[string]string{},
+		health:  health.NewFleet(in.Members, in.HubStarted),
 		Outcome: Outcome{Locations: map[string]Location{}, Placements: map[string]Placement{}, Namespaces: map[string]Namespace{}},
 	}
 	for _, member := range in.Members {
-		p.members[member.Name] = member
+		p.members[member.Name], p.keys[member.Name] = member, schedulingv1alpha1.ClusterKey(member.Name)
 	}
 	for _, location := range in.Locations {
 		pool := newPool(location, in.Members)
 		p.pools = append(p.pools, pool)
 		p.Outcome.Locations[location.Name] = pool.summary(len(in.Members))
 	}
-	for _, placement := range in.Placements {
-		p.load[placement.Status.SelectedCluster]++
+	for _, namespace := range in.Namespaces {
+		p.namespaces = append(p.namespaces, &namespaceState{Namespace: namespace})
 	}
 
+	// Each step needs the one before it to be done for all Placements.
 	var choices []*choice
-	selecting := map[string][]*choice{}
 	for _, placement := range in.Placements {
-		c := p.choose(placement)
-		choices = append(choices, c)
-		for _, name := range c.namespaces {
-			selecting[name] = append(selecting[name], c)
+		c := newChoice(placement)
+		p.selectNamespaces(c)
+		for _, n := range c.namespaces {
+			n.selecting = append(n.selecting, c)
 		}
+		p.load[c.member]++
+		choices = append(choices, c)
 	}
-	keys := map[string]string{}
-	for _, member := range in.Members {
-		keys[schedulingv1alpha1.ClusterKey(member.Name)] = member.Name
+	for _, n := range p.namespaces {
+		p.readRecord(n)
 	}
-	for _, namespace := range in.Namespaces {
-		p.mark(namespace, selecting[namespace.Name], keys)
+	for _, c := range choices {
+		p.choose(c)
+	}
+	for _, n := range p.namespaces {
+		p.mark(n)
 	}
 	for _, c := range choices {
 		p.Outcome.Placements[c.Name] = Placement{Status: c.status(p.Now), Move: c.move}

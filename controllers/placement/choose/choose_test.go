@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -10,10 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/placement/record"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
@@ -29,12 +34,21 @@ type hub struct {
 	Input
 	lacking string
 	moves   []string
+	// claims has the bound claims by "member/namespace". Those of a member that is not ready, or hidden, cannot be seen.
+	claims  map[string][]string
+	hidden  bool
+	sources []*unstructured.Unstructured
+	// running has, by namespace, the members with copies. As in a real hub, it follows the marks.
+	running map[string]sets.Set[string]
 }
 
 func newHub(t *testing.T) *hub {
 	start := time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC)
 	h := &hub{t: t, Input: Input{Now: start, HubStarted: start, FailoverAfter: 30 * time.Second}}
 	h.Behind = func(string, string, string) string { return h.lacking }
+	h.claims, h.running = map[string][]string{}, map[string]sets.Set[string]{}
+	h.Claims, h.Federated, h.Source = h.boundClaims, h.federated, h.source
+	h.add("shop", "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}}")
 	h.join("a", "eu")
 	h.join("b", "eu")
 	h.join("c", "us")
@@ -43,6 +57,44 @@ func newHub(t *testing.T) *hub {
 	h.Namespaces = []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "shop", Labels: map[string]string{"name": "shop"}}}}
 	h.Now = start.Add(time.Hour)
 	return h
+}
+
+func (h *hub) boundClaims(member, namespace string) (claims []*corev1.PersistentVolumeClaim, current bool) {
+	for _, name := range h.claims[member+"/"+namespace] {
+		claims = append(claims, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
+	return claims, named(h.Members, member).IsReady() && !h.hidden
+}
+
+func (h *hub) add(namespace, manifest string) {
+	source := &unstructured.Unstructured{}
+	require.NoError(h.t, yaml.Unmarshal([]byte(manifest), source))
+	source.SetNamespace(namespace)
+	h.sources = append(h.sources, source)
+}
+
+func (h *hub) source(ref resource.Ref) *unstructured.Unstructured {
+	if at := slices.IndexFunc(h.sources, func(s *unstructured.Unstructured) bool { return resource.RefOf(s) == ref }); at >= 0 {
+		return h.sources[at]
+	}
+	return nil
+}
+
+func (h *hub) federated() (all []corev1alpha1.GenericFederatedObject) {
+	for _, source := range h.sources {
+		federated := resource.NewFederated(source.GetNamespace(), source.GetName())
+		spec, placement := federated.GetSpec(), corev1alpha1.PlacementWithController{Controller: corev1alpha1.PlacementController}
+		for member := range h.running[source.GetNamespace()] {
+			placement.Placement = append(placement.Placement, corev1alpha1.ClusterReference{Cluster: member})
+		}
+		var err error
+		spec.Template.Raw, err = source.MarshalJSON()
+		require.NoError(h.t, err)
+		spec.Binding = &corev1alpha1.Binding{Via: corev1alpha1.BoundByPlacement, Namespace: source.GetNamespace()}
+		spec.Placements = append(spec.Placements, placement)
+		all = append(all, federated)
+	}
+	return all
 }
 
 func named[T metav1.Object](objects []T, name string) (object T) {
@@ -111,6 +163,7 @@ func (h *hub) settle(after time.Duration) Outcome {
 			namespace := named(h.Namespaces, name)
 			n.Marks.PutOn(namespace)
 			namespace.Status.Conditions = n.Conditions(namespace.Status.Conditions)
+			h.running[name] = sets.KeySet(record.Of(namespace))
 		}
 		last = out
 	}
@@ -119,7 +172,7 @@ func (h *hub) settle(after time.Duration) Outcome {
 }
 
 // expect checks Placement p, as "phase location member" followed by the reasons
-// of its false conditions, and the members of shop, with "-" for one being removed.
+// of its false conditions, and the members of shop, as members has them.
 func (h *hub) expect(after time.Duration, placement, members string) Outcome {
 	h.t.Helper()
 	out := h.settle(after)
@@ -133,20 +186,33 @@ func (h *hub) expect(after time.Duration, placement, members string) Outcome {
 	}
 	require.Equal(h.t, placement, strings.Join(strings.Fields(strings.Join(got, " ")), " "))
 
-	got = nil
-	marks := MarksOf(h.Namespaces[0])
-	for _, name := range []string{"a", "b", "c", "d"} {
-		key := schedulingv1alpha1.ClusterKey(name)
+	require.Equal(h.t, members, h.members("shop"))
+	return out
+}
+
+// members lists those that have a namespace: "-a" is being removed, "(a)" has no Placement, "a?" does not match, and "a!" is pinned.
+func (h *hub) members(namespace string) string {
+	var got []string
+	marks, entries := MarksOf(named(h.Namespaces, namespace)), record.Of(named(h.Namespaces, namespace))
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		key, entry := schedulingv1alpha1.ClusterKey(name), entries[name]
+		require.Equal(h.t, !entry.Unbound, marks.Labels[schedulingv1alpha1.StateLabelPrefix+key] == schedulingv1alpha1.StateSync)
+		delete(marks.Labels, schedulingv1alpha1.StateLabelPrefix+key)
+		if entry.Unbound {
+			name = "(" + name + ")"
+		} else if entry.Unmatched(named(h.Members, name)) {
+			name += "?"
+		}
+		if entry.Pinned != "" {
+			name += "!"
+		}
 		if marks.Annotations[schedulingv1alpha1.DeletionAnnotationPrefix+key] != "" {
 			name = "-" + name
 		}
-		if marks.Labels[schedulingv1alpha1.StateLabelPrefix+key] == schedulingv1alpha1.StateSync {
-			got = append(got, name)
-		}
+		got = append(got, name)
 	}
-	require.Equal(h.t, members, strings.Join(got, " "))
-	require.Len(h.t, marks.Labels, len(got))
-	return out
+	require.Empty(h.t, marks.Labels)
+	return strings.Join(got, " ")
 }
 
 func (h *hub) message(kind schedulingv1alpha1.ConditionType) string {
@@ -225,10 +291,25 @@ func TestWhatMovesANamespace(t *testing.T) {
 		change                    func(*hub)
 		placement, members, cause string
 	}{
-		"a cordon":      {func(h *hub) { h.taint(corev1.TaintEffectNoSchedule, "a") }, "Bound eu a", "a", ""},
-		"a new member":  {func(h *hub) { h.join("d", "eu") }, "Bound eu a", "a", ""},
-		"a drain":       {func(h *hub) { h.taint(corev1.TaintEffectNoExecute, "a") }, "Bound eu b", "-a b", "from a to b because a has taint repair:NoExecute"},
-		"a relabel":     {func(h *hub) { named(h.Members, "a").Labels = nil }, "Bound eu b", "-a b", "a is no longer in Location eu"},
+		"a cordon":           {func(h *hub) { h.taint(corev1.TaintEffectNoSchedule, "a") }, "Bound eu a", "a", ""},
+		"a new member":       {func(h *hub) { h.join("d", "eu") }, "Bound eu a", "a", ""},
+		"a drain":            {func(h *hub) { h.taint(corev1.TaintEffectNoExecute, "a") }, "Bound eu b", "-a b", "from a to b because a has taint repair:NoExecute"},
+		"a relabel":          {func(h *hub) { named(h.Members, "a").Labels = nil }, "Bound eu a MemberUnmatched", "a?", ""},
+		"an edited Location": {func(h *hub) { h.location("eu", "{matchLabels: {region: us}}") }, "Bound eu c", "-a c", "a is no longer in Location eu"},
+		"a Location with one good and one mistyped value": {
+			func(h *hub) { h.location("eu", "{matchExpressions: [{key: region, operator: In, values: [us, ue]}]}") }, "Bound eu a UnknownLabelValue", "a", "",
+		},
+		"location selectors with one good and one mistyped value": {func(h *hub) {
+			h.placement("p", forShop+"locationSelectors: [{matchLabels: {region: us}}, {matchLabels: {region: ue}}]")
+		}, "Bound eu a UnknownLabelValue", "a", ""},
+		"a relabelled Location while another matches": {func(h *hub) {
+			h.location("eu2", "{matchLabels: {region: us}}")
+			named(h.Locations, "eu").Labels = nil
+		}, "Bound eu a LocationInvalid", "a", ""},
+		"a deleted Location while another matches": {func(h *hub) {
+			h.location("eu2", "{matchLabels: {region: us}}")
+			h.Locations = without(h.Locations, "eu")
+		}, "Bound eu a LocationInvalid", "a", ""},
 		"an unjoin":     {func(h *hub) { named(h.Members, "a").DeletionTimestamp = new(metav1.Now()) }, "Bound eu b", "-a b", "leaving the fleet"},
 		"a gone member": {func(h *hub) { h.Members = without(h.Members, "a") }, "Bound eu b", "b", "has left the fleet"},
 		"another Location": {
@@ -242,7 +323,7 @@ func TestWhatMovesANamespace(t *testing.T) {
 		}, "Bound europe a", "a", ""},
 		"a drain with nowhere to go": {func(h *hub) { h.taint(corev1.TaintEffectNoExecute, "a", "b") }, "Bound eu a NoValidTarget", "a", ""},
 		"a deleted Location":         {func(h *hub) { h.Locations = without(h.Locations, "eu") }, "Bound eu a LocationInvalid ScheduleLocationNotFound", "a", ""},
-		"a mistyped Location":        {func(h *hub) { h.location("eu", "{matchLabels: {region: ue}}") }, "Bound eu a NoValidTarget", "a", ""},
+		"a mistyped Location":        {func(h *hub) { h.location("eu", "{matchLabels: {region: ue}}") }, "Bound eu a UnknownLabelValue NoValidTarget", "a", ""},
 		"a malformed Location":       {func(h *hub) { h.location("eu", malformed) }, "Bound eu a InvalidSelector", "a", ""},
 		"a malformed location selector": {
 			func(h *hub) {
@@ -254,11 +335,11 @@ func TestWhatMovesANamespace(t *testing.T) {
 			func(h *hub) { h.placement("p", inEurope+"namespaceSelector: {matchLabels: {name: shpo}}") }, "Bound eu a NamespaceNoMatch", "a", "",
 		},
 		"an emptied spec":         {func(h *hub) { h.placement("p", "") }, "Bound eu a LocationInvalid ScheduleLocationNotFound", "a", ""},
-		"an unlabelled namespace": {func(h *hub) { delete(h.Namespaces[0].Labels, "name") }, "Unbound eu a", "-a", ""},
+		"an unlabelled namespace": {func(h *hub) { delete(h.Namespaces[0].Labels, "name") }, "Unbound eu a", "(a)", ""},
 		"no namespace and no Location": {func(h *hub) {
 			delete(h.Namespaces[0].Labels, "name")
 			h.Locations = nil
-		}, "Pending LocationNoMatch ScheduleLocationNotFound", "-a", ""},
+		}, "Pending LocationNoMatch ScheduleLocationNotFound", "(a)", ""},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
@@ -315,21 +396,6 @@ func TestMakeBeforeBreak(t *testing.T) {
 	h.expect(0, "Bound us c", "-a -b c")
 	h.expect(removalGrace-time.Second, "Bound us c", "-a -b c")
 	h.expect(time.Second, "Bound us c", "c")
-}
-
-func TestDeletingAPlacementWithdraws(t *testing.T) {
-	h := bound(t, inEurope)
-	h.lacking = "never asked"
-	h.Placements = nil
-	h.expect(0, "", "-a")
-	h.placement("p", forShop)
-	h.expect(time.Second, "Pending LocationNoMatch ScheduleLocationNotFound", "a")
-	h.Placements = nil
-	h.expect(0, "", "-a")
-	h.expect(removalGrace, "", "")
-	assert.Empty(t, h.Namespaces[0].Annotations)
-	assert.Empty(t, h.Namespaces[0].Status.Conditions)
-	assert.Equal(t, map[string]string{"name": "shop"}, h.Namespaces[0].Labels)
 }
 
 func TestEditedMarksAreCorrected(t *testing.T) {

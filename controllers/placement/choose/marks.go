@@ -19,7 +19,8 @@ func isStateLabel(key string) bool {
 }
 
 func isMarkAnnotation(key string) bool {
-	return key == schedulingv1alpha1.PlacementAnnotationKey || strings.HasPrefix(key, schedulingv1alpha1.DeletionAnnotationPrefix)
+	return key == schedulingv1alpha1.PlacementAnnotationKey || key == schedulingv1alpha1.RecordAnnotation ||
+		strings.HasPrefix(key, schedulingv1alpha1.DeletionAnnotationPrefix)
 }
 
 // MarksOf returns the marks that a namespace carries.

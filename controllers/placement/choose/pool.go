@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,6 +41,13 @@ func newPool(location *schedulingv1alpha1.Location, fleet []*corev1alpha1.Federa
 		}
 	}
 	return p
+}
+
+// has is false for a nil pool.
+func (p *pool) has(member string) bool { return p != nil && slices.Contains(p.members, member) }
+
+func (p *pool) selector() *metav1.LabelSelector {
+	return cmp.Or(p.Spec.InstanceSelector, &metav1.LabelSelector{})
 }
 
 func (p *pool) summary(fleetSize int) Location {

@@ -12,8 +12,7 @@ import (
 )
 
 // selectNamespaces applies the spec's selector or, while that matches nothing,
-// the last one that did. Only deleting the Placement, or selecting other
-// namespaces, withdraws an application.
+// the last one that did, so that a typo does not even stop edits.
 func (p *planner) selectNamespaces(c *choice) {
 	asked, last := c.Spec.NamespaceSelector, c.Status.NamespaceSelector
 	if c.namespaces = p.matching(asked); len(c.namespaces) > 0 {
@@ -26,7 +25,7 @@ func (p *planner) selectNamespaces(c *choice) {
 
 	stays := ""
 	if c.namespaceSelector != nil && !equality.Semantic.DeepEqual(asked, last) {
-		stays = fmt.Sprintf(" The last one that matched (%s) stays in force; to withdraw its namespaces, delete the Placement.", describe(last))
+		stays = fmt.Sprintf(" The last one that matched (%s) stays in force until you correct this one or delete the Placement.", describe(last))
 	}
 	_, err := parse(asked)
 	switch {
@@ -39,35 +38,43 @@ func (p *planner) selectNamespaces(c *choice) {
 	}
 }
 
-func (p *planner) matching(selector *metav1.LabelSelector) []string {
+func (p *planner) matching(selector *metav1.LabelSelector) []*namespaceState {
 	parsed, err := parse(selector)
 	if err != nil {
 		return nil
 	}
-	var names []string
-	for _, namespace := range p.Namespaces {
-		if namespace.DeletionTimestamp == nil && parsed.Matches(labels.Set(namespace.Labels)) {
-			names = append(names, namespace.Name)
+	var matched []*namespaceState
+	for _, n := range p.namespaces {
+		if n.DeletionTimestamp == nil && parsed.Matches(labels.Set(n.Labels)) {
+			matched = append(matched, n)
 		}
 	}
-	return names
+	return matched
 }
 
 // candidates returns the Locations that the Placement may use. With a malformed
 // selector that is the one it has.
 func (p *planner) candidates(c *choice) []*pool {
-	var selectors []labels.Selector
-	for i := range c.Spec.LocationSelectors {
-		selector, err := parse(&c.Spec.LocationSelectors[i])
-		if err != nil {
-			c.notReady(schedulingv1alpha1.InvalidSelectorReason, "spec.locationSelectors[%d] is malformed: %v.", i, err)
-			return slices.DeleteFunc(slices.Clone(p.pools), func(l *pool) bool { return l.Name != c.location })
-		}
-		selectors = append(selectors, selector)
+	if err := malformedSelector(c.Spec.LocationSelectors); err != nil {
+		c.notReady(schedulingv1alpha1.InvalidSelectorReason, "%v.", err)
+		return slices.DeleteFunc(slices.Clone(p.pools), func(l *pool) bool { return l.Name != c.location })
 	}
 	return slices.DeleteFunc(slices.Clone(p.pools), func(l *pool) bool {
-		return l.DeletionTimestamp != nil || !slices.ContainsFunc(selectors, func(s labels.Selector) bool { return s.Matches(labels.Set(l.Labels)) })
+		return l.DeletionTimestamp != nil || !slices.ContainsFunc(c.Spec.LocationSelectors, func(selector metav1.LabelSelector) bool {
+			parsed, err := parse(&selector)
+			return err == nil && parsed.Matches(labels.Set(l.Labels))
+		})
 	})
+}
+
+// malformedSelector says what is wrong with the first of a Placement's location selectors that cannot be read.
+func malformedSelector(selectors []metav1.LabelSelector) error {
+	for i := range selectors {
+		if _, err := parse(&selectors[i]); err != nil {
+			return fmt.Errorf("spec.locationSelectors[%d] is malformed: %w", i, err)
+		}
+	}
+	return nil
 }
 
 func describe(selector *metav1.LabelSelector) string {

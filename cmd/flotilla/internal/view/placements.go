@@ -10,7 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -47,8 +50,8 @@ func (s *state) placement(stored *schedulingv1alpha1.Placement) (Placement, []Pr
 	slices.Sort(p.Namespaces)
 	var problems []Problem
 	for _, c := range stored.Status.Conditions {
-		// Report only the first false condition: the others are its consequences.
-		if c.Status == corev1.ConditionFalse && len(problems) == 0 {
+		// A later false condition is a consequence of the first, unless it is about volume claims.
+		if c.Status == corev1.ConditionFalse && (len(problems) == 0 || c.Reason == schedulingv1alpha1.BoundClaimReason) {
 			problems = append(problems, Problem{Error, refTo(placementKind, "", p.Name), "", c.Reason, c.Message})
 		}
 	}
@@ -61,6 +64,11 @@ func (s *state) placement(stored *schedulingv1alpha1.Placement) (Placement, []Pr
 		p.Health = Degraded
 	}
 	return p, problems
+}
+
+// unbound reports whether nothing binds an object any more. One that has lost one of several Placements is still bound.
+func (o *object) unbound() bool {
+	return o.spec.LostBinding != nil && !slices.ContainsFunc(o.spec.Problems, func(p corev1alpha1.Problem) bool { return p.Reason == decide.ReasonPlacementGone })
 }
 
 func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanation {
@@ -80,10 +88,22 @@ func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanat
 		}
 		locations = append(locations, fmt.Sprintf("%s %s (%d of %s available).", location.Name, why, about.Available, plural(len(about.Members), "member")))
 	}
+	kept, ready := map[string][]string{}, stored.Condition(schedulingv1alpha1.PlacementReady)
+	for _, name := range p.Namespaces {
+		for member, entry := range record.Of(s.Namespaces[name]) {
+			if slices.Contains(entry.Placements, p.Name) {
+				kept[member] = append(kept[member], name)
+			}
+		}
+	}
 	for _, m := range s.Clusters {
 		v := Verdict{Member: m.Name, Chosen: m.Name == p.Member}
 		tainted := slices.IndexFunc(m.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
 		switch {
+		case !v.Chosen && len(kept[m.Name]) > 0:
+			v.Reason, v.Why, v.Stale = "Kept", "not chosen, but still has namespace "+shortList(kept[m.Name]), !m.IsReady()
+		case v.Chosen && ready != nil && ready.Reason == schedulingv1alpha1.MemberUnmatchedReason:
+			v.Reason, v.Why, v.Stale = ready.Reason, "kept, but gets no edits: not in Location "+p.Location, !m.IsReady()
 		case v.Chosen && !m.IsReady():
 			v.Reason, v.Why, v.Stale = "Selected", "chosen, but not ready", true
 		case v.Chosen:
@@ -103,6 +123,9 @@ func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanat
 	}
 	e.note("Namespaces", shortList(p.Namespaces))
 	e.note("Locations", locations...)
+	if scheduled := stored.Condition(schedulingv1alpha1.PlacementScheduled); scheduled != nil && scheduled.Status == corev1.ConditionTrue {
+		e.note("Moving", scheduled.Message)
+	}
 	if len(p.Namespaces) > 0 && len(problems) == 0 {
 		e.next("To see what runs there:", ShellWords("flotilla", "status", "-n", p.Namespaces[0]))
 	} else {

@@ -70,7 +70,7 @@ func summarize(o *object, w Workload) string {
 	}
 	by := ""
 	switch {
-	case o.spec.LostBinding != nil:
+	case o.unbound():
 		by = " (nothing binds it)"
 	case w.BoundBy.groupKind() == placementKind:
 		by = fmt.Sprintf(" (Placement %s)", w.BoundBy.Name)
@@ -84,7 +84,7 @@ func summarize(o *object, w Workload) string {
 		return fmt.Sprintf("This is a dry run: it would go to %s%s.", plural(staying, "member"), by)
 	case staying == 0:
 		return fmt.Sprintf("It is placed in no member%s.", by)
-	case o.spec.LostBinding != nil && w.Replicas == nil:
+	case o.unbound() && w.Replicas == nil:
 		return fmt.Sprintf("Nothing binds it, and it stays as it was in %s.", plural(staying, "member"))
 	case w.Replicas != nil:
 		return fmt.Sprintf("%d of %s ready in %s%s.", w.Replicas.Ready, pluralWithVerb(w.Replicas.Desired, "replica"), plural(staying, "member"), by)
@@ -128,7 +128,7 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 		case resource.RetainController:
 			reason, why = "Retained", "kept, because its data is there"
 		}
-		if o.spec.LostBinding != nil && controller != corev1alpha1.FollowerController {
+		if lost := o.unbound() || (o.spec.LostBinding != nil && o.frozen.Has(member)); lost && controller != corev1alpha1.FollowerController {
 			reason, why = decide.ReasonUnbound, "kept, though nothing binds it"
 		}
 		if len(reasons) == 0 {
@@ -232,7 +232,7 @@ func adviseNext(e *Explanation, o *object, w Workload, lagging []string) {
 		first = e.Problems[0]
 	}
 	switch {
-	case first.Reason == decide.ReasonUnbound:
+	case first.Reason == decide.ReasonUnbound || first.Reason == decide.ReasonPlacementGone:
 		e.next("Bind it again or, to remove its copies:", ShellWords("flotilla", "withdraw", o.Argument())+o.namespaceFlag())
 	case first.Reason == decide.ReasonPolicyNotFound:
 		e.next("To list the policies:", "kubectl get propagationpolicies,clusterpropagationpolicies"+o.namespaceFlag())
@@ -241,7 +241,7 @@ func adviseNext(e *Explanation, o *object, w Workload, lagging []string) {
 	case first.Object.groupKind() == memberKind:
 		e.next("To see what is wrong with "+first.Member+":", first.Object.ExplainCommand())
 	case len(o.spec.Problems) > 0 && w.BoundBy.groupKind() == placementKind:
-		e.next("To see why its Placement has no member:", w.BoundBy.ExplainCommand())
+		e.next("To see what is wrong with its Placement:", w.BoundBy.ExplainCommand())
 	case first.Reason == decide.ReasonUnknownMember || len(o.spec.Problems) > 0 && w.BoundBy.Name != "":
 		e.next("To compare the policy with the members:", w.BoundBy.kubectl("get", "-o", "yaml")+" && kubectl get federatedclusters --show-labels")
 	case first.Member != "":

@@ -17,6 +17,8 @@ import (
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
+	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -93,6 +95,17 @@ func aboutToLoseBinding(world *snapshot.World, ref resource.Ref, federated corev
 	}
 	if binding.Via == corev1alpha1.BoundByPlacement && !slices.ContainsFunc(world.Placements, selects) {
 		binding = corev1alpha1.Binding{}
+	}
+	if binding.Via == corev1alpha1.BoundByPlacement {
+		// One of several Placements may have gone.
+		for member, entry := range record.Of(world.Namespace(binding.Namespace)) {
+			stillSent := slices.ContainsFunc(world.Placements, func(placement *schedulingv1alpha1.Placement) bool {
+				return selects(placement) && slices.Contains(entry.Placements, placement.Name)
+			})
+			if _, members := choose.SentWith(federated); !stillSent && members.Has(member) {
+				return true
+			}
+		}
 	}
 	return decide.LostBinding(world, binding, federated) != nil
 }
