@@ -118,6 +118,9 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	if err := federate.MarkReinterpreted(ctx, h.client, sources, h.log); err != nil {
+		return err
+	}
 	broadcaster := events.NewBroadcaster(&events.EventSinkImpl{Interface: kube.EventsV1()})
 	h.onClose(func() error {
 		broadcaster.Shutdown()

@@ -6,6 +6,7 @@ package admission
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,14 +31,20 @@ type Getter interface {
 	Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error
 }
 
-type hubState struct {
+// Cache is the hub's state in memory.
+type Cache interface {
 	decide.HubState
+	FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject
+}
+
+type hubState struct {
+	Cache
 	live     Getter
 	settings decide.Settings
 }
 
 // Connect gives the plugin the hub's state, whose caches must have synced.
-func (p *Plugin) Connect(cached decide.HubState, live Getter, settings decide.Settings) {
+func (p *Plugin) Connect(cached Cache, live Getter, settings decide.Settings) {
 	p.state.Store(&hubState{cached, live, settings})
 }
 
@@ -49,35 +56,48 @@ func (*Plugin) Handles(operation admission.Operation) bool {
 // Admit implements admission.MutationInterface.
 func (p *Plugin) Admit(_ context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
 	object, ok := a.GetObject().(client.Object)
-	switch state := p.state.Load(); {
+	switch {
 	case !ok || a.GetSubresource() != "":
 		return nil
 	case a.GetKind().Group == corev1alpha1.GroupName:
 		return mutateCoreKind(a, object.(*unstructured.Unstructured))
-	case state == nil || byHub(a) || isTerminating(a):
-		return nil
-	default:
+	}
+	maintainAnnotations(a, object)
+	if state := p.state.Load(); state != nil && !byHub(a) && !isTerminating(a) {
 		return state.addSourceFinalizer(a, o, object)
 	}
+	return nil
 }
 
 // Validate implements admission.ValidationInterface.
 func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
 	object, ok := a.GetObject().(client.Object)
-	switch state := p.state.Load(); {
-	case !ok || a.GetSubresource() != "" || isTerminating(a):
+	if !ok || a.GetSubresource() != "" {
 		return nil
-	case a.GetKind().Group == corev1alpha1.GroupName:
-		return coreValidator{state}.validate(ctx, a, o)
-	case state == nil || byHub(a):
-		return nil
-	default:
-		warnings, err := state.validateSource(ctx, a, o, object)
-		for _, text := range warnings {
-			warning.AddWarning(ctx, "", text)
-		}
-		return err
 	}
+	var mistakes, warnings []string
+	var err error
+	// Skipping this grants nothing, since a stored value that cannot be read stalls its object.
+	if !byHub(a) {
+		if mistakes, err = checkMetadata(a); err != nil {
+			return err
+		}
+	}
+	switch state := p.state.Load(); {
+	case isTerminating(a):
+	case a.GetKind().Group == corev1alpha1.GroupName:
+		err = coreValidator{state}.validate(ctx, a, o)
+	case state != nil && !byHub(a):
+		warnings, err = state.validateSource(ctx, a, o, object)
+	}
+	// A mistake that stalls a source is among its problems too, with the consequence added.
+	mistakes = slices.DeleteFunc(mistakes, func(mistake string) bool {
+		return slices.ContainsFunc(warnings, func(text string) bool { return strings.HasPrefix(text, mistake) })
+	})
+	for _, text := range append(mistakes, warnings...) {
+		warning.AddWarning(ctx, "", text)
+	}
+	return err
 }
 
 // Propagated reports whether a ServiceAccount goes to members.

@@ -24,7 +24,7 @@ func (p *preview) Source(ref resource.Ref) *unstructured.Unstructured {
 	if p.source != nil && ref == resource.RefOf(p.source) {
 		return p.source
 	}
-	return p.HubState.Source(ref)
+	return p.Cache.Source(ref)
 }
 
 func (p *preview) found(namespace, name string, object client.Object) bool {
@@ -36,7 +36,7 @@ func (p *preview) PropagationPolicy(namespace, name string) *corev1alpha1.Propag
 	if namespace == "" {
 		policy = &corev1alpha1.ClusterPropagationPolicy{}
 	}
-	if cached := p.HubState.PropagationPolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
+	if cached := p.Cache.PropagationPolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
 		return cached
 	}
 	return policy.GetSpec()
@@ -47,7 +47,7 @@ func (p *preview) OverridePolicy(namespace, name string) *corev1alpha1.OverrideP
 	if namespace == "" {
 		policy = &corev1alpha1.ClusterOverridePolicy{}
 	}
-	if cached := p.HubState.OverridePolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
+	if cached := p.Cache.OverridePolicy(namespace, name); cached != nil || !p.found(namespace, name, policy) {
 		return cached
 	}
 	return policy.GetSpec()
@@ -55,7 +55,7 @@ func (p *preview) OverridePolicy(namespace, name string) *corev1alpha1.OverrideP
 
 func (p *preview) Profile(name string) *corev1alpha1.SchedulingProfile {
 	profile := &corev1alpha1.SchedulingProfile{}
-	if cached := p.HubState.Profile(name); cached != nil || !p.found("", name, profile) {
+	if cached := p.Cache.Profile(name); cached != nil || !p.found("", name, profile) {
 		return cached
 	}
 	return profile

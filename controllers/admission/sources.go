@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -95,7 +96,19 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 		}
 		return nil, nil
 	}
-	if kind != resource.NamespaceKind && !resource.IsAutoscaler(config) && !h.isBound(metadataOnly(a, object)) {
+	head, before, now := metadataOnly(a, object), metadataOf(a.GetOldObject()), annotation.Of(object)
+	ref := resource.RefOf(head)
+	settings := h.settings
+	settings.Now, settings.SkipWebhooks = time.Now(), true
+	if kind == resource.NamespaceKind {
+		world := &preview{hubState: h, ctx: ctx}
+		return append(world.namespaceWarnings(ref.Name, before, now), dataLeftByNamespace(ctx, world, settings, ref.Name, now.Labels)...), nil
+	}
+	// An object that is not bound may still have copies, from a binding that this write or an earlier one took away.
+	stored, relabelled := h.Federated(ref), !maps.Equal(before.Labels, now.Labels) || !maps.Equal(before.Annotations, now.Annotations)
+	inDoubt := stored != nil && (relabelled || len(stored.GetSpec().Problems) > 0)
+	mayTravel := resource.IsAutoscaler(config) || h.isBound(head)
+	if !mayTravel && !inDoubt {
 		return nil, nil
 	}
 	source, err := toUnstructured(a, o)
@@ -104,17 +117,10 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	}
 
 	world := &preview{hubState: h, ctx: ctx, source: source}
-	settings := h.settings
-	settings.Now, settings.SkipWebhooks = time.Now(), true
-	if kind == resource.NamespaceKind {
-		problems := decide.DefaultPolicyProblems(world, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: source.GetName(), Labels: source.GetLabels()}})
-		return append(messages(problems), dataLeftByNamespace(ctx, world, settings, source.GetName(), source.GetLabels())...), nil
-	}
 	if decide.Centralized(source, config) {
 		return []string{decide.CentralizedUnsupported}, nil
 	}
-	stored := world.Federated(resource.RefOf(source))
-	result, err := decide.Federate(ctx, world, settings, resource.RefOf(source))
+	result, err := decide.Federate(ctx, world, settings, ref)
 	if err != nil || result.Object == nil {
 		return nil, err
 	}
@@ -125,7 +131,11 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 			return p.Reason == decide.ReasonOverrideFailed || p.Reason == decide.ReasonOverrideUnmatched
 		})
 	}
-	return slices.Concat(messages(problems), dataLeft(stored, result), autoscalerWarnings(world, source, config)), checkSize(source)
+	warnings := slices.Concat(messages(problems), sourceBindingWarnings(ref, before, now, stored, result.Object), dataLeft(stored, result), autoscalerWarnings(world, source, config))
+	if !mayTravel {
+		return warnings, nil
+	}
+	return warnings, checkSize(source)
 }
 
 // checkSize measures the source itself: a decision that cannot be completed holds the stored template instead.

@@ -65,13 +65,18 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 	switch {
 	case f.deleted():
 		f.result.Object, f.result.Leaving = f.withdrawAll(), true
-	case f.source != nil && !handWritten && (!resource.KeptOnHub(f.source) || (f.stored != nil && ref.GroupKind != resource.NamespaceKind)):
+	case f.source != nil && !handWritten && f.heldBack():
+		f.result.Object, err = f.holdBack()
+	case f.source != nil && !handWritten && (!resource.KeptOnHub(f.source) || f.stored != nil):
 		f.claims = f.findClaims()
 		f.result.Object, f.result.Leaving, err = f.decide(ctx)
 	case f.stored != nil:
 		// There is nothing to decide from, so only the finished withdrawals are dropped.
 		f.result.Object = clone(f.stored)
 		f.result.Object.GetSpec().Withdrawn = f.unfinishedWithdrawals()
+		if handWritten {
+			f.result.Object.GetSpec().Problems = handWrittenProblems(f.stored)
+		}
 	}
 	return f.result, err
 }
@@ -138,7 +143,7 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 
 	// 6. Warn of mistakes that do not change the decision.
 	f.reportUnbound(lost, binding, frozen)
-	f.checkOrphanAnnotation()
+	f.reportReinterpreted()
 	f.checkPodFits(spec)
 
 	// 7. List what must follow the object. A patch can refer to a Secret too, so this comes after step 5.

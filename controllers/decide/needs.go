@@ -1,23 +1,19 @@
 package decide
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
-
-// followerKinds are the kinds that a followers annotation may name.
-var followerKinds = []schema.GroupKind{resource.ConfigMapKind, resource.SecretKind, resource.PVCKind, resource.ServiceAccountKind, resource.ServiceKind, resource.IngressKind, resource.AutoscalerKind}
 
 // needs lists what must go wherever this object goes, and arrive first.
 func (f *federation) needs(template *unstructured.Unstructured, overrides []corev1alpha1.OverrideWithController, edited, frozen sets.Set[string], boundByNamespace bool) []corev1alpha1.Need {
@@ -120,22 +116,18 @@ func (f *federation) unresolvedReplacements(needs map[resource.Ref][]string, lis
 }
 
 func (f *federation) listedFollowers() []resource.Ref {
-	text := f.source.GetAnnotations()[corev1alpha1.FollowersAnnotation]
-	if text == "" {
+	text, set := f.source.GetAnnotations()[corev1alpha1.FollowersAnnotation]
+	if !set {
 		return nil
 	}
-	var listed []struct{ Group, Kind, Name string }
-	if err := json.Unmarshal([]byte(text), &listed); err != nil {
-		f.problem(ReasonInvalidAnnotation, `Annotation %s must be a JSON list of {"group", "kind", "name"}: %v.`, corev1alpha1.FollowersAnnotation, err)
-		return f.previousNeeds()
-	}
+	listed, _ := annotation.ParseFollowers(text) // A source with a value that cannot be read is held back before this.
 	var refs []resource.Ref
-	for _, entry := range listed {
-		ref := resource.Ref{GroupKind: schema.GroupKind{Group: entry.Group, Kind: entry.Kind}, Namespace: f.ref.Namespace, Name: entry.Name}
+	for _, ref := range listed {
+		ref.Namespace = f.ref.Namespace
 		config := f.world.Type(ref.GroupKind)
-		canFollow := slices.Contains(followerKinds, ref.GroupKind) || (config != nil && resource.IsAutoscaler(config))
+		canFollow := slices.Contains(annotation.FollowerKinds, ref.GroupKind) || (config != nil && resource.IsAutoscaler(config))
 		if ref.Namespace == "" || !canFollow {
-			f.problem(ReasonInvalidAnnotation, "Annotation %s names %s %q, which cannot follow. Give it a policy label of its own.",
+			f.problem(ReasonUnsupported, "Annotation %s names %s %q, which cannot follow. Give it a policy label of its own.",
 				corev1alpha1.FollowersAnnotation, ref.GroupKind, ref.Name)
 			refs = append(refs, f.previousNeeds()...)
 			continue
@@ -145,7 +137,7 @@ func (f *federation) listedFollowers() []resource.Ref {
 	return refs
 }
 
-// previousNeeds stand in for followers that cannot be read, since a typing mistake must not take any away.
+// previousNeeds stand in for an entry that cannot follow, since a typing mistake must not take any away.
 func (f *federation) previousNeeds() (refs []resource.Ref) {
 	for _, need := range f.previous.Needs {
 		if len(need.Clusters) == 0 {

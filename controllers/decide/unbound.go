@@ -83,11 +83,13 @@ func (f *federation) withdrawCommand(formerNamespace string) string {
 	return "flotilla withdraw " + f.argument()
 }
 
-// argument names the source on a command line.
-func (f *federation) argument() string {
-	argument := strings.ToLower(f.ref.Kind) + "/" + f.ref.Name
-	if f.ref.Namespace != "" {
-		argument += " -n " + f.ref.Namespace
+func (f *federation) argument() string { return Argument(f.ref) }
+
+// Argument names a source on a command line.
+func Argument(ref resource.Ref) string {
+	argument := strings.ToLower(ref.Kind) + "/" + ref.Name
+	if ref.Namespace != "" {
+		argument += " -n " + ref.Namespace
 	}
 	return argument
 }

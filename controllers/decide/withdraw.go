@@ -100,6 +100,9 @@ func (f *federation) withdrawAll() corev1alpha1.GenericFederatedObject {
 	if f.source != nil && resource.Generated(object) {
 		f.copyOrphanPolicy(object)
 	}
+	if f.deletedWithMistake() {
+		object.GetAnnotations()[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAll
+	}
 	// Followers learn from this object that they are to be left running too, so it waits for them.
 	if deadline := f.followerDeadline(); orphansAll(object) && f.settings.Now.Before(deadline) && f.hasFollowers() {
 		spec.Binding, spec.Needs = f.previous.Binding, f.previous.Needs
@@ -142,19 +145,13 @@ func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live 
 		return true
 	}
 	orphan := effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)
-	return orphan == corev1alpha1.OrphanAll || (orphan == corev1alpha1.OrphanAdopted && live.GetAnnotations()[corev1alpha1.AdoptedAnnotation] == "true")
+	return orphansAll(federated) || (orphan == corev1alpha1.OrphanAdopted && live.GetAnnotations()[corev1alpha1.AdoptedAnnotation] == "true")
 }
 
+// orphansAll takes an orphan policy that cannot be read for "all", and so any such value on a hand-written federated object.
 func orphansAll(federated metav1.Object) bool {
-	return effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation) == corev1alpha1.OrphanAll
-}
-
-// checkOrphanAnnotation reports a mistyped value, with which copies that the user wants kept would be deleted.
-func (f *federation) checkOrphanAnnotation() {
-	if value := f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation]; value != "" && value != corev1alpha1.OrphanAll && value != corev1alpha1.OrphanAdopted {
-		f.problem(ReasonInvalidAnnotation, "Annotation %s is %.40q, so copies would be deleted with this object. Make it %q or %q, or remove it.",
-			corev1alpha1.OrphanAnnotation, value, corev1alpha1.OrphanAll, corev1alpha1.OrphanAdopted)
-	}
+	orphan := effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)
+	return (orphan != "" && orphan != corev1alpha1.OrphanAdopted) || len(handWrittenProblems(federated)) > 0
 }
 
 // effectiveAnnotation returns the internal annotation that the hub sets, or else the user's.

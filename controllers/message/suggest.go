@@ -25,6 +25,11 @@ func Hint(name string, candidates []string) string {
 	return ""
 }
 
+// Within reports whether at most this many edits turn a into b.
+func Within(edits int, a, b string) bool {
+	return max(len(a)-len(b), len(b)-len(a)) <= edits && distance(a, b) <= edits
+}
+
 // distance counts insertions, deletions and substitutions.
 func distance(a, b string) int {
 	row := make([]int, len(b)+1)

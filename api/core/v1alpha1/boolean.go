@@ -34,8 +34,8 @@ func booleanIn(annotations map[string]string, key string) (value, readable bool)
 		return false, false
 	}
 	value, readable = ParseBoolean(text)
-	// An earlier release took such a value for its opposite.
-	return value != slices.Contains(AwaitingRebalance(annotations), key), readable
+	// An earlier release took such a value for its opposite. It read "true", which the hub itself may write, as it is.
+	return value != (text != "true" && slices.Contains(AwaitingRebalance(annotations), key)), readable
 }
 
 // AwaitingRebalance lists the annotations that are read as an earlier release read them, until the object is rebalanced.

@@ -1,17 +1,14 @@
 package schedule
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/match"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 )
 
 // settings are the parts of a policy that an object's annotations can replace.
@@ -22,134 +19,42 @@ type settings struct {
 	tolerations []corev1.Toleration
 	selector    map[string]string
 	required    []corev1alpha1.ClusterSelectorTerm
-	preferred   []preferredTerm
+	preferred   []annotation.PreferredTerm
 	maxClusters *int64
 }
 
-type preferredTerm struct {
-	Weight     int32                            `json:"weight"`
-	Preference corev1alpha1.ClusterSelectorTerm `json:"preference"`
-}
-
-func (w *workload) readSettings() {
+// readSettings lays the annotations over the policy. It fails if one cannot be read, since the policy may allow more than was meant.
+func (w *workload) readSettings() error {
 	p := w.Policy
 	w.settings = settings{
 		mode: p.SchedulingMode, sticky: w.reschedulingDisabled(), placements: p.Placements, tolerations: p.Tolerations,
-		selector: p.ClusterSelector, required: p.ClusterAffinity, maxClusters: p.MaxClusters,
+		selector: p.ClusterSelector, maxClusters: p.MaxClusters,
 	}
-	for _, annotation := range []struct {
-		key string
-		set func(string) error
-	}{
-		{corev1alpha1.SchedulingModeAnnotation, w.setMode},
-		{corev1alpha1.StickyClusterAnnotation, w.setSticky},
-		{corev1alpha1.PlacementsAnnotation, w.setPlacements},
-		{corev1alpha1.TolerationsAnnotation, func(text string) error { return replaceJSON(text, &w.tolerations) }},
-		{corev1alpha1.ClusterSelectorAnnotation, func(text string) error { return replaceJSON(text, &w.selector) }},
-		{corev1alpha1.MaxClustersAnnotation, w.setMaxClusters},
-		{corev1alpha1.AffinityAnnotation, w.setAffinity},
-	} {
-		if text, ok := w.annotations[annotation.key]; ok {
-			if err := annotation.set(text); err != nil {
-				w.report(ProblemInvalidAnnotation, "Annotation %s is not valid, so the policy's setting is used: %v.", annotation.key, err)
-			}
-		}
-	}
+	affinity := annotation.Affinity{Required: p.ClusterAffinity}
+	err := errors.Join(
+		replace(w, &w.mode, corev1alpha1.SchedulingModeAnnotation, annotation.ParseSchedulingMode),
+		replace(w, &w.sticky, corev1alpha1.StickyClusterAnnotation, annotation.ParseBoolean),
+		replace(w, &w.placements, corev1alpha1.PlacementsAnnotation, annotation.ParsePlacements),
+		replace(w, &w.tolerations, corev1alpha1.TolerationsAnnotation, annotation.ParseTolerations),
+		replace(w, &w.selector, corev1alpha1.ClusterSelectorAnnotation, annotation.ParseClusterSelector),
+		replace(w, &w.maxClusters, corev1alpha1.MaxClustersAnnotation, annotation.ParseMaxClusters),
+		replace(w, &affinity, corev1alpha1.AffinityAnnotation, annotation.ParseAffinity),
+	)
+	w.required, w.preferred = affinity.Required, affinity.Preferred
+	return err
 }
 
-// replaceJSON leaves the destination, which may be the policy's own, untouched on failure.
-func replaceJSON[T any](text string, destination *T) error {
-	var value T
-	if err := json.Unmarshal([]byte(text), &value); err != nil {
-		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return fmt.Errorf("unexpected JSON %s at offset %d", mismatch.Value, mismatch.Offset)
-		}
-		return fmt.Errorf("it is not valid JSON: %w", err)
+// replace gives a setting the value of its annotation, if that is there and in effect.
+func replace[T any](w *workload, setting *T, key string, parse func(string) (T, error)) error {
+	text, set := w.annotations[key]
+	if !set || slices.Contains(corev1alpha1.AwaitingRebalance(w.annotations), key) {
+		return nil
 	}
-	*destination = value
-	return nil
-}
-
-func (s *settings) setMode(text string) error {
-	mode := corev1alpha1.SchedulingMode(text)
-	if mode != corev1alpha1.SchedulingModeDuplicate && mode != corev1alpha1.SchedulingModeDivide {
-		return errors.New("it must be Duplicate or Divide")
+	value, err := parse(text)
+	if err != nil {
+		return fmt.Errorf("read annotation %s: %w", key, err)
 	}
-	s.mode = mode
-	return nil
-}
-
-func (s *settings) setSticky(text string) error {
-	if text != "true" && text != "false" {
-		return errors.New("it must be true or false")
-	}
-	s.sticky = text == "true"
-	return nil
-}
-
-func (s *settings) setMaxClusters(text string) error {
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 {
-		return errors.New("it must be a whole number, 0 or more")
-	}
-	s.maxClusters = &n
-	return nil
-}
-
-func (s *settings) setPlacements(text string) error {
-	var placements []corev1alpha1.DesiredPlacement
-	if err := replaceJSON(text, &placements); err != nil {
-		return err
-	}
-	// A negative number costs only its own setting, not the list of members.
-	var negative error
-	for i := range placements {
-		own, fallback := &placements[i].Preferences, s.preferences(placements[i].Cluster)
-		if own.MinReplicas < 0 {
-			own.MinReplicas = fallback.MinReplicas
-			negative = fmt.Errorf("minReplicas of %s is negative", placements[i].Cluster)
-		}
-		reset := func(name string, value **int64, to *int64) {
-			if *value != nil && **value < 0 {
-				*value = to
-				negative = fmt.Errorf("%s of %s is negative", name, placements[i].Cluster)
-			}
-		}
-		reset("maxReplicas", &own.MaxReplicas, fallback.MaxReplicas)
-		reset("weight", &own.Weight, fallback.Weight)
-		reset("priority", &own.Priority, fallback.Priority)
-	}
-	if errs := validateBounds(placements, field.NewPath("placements")); len(errs) > 0 && s.mode == corev1alpha1.SchedulingModeDivide {
-		return errs[0]
-	}
-	s.placements = placements
-	return negative
-}
-
-func (s *settings) setAffinity(text string) error {
-	var affinity struct {
-		ClusterAffinity struct {
-			Required struct {
-				Terms []corev1alpha1.ClusterSelectorTerm `json:"clusterSelectorTerms"`
-			} `json:"requiredDuringSchedulingIgnoredDuringExecution"`
-			Preferred []preferredTerm `json:"preferredDuringSchedulingIgnoredDuringExecution"`
-		} `json:"clusterAffinity"`
-	}
-	if err := replaceJSON(text, &affinity); err != nil {
-		return err
-	}
-	required, preferred := affinity.ClusterAffinity.Required.Terms, affinity.ClusterAffinity.Preferred
-	var preferences []corev1alpha1.ClusterSelectorTerm
-	for i := range preferred {
-		// Only labels count towards a preference.
-		preferred[i].Preference.MatchFields = nil
-		preferences = append(preferences, preferred[i].Preference)
-	}
-	errs := append(match.Validate(required, field.NewPath("clusterSelectorTerms")), match.Validate(preferences, field.NewPath("preferred"))...)
-	if len(errs) > 0 {
-		return errs[0]
-	}
-	s.required, s.preferred = required, preferred
+	*setting = value
 	return nil
 }
 

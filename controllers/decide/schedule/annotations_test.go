@@ -39,11 +39,12 @@ func TestAnnotationsReplaceThePolicy(t *testing.T) {
 			w := newWorld(t, twoToOne+"tolerations: [{operator: Exists}]", 6, "a", "b")
 			w.taint("a", corev1.TaintEffectNoExecute)
 			w.label("b", "tier", "prod")
+			w.expect(byPolicy)
 			for _, value := range tt.bad {
 				w.annotate(key, value)
-				out := w.expect(byPolicy)
-				require.Equal(t, []string{ProblemInvalidAnnotation}, problemReasons(out), value)
-				assert.Contains(t, out.Problems[0].Message, key)
+				out, err := Decide(t.Context(), w.Input)
+				require.ErrorContains(t, err, key, value)
+				assert.Same(t, w.Previous, out.Decision)
 			}
 			w.annotate(key, tt.good)
 			assert.Empty(t, w.expect(tt.want).Problems)

@@ -46,8 +46,6 @@ const (
 	ProblemUnplacedReplicas = "InsufficientCapacity"
 	// ProblemNowhereToFailOver means that a failed member keeps its work.
 	ProblemNowhereToFailOver = "NowhereToFailOver"
-	// ProblemInvalidAnnotation means that the policy's setting is used instead.
-	ProblemInvalidAnnotation = "InvalidAnnotation"
 	// ProblemInvalidMigration means that the last valid configuration stays in force.
 	ProblemInvalidMigration = "ParseMigrationConfiguration"
 	// ProblemNotDivisible means that the object is duplicated instead.

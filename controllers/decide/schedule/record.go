@@ -41,7 +41,9 @@ type memberRecord struct {
 
 // decodeRecord reads anything unknown as the zero record, which matches no input.
 func decodeRecord(text string) (r record) {
-	_ = replaceJSON(text, &r)
+	if json.Unmarshal([]byte(text), &r) != nil {
+		return record{}
+	}
 	return r
 }
 

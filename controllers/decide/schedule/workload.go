@@ -41,7 +41,9 @@ func readWorkload(in Input) (*workload, error) {
 		w.last = decodeRecord(in.Previous.Triggers)
 	}
 	w.frozen = corev1alpha1.AnnotationMayBeTrue(w.annotations, corev1alpha1.NoSchedulingAnnotation)
-	w.readSettings()
+	if err := w.readSettings(); err != nil {
+		return w, err
+	}
 	w.readManualMigration()
 	if err := w.readReplicas(); err != nil {
 		return w, err

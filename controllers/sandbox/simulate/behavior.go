@@ -3,17 +3,16 @@ package simulate
 import (
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 )
 
 const (
-	forever       = time.Duration(-1)
+	forever       = annotation.Forever
 	defaultRunFor = 2 * time.Second
 )
 
@@ -28,18 +27,7 @@ type behavior struct {
 // the result and named in the error.
 func behaviorOf(pod *corev1.Pod) (behavior, error) {
 	s := behavior{runFor: defaultRunFor, ready: true}
-	var problems []error
-	refuse := func(annotation, want string) {
-		problems = append(problems, fmt.Errorf("annotation %s is %q, but must be %s", annotation, pod.Annotations[annotation], want))
-	}
-
-	if text, ok := pod.Annotations[infrav1.ExitCodeAnnotation]; ok {
-		if code, err := strconv.ParseUint(text, 10, 8); err == nil {
-			s.exitCode = int32(code)
-		} else {
-			refuse(infrav1.ExitCodeAnnotation, "a number from 0 to 255")
-		}
-	}
+	problems := []error{read(pod, infrav1.ExitCodeAnnotation, annotation.ParseExitCode, &s.exitCode)}
 	if pod.Spec.RestartPolicy == corev1.RestartPolicyAlways {
 		s.runFor = forever
 		if s.exitCode != 0 {
@@ -47,24 +35,24 @@ func behaviorOf(pod *corev1.Pod) (behavior, error) {
 			s.runFor = 0
 		}
 	}
-	if text, ok := pod.Annotations[infrav1.RunForAnnotation]; ok {
-		switch duration, err := time.ParseDuration(text); {
-		case text == "forever":
-			s.runFor = forever
-		case err == nil && duration >= 0:
-			s.runFor = duration
-		default:
-			refuse(infrav1.RunForAnnotation, `a duration such as "30s", or "forever"`)
-		}
-	}
-	if text, ok := pod.Annotations[infrav1.ReadyAnnotation]; ok {
-		if ready, err := strconv.ParseBool(strings.ToLower(text)); err == nil {
-			s.ready = ready
-		} else {
-			refuse(infrav1.ReadyAnnotation, `"true" or "false"`)
-		}
-	}
+	problems = append(problems,
+		read(pod, infrav1.RunForAnnotation, annotation.ParseRunFor, &s.runFor),
+		read(pod, infrav1.ReadyAnnotation, annotation.ParseBoolean, &s.ready))
 	return s, errors.Join(problems...)
+}
+
+// read gives a setting the value of its annotation, if that is there and can be read.
+func read[T any](pod *corev1.Pod, key string, parse func(string) (T, error), setting *T) error {
+	text, set := pod.Annotations[key]
+	if !set {
+		return nil
+	}
+	value, err := parse(text)
+	if err != nil {
+		return fmt.Errorf("annotation %s is %q, but %w", key, text, err)
+	}
+	*setting = value
+	return nil
 }
 
 func (s behavior) restarts(policy corev1.RestartPolicy) bool {
