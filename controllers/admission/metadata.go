@@ -14,7 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/kubernetes/pkg/apis/apps"
 	"k8s.io/kubernetes/pkg/apis/batch"
-	"k8s.io/kubernetes/pkg/apis/core"
+	internalcore "k8s.io/kubernetes/pkg/apis/core"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/annotation"
@@ -68,7 +68,7 @@ func checkMetadata(a admission.Attributes) (warnings []string, err error) {
 
 // podTemplate finds the metadata of a workload's pods. It reads the API server's internal types, which spares each write a conversion.
 func podTemplate(object runtime.Object) (*field.Path, annotation.Metadata) {
-	var template *core.PodTemplateSpec
+	var template *internalcore.PodTemplateSpec
 	switch workload := object.(type) {
 	case *apps.Deployment:
 		template = &workload.Spec.Template
@@ -80,7 +80,7 @@ func podTemplate(object runtime.Object) (*field.Path, annotation.Metadata) {
 		template = &workload.Spec.Template
 	case *batch.Job:
 		template = &workload.Spec.Template
-	case *core.ReplicationController:
+	case *internalcore.ReplicationController:
 		template = workload.Spec.Template
 	case *batch.CronJob:
 		return field.NewPath("spec", "jobTemplate", "spec", "template"), annotation.Of(&workload.Spec.JobTemplate.Spec.Template)
