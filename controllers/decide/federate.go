@@ -48,6 +48,9 @@ type federation struct {
 	problems    []corev1alpha1.Problem
 	annotations map[string]string
 	result      Result
+
+	// ahead is nil until a leader is looked at.
+	ahead *lookahead
 }
 
 // Federate runs every built-in stage for one source, whose kind must have a type config.

@@ -66,7 +66,7 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 	follow := func(leader corev1alpha1.GenericFederatedObject, members sets.Set[string], lost *corev1alpha1.Binding) {
 		switch ref := resource.SourceRef(leader); {
 		case lost == nil:
-			found.add(ref, members, resource.Frozen(leader.GetSpec()), placed)
+			found.add(ref, members, f.frozenAhead(leader), placed)
 			maps.Copy(found.mayReturn, provisional(leader.GetSpec()))
 		case members.HasAny(sets.List(followed)...) && !f.withdrawOrdered(lost.Namespace):
 			found.add(ref, members, members.Clone(), followed)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -22,6 +23,12 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 	}
 	in, pins := f.pinToData(in)
 	outcome, err := schedule.Decide(ctx, in)
+	// Members that have stopped matching get no edits, whether or not the rest can be decided.
+	stall := func() placement {
+		own := f.stall()
+		own.frozen = own.frozen.Union(sets.New(outcome.Unmatched...))
+		return own
+	}
 	if skipped, ok := errors.AsType[schedule.SkippedWebhookError](err); ok {
 		f.result.SkippedWebhook = string(skipped)
 		return f.stall()
@@ -29,10 +36,10 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 	if err != nil {
 		f.result.Retry = err
 		f.reportSchedulingFailure(err)
-		return f.stall()
+		return stall()
 	}
 	if f.reportMisnamed(*binding.Policy, outcome) {
-		return f.stall()
+		return stall()
 	}
 
 	f.problems = append(f.problems, outcome.Problems...)
@@ -50,16 +57,14 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 	}
 	own := placement{
 		members: map[string]sets.Set[string]{corev1alpha1.SchedulerController: sets.KeySet(target)}, decision: outcome.Decision, leads: leads,
-		frozen: sets.New[string](), mayReturn: sets.New[string](),
+		frozen: sets.New(outcome.Unmatched...), mayReturn: sets.New[string](),
 	}
 	own.pinned = slices.DeleteFunc(pins, func(pin corev1alpha1.Pin) bool {
 		return !own.members[corev1alpha1.SchedulerController].Has(pin.Cluster)
 	})
 	for _, entry := range orZero(outcome.Decision).Members {
-		switch member := f.member(entry.Cluster); {
-		case entry.Reason == schedule.ReasonUnmatched:
-			own.frozen.Insert(entry.Cluster)
-		case entry.Reason == schedule.ReasonFailedOver && orZero(in.Policy.Failover).Failback && member != nil && !health.MemberReady(member):
+		member := f.member(entry.Cluster)
+		if entry.Reason == schedule.ReasonFailedOver && orZero(in.Policy.Failover).Failback && member != nil && !health.MemberReady(member) {
 			own.mayReturn.Insert(entry.Cluster)
 		}
 	}
@@ -74,14 +79,11 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding, boundByNamesp
 		f.problems = append(f.problems, missing(ReasonPolicyNotFound, named, f.world))
 		return schedule.Input{}, false
 	}
-	if binding.Via == corev1alpha1.BoundByNamespace && f.config.Spec.PathDefinition.ReplicasSpec == "" {
-		// A namespace's default covers every kind, so Divide is no mistake here.
-		policy = policy.DeepCopy()
-		policy.SchedulingMode = corev1alpha1.SchedulingModeDuplicate
-	}
+	policy = policyFor(policy, binding, f.config)
 
 	in := schedule.Input{
-		Source: f.source, Type: f.config, PolicyKind: named.Kind, PolicyName: named.Name, Policy: policy,
+		Source: f.source, Type: f.config, PolicyKind: named.Kind, PolicyName: named.Name, PolicyNamespace: named.Namespace, Policy: policy,
+		CopyIn:  func(member string) *unstructured.Unstructured { return f.world.Observe(member, f.ref).Copy },
 		Members: f.world.Members(), Previous: f.previous.Decision, Migration: f.estimateCapacity(policy),
 		AppliedMigration: f.storedAnnotation(corev1alpha1.AppliedMigrationConfigurationAnnotation),
 		Now:              f.settings.Now, HubStarted: f.settings.HubStarted, FailoverAfter: f.settings.FailoverAfter, SkipWebhooks: f.settings.SkipWebhooks,
@@ -106,6 +108,15 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding, boundByNamesp
 		}
 	}
 	return in, true
+}
+
+// policyFor returns a policy as it applies to a kind. A namespace's default covers every kind, so Divide is no mistake for one without replicas.
+func policyFor(policy *corev1alpha1.PropagationPolicySpec, binding corev1alpha1.Binding, config *corev1alpha1.FederatedTypeConfig) *corev1alpha1.PropagationPolicySpec {
+	if binding.Via == corev1alpha1.BoundByNamespace && config.Spec.PathDefinition.ReplicasSpec == "" {
+		policy = policy.DeepCopy()
+		policy.SchedulingMode = corev1alpha1.SchedulingModeDuplicate
+	}
+	return policy
 }
 
 // EnabledPlugins names the plugins that a profile adds.

@@ -103,6 +103,10 @@ func (s *session) reportStrays() (again time.Duration) {
 			}
 			// Only this goroutine writes straySince.
 			since[live.Ref] = cmp.Or(s.straySince[live.Ref], time.Now())
+			if s.straySince[live.Ref].IsZero() {
+				// A member that has rejoined may get this copy back.
+				s.notify(live.Ref, queue.Backlog)
+			}
 			if time.Since(since[live.Ref]) < strayConfirmation {
 				again = strayConfirmation
 			} else {

@@ -203,6 +203,7 @@ const (
 	divide    = "schedulingMode: Divide, "
 	binpack   = divide + "replicasStrategy: Binpack, "
 	twoToOne  = divide + "placement: [{cluster: a, preferences: {weight: 2}}, {cluster: b, preferences: {weight: 1}}], "
+	evenly    = divide + "placement: [{cluster: a, preferences: {weight: 1}}, {cluster: b, preferences: {weight: 1}}, {cluster: c, preferences: {weight: 1}}], "
 	disrupt   = "reschedulePolicy: {replicaRescheduling: {avoidDisruption: false}}, "
 	sticky    = "reschedulePolicy: {disableRescheduling: true}, "
 	followAll = "reschedulePolicy: {rescheduleWhen: {policyContentChanged: true, clusterJoined: true, clusterLabelsChanged: true, clusterAPIResourcesChanged: true}}, "

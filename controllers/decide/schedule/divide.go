@@ -107,7 +107,7 @@ func (w *workload) split(members []split.Candidate, rebalance bool) split.Result
 		}
 	}
 	// While members are still finding nodes the split stays, unless the workload was scaled or has lost a member.
-	if w.total == w.last.Total && len(current) == len(chosen(w.Previous)) && split.Settling(members, scheduled) {
+	if w.total == w.last.Total && len(current)+int(w.retainedMembers) == len(chosen(w.Previous)) && split.Settling(members, scheduled) {
 		return split.Result{Replicas: current, Target: current}
 	}
 	return split.Binpack(members, scheduled, o)
@@ -118,11 +118,12 @@ func (w *workload) split(members []split.Candidate, rebalance bool) split.Result
 func (d *draft) scaleToZero(w *workload, f fleet, members []split.Candidate) {
 	keep := split.Counts{}
 	for _, m := range f {
-		if m.before.Chosen {
+		// The total can also be zero because unmatched members run all the replicas.
+		if m.before.Chosen && d.total == 0 {
 			keep[m.Name] = 1
 		}
 	}
-	if len(keep) == 0 {
+	if len(keep) == 0 && w.retainedMembers == 0 {
 		one := *w
 		one.total = 1
 		keep = one.split(members, true).Replicas
@@ -161,9 +162,12 @@ func (w *workload) splitAmongKept(current fleet, rebalance bool) split.Counts {
 	members := make([]split.Candidate, len(current))
 	for i, m := range current {
 		b := w.bounds(m)
-		if w.sticky {
+		switch {
+		case m.unmatched:
+			b.Max = 0
+		case w.sticky:
 			b.Max = ptr.Deref(w.preferences(m.Name).MaxReplicas, split.Unbounded)
-		} else if !m.running && (!m.ready || m.rejected.reason == ReasonInsufficientResources) {
+		case !m.running && (!m.ready || m.rejected.reason == ReasonInsufficientResources):
 			b.Max = 0
 		}
 		// Bounds may keep new replicas off these members, but must not remove those that run.

@@ -6,9 +6,11 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
-// IgnoresDrain reports whether a workload stays in a drained member in any case: it is sticky, or tolerates the taint for ever.
+// IgnoresDrain reports whether a workload stays in a drained member in any case: it tolerates
+// the taint for ever, or is sticky. A sticky one does leave a member that has stopped matching.
 func IgnoresDrain(in Input) bool {
-	w, _ := readWorkload(in) // Decide returns the error, and the settings are read before it arises.
+	w, err := readWorkload(in) // Decide returns the error.
 	tolerated, seconds := tolerance(w.tolerations, &corev1.Taint{Key: corev1alpha1.DrainTaint, Effect: corev1.TaintEffectNoExecute})
-	return w.sticky || (tolerated && seconds == nil)
+	sticks := w.sticky && (err != nil || len(readFleet(w).unmatched()) == 0)
+	return sticks || (tolerated && seconds == nil)
 }

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide/match"
 )
 
 // filter runs the built-in filters; the first rejection wins. Failover is the
@@ -68,9 +67,10 @@ func filterPlacement(w *workload, m *member) verdict {
 	return verdict{}
 }
 
-func filterAffinity(w *workload, m *member) verdict {
-	if why := cmp.Or(match.Selector(w.selector, m.FederatedCluster), match.Terms(w.required, m.FederatedCluster)); why != "" {
-		return verdict{ReasonLabelsMismatch, why}
+// filterAffinity passes an unmatched member, so that its labels hide no failure or taint. place deals with it.
+func filterAffinity(_ *workload, m *member) verdict {
+	if m.mismatch != "" && !m.unmatched {
+		return verdict{ReasonLabelsMismatch, m.mismatch}
 	}
 	return verdict{}
 }

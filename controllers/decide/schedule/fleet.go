@@ -27,6 +27,13 @@ type member struct {
 	// failsAt is when failover gives up on the member; zero if it does not apply.
 	failsAt time.Time
 	taints  taintEffect
+	// mismatch says why its labels do not match; "" if they do.
+	mismatch string
+	// unmatched is true if it was chosen and its labels have stopped matching. deselected
+	// is true if it was chosen and an edit of the selector leaves it out. It can be both.
+	unmatched, deselected bool
+	// excluded is why the policy keeps it out, whatever the filters say.
+	excluded exclusion
 	// rejected is the verdict of the built-in filters.
 	rejected verdict
 }
@@ -66,9 +73,20 @@ func assess(w *workload, cluster *corev1alpha1.FederatedCluster, before corev1al
 	default:
 		m.failsAt = w.health.FailsAt(cluster, ptr.Deref(w.Policy.Failover.After, metav1.Duration{Duration: w.FailoverAfter}).Duration)
 	}
+	if m.mismatch = w.mismatch(cluster); m.mismatch != "" && before.Chosen {
+		m.deselected = !w.lostLabels(cluster)
+		m.unmatched = !m.deselected || w.last.Members[m.Name].Unmatched
+	}
 	m.taints = readTaints(w, m)
 	m.rejected = w.plugins.filter(w, m)
 	return m
+}
+
+// withRejection returns a copy of the member of which the filters say something else.
+func (m *member) withRejection(v verdict) *member {
+	changed := *m
+	changed.rejected = v
+	return &changed
 }
 
 func (m *member) failed(now time.Time) bool {
@@ -84,9 +102,7 @@ func (f fleet) without(changed map[string]bool) fleet {
 		case !changed[m.Name]:
 			result = append(result, m)
 		case m.before.Chosen:
-			unchanged := *m
-			unchanged.rejected = verdict{}
-			result = append(result, &unchanged)
+			result = append(result, m.withRejection(verdict{}))
 		}
 	}
 	return result

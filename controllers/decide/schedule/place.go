@@ -1,9 +1,9 @@
 package schedule
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -45,45 +45,86 @@ func (d *draft) count() (members, replicas int64) {
 	return members, replicas
 }
 
+var (
+	selectedVerdict = verdict{ReasonSelected, "fits the policy and gets the whole object"}
+	stickyVerdict   = verdict{ReasonSticky, "stays because rescheduling is disabled"}
+)
+
 // place makes a new decision from all present inputs.
 func place(ctx context.Context, w *workload, f fleet, why *triggers) (*draft, error) {
+	d, err := placeAround(ctx, w, f, w.retained(f, why.rebalanceOrdered), why)
+	if err == nil && d.nothingFits != "" && why.rebalanceOrdered && len(f.unmatched()) > 0 {
+		// The work has nowhere to go, and the order does not wait for a member to turn up.
+		return placeAround(ctx, w, f, w.retained(f, false), why)
+	}
+	return d, err
+}
+
+// placeAround leaves the retained members as they are, and places what remains on the others.
+func placeAround(ctx context.Context, w *workload, f, retained fleet, why *triggers) (*draft, error) {
 	d := newDraft(w)
-	current := slices.DeleteFunc(slices.Clone(f), func(m *member) bool { return !m.before.Chosen })
-	if w.sticky && len(current) > 0 {
-		for _, m := range f {
-			d.skip(m.Name, verdict{ReasonSticky, "rescheduling is disabled, and it was not chosen at first"})
+	rest := d.retain(w, retained)
+	var others fleet
+	for _, m := range f {
+		switch {
+		case !m.unmatched:
+			others = append(others, m)
+		case !retained.has(m.Name):
+			others = append(others, m.withRejection(cmp.Or(m.rejected, verdict{ReasonLabelsMismatch, m.mismatch})))
 		}
-		d.keepMembers(w, current, why.rebalance, func(*member) verdict { return verdict{ReasonSticky, "stays because rescheduling is disabled"} })
+	}
+	current := slices.DeleteFunc(slices.Clone(others), func(m *member) bool { return !m.before.Chosen })
+	if w.sticky && d.stick(rest, others, current, why.rebalance) {
 		return d, nil
 	}
 
-	s := &selection{workload: w, stay: w.avoidDisruption() && !why.rebalance && !why.reranked, rejected: map[string]verdict{}}
-	if err := s.run(ctx, f); err != nil {
+	s := &selection{workload: rest, stay: w.avoidDisruption() && !why.rebalance && !why.reranked, rejected: map[string]verdict{}}
+	if err := s.run(ctx, others); err != nil {
 		return nil, err
 	}
 	for name, v := range s.rejected {
 		d.skip(name, v)
 	}
 	if w.divide {
-		d.divide(w, s.candidates, why.rebalance)
+		d.divide(rest, s.candidates, why.rebalance)
 	} else {
 		for _, c := range s.candidates {
-			d.choose(c.Name, nil, verdict{ReasonSelected, "fits the policy and gets the whole object"})
+			d.choose(c.Name, nil, selectedVerdict)
 		}
 	}
 	d.keepOnFailedMembers(w, current)
 
-	if members, _ := d.count(); members == 0 {
+	// Retained members take nothing over, so they do not count as members that fit.
+	members, _ := d.count()
+	scaledAway := w.divide && rest.total == 0 && w.total > 0
+	if members == rest.retainedMembers && (members == 0 || (len(current) > 0 && !scaledAway)) {
 		d.nothingFits = d.summarise(f)
 		if !w.divide && slices.ContainsFunc(current, func(m *member) bool { return m.running }) {
 			// Keeping a copy with no replicas would now mean starting all of them.
 			current = slices.DeleteFunc(current, func(m *member) bool { return !m.running })
 		}
-		d.keepMembers(w, current, false, func(m *member) verdict {
+		d.keepMembers(rest, current, false, func(m *member) verdict {
 			return verdict{ReasonKept, "stays because no member fits; " + d.entries[m.Name].Message}
 		})
 	}
 	return d, nil
+}
+
+// stick keeps a sticky workload on its members, but for the unmatched ones that were released. It reports false if it has none.
+func (d *draft) stick(w *workload, f, current fleet, rebalance bool) bool {
+	staying := w.withoutSurplus(slices.DeleteFunc(slices.Clone(current), func(m *member) bool { return m.unmatched }))
+	if len(staying) == 0 && (w.retainedMembers == 0 || len(current) > 0) {
+		return false
+	}
+	for _, m := range f {
+		if m.unmatched {
+			d.skip(m.Name, m.rejected)
+		} else {
+			d.skip(m.Name, verdict{ReasonSticky, "rescheduling is disabled, and it was not chosen at first"})
+		}
+	}
+	d.keepMembers(w, staying, rebalance, func(*member) verdict { return stickyVerdict })
+	return true
 }
 
 // keepOnFailedMembers gives failed members back the work that no other member took.
@@ -129,8 +170,8 @@ func (d *draft) summarise(f fleet) string {
 // mostShown keeps a message short however large the fleet is.
 const mostShown = 3
 
-// freeze repeats the previous decision for the members that remain.
-func freeze(w *workload, f fleet) *draft {
+// repeat repeats the previous decision for the members that remain.
+func repeat(w *workload, f fleet) *draft {
 	d := newDraft(w)
 	if w.Previous != nil {
 		d.mode, d.total = w.Previous.Mode, w.last.Total
@@ -161,30 +202,24 @@ func (d *draft) decision(w *workload, f fleet) *corev1alpha1.Decision {
 	}
 	r := w.record()
 	r.Total, r.Members = d.total, map[string]memberRecord{}
-	r.Unfit = d.nothingFits != "" || members == 0 || (w.frozen && w.last.Unfit)
+	r.Unfit = d.nothingFits != "" || members == 0 || (w.noScheduling && w.last.Unfit)
+	r.Displaced = members == 0 && (w.last.Displaced || len(chosen(w.Previous)) > 0)
+	// While copies only stay for want of a member, a value that no member has is still a new one.
+	if r.Wanted = w.last.Wanted; !r.Unfit || members == 0 {
+		r.Wanted = w.hashWanted()
+	}
 	for _, m := range f {
 		entry, ok := d.entries[m.Name]
 		if !ok {
 			continue
 		}
+		entry = w.withMatch(m, entry)
 		decision.Members = append(decision.Members, entry)
 		if entry.Reason != ReasonNotInPlacement {
-			// Record the member as the next call will see it, with this decision in force.
-			seen := assess(w, m.FederatedCluster, entry).record(w)
-			seen.Expired = seen.Expired || m.taints.expired
-			r.Members[m.Name] = seen
+			r.Members[m.Name] = w.recordMember(m, entry)
 		}
 	}
-	decision.Triggers = r.encode()
-	return decision
-}
-
-// withoutDeparted is the previous decision without the unchosen members that have left the fleet.
-func withoutDeparted(w *workload, f fleet) *corev1alpha1.Decision {
-	decision := w.Previous.DeepCopy()
-	r := decodeRecord(decision.Triggers)
-	decision.Members = slices.DeleteFunc(decision.Members, func(entry corev1alpha1.MemberDecision) bool { return !f.has(entry.Cluster) })
-	maps.DeleteFunc(r.Members, func(name string, _ memberRecord) bool { return !f.has(name) })
+	r.Departed = w.departed(f, decision.Members)
 	decision.Triggers = r.encode()
 	return decision
 }

@@ -3,6 +3,7 @@ package schedule
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -22,13 +23,26 @@ func drawPolicy(t *rapid.T) string {
 		{"", preferences("weight: 3", "weight: 1, minReplicas: 1", "weight: 2, maxReplicas: 2"), preferences("priority: 1, maxReplicas: 3", "priority: 2, maxReplicas: 3", "maxReplicas: 1")},
 		{"", "maxClusters: 1, ", "maxClusters: 2, "},
 		{"", "clusterAffinity: [{matchExpressions: [{key: tier, operator: NotIn, values: [dev]}]}], "},
-		{"", disrupt, followAll, sticky},
+		{"", disrupt, followAll, sticky, storedDefaults},
 		{"", "failover: {}, ", "failover: {failback: true}, "},
 		{"", "tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 45}], "},
 	} {
 		policy += rapid.SampledFrom(choices).Draw(t, "setting")
 	}
 	return policy
+}
+
+// movesNothing checks that a change in the fleet takes no replica from any member, unless the policy asks for that or work waits for a place.
+func movesNothing(t *rapid.T, w *world, change func()) {
+	before := w.decide()
+	change()
+	after := placement(w.decide().Decision)
+	awaitsRoom := slices.ContainsFunc(before.Problems, func(p corev1alpha1.Problem) bool { return p.Reason != ProblemUnmatched })
+	failedOver := slices.ContainsFunc(before.Decision.Members, func(entry corev1alpha1.MemberDecision) bool { return entry.Reason == ReasonFailedOver })
+	if p := w.Policy.ReschedulePolicy; awaitsRoom || failedOver || (p != nil && p.Trigger != nil && p.Trigger.ClusterJoined) {
+		return
+	}
+	require.Subset(t, after, placement(before.Decision))
 }
 
 // Every step also passes the checks in world.decide.
@@ -49,10 +63,10 @@ func TestAnyHistoryKeepsThePromises(t *testing.T) {
 			"drain":   func(*rapid.T) { w.taint(someone(), corev1.TaintEffectNoExecute) },
 			"untaint": func(*rapid.T) { w.untaint(someone()) },
 			"relabel": func(t *rapid.T) {
-				w.label(someone(), "tier", rapid.SampledFrom([]string{"dev", "prod"}).Draw(t, "tier"))
+				movesNothing(t, w, func() { w.label(someone(), "tier", rapid.SampledFrom([]string{"dev", "prod"}).Draw(t, "tier")) })
 			},
 			"wait":      func(*rapid.T) { w.wait(40 * time.Second) },
-			"join":      func(*rapid.T) { w.join(fmt.Sprint("m", len(w.Members))) },
+			"join":      func(t *rapid.T) { movesNothing(t, w, func() { w.join(fmt.Sprint("m", len(w.Members))) }) },
 			"rebalance": func(*rapid.T) { w.annotate(corev1alpha1.RebalanceAnnotation, w.Now.String()) },
 			"restart": func(*rapid.T) {
 				w.restart()
@@ -74,7 +88,8 @@ func TestAnyHistoryKeepsThePromises(t *testing.T) {
 				out := w.decide()
 				require.Equal(t, other, out, "the order of members matters")
 				require.False(t, ran && len(chosen(out.Decision)) == 0, "the workload was dropped")
-				if out.Decision.Mode == corev1alpha1.SchedulingModeDivide {
+				// An unmatched member keeps the whole object through a change to Divide.
+				if out.Decision.Mode == corev1alpha1.SchedulingModeDivide && !slices.Contains(slices.Collect(maps.Values(placement(out.Decision))), whole) {
 					sum := out.Decision.Unplaced
 					for _, n := range placement(out.Decision) {
 						sum += n

@@ -18,6 +18,8 @@ const (
 	ReasonKept = "Kept"
 	// ReasonUnmatched is a member whose labels have stopped matching. It keeps what it runs, and gets no edits.
 	ReasonUnmatched = "NoLongerMatches"
+	// ReasonRejoined is a member that left the fleet and came back with its copy, whose work others have taken over.
+	ReasonRejoined = "Rejoined"
 	// ReasonStranded is a failed member whose work has nowhere to go.
 	ReasonStranded = "Stranded"
 )
@@ -35,6 +37,7 @@ const (
 	ReasonFailedOver            = "FailedOver"
 	ReasonWebhookRejected       = "WebhookRejected"
 	ReasonMaxClusters           = "MaxClusters"
+	ReasonNotAdmitted           = "NotAdmitted"
 	ReasonNoReplicas            = "NoReplicas"
 )
 
@@ -54,6 +57,10 @@ const (
 	ProblemUnsupported = "Unsupported"
 	// ProblemAwaitsRebalance means that a rule of a newer release would add or remove a copy, and waits for the user.
 	ProblemAwaitsRebalance = "AwaitsRebalance"
-	// ProblemFrozen means that scheduling was switched off before any member was chosen.
-	ProblemFrozen = "SchedulingFrozen"
+	// ProblemUnmatched means that a member's labels have stopped matching, so that its copy gets no edits.
+	ProblemUnmatched = "NoLongerMatches"
+	// ProblemSurplus means that a member has rejoined with a copy that is more than the policy asks for.
+	ProblemSurplus = "RejoinedWithSurplus"
+	// ProblemNoScheduling means that scheduling was switched off before any member was chosen.
+	ProblemNoScheduling = "SchedulingFrozen"
 )

@@ -15,6 +15,8 @@ import (
 // record describes the inputs of a decision well enough to tell later which of
 // them changed. It is stored with every object, so its keys are short.
 type record struct {
+	// Version is 0 in the records of releases that added no member unasked.
+	Version int `json:"v,omitempty"`
 	// Object covers the changes that always lead to a new decision.
 	Object  string `json:"o"`
 	Policy  string `json:"p"`
@@ -25,6 +27,12 @@ type record struct {
 	Total     int64  `json:"n"`
 	// Unfit is true if no member fitted.
 	Unfit bool `json:"u,omitempty"`
+	// Displaced is true if the object has no member now, but once had one.
+	Displaced bool `json:"d,omitempty"`
+	// Wanted has a digest of each value that the selector and the affinity ask for.
+	Wanted []string `json:"w,omitempty"`
+	// Departed are the members that left the fleet with the object, the latest last.
+	Departed []string `json:"g,omitempty"`
 	// Members omits those that the placement list leaves out.
 	Members map[string]memberRecord `json:"m,omitempty"`
 }
@@ -37,7 +45,15 @@ type memberRecord struct {
 	Rejected   bool  `json:"r,omitempty"`
 	Expired    bool  `json:"x,omitempty"`
 	TaintsSeen int64 `json:"s,omitempty"`
+	// Matched is what selectedLabels last returned while a chosen member matched.
+	Matched   string `json:"m,omitempty"`
+	Unmatched bool   `json:"u,omitempty"`
+	// Mismatch is true if a member that was not chosen did not match, whichever filter objected first.
+	Mismatch bool      `json:"d,omitempty"`
+	Excluded exclusion `json:"e,omitempty"`
 }
+
+const recordVersion = 1
 
 // decodeRecord reads anything unknown as the zero record, which matches no input.
 func decodeRecord(text string) (r record) {
@@ -68,15 +84,13 @@ func (w *workload) record() record {
 	if w.Profile != nil {
 		profile = ptr.Deref(w.Profile.Spec.Plugins, profile)
 	}
-	// Auto-migration and failover act on what they observe, so changing them is not a policy edit.
-	policy := *w.Policy
-	policy.AutoMigration, policy.Failover = nil, nil
 	migration := w.migration()
 
 	r := record{
 		Object: hash(w.PolicyKind, w.PolicyName, w.Type.Spec.PathDefinition.ReplicasSpec, w.total, w.request, annotations,
 			w.manual.Limits, w.manual.evictedAt(w.Now), migration, w.keepUnschedulable() && len(migration.EstimatedCapacity) > 0),
-		Policy:    hash(policy),
+		Version:   recordVersion,
+		Policy:    w.hashPolicy(),
 		Rebalance: w.last.Rebalance,
 		Total:     w.total,
 	}
@@ -93,15 +107,32 @@ func (w *workload) record() record {
 	return r
 }
 
-func (m *member) record(w *workload) memberRecord {
+// hashPolicy leaves out auto-migration and failover. They act on what they observe, so changing them is not a policy edit.
+func (w *workload) hashPolicy() string {
+	policy := *w.Policy
+	policy.AutoMigration, policy.Failover = nil, nil
+	return hash(policy)
+}
+
+// recordMember describes a member as the next call will see it, with this entry in force.
+func (w *workload) recordMember(m *member, entry corev1alpha1.MemberDecision) memberRecord {
+	next := assess(w, m.FederatedCluster, entry)
 	r := memberRecord{
-		Taints: hashTaints(m.Spec.Taints), NoAPI: !m.serves(w), Rejected: m.rejected.reason != "",
-		Expired: m.taints.expired, TaintsSeen: m.taints.firstSeen,
+		Labels: hashLabels(m.Labels), Taints: hashTaints(m.Spec.Taints), NoAPI: !m.serves(w), Rejected: next.rejected.reason != "",
+		Expired: next.taints.expired || m.taints.expired, TaintsSeen: next.taints.firstSeen,
 	}
-	if len(m.Labels) > 0 {
-		r.Labels = hash(m.Labels)
+	if entry.Chosen {
+		return w.recordMatch(m, r)
 	}
+	r.Mismatch, r.Excluded = m.mismatch != "", m.excluded
 	return r
+}
+
+func hashLabels(labels map[string]string) string {
+	if len(labels) == 0 {
+		return ""
+	}
+	return hash(labels)
 }
 
 // hashTaints ignores their order and age.

@@ -25,7 +25,9 @@ type Input struct {
 	Source                 *unstructured.Unstructured
 	Type                   *corev1alpha1.FederatedTypeConfig
 	PolicyKind, PolicyName string
-	Policy                 *corev1alpha1.PropagationPolicySpec
+	// PolicyNamespace is empty for a ClusterPropagationPolicy.
+	PolicyNamespace string
+	Policy          *corev1alpha1.PropagationPolicySpec
 	// Profile is nil for the default plugins.
 	Profile  *corev1alpha1.SchedulingProfile
 	Webhooks map[string]Webhook
@@ -36,6 +38,8 @@ type Input struct {
 	Previous *corev1alpha1.Decision
 	// AvoidDisruption overrules a policy that lets any new decision move running replicas.
 	AvoidDisruption bool
+	// CopyIn returns the object's copy in a member, if it is known to have one. It is asked only about members that have rejoined, and may be nil.
+	CopyIn func(member string) *unstructured.Unstructured
 	// Migration is what auto-migration has observed, if anything.
 	Migration *Migration
 	// AppliedMigration is the previous Outcome's.
@@ -60,6 +64,10 @@ type Outcome struct {
 	Problems []corev1alpha1.Problem
 	// Unknown are the names in the placement list that no member has.
 	Unknown []string
+	// Typo is set if Decision looks like the result of a mistyped selector, and should not be carried out.
+	Typo *SelectorTypo
+	// Unmatched are the members whose labels have stopped matching. Their copies get no edits, even those that Decision moves away.
+	Unmatched []string
 	// Deferred describes changes that the policy keeps from taking effect. It
 	// changes with the fleet, so it is for showing and not for storing.
 	Deferred []string
@@ -80,8 +88,10 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 	if err != nil {
 		return out, err
 	}
-	f := readFleet(w)
-	why := readTriggers(w, f)
+	f, now := readFleet(w), w.record()
+	f.exclude(w, now)
+	why := readTriggers(w, f, now)
+	out.Unmatched = f.unmatched()
 	for _, placement := range w.placements {
 		if !f.has(placement.Cluster) && !slices.Contains(out.Unknown, placement.Cluster) {
 			out.Unknown = append(out.Unknown, placement.Cluster)
@@ -90,8 +100,8 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 
 	var next *draft
 	switch {
-	case w.frozen:
-		next = freeze(w, f)
+	case w.noScheduling:
+		next = repeat(w, f)
 		why.deferChange("annotation %s freezes the placement; remove it to schedule again", corev1alpha1.NoSchedulingAnnotation)
 	case why.decide:
 		next, err = place(ctx, w, f, why)
@@ -102,28 +112,41 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 		return out, err
 	}
 
-	switch {
-	case next != nil && (why.decide || why.decideIfMoved):
-		out.Decision = next.decision(w, f)
-		if !w.frozen {
-			why.deferred = nil
-		}
-	case why.departed:
-		out.Decision = withoutDeparted(w, f)
-	}
 	// If still no member fits, the stored decision stays: only the reasons can differ, and the problem gives those.
 	retried := next != nil && next.nothingFits != "" && why.onlyRetry
-	if retried || equality.Semantic.DeepEqual(out.Decision, in.Previous) {
+	if next != nil && (why.decide || why.decideIfMoved) && !retried {
+		out.Decision, out.Typo = next.decision(w, f), findTypo(w, f, next)
+		if !w.noScheduling {
+			why.deferred = nil
+		}
+		if equality.Semantic.DeepEqual(out.Decision, in.Previous) {
+			out.Decision = in.Previous
+		}
+	} else if out.Decision, err = extend(ctx, w, f, why.newcomers); err != nil {
 		out.Decision = in.Previous
+		return out, err
 	}
 
-	out.Problems = append(out.Problems, problems(w, out.Decision, next)...)
+	out.Problems = append(out.Problems, problems(w, f, out.Decision, next)...)
 	out.Deferred = slices.Concat(why.deferred, unbalanced(out.Decision))
 	out.RecheckAt = f.recheckAt(w, out.Decision)
 	if next != nil && next.nothingFits != "" && w.plugins.firstWebhook != "" {
 		out.RecheckAt = earliest(out.RecheckAt, in.Now.Add(webhookRetry))
 	}
 	return out, nil
+}
+
+// extend lets the previous decision stand, with the members that can be added to it.
+func extend(ctx context.Context, w *workload, f, newcomers fleet) (*corev1alpha1.Decision, error) {
+	if w.noScheduling || w.last.Unfit {
+		return amend(w, f, newDraft(w)), nil
+	}
+	added, err := admit(ctx, w, f, newcomers)
+	if err != nil {
+		return nil, err
+	}
+	added.reclaim(w, f)
+	return amend(w, f, added), nil
 }
 
 // placeIfMoved follows a change in the fleet only if that change alone moves something,

@@ -19,7 +19,9 @@ type candidate struct {
 type selection struct {
 	*workload
 	// stay keeps current members ahead of better ones when not all can be chosen.
-	stay       bool
+	stay bool
+	// feasible are the members that passed every filter, and candidates those of them that are selected so far.
+	feasible   fleet
 	candidates []candidate
 	// rejected says why each member that is no candidate was left out.
 	rejected map[string]verdict
@@ -28,8 +30,8 @@ type selection struct {
 func (s *selection) run(ctx context.Context, f fleet) error {
 	var feasible fleet
 	for _, m := range f {
-		if m.rejected.reason != "" {
-			s.rejected[m.Name] = m.rejected
+		if objection := s.objection(m); objection.reason != "" {
+			s.rejected[m.Name] = objection
 		} else {
 			feasible = append(feasible, m)
 		}
@@ -42,6 +44,7 @@ func (s *selection) run(ctx context.Context, f fleet) error {
 		return err
 	}
 
+	s.feasible = feasible
 	for _, m := range feasible {
 		s.candidates = append(s.candidates, candidate{member: m})
 	}
@@ -81,19 +84,19 @@ func (s *selection) sortByPriority() {
 // cutToMaxClusters leaves the survivors in order of score, which Binpack follows.
 func (s *selection) cutToMaxClusters() {
 	slices.SortStableFunc(s.candidates, func(a, b candidate) int { return cmp.Compare(b.score, a.score) })
-	if s.maxClusters == nil || *s.maxClusters >= int64(len(s.candidates)) {
+	if s.maxClusters == nil || *s.maxClusters-s.retainedMembers >= int64(len(s.candidates)) {
 		return
 	}
 	ranked := slices.Clone(s.candidates)
 	slices.SortStableFunc(ranked, func(a, b candidate) int {
 		return cmp.Or(
 			trueFirst(s.canHoldReplicas(a.member), s.canHoldReplicas(b.member)),
-			trueFirst(s.stay && a.before.Chosen, s.stay && b.before.Chosen),
+			trueFirst(s.stay && a.incumbent(), s.stay && b.incumbent()),
 			cmp.Compare(b.score, a.score),
 			trueFirst(a.before.Chosen, b.before.Chosen),
 		)
 	})
-	for _, c := range ranked[max(0, *s.maxClusters):] {
+	for _, c := range ranked[max(0, *s.maxClusters-s.retainedMembers):] {
 		message := fmt.Sprintf("maxClusters is %d and others come first", *s.maxClusters)
 		if *s.maxClusters <= 0 {
 			message = fmt.Sprintf("maxClusters is %d", *s.maxClusters)

@@ -15,6 +15,10 @@ type triggers struct {
 	onlyRetry bool
 	// rebalance ignores where replicas run now. A failback does that too.
 	rebalance bool
+	// rebalanceOrdered is true if the user asked for that.
+	rebalanceOrdered bool
+	// newcomers are the members to add if there is room, without a new decision.
+	newcomers fleet
 	// reranked lets better members displace current ones.
 	reranked bool
 	// departed is true if a member has left the fleet.
@@ -30,9 +34,9 @@ func (c *triggers) deferChange(format string, args ...any) {
 }
 
 // readTriggers compares the present inputs with the record of the previous decision.
-func readTriggers(w *workload, f fleet) *triggers {
-	now := w.record()
-	c := &triggers{ignored: map[string]bool{}, rebalance: now.Rebalance != w.last.Rebalance, reranked: now.Ranking != w.last.Ranking}
+func readTriggers(w *workload, f fleet, now record) *triggers {
+	ordered := now.Rebalance != w.last.Rebalance
+	c := &triggers{ignored: map[string]bool{}, rebalance: ordered, rebalanceOrdered: ordered, reranked: now.Ranking != w.last.Ranking}
 	c.decide = c.rebalance || now.Object != w.last.Object
 	if w.Previous == nil {
 		return c
@@ -55,6 +59,7 @@ func readTriggers(w *workload, f fleet) *triggers {
 	}
 
 	for _, m := range f {
+		c.followMatch(w, m, sticky)
 		if sticky {
 			c.deferForSticky(w, m)
 		} else {
@@ -79,6 +84,18 @@ func (w *workload) repeatable() bool {
 	return w.plugins.firstWebhook == "" && w.rescheduleWhen().PolicyContentChanged && (w.avoidDisruption() || !byFreeResources)
 }
 
+// followMatch reacts to a chosen member that has stopped matching or matches again. Mostly amend does all that is needed.
+func (c *triggers) followMatch(w *workload, m *member, sticky bool) {
+	if !m.before.Chosen || w.last.Unfit || m.before.Reason == ReasonStranded {
+		return
+	}
+	leaves := m.unmatched && (m.taints.noExecute != nil || (w.onRelabel() == reactionDecide && !sticky))
+	// Replicas may have waited for the member, and the mode may have changed without it.
+	matchesAgain := !m.unmatched && m.before.Reason == ReasonUnmatched
+	outdated := w.Previous.Unplaced > 0 || (m.before.Replicas != nil) != (w.Previous.Mode == corev1alpha1.SchedulingModeDivide)
+	c.decide = c.decide || leaves || (matchesAgain && outdated)
+}
+
 func (c *triggers) deferForSticky(w *workload, m *member) {
 	if m.before.Chosen && m.rejected.reason != "" {
 		why := m.rejected.message
@@ -101,7 +118,7 @@ func (c *triggers) followHealth(w *workload, m *member) {
 	leavingWithCopies := m.before.Chosen && m.Cascades() && m.rejected.reason == ReasonTerminating && !last.Rejected
 	taintsChanged := known && hashTaints(m.Spec.Taints) != last.Taints && (fits || !last.Rejected)
 	c.decide = c.decide || justFailed || failoverTurnedOff || tolerationRanOut || leavingWithCopies || taintsChanged
-	if !fits || !m.ready {
+	if !fits || !m.ready || m.excluded != "" {
 		return
 	}
 	switch reason := m.before.Reason; {
@@ -131,28 +148,40 @@ func (w *workload) needs(m *member) bool {
 // followChanges reacts to joins, labels and APIs, as far as the policy asks.
 func (c *triggers) followChanges(w *workload, m *member) {
 	last, known := w.last.Members[m.Name]
-	fits, when := m.rejected.reason == "", w.rescheduleWhen()
+	fits := m.rejected.reason == ""
 	// A change matters if the filters now judge the member otherwise. Scores and webhooks may read any label, so with those every change does.
 	matters := fits == last.Rejected || (fits && (w.plugins.firstWebhook != "" || len(w.preferred) > 0))
-	if fits && w.needs(m) {
-		return // followHealth tries it, whatever the policy says.
-	}
-
-	follow := func(on bool, change, setting string) {
-		if on {
-			c.decideIfMoved = true
-			return
-		}
-		c.ignored[m.Name] = true
-		c.deferChange("%s %s, but rescheduleWhen.%s is off", m.Name, change, setting)
-	}
 	switch {
-	case !known && m.before.Cluster == "" && fits:
-		follow(when.ClusterJoined, "joined after this decision", "clusterJoined")
+	case m.unmatched:
+	case m.excluded != "":
+		if fits {
+			c.deferChange("%s %s", m.Name, w.objection(m).message)
+		}
+	case fits && w.needs(m):
+		// followHealth tries it, whatever the policy says.
+	case fits && (m.before.Cluster == "" || last.Excluded != ""):
+		c.react(w, m, w.onJoin(), "joined after this decision", "clusterJoined")
 	case !known || !matters:
 	case m.serves(w) == last.NoAPI:
-		follow(when.ClusterAPIResourcesChanged, "serves other APIs now", "clusterAPIResourcesChanged")
-	case m.record(w).Labels != last.Labels:
-		follow(when.ClusterLabelsChanged, "has other labels now", "clusterLabelsChanged")
+		c.react(w, m, reactionTo(w.rescheduleWhen().ClusterAPIResourcesChanged, true), "serves other APIs now", "clusterAPIResourcesChanged")
+	case hashLabels(m.Labels) != last.Labels:
+		c.react(w, m, w.onRelabel(), "has other labels now", "clusterLabelsChanged")
+	}
+}
+
+func (c *triggers) react(w *workload, m *member, how reaction, change, setting string) {
+	if how == reactionDecide {
+		c.decideIfMoved = true
+		return
+	}
+	c.ignored[m.Name] = true
+	switch comesToFit := m.rejected.reason == "" && !m.before.Chosen; {
+	case comesToFit && (how == reactionAdd || w.hasRejoined(m)):
+		c.newcomers = append(c.newcomers, m)
+		if w.divide {
+			c.deferChange("%s %s, and gets replicas when the workload is scaled up or rebalanced", m.Name, change)
+		}
+	case how == reactionIgnore:
+		c.deferChange("%s %s, but rescheduleWhen.%s is off", m.Name, change, setting)
 	}
 }

@@ -6,42 +6,27 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
 
-func TestFleetChangesNeedTheirSetting(t *testing.T) {
+func TestFleetChangesFollowTheirSetting(t *testing.T) {
 	tests := map[string]struct {
 		change func(*world)
 		want   placed
 	}{
-		"clusterJoined": {func(w *world) {
-			w.join("c")
-			w.label("c", "tier", "prod")
-		}, placed{"a": whole, "b": whole, "c": whole}},
+		"clusterJoined":              {func(w *world) { w.joinProd("c") }, placed{"a": whole, "b": whole, "c": whole}},
 		"clusterLabelsChanged":       {func(w *world) { w.label("b", "tier", "dev") }, placed{"a": whole}},
 		"clusterAPIResourcesChanged": {func(w *world) { w.member("b").Status.APIResourceTypes[0].Kind = "Other" }, placed{"a": whole}},
 	}
 	for setting, tt := range tests {
-		for _, on := range []bool{false, true} {
-			t.Run(fmt.Sprint(setting, "=", on), func(t *testing.T) {
-				w := newWorld(t, duplicate+prodOnly+fmt.Sprintf("reschedulePolicy: {rescheduleWhen: {policyContentChanged: true, %s: %t}}", setting, on), 1, "a", "b")
-				w.label("a", "tier", "prod")
-				w.label("b", "tier", "prod")
-				w.decide()
-				tt.change(w)
-				if !on {
-					out := w.expectNoWrite()
-					require.Len(t, out.Deferred, 1)
-					assert.Contains(t, out.Deferred[0], setting)
-					w.scale(2) // Any decision uses all present inputs.
-				}
-				assert.Empty(t, w.expect(tt.want).Deferred)
-			})
-		}
+		t.Run(setting, func(t *testing.T) {
+			w := prodWorld(t, duplicate+prodOnly+rescheduleWhen(setting+": true"), "a", "b")
+			tt.change(w)
+			assert.Empty(t, w.expect(tt.want).Deferred)
+		})
 	}
 }
 
@@ -76,7 +61,14 @@ func TestTriggers(t *testing.T) {
 			w.join("c")
 			w.expectNoWrite()
 			w.label("a", "old", "yes")
-			w.expectNoWrite()
+			w.expectUnmatched(placed{"a": 3, "b": 3})
+		},
+		"a lost API waits for the next decision": func(t *testing.T) {
+			w := prodWorld(t, duplicate, "a", "b")
+			w.member("b").Status.APIResourceTypes[0].Kind = "Other"
+			assert.Contains(t, w.expectNoWrite().Deferred[0], "clusterAPIResourcesChanged")
+			w.scale(2)
+			assert.Empty(t, w.expect(placed{"a": whole}).Deferred)
 		},
 		"a policy edit waits if the policy says so": func(t *testing.T) {
 			const manual = "reschedulePolicy: {rescheduleWhen: {policyContentChanged: false, clusterLabelsChanged: true}}"
@@ -200,7 +192,7 @@ func TestTriggers(t *testing.T) {
 		"an object frozen from the start is placed once it is let go": func(t *testing.T) {
 			w := newWorld(t, duplicate, 1, "a")
 			w.annotate(corev1alpha1.NoSchedulingAnnotation, "true")
-			assert.Equal(t, []string{ProblemFrozen}, problemReasons(w.expect(placed{})))
+			assert.Equal(t, []string{ProblemNoScheduling}, problemReasons(w.expect(placed{})))
 			w.unannotate(corev1alpha1.NoSchedulingAnnotation)
 			w.expect(placed{"a": whole})
 		},

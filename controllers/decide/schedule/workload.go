@@ -26,7 +26,13 @@ type workload struct {
 	request corev1.ResourceList
 	manual  manualMigration
 	plugins plugins
-	frozen  bool
+	// noScheduling is true if an annotation has switched scheduling off.
+	noScheduling bool
+	// filtersByLabels is true if a selector or an affinity is in force, and selectedKeys are the labels that they read.
+	filtersByLabels bool
+	selectedKeys    []string
+	// retainedMembers is how many of maxClusters are taken by unmatched members. Their replicas are then not in total.
+	retainedMembers int64
 	// health is set only if the workload fails over.
 	health health.Fleet
 
@@ -40,10 +46,11 @@ func readWorkload(in Input) (*workload, error) {
 	if in.Previous != nil {
 		w.last = decodeRecord(in.Previous.Triggers)
 	}
-	w.frozen = corev1alpha1.AnnotationMayBeTrue(w.annotations, corev1alpha1.NoSchedulingAnnotation)
+	w.noScheduling = corev1alpha1.AnnotationMayBeTrue(w.annotations, corev1alpha1.NoSchedulingAnnotation)
 	if err := w.readSettings(); err != nil {
 		return w, err
 	}
+	w.readSelector()
 	w.readManualMigration()
 	if err := w.readReplicas(); err != nil {
 		return w, err
