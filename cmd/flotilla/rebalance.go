@@ -34,6 +34,11 @@ until their replacements are ready.`,
 		if err != nil {
 			return err
 		}
+		if placements, err := placementsFor(ctx, hub, source); err != nil {
+			return err
+		} else if len(placements) > 0 {
+			return rebalancePlacements(ctx, hub, placements, output, cmd.OutOrStdout())
+		}
 		spec, err := rebalance(ctx, hub, source)
 		if err != nil {
 			return fmt.Errorf("rebalance %s: %w", args[0], err)
