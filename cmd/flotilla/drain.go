@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
@@ -18,6 +20,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/drain"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func drainCommand() *cobra.Command {
@@ -25,17 +29,22 @@ func drainCommand() *cobra.Command {
 		Use:   "drain NAME",
 		Short: "Move work off a member, and wait until it runs elsewhere",
 		Long: `Taints the member NoExecute. Replicas leave it as their replacements become
-ready. What tolerates the taint or is sticky stays, and so do claims and
-finished Jobs. It fails if something has nowhere to go.`,
+ready. Data never moves, so a workload with a bound volume claim stays, unless
+it or the claim is annotated flotilla.sh/movable=true, or with --leave-data.
+
+The exit status is 1 if any work stays or has nowhere to go, and the output says
+why. Finished Jobs and volume claims are listed, and do not fail a drain.`,
 		Example: `  flotilla plan --drain oslo    # see what would move
-  flotilla drain oslo`,
+  flotilla drain oslo
+  flotilla drain oslo --leave-data`,
 		Args: cobra.ExactArgs(1),
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
 	timeout := cmd.Flags().Duration("timeout", 10*time.Minute, "how long to wait; the drain goes on afterwards")
+	leaveData := cmd.Flags().Bool("leave-data", false, "also move workloads with bound volume claims; the claims stay, and the new pods start without their data")
 	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
 		name, out := args[0], cmd.OutOrStdout()
-		if err := setDrained(ctx, hub, name, true); err != nil {
+		if err := setDrained(ctx, hub, name, true, *leaveData); err != nil {
 			return err
 		}
 		progress := out
@@ -48,24 +57,47 @@ finished Jobs. It fails if something has nowhere to go.`,
 		}
 
 		report := drain.Report{Member: name, Remaining: left}
-		if slices.ContainsFunc(left, func(item drain.Item) bool { return item.State == drain.Stuck }) {
-			return cmp.Or(output.print(out, report, ""),
-				fmt.Errorf("some work has nowhere to go, and keeps running in %s\nAdd a member or widen its policy, or run \"flotilla uncordon %[1]s\".", name))
+		if failure := drainFailure(name, left); failure != nil {
+			return cmp.Or(output.print(out, report, ""), failure)
 		}
 		return output.print(out, report, fmt.Sprintf("%s is drained. To use it again:\n  flotilla uncordon %[1]s\n", name))
 	})
 	return cmd
 }
 
+// drainFailure names what keeps a member from being drained, or returns nil.
+func drainFailure(member string, left []drain.Item) error {
+	const mostNamed = 5
+	byState := map[drain.State][]string{}
+	for _, item := range left {
+		byState[item.State] = append(byState[item.State], item.Object)
+	}
+	var causes []string
+	if stuck := byState[drain.Stuck]; len(stuck) > 0 {
+		causes = append(causes, fmt.Sprintf("This has nowhere to go: %s. Add a member or widen its policy.", message.List(stuck, ", ", mostNamed)))
+	}
+	if staying := byState[drain.Stays]; len(staying) > 0 {
+		causes = append(causes, fmt.Sprintf("This stays: %s. The lines above say why, and how to move it.", message.List(staying, ", ", mostNamed)))
+	}
+	if len(causes) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s is not drained, since some work keeps running there\n%s\nThe drain stays in force. To end it, run \"flotilla uncordon %[1]s\".", member, strings.Join(causes, "\n"))
+}
+
+// drainFailureGrace is how long work must stay for a drain to fail. The hub may be about to act on a change made just before.
+const drainFailureGrace = time.Second
+
 // awaitDrain prints each object's state as it changes, and returns those that will not move.
 func awaitDrain(ctx context.Context, hub client.Client, member string, timeout time.Duration, progress io.Writer) (left []drain.Item, err error) {
-	printed := map[string]string{}
+	printed, lastMoving := map[string]string{}, time.Now()
 	printChange := func(object, text string) {
 		if printed[object] != text {
 			printed[object] = text
 			fmt.Fprintf(progress, "%s: %s\n", object, text)
 		}
 	}
+	moving := true
 	err = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
 		before := left
 		if left, err = drain.Remaining(ctx, hub, member); err != nil {
@@ -79,8 +111,15 @@ func awaitDrain(ctx context.Context, hub client.Client, member string, timeout t
 		for _, item := range left {
 			printChange(item.Object, item.Message)
 		}
-		return !slices.ContainsFunc(left, func(item drain.Item) bool { return item.State == drain.Moving }), nil
+		if moving = slices.ContainsFunc(left, func(item drain.Item) bool { return item.State == drain.Moving }); moving {
+			lastMoving = time.Now()
+			return false, nil
+		}
+		return drainFailure(member, left) == nil || time.Since(lastMoving) >= drainFailureGrace, nil
 	})
+	if errors.Is(err, context.DeadlineExceeded) && !moving {
+		return left, nil
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("%s is not drained after %s, and goes on draining\nSee \"flotilla status\" for what holds it.", member, timeout)
 	}
@@ -96,7 +135,7 @@ func uncordonCommand() *cobra.Command {
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
 	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
-		if err := setDrained(ctx, hub, args[0], false); err != nil {
+		if err := setDrained(ctx, hub, args[0], false, false); err != nil {
 			return err
 		}
 		return output.print(cmd.OutOrStdout(), drain.Report{Member: args[0]},
@@ -105,24 +144,27 @@ func uncordonCommand() *cobra.Command {
 	return cmd
 }
 
-func setDrained(ctx context.Context, hub connection, name string, drained bool) error {
+func setDrained(ctx context.Context, hub connection, name string, drained, leaveData bool) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		member, err := hub.FindMember(ctx, name)
-		if err != nil || !markDrained(member, drained) {
+		if err != nil || !markDrained(member, drained, leaveData) {
 			return err
 		}
 		return hub.Update(ctx, member)
 	})
 }
 
-func markDrained(member *corev1alpha1.FederatedCluster, drained bool) (changed bool) {
-	isDrain := func(taint corev1.Taint) bool { return taint.Key == corev1alpha1.DrainTaint }
-	if slices.ContainsFunc(member.Spec.Taints, isDrain) == drained {
-		return false
-	}
-	member.Spec.Taints = slices.DeleteFunc(member.Spec.Taints, isDrain)
-	if drained {
+// markDrained keeps the taint of a drain that is in force, so that timed tolerations do not start again.
+func markDrained(member *corev1alpha1.FederatedCluster, drained, leaveData bool) (changed bool) {
+	before := member.DeepCopy()
+	if !drained {
+		member.Spec.Taints = slices.DeleteFunc(member.Spec.Taints, resource.IsDrainTaint)
+	} else if !resource.Drained(member) {
 		member.Spec.Taints = append(member.Spec.Taints, corev1.Taint{Key: corev1alpha1.DrainTaint, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())})
 	}
-	return true
+	delete(member.Annotations, corev1alpha1.LeaveDataAnnotation)
+	if leaveData {
+		metav1.SetMetaDataAnnotation(&member.ObjectMeta, corev1alpha1.LeaveDataAnnotation, "true")
+	}
+	return !equality.Semantic.DeepEqual(before, member)
 }

@@ -47,9 +47,13 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 	serverSide := cmd.Flags().Bool("server-side", false, `merge as "kubectl apply --server-side" does`)
 	deleting := cmd.Flags().Bool("delete", false, `plan "kubectl delete" of the files instead`)
 	drained := cmd.Flags().String("drain", "", "plan the draining of this `member`")
+	leaveData := cmd.Flags().Bool("leave-data", false, `with --drain, plan "flotilla drain --leave-data"`)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
+		if *leaveData && *drained == "" {
+			return errors.New("--leave-data is about a drain\nGive --drain too.")
+		}
 		var manifests []*cliresource.Info
 		if len(files.Filenames) > 0 || files.Kustomize != "" {
 			if manifests, err = cliresource.NewLocalBuilder().Unstructured().FilenameParam(false, &files).Flatten().Do().Infos(); len(manifests) == 0 || err != nil {
@@ -77,7 +81,7 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 					return fmt.Errorf("%s: %w", manifest.Source, err)
 				}
 			}
-			return planDrain(ctx, hub, kubectl.Contents, *drained)
+			return planDrain(ctx, hub, kubectl.Contents, *drained, *leaveData)
 		})
 		if err != nil {
 			return err
@@ -91,7 +95,7 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 	return cmd
 }
 
-func planDrain(ctx context.Context, hub connection, contents *snapshot.Contents, name string) error {
+func planDrain(ctx context.Context, hub connection, contents *snapshot.Contents, name string, leaveData bool) error {
 	if name == "" {
 		return nil
 	}
@@ -99,7 +103,7 @@ func planDrain(ctx context.Context, hub connection, contents *snapshot.Contents,
 	if err != nil {
 		return err
 	}
-	markDrained(member, true)
+	markDrained(member, true, leaveData)
 	return contents.Set(member, true)
 }
 

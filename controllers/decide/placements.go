@@ -18,6 +18,9 @@ var builtinControllers = sets.New(
 	corev1alpha1.PlacementController, resource.HandoverController, resource.RetainController, corev1alpha1.MultiClusterServiceController,
 )
 
+// IsBuiltinController reports whether the hub itself writes a controller's entries in a federated object.
+func IsBuiltinController(name string) bool { return builtinControllers.Has(name) }
+
 // placement is where an object goes on its own account, apart from following others.
 type placement struct {
 	// members has the members by the controller that chose them.

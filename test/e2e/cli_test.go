@@ -67,8 +67,8 @@ func TestDrainWaitsOnlyForMovesThatTheHubWillMake(t *testing.T) {
 	}
 
 	// This user may read neither the Deployments nor the webhook's configuration.
-	output := a.commandWithRights("drainer", drainRights+`, {apiGroups: [core.kubeadmiral.io], resources: [schedulingprofiles], verbs: [get]}`).
-		With("drain", "member-1", "--timeout", fleet.Patience.String()).Must(t)
+	output := drainLeavesWork(t, a.commandWithRights("drainer", drainRights+`, {apiGroups: [core.kubeadmiral.io], resources: [schedulingprofiles], verbs: [get]}`).
+		With("drain", "member-1", "--timeout", fleet.Patience.String()))
 	assert.Contains(t, output, "deployment/stays: stays")
 	assert.NotContains(t, output, "deployment/moves: stays")
 	awaitAbsent[appsv1.Deployment](a.in(1), "moves")
@@ -90,7 +90,7 @@ func TestDrainFinishesForAUserWhoMayReadNoProfileOrNamespace(t *testing.T) {
 		awaitObject(a.in(1), name, wantsReplicas(1), isRolledOut)
 	}
 
-	output := a.commandWithRights("drainer", drainRights).With("drain", "member-1", "--timeout", fleet.Patience.String()).Must(t)
+	output := drainLeavesWork(t, a.commandWithRights("drainer", drainRights).With("drain", "member-1", "--timeout", fleet.Patience.String()))
 	assert.Contains(t, output, "deployment/profiled: stays")
 	assert.Contains(t, output, "deployment/defaulted: stays")
 	assert.NotContains(t, output, "deployment/moves: stays")
@@ -119,7 +119,7 @@ func TestCommandsAndWaitDeliveredUseTheTypeConfigInForce(t *testing.T) {
 	waitDelivered()
 	a.awaitView("status", `deployment/web +Healthy +2/2 +1/1 +1/1`)
 	assert.Contains(t, a.viewCommand("enable", "deployment").Must(t), "by FederatedTypeConfig deployments.apps")
-	assert.Contains(t, a.viewCommand("drain", "member-1", "--timeout", fleet.Patience.String()).Must(t), "deployment/web: stays")
+	assert.Contains(t, drainLeavesWork(t, a.viewCommand("drain", "member-1", "--timeout", fleet.Patience.String())), "deployment/web: stays")
 
 	t.Log("a federated object keeps its name when another type config takes over")
 	a.apply(explainPolicy(`schedulingMode: Duplicate, tolerations: [{operator: Exists}]`))

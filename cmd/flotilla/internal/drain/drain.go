@@ -9,14 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -24,12 +20,19 @@ import (
 // State says whether an object will leave.
 type State string
 
-// An object stays because it was told to, and is stuck because it cannot be moved.
 const (
+	// Moving is an object that the drain waits for.
 	Moving State = "Moving"
-	Stays  State = "Stays"
-	Stuck  State = "Stuck"
+	// Stays is an object that its data, its policy or its having started keeps in the member.
+	Stays State = "Stays"
+	// Stuck is an object that should move, and cannot.
+	Stuck State = "Stuck"
+	// Harmless is what is only worth telling: a finished Job, data that was to be left, or a copy in a member that is down.
+	Harmless State = "Harmless"
 )
+
+// Fails reports whether an object in this state keeps a drain from succeeding, however long it waits.
+func (s State) Fails() bool { return s == Stays || s == Stuck }
 
 // Item is one object that the member still has.
 type Item struct {
@@ -45,98 +48,75 @@ type Report struct {
 	Remaining []Item `json:"remaining,omitempty"`
 }
 
-// Remaining lists what policies and Placements still have in a member.
+// Remaining lists what the hub still has in a member, and the data that its workloads have left there.
 func Remaining(ctx context.Context, hub client.Reader, member string) ([]Item, error) {
 	contents, err := snapshot.Load(ctx, hub, "", snapshot.PlacementKinds()...)
 	if err != nil || contents.Member(member) == nil {
 		return nil, err
 	}
-	world := contents.World(ctx, hub)
-	var items []Item
+	in := inspection{hub: hub, world: contents.World(ctx, hub), member: contents.Member(member)}
+	byRef := map[resource.Ref]Item{}
 	for ref, federated := range contents.Objects {
-		if ref.GroupKind == resource.NamespaceKind || !resource.IsInvolved(federated.GetSpec(), member) {
+		if ref.GroupKind == resource.NamespaceKind {
 			continue
 		}
-		state, message, err := stateIn(ctx, hub, world, federated, member)
+		state, message, err := in.stateOf(ctx, federated)
 		if err != nil {
 			return nil, fmt.Errorf("inspect %s: %w", ref, err)
 		}
-		if propagation := health.Propagation(federated); propagation.State == health.Failing && state == Moving {
-			state, message = Stuck, "cannot move: "+propagation.Message
-		}
-		entries := federated.GetStatus().Clusters
-		if i := slices.IndexFunc(entries, health.DeliveryFailed); i >= 0 && state == Moving {
-			message += fmt.Sprintf("; %s reports %s: %s", entries[i].Cluster, entries[i].Status, entries[i].Message)
+		if state == Moving {
+			state, message = withFailures(federated, message)
 		}
 		if state != "" {
-			items = append(items, Item{path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), state, message})
+			byRef[ref] = Item{path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), state, message}
 		}
+	}
+
+	var items []Item
+	anchors := in.anchors(byRef)
+	for ref, item := range byRef {
+		if anchor := anchors[in.accompanies(ref)]; anchor != "" {
+			item.State, item.Message = Stays, "stays with "+anchor
+		}
+		items = append(items, item)
 	}
 	slices.SortFunc(items, func(a, b Item) int { return cmp.Compare(a.Object, b.Object) })
 	return items, nil
 }
 
-// stateIn says whether an object will leave member. It returns no state for an object that only follows others.
-func stateIn(ctx context.Context, hub client.Reader, world *snapshot.World, federated corev1alpha1.GenericFederatedObject, member string) (State, string, error) {
-	spec := federated.GetSpec()
-	byPolicy, byPlacement := resource.PlacedBy(spec, corev1alpha1.SchedulerController).Has(member), resource.PlacedBy(spec, corev1alpha1.PlacementController).Has(member)
-	switch {
-	case !resource.IsPlaced(spec, member) && world.Member(member).IsReady():
-		return Moving, "being removed", nil
-	case !resource.IsPlaced(spec, member):
-		return Stays, "will be removed when the member is back", nil
-	case resource.PlacedBy(spec, resource.HandoverController).Has(member):
-		return Moving, "waiting for its replacements to be ready", nil
-	case !byPolicy && !byPlacement:
-		return "", "", nil
+// withFailures adds what delivery reports to the message of an object that is moving.
+func withFailures(federated corev1alpha1.GenericFederatedObject, message string) (State, string) {
+	if propagation := health.Propagation(federated); propagation.State == health.Failing {
+		return Stuck, "cannot move: " + propagation.Message
 	}
-
-	// The template stands in for the source once it has the labels and annotations that instruct the hub.
-	source, err := spec.TemplateObject()
-	if err != nil {
-		return "", "", err
+	entries := federated.GetStatus().Clusters
+	if i := slices.IndexFunc(entries, health.DeliveryFailed); i >= 0 {
+		message += fmt.Sprintf("; %s reports %s: %s", entries[i].Cluster, entries[i].Status, entries[i].Message)
 	}
-	source.SetLabels(labels.Merge(source.GetLabels(), federated.GetLabels()))
-	source.SetAnnotations(labels.Merge(source.GetAnnotations(), federated.GetAnnotations()))
-	if resource.RunsOnce(source) {
-		if err := hub.Get(ctx, client.ObjectKeyFromObject(source), source); err != nil || resource.Finished(source) {
-			return Stays, "stays: it has finished", client.IgnoreNotFound(err)
-		}
-	}
-	if i := slices.IndexFunc(spec.Problems, decide.KeepsLastPlacement); i >= 0 {
-		return Stuck, "cannot move: " + spec.Problems[i].Message, nil
-	}
-	if !byPolicy {
-		for _, placement := range world.Placements {
-			scheduled := placement.Condition(schedulingv1alpha1.PlacementScheduled)
-			if placement.Status.SelectedCluster == member && scheduled != nil && scheduled.Status == corev1.ConditionFalse {
-				return Stuck, fmt.Sprintf("cannot move: Placement %s: %s", placement.Name, scheduled.Message), nil
-			}
-		}
-		return Moving, "waiting for its namespace to run elsewhere", nil
-	}
-	if spec.Binding == nil || spec.Binding.Policy == nil || world.Type(source.GroupVersionKind().GroupKind()) == nil {
-		return Stays, "stays: no policy decides for it", nil
-	}
-
-	// The hub may not have seen the drain yet, so its stored decision proves nothing.
-	next, err := world.Decide(source)
-	switch {
-	case err != nil:
-		return "", "", err
-	case keeps(next, member):
-		return Stays, "stays: its policy tolerates the drain, or does not let it move", nil
-	case world.Err != nil:
-		return Moving, fmt.Sprintf("waiting for a decision, which cannot be foreseen: %v", world.Err), nil
-	}
-	return Moving, "waiting for a decision", nil
+	return Moving, message
 }
 
-// keeps reports whether scheduling ran to its end and chose member.
-func keeps(result decide.Result, member string) bool {
-	if result.Object == nil || result.SkippedWebhook != "" {
-		return false
+// anchors names, for each namespace that has one, a workload that stays and keeps the Services and the like beside it.
+func (in inspection) anchors(items map[resource.Ref]Item) map[string]string {
+	anchors := map[string]string{}
+	for ref, item := range items {
+		federated := in.world.Objects[ref]
+		spec := federated.GetSpec()
+		keepsOthers := resource.IsPinned(spec, in.member.Name) || resource.ClaimsIn(spec, in.member.Name).Cluster != ""
+		if other := anchors[ref.Namespace]; item.State.Fails() && resource.IsWorkload(federated) && keepsOthers && (other == "" || item.Object < other) {
+			anchors[ref.Namespace] = item.Object
+		}
 	}
-	spec := result.Object.GetSpec()
-	return resource.PlacedBy(spec, corev1alpha1.SchedulerController).Has(member) && !slices.ContainsFunc(spec.Problems, decide.KeepsLastPlacement)
+	return anchors
+}
+
+// accompanies returns the namespace for whose workloads an object is held in the member, or "".
+func (in inspection) accompanies(ref resource.Ref) string {
+	federated := in.world.Objects[ref]
+	spec := federated.GetSpec()
+	held := slices.ContainsFunc(spec.Held, func(hold corev1alpha1.HeldReplicas) bool { return hold.Cluster == in.member.Name && len(hold.For) == 0 })
+	if !held || resource.IsWorkload(federated) || spec.Binding == nil {
+		return ""
+	}
+	return cmp.Or(spec.Binding.Namespace, ref.Namespace)
 }

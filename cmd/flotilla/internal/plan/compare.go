@@ -52,6 +52,11 @@ func (c comparison) object() Object {
 				object.Problems = append(object.Problems, problem.Message)
 			}
 		}
+		for _, pin := range c.after.GetSpec().Pinned {
+			if c.before == nil || !resource.IsPinned(c.before.GetSpec(), pin.Cluster) {
+				object.Problems = append(object.Problems, "It stays in "+pin.Cluster+". "+pin.Message)
+			}
+		}
 	}
 	return object
 }

@@ -46,6 +46,7 @@ func (s *state) explainPropagated(ctx context.Context, hub *hubclient.Client, o 
 	e.note("Overrides", s.overrideLines(world, o)...)
 	e.note("Brings along", s.followerLines(o)...)
 	e.note("Moving", moveLines(o)...)
+	e.note("Data", dataLines(o)...)
 	adviseNext(e, o, w, lagging)
 	if source.GetName() == "" || s.Type(o.groupKind()) == nil {
 		return e
@@ -211,6 +212,10 @@ func (s *state) followerLines(o *object) []string {
 func moveLines(o *object) []string {
 	var lines []string
 	for _, held := range o.spec.Held {
+		if len(held.For) == 0 && !o.runsPods && o.replicas == nil {
+			lines = append(lines, held.Cluster+" keeps its copy until the workloads of its namespace have left.")
+			continue
+		}
 		what := "its copy"
 		if held.Replicas != nil {
 			what = plural(*held.Replicas, "replica")
