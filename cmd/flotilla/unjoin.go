@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +22,7 @@ func unjoinCommand() *cobra.Command {
   flotilla unjoin oslo --force           # it is gone for good`,
 		Args: oneMember,
 	}
-	cmd.Flags().BoolVar(&how.DeleteCopies, "delete-copies", false, "delete what the hub has placed in the member")
+	cmd.Flags().BoolVar(&how.DeleteCopies, "delete-copies", false, "delete what the hub has placed in the member, except volume claims and volumes")
 	cmd.Flags().BoolVar(&how.Force, "force", false, fmt.Sprintf("give up on cleaning the member after %s, and list what is left in it", join.ForceTimeout))
 	cmd.Flags().BoolVar(&how.IgnoreNotFound, "ignore-not-found", false, "succeed if there is no such member, even if the name is near a member's")
 	timeout := cmd.Flags().Duration("timeout", 2*time.Minute, "how long to wait; the hub carries on afterwards")
@@ -56,9 +57,15 @@ func describeUnjoined(left join.UnjoinResult, how join.UnjoinOptions) string {
 		fmt.Fprintf(&text, "%s is not a member of this hub, so there is nothing to do.\n", left.Name)
 	case len(left.Access) > 0:
 		fmt.Fprintf(&text, "%s has been removed from the hub, but was not cleaned. These may be left in it:\n", left.Name)
-		for _, object := range append(left.Access, left.Copies...) {
+		for _, object := range slices.Concat(left.Access, left.Copies, left.Kept) {
 			fmt.Fprintf(&text, "  %s\n", object)
 		}
+	case len(left.Kept) > 0:
+		fmt.Fprintf(&text, "%s has left, and its copies are deleted. These stay in it, since they hold data, are in use there or were to be orphaned:\n", left.Name)
+		for _, object := range left.Kept {
+			fmt.Fprintf(&text, "  %s\n", object)
+		}
+		fmt.Fprintln(&text, "Delete them there when you no longer need them.")
 	case how.DeleteCopies && len(left.Copies) == 0:
 		fmt.Fprintf(&text, "%s has left, and its copies are deleted.\n", left.Name)
 	case len(left.Copies) > 0:

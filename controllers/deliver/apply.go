@@ -154,6 +154,9 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	if last.Hash == hash && last.Version == version(live) && decide.SameMetadata(wanted, live) || decide.SameCopy(wanted, live) {
 		return delivered(hash, live)
 	}
+	if err := s.prepareUpdate(ctx, t, live, wanted); err != nil {
+		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
+	}
 	updated, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 	if apierrors.IsNotFound(err) {
 		return outcome{err: err}

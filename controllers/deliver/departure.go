@@ -3,9 +3,14 @@ package deliver
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -19,7 +24,16 @@ const (
 	departurePoll = 250 * time.Millisecond
 	// releaseTimeout is how long a member that keeps its copies has to take the hub's finalizer off them.
 	releaseTimeout = 6 * time.Second
+	// mostKeptNamed keeps the list of what an unjoin has left within the size of an annotation.
+	mostKeptNamed = 200
 )
+
+// departure is what a session knows of its member's unjoin.
+type departure struct {
+	begun atomic.Bool
+	// kept has a key for each object that stays in the member.
+	kept sync.Map
+}
 
 // depart removes a deleted member's finalizer, once its copies have gone if it asked for that.
 // It never waits for the member: the member's own workers do the work.
@@ -29,11 +43,14 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (
 		return 0, nil
 	}
 
-	s := d.session(name)
+	s, freed := d.session(name), cluster.DeepCopy()
 	switch {
 	case cluster.Cascades() && cluster.IsJoined():
 		if s == nil || !s.emptied() {
 			return departurePoll, nil
+		}
+		if kept := s.keptNames(); len(kept) > 0 {
+			metav1.SetMetaDataAnnotation(&freed.ObjectMeta, resource.KeptAnnotation, strings.Join(kept, "\n"))
 		}
 	case s == nil || len(s.retainedCopies()) == 0:
 	case time.Since(cluster.DeletionTimestamp.Time) < releaseTimeout:
@@ -42,7 +59,6 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (
 	default:
 		logr.FromContextOrDiscard(ctx).Info("Copies keep the hub's finalizer; remove it by hand", "member", name, "objects", fmt.Sprint(s.retainedCopies()))
 	}
-	freed := cluster.DeepCopy()
 	controllerutil.RemoveFinalizer(freed, corev1alpha1.CascadingDeleteFinalizer)
 	if err := d.Hub.Update(ctx, freed); client.IgnoreNotFound(err) != nil {
 		return 0, fmt.Errorf("let member %s go: %w", name, err)
@@ -52,7 +68,8 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (
 
 // emptied reports whether every copy has gone, and queues those that have not had the order.
 func (s *session) emptied() bool {
-	empty := true
+	// What was waiting when the unjoin began may not have to wait any more.
+	empty, first := true, !s.departure.begun.Swap(true)
 	for _, federated := range s.Catalog.AllFederated() {
 		ref := resource.SourceRef(federated)
 		if !s.involved(federated) || s.Catalog.Type(ref.GroupKind) == nil {
@@ -60,12 +77,30 @@ func (s *session) emptied() bool {
 		}
 		if seen := s.State(s.member.Name, ref, federated); !seen.Gone {
 			empty = false
-			if !seen.Tried || seen.Status != corev1alpha1.WaitingForRemoval && seen.Status != corev1alpha1.DeletionFailed {
+			if first || !seen.Tried || (seen.Status != corev1alpha1.WaitingForRemoval && seen.Status != corev1alpha1.DeletionFailed) {
 				s.queue.Add(queue.Normal, ref)
 			}
 		}
 	}
 	return empty
+}
+
+// noteKept records what an unjoin leaves in the member.
+func (s *session) noteKept(ref resource.Ref) {
+	if cluster := s.Catalog.Member(s.member.Name); cluster != nil && cluster.DeletionTimestamp != nil {
+		s.departure.kept.Store(describe(ref, ""), nil)
+	}
+}
+
+func (s *session) keptNames() (names []string) {
+	for name := range s.departure.kept.Range {
+		names = append(names, name.(string))
+	}
+	slices.Sort(names)
+	if len(names) > mostKeptNamed {
+		names = append(names[:mostKeptNamed], fmt.Sprintf("and %d more", len(names)-mostKeptNamed))
+	}
+	return names
 }
 
 // retainedCopies returns the unfinished Jobs and Pods with the hub's finalizer, which nobody else would ever remove.

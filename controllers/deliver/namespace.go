@@ -1,118 +1,174 @@
 package deliver
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/discovery"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 const (
 	contentsPoll = 250 * time.Millisecond
 	listsAtOnce  = 8
+	objectsNamed = 3
 )
 
 // removeNamespace deletes a namespace only if that destroys nothing of anyone else's.
-func (s *session) removeNamespace(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
+func (s *session) removeNamespace(ctx context.Context, t task, live *unstructured.Unstructured, why cause) outcome {
 	if live.GetDeletionTimestamp() != nil {
 		return gone
 	}
-	// The contents go first: some of them may be orphaned, and must then outlive the namespace's source.
-	for _, federated := range s.Catalog.FederatedIn(t.ref.Name) {
-		if s.involved(federated) && !s.State(t.Member, resource.SourceRef(federated), federated).Gone {
-			return waiting(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.", contentsPoll)
-		}
+	if s.contentsRemain(s.Catalog.FederatedIn(t.ref.Name), why) {
+		return awaitingContents
 	}
-
-	unmanaged, err := s.findUnmanaged(ctx, t.ref.Name)
+	held, err := s.heldInNamespace(ctx, live, why)
 	if err != nil {
-		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+		return deletionFailed(fmt.Errorf("check for what the hub does not manage: %w", err))
 	}
-	if unmanaged != "" {
-		released := release(ctx, t, live)
-		if released.Gone {
-			source := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.ref.Name, UID: resource.SourceUID(t.Federated)}}
-			s.Events.Eventf(source, s.Catalog.Member(t.Member), corev1.EventTypeWarning, "NamespaceReleased", "Release",
-				"Namespace %s stays in %s because it holds %s, which the hub does not manage. Delete it there when you no longer need it.",
-				t.ref.Name, t.Member, unmanaged)
-		}
-		return released
+	if len(held) > 0 {
+		return s.releaseHolder(ctx, t, live, "Namespace", held)
 	}
 	if err := deleteCopy(ctx, t, live); err != nil {
-		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+		return deletionFailed(err)
 	}
 	return gone
 }
 
-// findUnmanaged names an object in the namespace that nothing else accounts for, or returns "".
-func (s *session) findUnmanaged(ctx context.Context, namespace string) (string, error) {
+var awaitingContents = waiting(corev1alpha1.WaitingForRemoval, "Its contents are being removed first.", contentsPoll)
+
+// contentsRemain reports whether a namespace or CRD has to wait for its contents, some of which may be orphaned or leave claims
+// behind. In an unjoin it waits for every other kind of copy, since any of them may own something in it.
+func (s *session) contentsRemain(contents []corev1alpha1.GenericFederatedObject, why cause) bool {
+	remains := func(federated corev1alpha1.GenericFederatedObject) bool {
+		ref := resource.SourceRef(federated)
+		isContent := ref.GroupKind != resource.NamespaceKind && ref.GroupKind != resource.CRDKind && s.Catalog.Type(ref.GroupKind) != nil
+		// The source of a copy that is still placed is about to be deleted too.
+		goes := s.leaves(federated) || (why == sourceDeleted && s.involved(federated) && (resource.Generated(federated) || ref.Namespace != ""))
+		return isContent && goes && !s.State(s.member.Name, ref, federated).Gone
+	}
+	return slices.ContainsFunc(contents, remains) || (why == unjoined && slices.ContainsFunc(s.Catalog.AllFederated(), remains))
+}
+
+// releaseHolder leaves a namespace or CRD in the member, and says what it holds.
+func (s *session) releaseHolder(ctx context.Context, t task, live *unstructured.Unstructured, kind string, held []string) outcome {
+	released := s.release(ctx, t, live)
+	if released.Gone {
+		s.event(t, corev1.EventTypeWarning, kind+"Released", "Release", "%s %s stays in %s because it holds what the hub does not manage: %s. Delete it there when you no longer need it.",
+			kind, t.ref.Name, t.Member, message.List(held, ", ", objectsNamed))
+	}
+	return released
+}
+
+// heldInNamespace names what deleting a namespace would destroy without an order, and the kinds of which that cannot be told.
+func (s *session) heldInNamespace(ctx context.Context, namespace *unstructured.Unstructured, why cause) (held []string, err error) {
+	kinds, unreadable, err := s.contentKinds(ctx)
+	if err != nil {
+		return nil, err
+	}
 	// In turn, a distant member's hundred kinds would outlast the operation.
-	kinds := s.contentKinds()
-	found := make([]string, len(kinds))
+	v, contents, failures := s.survey(namespace.GetName()), make([][]memberObject, len(kinds)), make([]error, len(kinds))
 	var lists errgroup.Group
 	lists.SetLimit(listsAtOnce)
 	for i, kind := range kinds {
-		lists.Go(func() (err error) {
-			found[i], err = s.findUnmanagedOfKind(ctx, kind, namespace)
-			return err
+		lists.Go(func() error {
+			contents[i], failures[i] = v.list(ctx, kind)
+			return nil
 		})
 	}
-	err := lists.Wait()
-	if unmanaged := cmp.Or(found...); unmanaged != "" {
-		return unmanaged, nil
-	}
-	return "", err
-}
-
-func (s *session) findUnmanagedOfKind(ctx context.Context, served corev1alpha1.APIResource, namespace string) (string, error) {
-	kind := served.GVK().GroupKind()
-	list, err := s.member.Metadata.Resource(served.GVR()).Namespace(namespace).List(ctx, metav1.ListOptions{})
-	// Some of a member's kinds are only ever posted, and an aggregated API may be down for good.
-	unreadable := apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err)
-	if apierrors.IsNotFound(err) || unreadable && s.Catalog.Type(kind) == nil {
-		return "", nil
-	}
-	if err != nil {
-		return "", fmt.Errorf("check for %s that the hub does not manage: %w", served.GVR().GroupResource(), err)
-	}
-	for i := range list.Items {
-		item := &list.Items[i]
-		if ref := (resource.Ref{GroupKind: kind, Namespace: namespace, Name: item.Name}); resource.IsUnmanaged(ref, item) {
-			return strings.ToLower(ref.Kind) + "/" + ref.Name, nil
+	_ = lists.Wait() // Each list's error is in failures.
+	for i, kind := range kinds {
+		switch failure := failures[i]; {
+		case failure == nil, apierrors.IsNotFound(failure), apierrors.IsMethodNotSupported(failure):
+		case isLasting(failure) && s.Catalog.Type(kind.groupKind()) == nil:
+			unreadable = append(unreadable, kind.GroupResource().String())
+		default:
+			return nil, failure
 		}
 	}
-	return "", nil
+
+	expendable := func(object memberObject) bool {
+		if object.ref.Namespace == "" {
+			return s.isCopy(object)
+		}
+		leftByCopy := object.ref.GroupKind == resource.PVCKind && object.GetAnnotations()[resource.ClaimOfCopyAnnotation] == s.HubID
+		return (leftByCopy && why == sourceDeleted) || resource.Provided(object.ref, object, namespace)
+	}
+	if held, err = v.remaining(ctx, slices.Concat(contents...), expendable); err != nil {
+		return nil, err
+	}
+	for _, name := range unreadable {
+		held = append(held, "any "+name+" (the hub cannot list them)")
+	}
+	return held, nil
 }
 
-// contentKinds includes those that only the member knows: an operator's resource there can own a whole application.
-func (s *session) contentKinds() (kinds []corev1alpha1.APIResource) {
-	var resources []corev1alpha1.APIResource
-	for _, config := range s.Catalog.Types() {
-		resources = append(resources, config.Spec.SourceType)
-	}
-	if cluster := s.Catalog.Member(s.member.Name); cluster != nil {
-		resources = append(resources, cluster.Status.APIResourceTypes...)
-	}
-	seen := sets.New[schema.GroupKind]()
-	for _, r := range resources {
-		kind := r.GVK().GroupKind()
-		if r.Scope == apiextensionsv1.NamespaceScoped && !seen.Has(kind) && !resource.ByProduct(kind) {
-			seen.Insert(kind)
-			kinds = append(kinds, r)
+// isLasting reports whether a list may fail for good, as it does when an aggregated API or a conversion webhook is down.
+func isLasting(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsInternalError(err)
+}
+
+// remaining names the objects that would not go with the expendable ones. Those without owners come first, since they own the rest.
+func (v *survey) remaining(ctx context.Context, objects []memberObject, expendable func(memberObject) bool) ([]string, error) {
+	var unowned, owned []string
+	for _, object := range objects {
+		switch goes, err := v.goesWith(ctx, object, expendable); {
+		case err != nil && !isLasting(err):
+			return nil, err
+		case goes:
+		case len(object.GetOwnerReferences()) == 0:
+			unowned = append(unowned, describe(object.ref, v.namespace))
+		default:
+			owned = append(owned, describe(object.ref, v.namespace))
 		}
 	}
-	return kinds
+	slices.Sort(unowned)
+	slices.Sort(owned)
+	return append(unowned, owned...), nil
+}
+
+// contentKinds asks the member for its namespaced kinds, since an operator's resource there, however
+// new, can own a whole application. unreadable are the APIs that did not answer.
+func (s *session) contentKinds(ctx context.Context) (kinds []servedKind, unreadable []string, err error) {
+	lists, err := s.member.Kube.Discovery().ServerPreferredNamespacedResourcesWithContext(ctx)
+	if partial, ok := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); ok {
+		for api := range partial.Groups {
+			if !resource.ByProduct(schema.GroupKind{Group: api.Group}) {
+				unreadable = append(unreadable, "objects of "+api.String())
+			}
+		}
+		slices.Sort(unreadable)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	if len(lists) == 0 {
+		return nil, nil, errors.New("the member lists no kinds")
+	}
+	for _, list := range lists {
+		api, err := schema.ParseGroupVersion(list.GroupVersion)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, served := range list.APIResources {
+			kind := servedKind{api.WithResource(served.Name), served.Kind, true}
+			// Deleting a namespace deletes only what can be deleted.
+			stored := slices.Contains(served.Verbs, "list") && slices.Contains(served.Verbs, "delete") && !strings.Contains(served.Name, "/")
+			if stored && !resource.ByProduct(kind.groupKind()) {
+				kinds = append(kinds, kind)
+			}
+		}
+	}
+	return kinds, unreadable, nil
 }

@@ -13,14 +13,15 @@ import (
 const longestWait = 10 * time.Second
 
 // awaitPrerequisites returns how long to put off creating a copy, so that its
-// namespace, its followers and its namespace's RBAC get there first.
+// namespace, its followers and its namespace's RBAC get there first, and a CronJob stops where it was.
 func (s *session) awaitPrerequisites(t task) time.Duration {
 	first, pending := s.pendingPrerequisite(t)
-	if !pending {
+	if pending {
+		// It may be at the end of a restart's backlog.
+		s.queue.Add(t.priority, first)
+	} else if !s.stillScheduledElsewhere(t) {
 		return 0
 	}
-	// It may be at the end of a restart's backlog.
-	s.queue.Add(t.priority, first)
 	waited := s.since(s.heldSince, t.ref)
 	if waited > longestWait {
 		return 0

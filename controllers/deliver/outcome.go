@@ -22,6 +22,8 @@ type outcome struct {
 	Result
 	after time.Duration
 	err   error
+	// blocker, if set, is what a removal waits for.
+	blocker *blocker
 }
 
 func delivered(hash string, live metav1.Object) outcome {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,12 +23,36 @@ import (
 
 var gone = outcome{Result: Result{Gone: true}}
 
+// cause is why a copy is removed, which settles what may go with it.
+type cause int
+
+const (
+	// moved is a move or a withdrawal. It takes no data, no running Job and nothing that a pod uses.
+	moved cause = iota
+	// unjoined is "unjoin --delete-copies". It takes no data, and leaves behind what it could only wait for.
+	unjoined
+	// sourceDeleted is the user's own order, and does in the member what the same deletion would do there.
+	sourceDeleted
+)
+
+func causeOf(withdrawal corev1alpha1.Withdrawal, cluster *corev1alpha1.FederatedCluster) cause {
+	switch {
+	case withdrawal.SourceDeleted:
+		return sourceDeleted
+	case cluster.DeletionTimestamp != nil:
+		return unjoined
+	}
+	return moved
+}
+
 // remove carries out a withdrawal. It asks the member and not the cache, which may not have seen the copy arrive.
 func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.FederatedCluster) outcome {
 	if last, ok := s.result(t.ref); ok && last.Gone && last.UID == t.Federated.GetUID() && s.cached(t.ref) == nil {
 		return gone
 	}
-	if cluster.DeletionTimestamp == nil && resource.WithdrawalFrom(t.Federated.GetSpec(), t.Member).Provisional {
+	withdrawal := resource.WithdrawalFrom(t.Federated.GetSpec(), t.Member)
+	why := causeOf(withdrawal, cluster)
+	if why == moved && withdrawal.Provisional {
 		return resultOf(corev1alpha1.WaitingForRemoval, "The member has returned, and the hub is deciding whether it keeps its copy.")
 	}
 	live, err := s.getInAnyVersion(ctx, &t, cluster)
@@ -36,17 +61,26 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		return gone
 	case err != nil:
 		return failed(corev1alpha1.RetrievalFailed, corev1alpha1.DeletionTimedOut, err)
-	case !t.Owns(live) || live.GetLabels()[corev1alpha1.ManagedLabel] != "true":
+	case !t.Owns(live):
 		return gone
-	case decide.Orphans(t.Federated, t.Member, live):
-		return release(ctx, t, live)
+	case live.GetLabels()[corev1alpha1.ManagedLabel] != "true":
+		s.noteKept(t.ref) // It has been released already.
+		return gone
+	case decide.Orphans(t.Federated, t.Member, live), why != sourceDeleted && (t.ref.GroupKind == resource.PVCKind || t.ref.GroupKind == resource.PVKind):
+		return s.release(ctx, t, live)
 	case t.ref.GroupKind == resource.NamespaceKind:
-		return s.removeNamespace(ctx, t, live)
+		return s.removeNamespace(ctx, t, live, why)
+	case live.GetDeletionTimestamp() == nil:
+		if instead, err := s.prepareDeletion(ctx, t, live, why); err != nil {
+			return deletionFailed(err)
+		} else if instead != nil {
+			return *instead
+		}
 	}
 
 	if retained(live) {
 		if live, err = removeRetainFinalizer(ctx, t.client, live); err != nil {
-			return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+			return deletionFailed(err)
 		}
 	} else if live.GetDeletionTimestamp() != nil {
 		message := "It is being deleted."
@@ -56,10 +90,71 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		return waiting(corev1alpha1.WaitingForRemoval, message, unwatchedPoll)
 	}
 	if err := deleteCopy(ctx, t, live); err != nil {
-		return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+		return deletionFailed(err)
 	}
 	// The watch usually reports it gone sooner.
 	return outcome{after: time.Second}
+}
+
+// prepareDeletion makes sure that deleting a copy destroys only what the cause allows. It returns nil if the copy may be deleted now.
+func (s *session) prepareDeletion(ctx context.Context, t task, live *unstructured.Unstructured, why cause) (instead *outcome, err error) {
+	if t.ref.GroupKind == resource.CRDKind {
+		if instead, err = s.spareCustomResources(ctx, t, live, why); instead != nil || err != nil {
+			return instead, err
+		}
+	}
+	if why == sourceDeleted {
+		return nil, s.exposeClaims(ctx, live)
+	}
+	if instead, err = s.awaitUsers(ctx, t, live, why); instead != nil || err != nil {
+		return instead, err
+	}
+	if why == moved {
+		if instead, err = s.awaitJobs(ctx, t, live); instead != nil || err != nil {
+			return instead, err
+		}
+	}
+	return nil, s.keepClaims(ctx, t, live)
+}
+
+// prepareUpdate makes sure that writing wanted over live destroys no data and repeats no run. It may change wanted.
+func (s *session) prepareUpdate(ctx context.Context, t task, live, wanted *unstructured.Unstructured) error {
+	if err := s.prepareShrink(ctx, t, live, wanted); err != nil {
+		return err
+	}
+	return s.prepareResume(ctx, t, live, wanted)
+}
+
+func deletionFailed(err error) outcome {
+	return failed(corev1alpha1.DeletionFailed, corev1alpha1.DeletionTimedOut, err)
+}
+
+// leaves reports whether this member's copy of a federated object, which may be nil, has the order to go.
+func (s *session) leaves(federated corev1alpha1.GenericFederatedObject) bool {
+	cluster := s.Catalog.Member(s.member.Name)
+	unjoining := cluster != nil && cluster.DeletionTimestamp != nil
+	return s.involved(federated) && (unjoining || !resource.IsPlaced(federated.GetSpec(), s.member.Name))
+}
+
+// isCopy is false for a copy that has been orphaned, which is the member's own from then on.
+func (s *session) isCopy(object memberObject) bool {
+	return object.GetLabels()[corev1alpha1.ManagedLabel] == "true" && resource.ManagedBy(object, s.HubID)
+}
+
+// willBeDeleted reports whether an object is a copy that leaves, and is not to be left running.
+func (s *session) willBeDeleted(object memberObject) bool {
+	federated := s.Catalog.Federated(object.ref)
+	return s.isCopy(object) && s.leaves(federated) && !decide.Orphans(federated, s.member.Name, object)
+}
+
+// event tells of a copy on its source, which may have gone.
+func (s *session) event(t task, eventType, reason, action, format string, args ...any) {
+	source := &corev1.ObjectReference{
+		APIVersion: t.Type.GVK().GroupVersion().String(), Kind: t.ref.Kind, Namespace: t.ref.Namespace, Name: t.ref.Name, UID: resource.SourceUID(t.Federated),
+	}
+	if cluster := s.Catalog.Member(t.Member); cluster != nil {
+		s.Events.Eventf(source, cluster, eventType, reason, action, format, args...)
+	}
 }
 
 // getInAnyVersion gets a copy, and points the task's client at a version that the member serves. A member
@@ -111,11 +206,12 @@ func deleteCopy(ctx context.Context, t task, live metav1.Object) error {
 }
 
 // release leaves a copy running, no longer managed.
-func release(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
+func (s *session) release(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
 	unstructured.RemoveNestedField(live.Object, "metadata", "labels", corev1alpha1.ManagedLabel)
 	if _, err := removeRetainFinalizer(ctx, t.client, live); err != nil {
 		return failed(corev1alpha1.LabelRemovalFailed, corev1alpha1.LabelRemovalTimedOut, err)
 	}
+	s.noteKept(t.ref)
 	return gone
 }
 

@@ -38,6 +38,11 @@ type session struct {
 	// changedSince is when each undelivered change was stored, heldSince when a copy
 	// first waited for its prerequisites, and straySince when a stray was first seen.
 	changedSince, heldSince, straySince map[resource.Ref]time.Time
+	// readings has the latest reading of each namespace's pods, for a moment.
+	readings map[string]*usersReading
+
+	blockers  blockerWatches
+	departure departure
 }
 
 // task is one attempt on one copy.
@@ -53,7 +58,7 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 		Deliverer: d, member: m, queue: queue.New(ctx, queue.Options[resource.Ref]{Name: "deliver", Group: resource.Ref.GetNamespace}),
 		strays: queue.New(ctx, queue.Options[schema.GroupKind]{Name: "strays"}),
 		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{},
-		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{},
+		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{}, readings: map[string]*usersReading{},
 	}
 	d.sessions.Store(m.Name, s)
 	defer d.sessions.Delete(m.Name)
@@ -147,6 +152,7 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	var outcome outcome
 	if remove {
 		outcome = s.remove(operation, t, cluster)
+		s.watchBlocker(ctx, ref, outcome.blocker)
 	} else {
 		outcome = s.apply(operation, t, copies)
 	}

@@ -1,12 +1,14 @@
 package resource
 
 import (
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 )
 
 // FieldManager is the name under which the hub writes, to itself and to members.
@@ -21,21 +23,50 @@ func ByProduct(kind schema.GroupKind) bool {
 	return strings.HasSuffix(kind.Group, "metrics.k8s.io")
 }
 
-// IsUnmanaged reports whether an object left in a member's namespace, once the hub's copies
-// have gone, was made by a user and not by a controller. Deleting the namespace would lose it.
-func IsUnmanaged(ref Ref, object metav1.Object) bool {
-	if object.GetDeletionTimestamp() != nil || len(object.GetOwnerReferences()) > 0 || Builtin(ref, object) {
-		return false
+// Provided reports whether Kubernetes, a distribution, a mesh or the hub's own networking has
+// put an object in a member's namespace unasked, so that deleting the namespace loses nobody's work.
+func Provided(ref Ref, object, namespace metav1.Object) bool {
+	labels, annotations := object.GetLabels(), object.GetAnnotations()
+	// Elsewhere "builder" and "deployer" are names like any other.
+	openShift := namespace.GetAnnotations()["openshift.io/sa.scc.uid-range"] != ""
+	if Builtin(ref, object) || slices.Contains(providedAnywhere[ref.GroupKind], ref.Name) || (openShift && slices.Contains(providedByOpenShift[ref.GroupKind], ref.Name)) {
+		return true
 	}
 	switch ref.GroupKind {
+	case ConfigMapKind:
+		return labels[trustBundleLabel] != ""
 	case SecretKind:
-		return object.GetAnnotations()["kubernetes.io/service-account.name"] == ""
+		// A ServiceAccount's tokens and pull secrets go with it, and it counts for itself.
+		return annotations["kubernetes.io/service-account.name"] != "" || annotations["openshift.io/internal-registry-auth-token.service-account"] != "" || labels[trustBundleLabel] != ""
 	case ServiceImportKind:
-		return false
+		return labels[networkingv1alpha1.GeneratedImportLabel] != ""
+	case schema.GroupKind{Group: "discovery.k8s.io", Kind: "EndpointSlice"}:
+		manager := labels["endpointslice.kubernetes.io/managed-by"]
+		return strings.HasSuffix(manager, "-controller.k8s.io") || manager == networkingv1alpha1.EndpointSliceDispatchController
+	case schema.GroupKind{Group: "operators.coreos.com", Kind: "ClusterServiceVersion"}:
+		return labels["olm.copiedFrom"] != ""
 	}
-	// A controller writes the EndpointSlices that have this label.
-	return object.GetLabels()["endpointslice.kubernetes.io/managed-by"] == ""
+	return false
 }
+
+// trustBundleLabel is on the CA bundles that trust-manager writes to every namespace.
+const trustBundleLabel = "trust.cert-manager.io/bundle"
+
+var (
+	providedAnywhere = map[schema.GroupKind][]string{ConfigMapKind: {"istio-ca-root-cert", "istio-ca-crl", "openshift-service-ca.crt"}}
+
+	providedByOpenShift = map[schema.GroupKind][]string{
+		ServiceAccountKind: {"builder", "deployer", "pipeline"},
+		RoleBindingKind:    {"system:image-pullers", "system:image-builders", "system:deployers", "openshift-pipelines-edit", "pipelines-scc-rolebinding"},
+	}
+)
+
+const (
+	// ClaimOfCopyAnnotation on a volume claim in a member has the ID of the hub whose copy made it.
+	ClaimOfCopyAnnotation = "flotilla.sh/claim-of-copy"
+	// KeptAnnotation on a member that has been unjoined with its copies lists what stays in it, one object a line.
+	KeptAnnotation = "flotilla.sh/kept"
+)
 
 // ProblemLabel marks a Warning event that is kept for as long as the hub cannot
 // read or write the event's object, and so cannot report that in its status.

@@ -28,19 +28,27 @@ func TestManagedBy(t *testing.T) {
 	}
 }
 
-func TestIsUnmanaged(t *testing.T) {
-	for manifest, want := range map[string]bool{
-		`{kind: ConfigMap, metadata: {name: a}}`:                                                    true,
-		`{kind: ConfigMap, metadata: {name: kube-root-ca.crt}}`:                                     false,
-		`{kind: ConfigMap, metadata: {name: a, deletionTimestamp: "2020-01-01T00:00:00Z"}}`:         false,
-		`{kind: Pod, metadata: {name: a, ownerReferences: [{name: b}]}}`:                            false,
-		`{kind: ServiceAccount, metadata: {name: default}}`:                                         false,
-		`{kind: Secret, metadata: {name: a}}`:                                                       true,
-		`{kind: Secret, metadata: {name: a, annotations: {kubernetes.io/service-account.name: b}}}`: false,
-		`{kind: EndpointSlice, metadata: {labels: {endpointslice.kubernetes.io/managed-by: b}}}`:    false,
-		`{apiVersion: multicluster.x-k8s.io/v1alpha1, kind: ServiceImport, metadata: {name: a}}`:    false,
+func TestProvided(t *testing.T) {
+	const slice = `{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {labels: {endpointslice.kubernetes.io/managed-by: `
+	const serviceImport = `{apiVersion: multicluster.x-k8s.io/v1alpha1, kind: ServiceImport, metadata: `
+	openShift := &metav1.ObjectMeta{Annotations: map[string]string{"openshift.io/sa.scc.uid-range": "1000/10"}}
+	for manifest, want := range map[string]struct{ anywhere, onOpenShift bool }{
+		`{kind: ConfigMap, metadata: {name: a}}`:                                                    {},
+		`{kind: ConfigMap, metadata: {name: kube-root-ca.crt}}`:                                     {true, true},
+		`{kind: ConfigMap, metadata: {name: istio-ca-root-cert}}`:                                   {true, true},
+		`{kind: Secret, metadata: {name: istio-ca-root-cert}}`:                                      {},
+		`{kind: ConfigMap, metadata: {name: openshift-service-ca.crt}}`:                             {true, true},
+		`{kind: Pod, metadata: {name: a, ownerReferences: [{name: b}]}}`:                            {},
+		`{kind: ServiceAccount, metadata: {name: default}}`:                                         {true, true},
+		`{kind: ServiceAccount, metadata: {name: deployer}}`:                                        {false, true},
+		`{kind: Secret, metadata: {name: a, annotations: {kubernetes.io/service-account.name: b}}}`: {true, true},
+		slice + `endpointslicemirroring-controller.k8s.io}}}`:                                       {true, true},
+		slice + `staff}}}`:           {},
+		serviceImport + `{name: a}}`: {},
+		serviceImport + `{name: a, labels: {flotilla.sh/generated-by: b}}}`: {true, true},
 	} {
 		left := object(t, manifest)
-		assert.Equal(t, want, IsUnmanaged(RefOf(left), left), manifest)
+		assert.Equal(t, want.anywhere, Provided(RefOf(left), left, &metav1.ObjectMeta{}), manifest)
+		assert.Equal(t, want.onOpenShift, Provided(RefOf(left), left, openShift), manifest)
 	}
 }

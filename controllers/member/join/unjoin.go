@@ -40,6 +40,8 @@ type UnjoinResult struct {
 	WasMember bool `json:"wasMember"`
 	// Copies are the objects from the hub that remain in the cluster, as far as the hub knows.
 	Copies []string `json:"copies,omitempty"`
+	// Kept is what deleting the copies has spared: volume claims and volumes, what the member's own objects use, and what holds either.
+	Kept []string `json:"kept,omitempty"`
 	// Access is what the hub could not take out of the cluster.
 	Access []string `json:"access,omitempty"`
 	// Note says why the system namespace was kept, if it was.
@@ -102,7 +104,7 @@ func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedClus
 		result.Note = leaving.Message
 	}
 	if deletesCopies && (err == nil || !slices.Contains(last.Finalizers, corev1alpha1.CascadingDeleteFinalizer)) {
-		result.Copies = nil
+		result.Copies, result.Kept = nil, strings.FieldsFunc(last.Annotations[resource.KeptAnnotation], func(r rune) bool { return r == '\n' })
 	}
 	if (err == nil && !replaced) || (err != nil && !options.Force) {
 		return result, err

@@ -1,0 +1,206 @@
+package deliver
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/message"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+var (
+	claimsKind   = servedKind{corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), resource.PVCKind.Kind, true}
+	statefulSets = appsv1.SchemeGroupVersion.WithResource("statefulsets")
+)
+
+// copyClaim is a volume claim that a copy has made, directly or through what it owns.
+type copyClaim struct {
+	memberObject
+	// endangered says that an owner or a retention policy may delete it when the copy goes or shrinks.
+	endangered bool
+}
+
+// keepClaims makes a copy's claims outlive its removal or its shrinking.
+//
+// Taking their owners away would not do: a controller puts them back, and the garbage collector may act
+// in between. So each gets its namespace as one more owner, since an object goes only when all its owners have.
+func (s *session) keepClaims(ctx context.Context, t task, live *unstructured.Unstructured) error {
+	claims, err := s.claimsOf(ctx, live)
+	if err != nil {
+		return err
+	}
+	var saved []string
+	for _, claim := range claims {
+		owners := claim.GetOwnerReferences()
+		if claim.endangered && !slices.ContainsFunc(owners, isNamespace) {
+			namespace, err := s.member.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("namespaces")).Get(ctx, claim.ref.Namespace, metav1.GetOptions{})
+			if err != nil {
+				return fmt.Errorf("keep volume claim %s: %w", claim.ref.Key(), err)
+			}
+			owners = append(owners, metav1.OwnerReference{APIVersion: "v1", Kind: resource.NamespaceKind.Kind, Name: namespace.Name, UID: namespace.UID})
+			saved = append(saved, describe(claim.ref, t.ref.Namespace))
+		}
+		if err := s.writeClaim(ctx, claim.memberObject, owners); err != nil {
+			return err
+		}
+		s.noteKept(claim.ref)
+	}
+	if len(saved) > 0 {
+		s.event(t, corev1.EventTypeNormal, "ClaimsKept", "Keep", "Its copy in %s goes or shrinks, but the data stays there: %s.", t.Member, message.List(saved, ", ", objectsNamed))
+	}
+	return nil
+}
+
+// exposeClaims undoes keepClaims, so that the user's own deletion or scaling does to the claims what it would on one cluster.
+func (s *session) exposeClaims(ctx context.Context, live *unstructured.Unstructured) error {
+	// Of Kubernetes' own kinds, only a StatefulSet has claims that last.
+	if kind := live.GroupVersionKind(); kind.Kind != "StatefulSet" && !strings.Contains(kind.Group, ".") {
+		return nil
+	}
+	claims, err := s.claimsOf(ctx, live)
+	if err != nil {
+		return err
+	}
+	for _, claim := range claims {
+		if err := s.writeClaim(ctx, claim.memberObject, slices.DeleteFunc(slices.Clone(claim.GetOwnerReferences()), isNamespace)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareShrink runs before an update. If that takes replicas away, the claims
+// follow their retention policy only when the user has scaled the source down.
+func (s *session) prepareShrink(ctx context.Context, t task, live, wanted *unstructured.Unstructured) error {
+	replicas := t.Type.Spec.PathDefinition.ReplicasSpec
+	if replicas == "" || resource.CountAt(wanted, replicas) >= resource.CountAt(live, replicas) {
+		return nil
+	}
+	// Under Divide one write can carry both an edit and a move, as it does when a member returns.
+	decision := t.Federated.GetSpec().Decision
+	divided := decision != nil && decision.Mode == corev1alpha1.SchedulingModeDivide
+	edited := wanted.GetAnnotations()[corev1alpha1.SourceGenerationAnnotation] != live.GetAnnotations()[corev1alpha1.SourceGenerationAnnotation]
+	if edited && !divided && t.Owns(live) {
+		return s.exposeClaims(ctx, live)
+	}
+	return s.keepClaims(ctx, t, live)
+}
+
+// writeClaim gives a claim these owners, and records that it came from a copy, which nothing else will tell once that has gone.
+func (s *session) writeClaim(ctx context.Context, claim memberObject, owners []metav1.OwnerReference) error {
+	annotations := claim.GetAnnotations()
+	recorded := annotations[resource.ClaimOfCopyAnnotation] == s.HubID || annotations[corev1alpha1.SourceUIDAnnotation] != ""
+	if recorded && len(owners) == len(claim.GetOwnerReferences()) {
+		return nil
+	}
+	metadata := map[string]any{"resourceVersion": claim.GetResourceVersion(), "ownerReferences": owners}
+	if !recorded {
+		metadata["annotations"] = map[string]string{resource.ClaimOfCopyAnnotation: s.HubID}
+	}
+	patch, _ := json.Marshal(map[string]any{"metadata": metadata}) // Names always encode.
+	_, err := s.member.Metadata.Resource(claimsKind.GroupVersionResource).Namespace(claim.ref.Namespace).
+		Patch(ctx, claim.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("set the owners of volume claim %s: %w", claim.ref.Key(), err)
+	}
+	return nil
+}
+
+// claimsOf returns the claims that descend from a copy, or that a StatefulSet which does has made from its templates.
+func (s *session) claimsOf(ctx context.Context, live *unstructured.Unstructured) ([]copyClaim, error) {
+	v := s.survey(live.GetNamespace())
+	claims, err := v.list(ctx, claimsKind)
+	if err != nil || len(claims) == 0 {
+		return nil, client.IgnoreNotFound(err)
+	}
+	sets, err := v.statefulSetsOf(ctx, live)
+	if err != nil {
+		return nil, err
+	}
+
+	var found []copyClaim
+	for _, claim := range claims {
+		if claim.GetDeletionTimestamp() != nil {
+			continue
+		}
+		owned, err := v.descends(ctx, claim, live.GetUID())
+		if err == nil && owned {
+			var scratch bool
+			scratch, err = s.isEphemeral(ctx, claim)
+			owned = !scratch
+		}
+		if err != nil {
+			return nil, err
+		}
+		set := slices.IndexFunc(sets, func(set *unstructured.Unstructured) bool { return makesClaim(set, claim) })
+		if owned || set >= 0 {
+			found = append(found, copyClaim{claim, owned || deletesClaims(sets[set])})
+		}
+	}
+	return found, nil
+}
+
+// statefulSetsOf returns the StatefulSets that descend from a copy, and the copy, which may have claim templates itself.
+func (v *survey) statefulSetsOf(ctx context.Context, live *unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
+	all, _, err := v.listWhole(ctx, statefulSets, v.namespace)
+	if err != nil {
+		return nil, err
+	}
+	sets := []*unstructured.Unstructured{live}
+	for _, set := range all {
+		if owned, err := v.descends(ctx, set, live.GetUID()); err != nil {
+			return nil, err
+		} else if owned {
+			sets = append(sets, set)
+		}
+	}
+	return sets, nil
+}
+
+// makesClaim reports whether a claim is one of a StatefulSet's. The controller labels the claims that it makes. One that
+// somebody made beforehand under such a name is the member's own, unless the retention policy takes it over.
+func makesClaim(set *unstructured.Unstructured, claim memberObject) bool {
+	if set.GetNamespace() != claim.ref.Namespace || resource.ClaimTemplate(set, claim.ref.Name) == nil {
+		return false
+	}
+	given, _, _ := unstructured.NestedStringMap(set.Object, "spec", "selector", "matchLabels")
+	return deletesClaims(set) || labels.SelectorFromSet(given).Matches(labels.Set(claim.GetLabels()))
+}
+
+func deletesClaims(set *unstructured.Unstructured) bool {
+	policy, deletes := resource.ObjectAt(set.Object, "spec", "persistentVolumeClaimRetentionPolicy"), string(appsv1.DeletePersistentVolumeClaimRetentionPolicyType)
+	return policy["whenDeleted"] == deletes || policy["whenScaled"] == deletes
+}
+
+// isEphemeral reports whether a claim is a generic ephemeral volume. That is a pod's scratch space, which goes
+// whenever the pod does: no later pod could mount it, and one of the same name would refuse to start.
+func (s *session) isEphemeral(ctx context.Context, claim memberObject) (bool, error) {
+	owner := metav1.GetControllerOfNoCopy(claim)
+	if owner == nil || owner.APIVersion != "v1" || owner.Kind != resource.PodKind.Kind {
+		return false, nil
+	}
+	volume, named := strings.CutPrefix(claim.ref.Name, owner.Name+"-")
+	if !named {
+		return false, nil
+	}
+	pod, err := s.member.Dynamic.Resource(pods).Namespace(claim.ref.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	if err != nil {
+		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
+	}
+	return slices.ContainsFunc(resource.ListAt(pod.Object, "spec", "volumes"), func(v map[string]any) bool {
+		return v["name"] == volume && v["ephemeral"] != nil
+	}), nil
+}

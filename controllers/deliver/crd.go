@@ -1,0 +1,69 @@
+package deliver
+
+import (
+	"context"
+	"fmt"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+// spareCustomResources releases a CRD whose deletion would destroy resources of the member's own.
+func (s *session) spareCustomResources(ctx context.Context, t task, crd *unstructured.Unstructured, why cause) (*outcome, error) {
+	kind := schema.GroupKind{Group: resource.StringAt(crd.Object, "spec", "group"), Kind: resource.StringAt(crd.Object, "spec", "names", "kind")}
+	if s.contentsRemain(s.Catalog.FederatedOfKind(kind), why) {
+		return &awaitingContents, nil
+	}
+	held, err := s.heldByCRD(ctx, crd, kind)
+	if err != nil {
+		return nil, fmt.Errorf("check for what the hub does not manage: %w", err)
+	}
+	if len(held) > 0 {
+		return new(s.releaseHolder(ctx, t, crd, "CRD", held)), nil
+	}
+	return nil, nil
+}
+
+// heldByCRD names the resources of a CRD whose owners do not lead to a copy, or says that they cannot be listed.
+func (s *session) heldByCRD(ctx context.Context, crd *unstructured.Unstructured, kind schema.GroupKind) ([]string, error) {
+	if !wasEstablished(crd) {
+		return nil, nil
+	}
+	served := servedKind{
+		GroupVersionResource: schema.GroupVersionResource{Group: kind.Group, Resource: resource.StringAt(crd.Object, "spec", "names", "plural")},
+		kind:                 kind.Kind, namespaced: resource.StringAt(crd.Object, "spec", "scope") == string(apiextensionsv1.NamespaceScoped),
+	}
+	// The storage version needs no conversion webhook, which may have gone already.
+	for _, version := range resource.ListAt(crd.Object, "spec", "versions") {
+		if version["served"] == true && (served.Version == "" || version["storage"] == true) {
+			served.Version = resource.StringAt(version, "name")
+		}
+	}
+	unreadable := []string{"any " + crd.GetName() + " (the hub cannot list them)"}
+	if served.Version == "" {
+		return unreadable, nil
+	}
+	v := s.survey("")
+	resources, err := v.list(ctx, served)
+	if isLasting(err) || apierrors.IsNotFound(err) {
+		return unreadable, nil
+	} else if err != nil {
+		return nil, err
+	}
+	// A copy of this kind that is still there has had no order to go.
+	return v.remaining(ctx, resources, func(object memberObject) bool { return object.ref.GroupKind != kind && s.isCopy(object) })
+}
+
+// wasEstablished is false for a CRD that the member has never served, as when its names conflict with another's.
+func wasEstablished(crd *unstructured.Unstructured) bool {
+	for _, condition := range resource.ListAt(crd.Object, "status", "conditions") {
+		if condition["type"] == string(apiextensionsv1.Established) {
+			return condition["status"] == "True"
+		}
+	}
+	return false
+}
