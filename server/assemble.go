@@ -77,7 +77,11 @@ func (p *Plane) assemble(ctx context.Context) (*apiServer, error) {
 	}
 	crds := api.custom.Informers.Apiextensions().V1().CustomResourceDefinitions()
 	api.crds, api.crdsSynced = crds.Lister(), crds.Informer().HasSynced
-	if err := crds.Informer().SetTransform(effectiveObject); err != nil {
+	transform := effectiveObject
+	if p.config.Role == Hub {
+		transform, p.discoveryIndex.prefers = effectiveHubCRD, p.isOnlyVersion
+	}
+	if err := crds.Informer().SetTransform(transform); err != nil {
 		return api, err
 	}
 	config.AddReadyzChecks(healthz.NamedCheck("etcd", p.checkStorage))

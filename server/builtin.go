@@ -96,7 +96,7 @@ func (p *Plane) builtInResources(generic *genericserver.Config, api *apiServer) 
 	}
 	crds := apiextensionsv1.SchemeGroupVersion
 	p.discoveryIndex.SetGroupVersionPriority(metav1.GroupVersion(crds), builtInPriority-len(groups), 1)
-	api.builtIn.DiscoveryGroupManager.AddGroup(apiGroup(crds.Group, []string{crds.Version}))
+	api.builtIn.DiscoveryGroupManager.AddGroup(apiGroup(crds.Group, []string{crds.Version}, nil))
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -26,10 +27,14 @@ type discoveryIndex struct {
 	mapper    *restmapper.DeferredDiscoveryRESTMapper
 	// changed is signalled when the served resources change.
 	changed chan struct{}
+	// prefers reports whether a custom version goes before the others of its group, and so is what kubectl uses unasked.
+	prefers func(schema.GroupVersion) bool
 
 	mu      sync.Mutex
 	builtIn map[string]bool
 	custom  map[string]map[string]apidiscoveryv2.APIVersionDiscovery
+	// preferred holds what prefers last said of each version.
+	preferred map[schema.GroupVersion]bool
 	// groups serves /apis to clients that do not use aggregated discovery. In kube-apiserver, the aggregation layer lists custom groups there.
 	groups serverdiscovery.GroupManager
 }
@@ -42,6 +47,8 @@ func newDiscoveryIndex(client discovery.DiscoveryInterface) *discoveryIndex {
 		mapper:          restmapper.NewDeferredDiscoveryRESTMapper(resources),
 		changed:         make(chan struct{}, 1),
 		builtIn:         map[string]bool{},
+		prefers:         func(schema.GroupVersion) bool { return false },
+		preferred:       map[schema.GroupVersion]bool{},
 		custom:          map[string]map[string]apidiscoveryv2.APIVersionDiscovery{},
 	}
 }
@@ -72,12 +79,17 @@ func (c *discoveryIndex) edit(group string, change func(map[string]apidiscoveryv
 	if len(versions) == 0 {
 		delete(c.custom, group)
 	}
-	switch {
+	c.publish(group)
+}
+
+// publish lists a custom group as it now is, and tells of the change. The caller holds mu.
+func (c *discoveryIndex) publish(group string) {
+	switch versions := c.custom[group]; {
 	case c.builtIn[group]:
 	case len(versions) == 0:
 		c.groups.RemoveGroup(group)
 	default:
-		c.groups.AddGroup(apiGroup(group, slices.Collect(maps.Keys(versions))))
+		c.groups.AddGroup(apiGroup(group, slices.Collect(maps.Keys(versions)), c.preferred))
 	}
 	c.mapper.Reset()
 	select {
@@ -86,8 +98,14 @@ func (c *discoveryIndex) edit(group string, change func(map[string]apidiscoveryv
 	}
 }
 
-func apiGroup(name string, versions []string) metav1.APIGroup {
-	slices.SortFunc(versions, func(a, b string) int { return version.CompareKubeAwareVersionStrings(b, a) })
+func apiGroup(name string, versions []string, preferred map[schema.GroupVersion]bool) metav1.APIGroup {
+	rank := func(v string) int {
+		if preferred[schema.GroupVersion{Group: name, Version: v}] {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(versions, func(a, b string) int { return cmp.Or(rank(a)-rank(b), version.CompareKubeAwareVersionStrings(b, a)) })
 	group := metav1.APIGroup{Name: name}
 	for _, v := range versions {
 		group.Versions = append(group.Versions, metav1.GroupVersionForDiscovery{GroupVersion: schema.GroupVersion{Group: name, Version: v}.String(), Version: v})
@@ -104,6 +122,22 @@ type customGroups struct {
 func (g customGroups) AddGroupVersion(group string, value apidiscoveryv2.APIVersionDiscovery) {
 	g.ResourceManager.AddGroupVersion(group, value)
 	g.discoveryIndex.edit(group, func(versions map[string]apidiscoveryv2.APIVersionDiscovery) { versions[value.Version] = value })
+}
+
+// SetGroupVersionPriority is called after AddGroupVersion, whenever a CRD with that version changes.
+func (g customGroups) SetGroupVersionPriority(gv metav1.GroupVersion, groupPriority, versionPriority int) {
+	c, key := g.discoveryIndex, schema.GroupVersion(gv)
+	preferred := c.prefers(key)
+	if preferred {
+		versionPriority++
+	}
+	g.ResourceManager.SetGroupVersionPriority(gv, groupPriority, versionPriority)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.preferred[key] != preferred {
+		c.preferred[key] = preferred
+		c.publish(gv.Group)
+	}
 }
 
 func (g customGroups) RemoveGroupVersion(gv metav1.GroupVersion) {

@@ -14,7 +14,6 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/warning"
 )
 
 // effectiveObject switches off, in a stored object, the webhooks that name a Service. It
@@ -42,11 +41,6 @@ func effectiveObject(object any) (any, error) {
 	return object, nil
 }
 
-func convertsByService(crd *apiextensionsv1.CustomResourceDefinition) bool {
-	conversion := crd.Spec.Conversion
-	return conversion != nil && conversion.Webhook != nil && conversion.Webhook.ClientConfig != nil && conversion.Webhook.ClientConfig.Service != nil
-}
-
 // establishDelay is how long the API server delays the creates of a CRD that was established
 // less than that long ago, for the sake of other API servers. A plane has none.
 const establishDelay = 2 * time.Second
@@ -69,7 +63,7 @@ func (noServiceResolver) ResolveEndpoint(namespace, name string, _ int32) (*url.
 
 var errPropagatedAccount = errors.New("this ServiceAccount is propagated, so its roles are meant for members and it gets no token for the hub: ask a member for the token, or use an account that is not propagated")
 
-// planeAdmission refuses tokens for propagated ServiceAccounts, and warns when a write needs a conversion webhook that is not called.
+// planeAdmission refuses tokens for propagated ServiceAccounts, and checks the writes that need a conversion webhook which is not called.
 type planeAdmission struct{ plane *Plane }
 
 func (planeAdmission) Handles(operation admission.Operation) bool {
@@ -86,13 +80,10 @@ func (p planeAdmission) Validate(ctx context.Context, a admission.Attributes, _ 
 		return err
 	}
 
+	warnOfNewStorageVersion(ctx, a)
 	crd, err := p.plane.api.crds.Get(resource.GroupResource().String())
-	if err != nil || !convertsByService(crd) {
+	if err != nil {
 		return nil // Most kinds have no CRD.
 	}
-	if stored, err := apihelpers.GetCRDStorageVersion(crd); err == nil && stored != resource.Version {
-		warning.AddWarning(ctx, "", fmt.Sprintf(
-			"%s is stored as %s, and its conversion webhook does not run here, so fields that %[2]s lacks are dropped: write it as %[2]s", a.GetKind().Kind, stored))
-	}
-	return nil
+	return checkVersion(ctx, a, crd, p.plane.config.Role)
 }

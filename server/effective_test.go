@@ -148,8 +148,13 @@ func TestNothingBehindAServiceOrANodeIsCalled(t *testing.T) {
 				warned := testPlane{Plane: p.Plane, dynamic: dynamic.NewForConfigOrDie(config)}
 				warned.create(t, `{apiVersion: service.example.com/v1, kind: Widget, metadata: {name: b, namespace: default}}`)
 				assert.Empty(t, warnings.take())
-				warned.create(t, `{apiVersion: service.example.com/v2, kind: Widget, metadata: {name: c, namespace: default}}`)
-				assert.Contains(t, warnings.take(), "write it as v1")
+				_, err = warned.tryCreate(t.Context(), `{apiVersion: service.example.com/v2, kind: Widget, metadata: {name: c, namespace: default}}`)
+				if tt.role == Hub {
+					assert.ErrorContains(t, err, "write it as service.example.com/v1")
+				} else {
+					require.NoError(t, err)
+					assert.Contains(t, warnings.take(), "write it as v1")
+				}
 
 				p.define(t, "url.example.com", fmt.Sprintf(conversion, converter))
 				p.create(t, `{apiVersion: url.example.com/v1, kind: Widget, metadata: {name: a, namespace: default}, size: 1}`)

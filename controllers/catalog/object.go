@@ -23,6 +23,8 @@ type Object struct {
 	Leaders []resource.Ref
 	// StatusVersions are the versions of a CRD that have a status subresource.
 	StatusVersions []string
+	// OnlyVersion is set for a CRD whose objects the hub cannot convert.
+	OnlyVersion string
 	// SourceUID and Managed are set for copies. Managed says that this hub wrote it, and nothing in the member owns it.
 	SourceUID types.UID
 	Managed   bool
@@ -37,7 +39,7 @@ func Encode(full *unstructured.Unstructured, config *corev1alpha1.FederatedTypeC
 			Generation: full.GetGeneration(), DeletionTimestamp: full.GetDeletionTimestamp(), Finalizers: full.GetFinalizers(),
 		},
 		Ref: resource.RefOf(full), MetadataDigest: MetadataDigest(full),
-		Leaders: resource.ReferencedLeaders(full, config), StatusVersions: resource.StatusVersions(full),
+		Leaders: resource.ReferencedLeaders(full, config), StatusVersions: resource.StatusVersions(full), OnlyVersion: resource.OnlyVersion(full.Object),
 	}
 	// A Service's managed fields tell the ports that the user chose from those that the hub allocated.
 	if object.Ref.GroupKind != resource.ServiceKind {

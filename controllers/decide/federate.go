@@ -68,6 +68,8 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 	switch {
 	case f.deleted():
 		f.result.Object, f.result.Leaving = f.withdrawAll(), true
+	case f.unconverted():
+		f.result.Object = f.keepUnconverted()
 	case f.source != nil && !handWritten && f.heldBack():
 		f.result.Object, err = f.holdBack()
 	case f.source != nil && !handWritten && (!resource.KeptOnHub(f.source) || f.stored != nil):

@@ -43,7 +43,7 @@ const (
 // KeepsLastPlacement reports whether a problem means that the object does not run as its spec says.
 func KeepsLastPlacement(problem corev1alpha1.Problem) bool {
 	switch problem.Reason {
-	case ReasonUnbound, ReasonInvalidAnnotation, ReasonPolicyNotFound, ReasonOverridePolicyNotFound, ReasonProfileNotFound, ReasonSchedulingFailed, ReasonMisnamedMember, schedule.ProblemNoMemberFits:
+	case ReasonUnbound, ReasonNotConverted, ReasonInvalidAnnotation, ReasonPolicyNotFound, ReasonOverridePolicyNotFound, ReasonProfileNotFound, ReasonSchedulingFailed, ReasonMisnamedMember, schedule.ProblemNoMemberFits:
 		return true
 	}
 	return false

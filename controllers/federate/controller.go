@@ -205,6 +205,10 @@ func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool)
 	case !w.listed && !handWritten:
 		// The source may exist, though the catalog lacks it. The listing queues it again.
 		return result, nil
+	case !handWritten && c.awaitsMove(w.config):
+		// The move queues it again, and so does the CRD if it changes back first.
+		w.read(catalog.Source, resource.CRDRef(w.config))
+		return result, nil
 	}
 
 	settings := c.Settings

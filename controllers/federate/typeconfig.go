@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -46,7 +48,8 @@ func (c *Controller) reconcileTypeConfig(ctx context.Context, name string, _ que
 	} else {
 		c.Problems.Clear(ref, Reporter)
 	}
-	if unserved && c.Catalog.Type(resource.CRDKind) == nil {
+	// The group of a CRD always has a dot.
+	if inForce && strings.Contains(kind.Group, ".") && c.Catalog.Type(resource.CRDKind) == nil {
 		return crdPoll, c.followCRD(ctx, config)
 	} else if c.Catalog.HasSource(resource.CRDRef(config)) {
 		return 0, c.followCRD(ctx, config)
@@ -54,7 +57,14 @@ func (c *Controller) reconcileTypeConfig(ctx context.Context, name string, _ que
 	return 0, nil
 }
 
-// followCRD moves a type config off a version that its CRD no longer serves.
+// awaitsMove reports whether a type config has yet to follow its CRD to the only version that the hub can write.
+// In its present version, the sources read as something that nobody wrote.
+func (c *Controller) awaitsMove(config *corev1alpha1.FederatedTypeConfig) bool {
+	crd := c.Catalog.Stored(resource.CRDRef(config))
+	return crd != nil && crd.OnlyVersion != "" && crd.OnlyVersion != config.Spec.SourceType.Version
+}
+
+// followCRD moves a type config off a version that its CRD no longer serves, or that the hub cannot write.
 func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) error {
 	var crd apiextensionsv1.CustomResourceDefinition
 	if err := c.Hub.Get(ctx, client.ObjectKey{Name: resource.CRDRef(config).Name}, &crd); err != nil {
@@ -67,8 +77,12 @@ func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.Federat
 	if err := c.Hub.Update(ctx, moved); err != nil {
 		return fmt.Errorf("move type config %s to version %s: %w", config.Name, moved.Spec.SourceType.Version, err)
 	}
-	c.Events.Eventf(moved, nil, corev1.EventTypeNormal, "VersionChanged", "FollowCRD", "Its CRD no longer serves %s, so it now uses %s.",
-		config.Spec.SourceType.Version, moved.Spec.SourceType.Version)
+	why := "Its CRD no longer serves"
+	if apihelpers.HasServedCRDVersion(&crd, config.Spec.SourceType.Version) {
+		why = "The hub cannot call the conversion webhook for"
+	}
+	c.Events.Eventf(moved, nil, corev1.EventTypeNormal, "VersionChanged", "FollowCRD", "%s %s, so it now uses %s.",
+		why, config.Spec.SourceType.Version, moved.Spec.SourceType.Version)
 	return nil
 }
 

@@ -1,15 +1,18 @@
 package kinds
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/version"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // For makes the type config for a kind that the hub serves. crd is nil for a built-in kind.
@@ -21,6 +24,9 @@ func For(mapping *meta.RESTMapping, crd *apiextensionsv1.CustomResourceDefinitio
 		}
 	}
 
+	if crd != nil {
+		gvk.Version = cmp.Or(OnlyVersion(crd), gvk.Version)
+	}
 	c := build(gvk.GroupVersion().String(), gvk.Kind, mapping.Resource.Resource, collect())
 	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
 		clusterScoped(c)
@@ -59,10 +65,20 @@ func PreferredVersion(crd *apiextensionsv1.CustomResourceDefinition) (best *apie
 	return best
 }
 
-// FollowCRD returns a type config moved to a version that its CRD serves. It is nil if no move is needed or possible.
+// OnlyVersion is resource.OnlyVersion for a typed CRD.
+func OnlyVersion(crd *apiextensionsv1.CustomResourceDefinition) string {
+	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(crd) // An API type always converts.
+	return resource.OnlyVersion(fields)
+}
+
+// FollowCRD returns a type config moved to a version that its CRD serves, and that the hub can write.
+// It is nil if no move is needed or possible.
 func FollowCRD(c *corev1alpha1.FederatedTypeConfig, crd *apiextensionsv1.CustomResourceDefinition) *corev1alpha1.FederatedTypeConfig {
 	best := PreferredVersion(crd)
-	if best == nil || apihelpers.HasServedCRDVersion(crd, c.Spec.SourceType.Version) {
+	if best == nil || best.Name == c.Spec.SourceType.Version {
+		return nil
+	}
+	if apihelpers.HasServedCRDVersion(crd, c.Spec.SourceType.Version) && OnlyVersion(crd) == "" {
 		return nil
 	}
 	c = c.DeepCopy()

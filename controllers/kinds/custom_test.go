@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -31,6 +32,29 @@ func TestFollowCRD(t *testing.T) {
 				got = moved.Spec.SourceType.Version
 			}
 			assert.Equal(t, tt.want, got)
+		})
+	}
+}
+
+func TestAKindThatCannotBeConvertedUsesItsStorageVersion(t *testing.T) {
+	for name, tt := range map[string]struct {
+		webhook apiextensionsv1.WebhookClientConfig
+		served  bool
+		want    string
+	}{
+		"behind a Service":             {apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Name: "a"}}, true, "v1"},
+		"at a URL":                     {apiextensionsv1.WebhookClientConfig{URL: new("https://127.0.0.1")}, true, "v2"},
+		"a version that is not served": {apiextensionsv1.WebhookClientConfig{Service: &apiextensionsv1.ServiceReference{Name: "a"}}, false, "v2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			crd := &apiextensionsv1.CustomResourceDefinition{Spec: apiextensionsv1.CustomResourceDefinitionSpec{
+				Versions:   []apiextensionsv1.CustomResourceDefinitionVersion{{Name: "v1", Served: tt.served, Storage: true}, {Name: "v2", Served: true}},
+				Conversion: &apiextensionsv1.CustomResourceConversion{Webhook: &apiextensionsv1.WebhookConversion{ClientConfig: &tt.webhook}},
+			}}
+			existing := build("example.com/v2", "Valve", "valves")
+			mapping := &meta.RESTMapping{GroupVersionKind: existing.GVK(), Resource: existing.GVR(), Scope: meta.RESTScopeNamespace}
+			assert.Equal(t, tt.want, For(mapping, crd).Spec.SourceType.Version)
+			assert.Equal(t, tt.want, cmp.Or(FollowCRD(existing, crd), existing).Spec.SourceType.Version)
 		})
 	}
 }

@@ -45,3 +45,17 @@ func StatusVersions(crd *unstructured.Unstructured) []string {
 	}
 	return names
 }
+
+// OnlyVersion returns the one version in which the hub can write a CRD's objects: the stored one, if its conversion
+// webhook names a Service, behind which nothing runs on the hub. It is "" for other CRDs, and if that version is not served.
+func OnlyVersion(crd map[string]any) string {
+	if ObjectAt(crd, "spec", "conversion", "webhook", "clientConfig", "service") == nil {
+		return ""
+	}
+	for _, version := range ListAt(crd, "spec", "versions") {
+		if version["storage"] == true && version["served"] == true {
+			return StringAt(version, "name")
+		}
+	}
+	return ""
+}

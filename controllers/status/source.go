@@ -57,6 +57,12 @@ func (c *Controller) writeSource(ctx context.Context, a aggregator, source *unst
 	if source == nil || source.GetDeletionTimestamp() != nil || a.config == nil {
 		return nil
 	}
+	// A write would store a source that the hub cannot convert without the fields that its new version lacks.
+	if crd := c.Catalog.Stored(resource.CRDRef(a.config)); crd != nil && crd.OnlyVersion != "" {
+		if resource.TemplateHead(a.federated).GroupVersionKind().Version != crd.OnlyVersion {
+			return nil
+		}
+	}
 	in, known := a.rollupInput(source)
 	return c.updateSource(ctx, a.config, in, known, a.federated.GetAnnotations())
 }

@@ -1,10 +1,12 @@
 package hubclient
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -88,7 +91,12 @@ func (c *Client) Source(ctx context.Context, ref resource.Ref) (*unstructured.Un
 	if err != nil {
 		return source, err
 	}
-	source.SetGroupVersionKind(mapping.GroupVersionKind)
+	// Discovery prefers one version for a whole group, which may not be the one that this kind can be written in.
+	kind, crd := mapping.GroupVersionKind, &apiextensionsv1.CustomResourceDefinition{}
+	if strings.Contains(kind.Group, ".") && c.Get(ctx, client.ObjectKey{Name: mapping.Resource.GroupResource().String()}, crd) == nil {
+		kind.Version = cmp.Or(kinds.OnlyVersion(crd), kind.Version)
+	}
+	source.SetGroupVersionKind(kind)
 	return source, c.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, source)
 }
 
