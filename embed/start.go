@@ -84,6 +84,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 		Name: "hub", Role: server.Hub, Store: store, Authority: h.authority, Metrics: h.metrics, Log: h.log,
 		Listener: listener, Hosts: append([]string{host}, options.TLSSANs...),
 		Admission: []apiadmission.Interface{
+			kinds.Protection{},
 			h.sandboxes.Admission(),
 			fleet.Admission(),
 			plugin,
