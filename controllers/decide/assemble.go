@@ -58,9 +58,11 @@ func (f *federation) assemble(spec *corev1alpha1.GenericFederatedObjectSpec, lea
 	for _, key := range derivedAnnotations {
 		delete(annotations, key)
 	}
-	// The hub sets this annotation only on a Namespace. On other kinds a third party did, so it stays.
+	// The hub sets these annotations, or once did, only on a Namespace. On other kinds a third party did, so they stay.
 	if f.ref.GroupKind == resource.NamespaceKind {
 		delete(annotations, corev1alpha1.InternalOrphanAnnotation)
+		delete(annotations, corev1alpha1.InternalConflictResolutionAnnotation)
+		delete(annotations, corev1alpha1.InternalClustersToAdoptAnnotation)
 	}
 	maps.Copy(annotations, f.annotations)
 	f.annotateScheduling(annotations, spec.Decision)

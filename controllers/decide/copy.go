@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -34,9 +36,21 @@ func (d Delivery) Hash() string {
 	return resource.Digest(template, patchesFor(spec, d.Type, d.Member), resource.SourceUID(d.Federated), d.retainedPaths())
 }
 
+// Version is the API version of this member's copy. It lags behind the type config's while the copy gets no edits.
+func (d Delivery) Version() string {
+	var head metav1.TypeMeta
+	if template, _ := templateFor(d.Federated.GetSpec(), d.Member); json.Unmarshal(template.Raw, &head) != nil {
+		return d.Type.Spec.SourceType.Version
+	}
+	return head.GroupVersionKind().Version
+}
+
 // Copy returns what the member should hold. live is what it holds now, or nil;
 // the result keeps those parts of it that are the member's own.
 func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if live != nil && d.UsesAsItIs(live) {
+		return live.DeepCopy(), nil
+	}
 	spec := d.Federated.GetSpec()
 	for _, problem := range spec.Problems {
 		if problem.Reason == ReasonOverrideFailed && problem.Cluster == d.Member {

@@ -125,12 +125,12 @@ func TestAdoption(t *testing.T) {
 		live        string
 		refusal     string
 	}{
-		"not unasked":            {nil, "", resolve},
+		"not unasked":            {nil, "", "flotilla adopt -n shop --member oslo"},
 		"not with half a wish":   {map[string]string{resolve: "adopt"}, "", "also needs annotation " + clusters},
 		"not in another member":  {map[string]string{resolve: "adopt", clusters: `{"clusters":["lima"]}`}, "", "does not name oslo"},
 		"not from another hub":   {nil, `labels: {kubeadmiral.io/managed: "true"}, annotations: {flotilla.sh/hub-id: other}`, "does not manage"},
 		"never when it opts out": {map[string]string{resolve: "adopt", clusters: `{"regexp":".*"}`}, `labels: {kubeadmiral.io/managed: "false"}`, "left alone"},
-		"unasked if of no hub":   {nil, `labels: {kubeadmiral.io/managed: "true"}`, ""},
+		"not for a label alone":  {nil, `labels: {kubeadmiral.io/managed: "true"}`, "does not manage"},
 		"by name":                {map[string]string{resolve: "adopt", clusters: `{"clusters":["oslo"]}`}, "", ""},
 		"by unanchored pattern":  {map[string]string{resolve: "adopt", clusters: `{"regexp":"sl"}`}, "", ""},
 	}

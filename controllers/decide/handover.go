@@ -170,6 +170,9 @@ func (f *federation) replaced(target shares, successors sets.Set[string]) bool {
 			continue
 		}
 		seen := f.world.Observe(member, f.ref)
+		if f.ref.GroupKind == resource.NamespaceKind && seen.Delivered {
+			continue // It may be the member's own, of which there is no copy to see.
+		}
 		if !seen.Current || seen.Copy == nil {
 			return false
 		}

@@ -133,8 +133,6 @@ func hasMarks(namespace *corev1.Namespace) bool {
 // placeNamespace sends a namespace to every member. One that opts out goes
 // only where its own policy or a Placement sends it.
 func (f *federation) placeNamespace(ctx context.Context, binding corev1alpha1.Binding) placement {
-	f.annotations[corev1alpha1.InternalConflictResolutionAnnotation] = corev1alpha1.ConflictResolutionAdopt
-	f.annotations[corev1alpha1.InternalClustersToAdoptAnnotation] = `{"regexp":".*"}`
 	if f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation] != corev1alpha1.OrphanAll {
 		f.annotations[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAdopted
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
@@ -19,33 +20,60 @@ type Conflict struct {
 	Message string
 }
 
-// Owns reports whether an object in the member is the hub's copy. One that has
-// lost the managed label, by mistake or by being orphaned, is still known by its source's UID.
+// Owns reports whether an object in the member is the hub's copy. One that has lost the managed label,
+// by mistake or by being orphaned, is still known by its source's UID. One with another UID was
+// made for an earlier source of this name, unless it has only inherited the marks of another copy.
 func (d Delivery) Owns(live metav1.Object) bool {
-	switch labels := live.GetLabels(); {
-	case corev1alpha1.LabelIsFalse(labels, corev1alpha1.ManagedLabel):
+	ofThisSource := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(d.Federated))
+	switch {
+	case optedOut(live):
 		return false
-	case labels[corev1alpha1.ManagedLabel] == "true":
-		return resource.ManagedBy(live, d.HubID)
+	case live.GetLabels()[corev1alpha1.ManagedLabel] == "true":
+		return resource.ManagedBy(live, d.HubID) && (ofThisSource || !resource.Inherited(live))
 	}
-	return live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(d.Federated))
+	return ofThisSource
 }
 
-// Ownerless reports whether an object is labelled as managed but names no hub, as KubeAdmiral's copies are.
-// The hub takes such an object over without being asked, and does not mark it as adopted.
-func Ownerless(live metav1.Object) bool {
-	return live.GetLabels()[corev1alpha1.ManagedLabel] == "true" && live.GetAnnotations()[corev1alpha1.HubIDAnnotation] == ""
+// UsesAsItIs reports whether an object is a namespace of the member's own, which the hub delivers into and never writes to.
+// Its labels decide what may run in it. That covers one which an earlier release adopted without being asked.
+func (d Delivery) UsesAsItIs(live metav1.Object) bool {
+	if d.Type.GVK().GroupKind() != resource.NamespaceKind || optedOut(live) {
+		return false
+	}
+	madeByHub := d.Owns(live) && !corev1alpha1.AnnotationIsTrue(live.GetAnnotations(), corev1alpha1.AdoptedAnnotation)
+	return !madeByHub && d.Adopts(live) != nil
+}
+
+func optedOut(live metav1.Object) bool {
+	return corev1alpha1.LabelIsFalse(live.GetLabels(), corev1alpha1.ManagedLabel)
+}
+
+// MarkAdopted makes an object in the member the copy of this source, by its labels and annotations alone.
+func (d Delivery) MarkAdopted(live metav1.Object) {
+	live.SetLabels(labels.Merge(live.GetLabels(), labels.Set{corev1alpha1.ManagedLabel: "true"}))
+	live.SetAnnotations(labels.Merge(live.GetAnnotations(), labels.Set{
+		corev1alpha1.HubIDAnnotation: d.HubID, corev1alpha1.SourceUIDAnnotation: string(resource.SourceUID(d.Federated)), corev1alpha1.AdoptedAnnotation: "true",
+	}))
+}
+
+// adoptionAnnotation reads what asks for an adoption. Earlier releases stored the
+// internal annotations on every namespace's federated object, where nobody had asked.
+func (d Delivery) adoptionAnnotation(internal, public string) string {
+	if d.Type.GVK().GroupKind() == resource.NamespaceKind {
+		return d.Federated.GetAnnotations()[public]
+	}
+	return effectiveAnnotation(d.Federated, internal, public)
 }
 
 // Adopts returns nil if the hub may take over an object that it does not own.
 func (d Delivery) Adopts(live metav1.Object) *Conflict {
-	if corev1alpha1.LabelIsFalse(live.GetLabels(), corev1alpha1.ManagedLabel) {
+	if optedOut(live) {
 		return &Conflict{corev1alpha1.ManagedLabelFalse, fmt.Sprintf(
 			"The object of this name is labelled %s=false, so it is left alone. Remove that label to let the hub manage it.", corev1alpha1.ManagedLabel)}
 	}
 	// An import that the hub generated gives way to one that a user wrote, and keeps its address.
 	generatedImport := live.GetLabels()[networkingv1alpha1.GeneratedImportLabel] != "" && d.Type.GVK().GroupKind() == resource.ServiceImportKind
-	if generatedImport || Ownerless(live) {
+	if generatedImport {
 		return nil
 	}
 	exists := func(format string, args ...any) *Conflict {
@@ -53,10 +81,13 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 	}
 
 	example := fmt.Sprintf(`%s: '{"clusters":[%q]}'`, corev1alpha1.ClustersToAdoptAnnotation, d.Member)
-	if effectiveAnnotation(d.Federated, corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.ConflictResolutionAnnotation) != corev1alpha1.ConflictResolutionAdopt {
+	if d.adoptionAnnotation(corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.ConflictResolutionAnnotation) != corev1alpha1.ConflictResolutionAdopt {
+		if namespace := d.Federated.GetNamespace(); namespace != "" {
+			return exists("Delete it there, or take it over with \"flotilla adopt -n %s --member %s\".", namespace, d.Member)
+		}
 		return exists("Delete it there, or adopt it with annotations %s: adopt and %s.", corev1alpha1.ConflictResolutionAnnotation, example)
 	}
-	text := effectiveAnnotation(d.Federated, corev1alpha1.InternalClustersToAdoptAnnotation, corev1alpha1.ClustersToAdoptAnnotation)
+	text := d.adoptionAnnotation(corev1alpha1.InternalClustersToAdoptAnnotation, corev1alpha1.ClustersToAdoptAnnotation)
 	if text == "" {
 		return exists("Adoption also needs annotation %s.", example)
 	}

@@ -76,6 +76,17 @@ func (d Delivery) retain(object, live *unstructured.Unstructured) {
 	if rule := memberRules[kind]; rule != nil {
 		rule(object.Object, live.Object)
 	}
+	if corev1alpha1.AnnotationIsTrue(live.GetAnnotations(), corev1alpha1.AdoptedAnnotation) {
+		keepRestartTime(object.Object, live.Object)
+	}
+}
+
+// keepRestartTime keeps what "kubectl rollout restart" left in a pod template. No manifest has it, and dropping it would restart the pods.
+func keepRestartTime(object, live map[string]any) {
+	path := []string{"spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"}
+	if restarted := resource.StringAt(live, path...); restarted != "" && resource.StringAt(object, path...) == "" {
+		_ = unstructured.SetNestedField(object, restarted, path...) // As in keep.
+	}
 }
 
 // keep copies the value at a path from the member's object, if that has one.

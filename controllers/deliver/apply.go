@@ -12,11 +12,16 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // unwatchedPoll is how often a member is asked about what no watch reports, such as the deletion of an unmanaged object.
 const unwatchedPoll = 10 * time.Second
+
+const labelsNamed = 5
+
+var beingDeleted = waiting(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.", time.Second)
 
 // apply makes the member hold a matching copy.
 func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome {
@@ -28,13 +33,40 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 	}
 	hash, cached := t.Hash(), s.cached(t.ref)
 	if cached == nil {
-		return s.create(ctx, t, hash)
+		// The cache holds only what has the managed label. A create is no way to ask for what is likely to be there.
+		if last, _ := s.result(t.ref); last.Status.Occupied() || t.ref.GroupKind == resource.NamespaceKind {
+			return s.applyUncached(ctx, t, hash)
+		}
+		return s.create(ctx, s.inOwnVersion(t), hash)
 	}
 	if last := s.lastWritten(t); last.Hash == hash && last.Version == version(cached) && last.metadataDigest == cached.MetadataDigest &&
 		cached.DeletionTimestamp == nil && !retained(cached) {
 		return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: last}}
 	}
+	// The cache lacks the managed fields, which tell an earlier source's copy from an object that has inherited its marks.
+	if cached.SourceUID != resource.SourceUID(t.Federated) || t.Version() != t.Type.Spec.SourceType.Version {
+		return s.applyUncached(ctx, t, hash)
+	}
 	return s.update(ctx, t, hash, cached.Decode())
+}
+
+// inOwnVersion points a task's client at the version that its copy is written in.
+func (s *session) inOwnVersion(t task) task {
+	t.client = s.member.Dynamic.Resource(t.Type.GVR().GroupResource().WithVersion(t.Version())).Namespace(t.ref.Namespace)
+	return t
+}
+
+// applyUncached asks the member for an object of which the cache does not tell enough.
+func (s *session) applyUncached(ctx context.Context, t task, hash string) outcome {
+	t = s.inOwnVersion(t)
+	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return s.create(ctx, t, hash)
+	case err != nil:
+		return failed(corev1alpha1.RetrievalFailed, corev1alpha1.RetrievalFailed, err)
+	}
+	return s.update(ctx, t, hash, live)
 }
 
 // applyUnwatched delivers a kind that cannot be watched. The copy may be written, but nothing can be said of how it fares.
@@ -56,6 +88,7 @@ func (s *session) applyUnwatched(ctx context.Context, t task, failure error) out
 
 // applyAhead asks the member for one copy, where the cache has yet to list them or cannot.
 func (s *session) applyAhead(ctx context.Context, t task) outcome {
+	t = s.inOwnVersion(t)
 	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
 	if err == nil {
 		return s.update(ctx, t, t.Hash(), live)
@@ -104,6 +137,10 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	if err == nil {
 		return delivered(hash, created)
 	}
+	if apierrors.IsNotFound(err) && t.ref.Namespace != "" {
+		// No watch tells when a namespace of the member's own is deleted.
+		s.queue.Add(t.priority, resource.Ref{GroupKind: resource.NamespaceKind, Name: t.ref.Namespace})
+	}
 	// A member validates, admits and allocates before it notices that the name is taken.
 	live, getErr := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
 	if getErr != nil {
@@ -116,6 +153,9 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 }
 
 func (s *session) update(ctx context.Context, t task, hash string, live *unstructured.Unstructured) outcome {
+	if t.UsesAsItIs(live) {
+		return useNamespace(t, live)
+	}
 	adopt := !t.Owns(live)
 	if adopt {
 		if conflict := t.Adopts(live); conflict != nil {
@@ -137,17 +177,15 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		if ours && resource.Finished(live) {
 			return delivered(hash, live)
 		}
-		return waiting(corev1alpha1.WaitingForRemoval, "It is being deleted there, and will be created again once it has gone.", time.Second)
+		return beingDeleted
 	}
 
 	wanted, err := t.Copy(live)
 	if err != nil {
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
 	}
-	if adopt && !decide.Ownerless(live) {
-		annotations := wanted.GetAnnotations()
-		annotations[corev1alpha1.AdoptedAnnotation] = "true"
-		wanted.SetAnnotations(annotations)
+	if adopt {
+		t.MarkAdopted(wanted)
 	}
 	// What the member's defaults and webhooks made of the last write is not drift.
 	last := s.lastWritten(t)
@@ -165,6 +203,26 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
 	}
 	return delivered(hash, updated)
+}
+
+// useNamespace reports on a namespace of the member's own, and on which of the source's labels it goes without.
+func useNamespace(t task, live *unstructured.Unstructured) outcome {
+	if live.GetDeletionTimestamp() != nil {
+		return beingDeleted
+	}
+	text := "The namespace is the member's own, so the hub delivers into it and leaves its labels and annotations as they are."
+	var unapplied []string
+	if wanted, err := t.Copy(nil); err == nil {
+		for key, value := range wanted.GetLabels() {
+			if has, found := live.GetLabels()[key]; (!found || has != value) && key != corev1alpha1.ManagedLabel {
+				unapplied = append(unapplied, key+"="+value)
+			}
+		}
+	}
+	if slices.Sort(unapplied); len(unapplied) > 0 {
+		text += fmt.Sprintf(" It does not get %s.", message.List(unapplied, ", ", labelsNamed))
+	}
+	return waiting(corev1alpha1.ClusterPropagationOK, text, unwatchedPoll)
 }
 
 // finished reports whether the hub has stored the end of a Job or Pod.

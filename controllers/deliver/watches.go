@@ -73,10 +73,11 @@ func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeC
 		s.strays.Add(queue.Backlog, reportKey)
 	}})
 	source := watch.From(s.member.Dynamic.Resource(config.GVR()), func(live *unstructured.Unstructured) *catalog.Object {
+		inherited := resource.Inherited(live)
 		live.SetManagedFields(nil)
 		object := catalog.Encode(live, config)
 		object.SourceUID = types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
-		object.Managed = resource.ManagedBy(live, s.HubID) && len(live.GetOwnerReferences()) == 0
+		object.Managed = resource.ManagedBy(live, s.HubID) && !inherited && len(live.GetOwnerReferences()) == 0
 		return object
 	})
 	source.LabelSelector = managedSelector

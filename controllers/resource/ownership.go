@@ -77,3 +77,13 @@ const ProblemLabel = "flotilla.sh/problem"
 func ManagedBy(object metav1.Object, hubID string) bool {
 	return hubID != "" && object.GetAnnotations()[corev1alpha1.HubIDAnnotation] == hubID
 }
+
+// Inherited reports whether an object in a member has the hub's labels and annotations only because a controller there
+// copied them from a copy. It needs the object's managed fields to tell that of one without an owner.
+func Inherited(object metav1.Object) bool {
+	writers := object.GetManagedFields()
+	if len(writers) == 0 {
+		return len(object.GetOwnerReferences()) > 0
+	}
+	return !slices.ContainsFunc(writers, func(writer metav1.ManagedFieldsEntry) bool { return writer.Manager == FieldManager })
+}

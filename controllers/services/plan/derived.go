@@ -18,8 +18,10 @@ import (
 )
 
 // IsDerived reports whether the hub made a Service to stand for an import.
+// One with another name has only inherited the annotation, as a mesh's mirror of a derived Service does.
 func IsDerived(service *corev1.Service) bool {
-	return service.Annotations[ImportAnnotation] != ""
+	imp := types.NamespacedName{Namespace: service.Namespace, Name: service.Annotations[ImportAnnotation]}
+	return imp.Name != "" && (service.Name == imp.Name || service.Name == HashedName(imp))
 }
 
 // DerivedName names an import's derived Service. One that a user wrote gets its own

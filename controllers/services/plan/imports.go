@@ -26,7 +26,8 @@ func IsGenerated(imp *mcsv1beta1.ServiceImport) bool {
 // ServedWithoutExports reports whether the hub serves an import that a user wrote even while no member exports it.
 // Any other may belong to another implementation of the standard.
 func ServedWithoutExports(imp *mcsv1beta1.ServiceImport) bool {
-	return imp.Labels[corev1alpha1.ManagedLabel] == "true" || imp.Annotations[allocatedAnnotation] != ""
+	propagated := imp.Labels[corev1alpha1.ManagedLabel] == "true" && imp.Annotations[corev1alpha1.HubIDAnnotation] != ""
+	return propagated || imp.Annotations[allocatedAnnotation] != ""
 }
 
 // ShowsExporter reports whether an import, which may be nil, or its slices show that a member exports the Service.

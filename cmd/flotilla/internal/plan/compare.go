@@ -95,14 +95,17 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	}
 
 	delivery := decide.Delivery{Federated: c.after, Type: c.typeAfter, Member: member, HubID: c.hub.HubID()}
+	if c.ref.GroupKind == resource.NamespaceKind && (old == nil || delivery.Hash() != (decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member}).Hash()) {
+		if live := c.lookup(member, c.typeAfter, c.ref); live != nil && delivery.UsesAsItIs(live) {
+			return effect, 0
+		}
+	}
 	if old == nil {
 		if old = c.lookup(member, c.typeAfter, c.ref); old != nil && !delivery.Owns(old) {
 			if conflict := delivery.Adopts(old); conflict != nil {
 				return Copy{Member: member, Action: Blocked, Message: conflict.Message}, 0
 			}
-			if !decide.Ownerless(old) {
-				effect.Message = "adopts the object that is there"
-			}
+			effect.Message = "adopts the object that is there"
 		}
 	}
 	next, err := delivery.Copy(old)
