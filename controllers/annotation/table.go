@@ -124,6 +124,7 @@ var rules = map[string]rule{
 	corev1alpha1.MigrationConfigurationAnnotation: {read: parsedBy(ParseMigration), example: `{"replicasMigrations":[{"cluster":"oslo","limitedCapacity":2}]}`},
 
 	corev1alpha1.CascadingDeleteAnnotation:    {only: memberKind, read: readFlag, example: "true"},
+	corev1alpha1.LeaveDataAnnotation:          {only: memberKind, read: readBoolean, example: "true"},
 	corev1alpha1.ScaleTargetRefPathAnnotation: {only: typeConfigKind, read: readFieldPath, example: "spec.scaleTargetRef"},
 
 	infrav1.RunForAnnotation:   {only: resource.PodKind, read: parsedBy(ParseRunFor), example: "30s"},

@@ -14,8 +14,8 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
-	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -161,15 +161,16 @@ func (s *state) explainUnpropagated(ctx context.Context, hub client.Reader, ref 
 
 func (s *state) adviseBinding(e *Explanation, ref Ref, source *unstructured.Unstructured) {
 	keys := []string{corev1alpha1.PropagationPolicyNameLabel, corev1alpha1.ClusterPropagationPolicyNameLabel}
-	for _, key := range slices.Sorted(maps.Keys(source.GetLabels())) {
-		if meant := message.Nearest(key, keys); meant != "" && meant != key {
-			e.Problems = append(e.Problems, Problem{Warning, ref, "", "MisspeltLabel", fmt.Sprintf("Label %s means nothing. Did you mean %s?", key, meant)})
+	for _, typo := range annotation.Typos(ref.groupKind(), annotation.Of(source)) {
+		reason := "MisspeltLabel"
+		if typo.Written.Name == typo.Meant.Name {
+			reason = "MisplacedLabel"
+		}
+		if typo.Meant.Label {
+			e.Problems = append(e.Problems, Problem{Warning, ref, "", reason, typo.String()})
 		}
 	}
 	for i, kind := range []string{"PropagationPolicy", "ClusterPropagationPolicy"} {
-		if source.GetAnnotations()[keys[i]] != "" {
-			e.Problems = append(e.Problems, Problem{Warning, ref, "", "MisplacedLabel", keys[i] + " must be a label, and is an annotation here."})
-		}
 		// Only an object in a namespace can use a PropagationPolicy.
 		namespace := []string{ref.Namespace, ""}[i]
 		if names := s.Names(kind, namespace); len(names) > 0 && policyRef(types.NamespacedName{Namespace: namespace}).Kind == kind {
