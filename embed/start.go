@@ -134,7 +134,10 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 		return broadcaster.NewRecorder(h.client.Scheme(), controller)
 	}
 
-	// 4. Members.
+	// 4. Members. Those of a restored hub are paused before any controller runs.
+	if err := store.AfterRestore(ctx, func(taken time.Time) error { return member.PauseRestored(ctx, h.client, taken) }); err != nil {
+		return err
+	}
 	h.onClose(h.sandboxes.Close)
 	if err := h.sandboxes.Connect(ctx, config, h.client); err != nil {
 		return err
@@ -148,7 +151,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	agents.Start(enroll.Options{HubID: hubID, Address: h.address, Authority: h.authority, Kube: kube, Client: h.client, TunnelServer: fleet.TunnelServer})
 	if err := fleet.Setup(member.Options{
 		HubID: hubID, Address: h.address, UnreadyAfter: options.UnreadyAfter,
-		Client: h.client, Events: recorder("flotilla.sh/member"), Problems: problems, SandboxDialer: h.sandboxes.PodDialer,
+		Client: h.client, Events: recorder("flotilla.sh/member"), Problems: problems, SandboxDialer: h.sandboxes.PodDialer, SandboxListens: h.sandboxes.Listens,
 		Metrics: h.metrics, Log: h.log.WithName("member"), Changed: h.kubeconfigs.MembersChanged,
 	}); err != nil {
 		return err

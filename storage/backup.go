@@ -32,7 +32,7 @@ type Summary struct {
 // laid out like a data directory. url is the hub's datastore, if it has one.
 // An earlier backup under that name is replaced only by a complete one.
 func Backup(ctx context.Context, dir, url, file string) (Summary, error) {
-	if err := checkFormat(dir); errors.Is(err, fs.ErrNotExist) {
+	if _, err := readFormat(dir); errors.Is(err, fs.ErrNotExist) {
 		return Summary{}, withHint("Name the hub's data directory with --data-dir.", "there is no hub in %s", dir)
 	} else if err != nil {
 		return Summary{}, err
@@ -94,11 +94,15 @@ type backup struct {
 
 // write takes the hub first. Sandboxes are then a little ahead of it, as real members are.
 func (b *backup) write(ctx context.Context) error {
-	format := fmt.Appendln(nil, Format)
-	if err := b.add(formatFile, int64(len(format)), bytes.NewReader(format)); err != nil {
+	format, err := b.snapshotHub(ctx)
+	if err != nil {
 		return err
 	}
-	if err := b.addDatabase(ctx, HubDatabase); err != nil {
+	text := fmt.Appendln(nil, format)
+	if err := b.add(formatFile, int64(len(text)), bytes.NewReader(text)); err != nil {
+		return err
+	}
+	if err := b.addSnapshot(ctx, HubDatabase); err != nil {
 		return err
 	}
 	if err := b.addKeys(Keys); err != nil {
@@ -129,18 +133,31 @@ func (b *backup) write(ctx context.Context) error {
 	return nil
 }
 
+func (b *backup) snapshotFile() string { return filepath.Join(b.scratch, "snapshot.db") }
+
+// snapshotHub returns the format that the hub has, so that the version which runs it can restore the backup.
+// That is read after the snapshot, in case an upgrade comes between the two.
+func (b *backup) snapshotHub(ctx context.Context) (format int, err error) {
+	if b.url != "" {
+		return exportDatastore(ctx, b.url, b.snapshotFile())
+	}
+	if err := sqlite.Snapshot(ctx, filepath.Join(b.dir, HubDatabase), b.snapshotFile()); err != nil {
+		return 0, err
+	}
+	return readFormat(b.dir)
+}
+
 func (b *backup) addDatabase(ctx context.Context, name string) error {
-	snapshot := filepath.Join(b.scratch, "snapshot.db")
+	if err := sqlite.Snapshot(ctx, filepath.Join(b.dir, name), b.snapshotFile()); err != nil {
+		return errors.Join(err, os.RemoveAll(b.snapshotFile()))
+	}
+	return b.addSnapshot(ctx, name)
+}
+
+// addSnapshot moves the snapshot into the archive.
+func (b *backup) addSnapshot(ctx context.Context, name string) error {
+	snapshot := b.snapshotFile()
 	defer os.Remove(snapshot)
-	var err error
-	if name == HubDatabase && b.url != "" {
-		err = exportDatastore(ctx, b.url, snapshot)
-	} else {
-		err = sqlite.Snapshot(ctx, filepath.Join(b.dir, name), snapshot)
-	}
-	if err != nil {
-		return err
-	}
 	file, err := os.Open(snapshot)
 	if err != nil {
 		return err

@@ -238,7 +238,7 @@ func TestABadArchiveRestoresNothing(t *testing.T) {
 		"cut in half":           {sound[:len(sound)/2], "cut short"},
 		"without its last byte": {sound[:len(sound)-1], "cut short"},
 		"a wrong checksum":      {flipped, "is damaged"},
-		"a newer format":        {pack(t, file("format", "2\n"), file("new-thing", "")), "has format 2"},
+		"a newer format":        {pack(t, file("format", "3\n"), file("new-thing", "")), "has format 3"},
 		"no format":             {pack(t, database, key), "what format"},
 		"no database":           {pack(t, format, key), "no hub.db"},
 		"no keys":               {pack(t, format, database), "no keys"},

@@ -29,27 +29,30 @@ const (
 	maxEtcdAdvance = 2_000_000
 )
 
-// exportDatastore copies one revision of a datastore's objects to a new SQLite file.
-func exportDatastore(ctx context.Context, url, file string) (err error) {
+// exportDatastore copies one revision of a datastore's objects to a new SQLite file, and returns their format.
+func exportDatastore(ctx context.Context, url, file string) (format int, err error) {
 	from, err := Open(ctx, Config{URL: url, Used: true})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer func() { err = errors.Join(err, from.Close()) }()
 	now, err := from.client.Get(ctx, formatKey, kubernetes.GetOptions{})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if err := sqlite.Advance(ctx, file, now.Revision); err != nil {
-		return err
+		return 0, err
 	}
-	return withFile(ctx, file, func(to *Store) error { return copyObjects(ctx, from, to) })
+	if err := withFile(ctx, file, func(to *Store) error { return copyObjects(ctx, from, to) }); err != nil {
+		return 0, err
+	}
+	return from.datastoreFormat(ctx)
 }
 
 // importDatastore copies a SQLite file's objects to an empty datastore. It
-// first raises the datastore's revision: to wanted if it can, and otherwise
+// first raises the datastore's revision: by revisionAfter if it can, and otherwise
 // past needed. stale says that it could do neither.
-func importDatastore(ctx context.Context, file, url string, needed, wanted int64) (stale bool, err error) {
+func importDatastore(ctx context.Context, file, url string, taken time.Time, needed int64) (stale bool, err error) {
 	where, err := parseURL(url)
 	if err != nil {
 		return false, err
@@ -58,7 +61,7 @@ func importDatastore(ctx context.Context, file, url string, needed, wanted int64
 		return false, err
 	}
 	if where.postgres != "" {
-		if err := postgres.Advance(ctx, where.postgres, wanted); err != nil {
+		if err := postgres.Advance(ctx, where.postgres, revisionAfter(needed, time.Since(taken))); err != nil {
 			return false, fmt.Errorf("raise the revision of datastore %s: %w", where.name, err)
 		}
 	}
@@ -68,6 +71,9 @@ func importDatastore(ctx context.Context, file, url string, needed, wanted int64
 			return err
 		}
 		if err := withFile(ctx, file, func(from *Store) error { return copyObjects(ctx, from, to) }); err != nil {
+			return err
+		}
+		if err := to.markRestored(ctx, taken); err != nil {
 			return err
 		}
 		_, err = to.client.Put(ctx, formatKey, strconv.Itoa(Format))

@@ -122,18 +122,38 @@ func (s *Store) checkDatastore(ctx context.Context, used bool) error {
 		return withHint(`Check its URL. If it has lost its data, run "flotilla restore FILE --datastore URL" with a new data directory.`,
 			"datastore %s is empty, and should hold this hub's objects", s.name)
 	}
+	_, err = s.datastoreFormat(ctx)
+	return err
+}
+
+// datastoreFormat fails for a format that this version cannot read.
+func (s *Store) datastoreFormat(ctx context.Context) (int, error) {
 	text, err := s.setOnce(ctx, "format", strconv.Itoa(Format))
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if text == restoringFormat {
-		return withHint(`Run "flotilla restore" again.`, "a restore into datastore %s has not finished", s.name)
+		return 0, withHint(`Run "flotilla restore" again.`, "a restore into datastore %s has not finished", s.name)
 	}
 	format, err := strconv.Atoi(text)
 	if err != nil {
-		return withHint("Choose another datastore.", "%s in datastore %s is not a format version", formatKey, s.name)
+		return 0, withHint("Choose another datastore.", "%s in datastore %s is not a format version", formatKey, s.name)
 	}
-	return checkNotNewer("datastore "+s.name, format)
+	return format, checkNotNewer("datastore "+s.name, format)
+}
+
+// upgradeFormat is for the holder of the lease. Until then an older hub may be active, and must be
+// able to restart. A newer one may have been active meanwhile, so the format is checked again.
+func (s *Store) upgradeFormat(ctx context.Context) error {
+	if format, err := s.datastoreFormat(ctx); err != nil || format == Format {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if _, err := s.client.Put(ctx, formatKey, strconv.Itoa(Format)); err != nil {
+		return fmt.Errorf("record the format of datastore %s: %w", s.name, err)
+	}
+	return nil
 }
 
 // setOnce stores value under name unless some hub has stored one before, and returns the value that is stored.

@@ -16,7 +16,10 @@ import (
 
 // Format is the layout of data directories, backups and datastores that this
 // version writes. It reads every format up to this one.
-const Format = 1
+//
+// Format 2 has the layout of format 1. A hub that knows only format 1 would
+// misread its objects: it would remove unbound copies, and write to paused members.
+const Format = 2
 
 // What a data directory holds, beside the kubeconfigs.
 const (
@@ -44,7 +47,7 @@ type Dir struct {
 }
 
 // OpenDir creates the data directory if need be, and locks it. A directory of
-// a newer format is refused untouched.
+// a newer format is refused untouched, and one of an older is marked with this one.
 func OpenDir(path string) (*Dir, error) {
 	d, err := lockDir(path)
 	if err != nil {
@@ -53,7 +56,7 @@ func OpenDir(path string) (*Dir, error) {
 	if exists(d.Path(restoringFile)) {
 		return nil, errors.Join(withHint(`Run "flotilla restore" again.`, "a restore into data directory %s was interrupted", path), d.Close())
 	}
-	if !exists(d.Path(formatFile)) {
+	if format, _ := readFormat(path); format != Format { // lockDir has refused all but a missing file.
 		if err := d.recordFormat(); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}
@@ -69,7 +72,7 @@ func lockDir(path string) (*Dir, error) {
 	if err := os.MkdirAll(absolute, 0o700); err != nil {
 		return nil, withHint("Choose a directory that you can write to with --data-dir.", "create data directory: %w", err)
 	}
-	if err := checkFormat(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if _, err := readFormat(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 
@@ -100,18 +103,19 @@ func (d *Dir) recordFormat() error {
 	return nil
 }
 
-func checkFormat(dir string) error {
+// readFormat fails for a format that this version cannot read.
+func readFormat(dir string) (int, error) {
 	file := filepath.Join(dir, formatFile)
 	text, err := os.ReadFile(file)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	format, ok := parseFormat(text)
 	if !ok {
-		return withHint("If this is a hub's data directory, restore it from a backup; if not, choose another with --data-dir.",
+		return 0, withHint("If this is a hub's data directory, restore it from a backup; if not, choose another with --data-dir.",
 			"%s does not hold a format version", file)
 	}
-	return checkNotNewer("data directory "+dir, format)
+	return format, checkNotNewer("data directory "+dir, format)
 }
 
 func parseFormat(text []byte) (int, bool) {

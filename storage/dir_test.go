@@ -38,13 +38,13 @@ func TestADirectoryHasOneUser(t *testing.T) {
 	assert.NoError(t, dir.Close())
 	format, err := os.ReadFile(filepath.Join(path, "format"))
 	require.NoError(t, err)
-	assert.Equal(t, "1\n", string(format))
+	assert.Equal(t, "2\n", string(format))
 }
 
 func TestAnUnknownFormatIsRefusedUntouched(t *testing.T) {
 	for format, want := range map[string]string{
-		"2\n":         "has format 2, and this flotilla reads only up to format 1",
-		"\ufeff2\r\n": "has format 2",
+		"3\n":         "has format 3, and this flotilla reads only up to format 2",
+		"\ufeff3\r\n": "has format 3",
 		"":            "does not hold a format version",
 		"-1":          "does not hold a format version",
 	} {

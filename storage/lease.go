@@ -35,7 +35,7 @@ type lease struct {
 
 // Acquire waits until this hub has the datastore's lease, and keeps it until
 // Close. ctx bounds the wait only. lost is called if the hub must stop, because
-// another may soon be active.
+// another may soon be active. The datastore then has this version's format.
 func (s *Store) Acquire(ctx context.Context, lost func(error)) error {
 	host, _ := os.Hostname() // The name is only for messages.
 	l, err := s.acquire(ctx, fmt.Sprintf("the hub on %s (pid %d)", host, os.Getpid()), func(holder string) {
@@ -49,7 +49,7 @@ func (s *Store) Acquire(ctx context.Context, lost func(error)) error {
 			lost(withHint("Start this hub again, and it will stand by.", "this hub lost the lease on datastore %s: %w", s.name, err))
 		}
 	})
-	return nil
+	return s.upgradeFormat(ctx)
 }
 
 // acquire calls waiting whenever it first sees another holder.

@@ -146,12 +146,15 @@ func (d *Dir) restoreDatabases(ctx context.Context, found archiveContents, url s
 
 	if url != "" {
 		var err error
-		revision := revisions[HubDatabase]
-		summary.StaleWatchers, err = importDatastore(ctx, d.Path(HubDatabase), url, revision, revisionAfter(revision, time.Since(found.taken)))
+		summary.StaleWatchers, err = importDatastore(ctx, d.Path(HubDatabase), url, found.taken, revisions[HubDatabase])
 		if err != nil {
 			return summary, err
 		}
 		return summary, errors.Join(os.Remove(d.Path(HubDatabase)), d.recordStore(inDatastore))
+	}
+	// Advance syncs the mark to disk.
+	if err := withFile(ctx, d.Path(HubDatabase), func(s *Store) error { return s.markRestored(ctx, found.taken) }); err != nil {
+		return summary, err
 	}
 	for name, revision := range revisions {
 		if err := sqlite.Advance(ctx, d.Path(name), revisionAfter(revision, time.Since(found.taken))); err != nil {
@@ -169,6 +172,10 @@ func revisionAfter(revision int64, age time.Duration) int64 {
 }
 
 func (d *Dir) finishRestore() error {
+	// Whatever the backup's format, only this one's hubs know the mark of a restore.
+	if err := d.recordFormat(); err != nil {
+		return err
+	}
 	err := filepath.WalkDir(d.path, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case entry != nil && entry.Name() == "lost+found":

@@ -2,6 +2,8 @@ package deliver
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -124,7 +126,7 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 		s.forget(ref)
 		return 0, nil
 	case cluster.DeletionTimestamp != nil && !cluster.Cascades():
-		return 0, s.leaveRunning(operation, ref, config)
+		return 0, member.IgnorePaused(s.leaveRunning(operation, ref, config))
 	case !s.involved(federated):
 		s.forget(ref)
 		return 0, nil
@@ -156,6 +158,9 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	} else {
 		outcome = s.apply(operation, t, copies)
 	}
+	if errors.Is(outcome.err, member.ErrPaused) {
+		outcome = awaitingResume(s.member.Name, remove)
+	}
 	// A conflict only means that the cache was behind, and the end of a session is no fault of the copy's.
 	conclusive := outcome.Status != "" && ctx.Err() == nil && !apierrors.IsConflict(outcome.err)
 	if conclusive || outcome.Gone {
@@ -164,6 +169,15 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 		return outcome.after, queue.Reported(outcome.err)
 	}
 	return outcome.after, outcome.err
+}
+
+// awaitingResume is not retried, since a new session follows the pause.
+func awaitingResume(member string, remove bool) outcome {
+	change := "written"
+	if remove {
+		change = "removed"
+	}
+	return resultOf(corev1alpha1.WaitingForResume, fmt.Sprintf(`The member is paused. Its copy is %s after "flotilla resume %s".`, change, member))
 }
 
 func (s *session) result(ref resource.Ref) (Result, bool) {

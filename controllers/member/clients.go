@@ -30,6 +30,7 @@ type clients struct {
 	metadata metadata.Interface
 	upstream *proxy.Upstream
 	sockets  *connrotation.Dialer
+	guard    *guardedTransport
 }
 
 // newClients does no I/O. requestFailed is called when a request gets no response.
@@ -53,9 +54,9 @@ func newClients(name string, s settings, agent *tunnel.Server, requestFailed fun
 		return nil, err
 	}
 
-	guarded := &guardedTransport{next: c.upstream.Transport, limit: maxReplyBytes, requestFailed: requestFailed}
-	c.config = &rest.Config{Host: config.Host, Transport: guarded, QPS: -1, UserAgent: userAgent, WarningHandler: rest.NoWarnings{}}
-	c.http = &http.Client{Transport: guarded}
+	c.guard = &guardedTransport{next: c.upstream.Transport, limit: maxReplyBytes, requestFailed: requestFailed}
+	c.config = &rest.Config{Host: config.Host, Transport: c.guard, QPS: -1, UserAgent: userAgent, WarningHandler: rest.NoWarnings{}}
+	c.http = &http.Client{Transport: c.guard}
 	protobuf := rest.CopyConfig(c.config)
 	protobuf.ContentType = runtime.ContentTypeProtobuf
 	protobuf.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON

@@ -11,12 +11,14 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
+	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
 const (
@@ -46,9 +48,12 @@ type connection struct {
 	refused atomic.Bool
 	// interrupted is set from a failed probe until the next session.
 	interrupted atomic.Bool
+	// claimInDoubt makes the next check look at the claim.
+	claimInDoubt atomic.Bool
 
 	// Only the connection's own goroutine touches these.
 	stopInventory                    context.CancelFunc
+	claims                           *watch.Cache[*corev1.Namespace]
 	claimedAt, renewedAt, replacedAt time.Time
 	// refusal is what the user's credentials found, when the hub's token was last rejected.
 	refusal error
@@ -63,6 +68,9 @@ func connect(m *monitor, s settings) *connection {
 	done := make(chan struct{})
 	c := &connection{monitor: m, settings: s, wake: make(chan struct{}, 1), stop: func() { cancel(); <-done }}
 	c.clients, c.settingsErr = newClients(m.name, s, m.tunnel, c.checkSoon)
+	if c.settingsErr == nil {
+		c.guard.next = &gatedTransport{next: &checkedTransport{next: c.guard.next, check: c.checkSandbox}, gate: &m.gate, beforeWrite: c.ensureRun}
+	}
 	m.fleet.running.Go(func() {
 		defer close(done)
 		c.run(ctx)
@@ -113,6 +121,10 @@ func (c *connection) run(ctx context.Context) {
 // check asks the member everything once. It is not conclusive if the connection is
 // about to end: because the member is leaving, or a new token has been stored.
 func (c *connection) check(ctx context.Context) (result *failure, conclusive bool) {
+	if c.monitor.gate.reopen() {
+		c.endSession()
+		c.claimInDoubt.Store(true)
+	}
 	healthy, err := c.probe(ctx)
 	if mustCleanUp(c.monitor.cluster()) {
 		c.reset()
@@ -133,7 +145,8 @@ func (c *connection) check(ctx context.Context) (result *failure, conclusive boo
 		return c.interrupt(corev1alpha1.ClusterHealthzNotOKReason, errors.New(`its health check does not answer "ok"`)), true
 	}
 
-	if c.interrupted.Load() || time.Since(c.claimedAt) > claimPeriod {
+	unwatched := c.claims != nil && c.claims.State().Err != nil
+	if c.claimInDoubt.Swap(false) || unwatched || c.interrupted.Load() || time.Since(c.claimedAt) > claimPeriod {
 		if newToken, err := c.join(ctx); err != nil {
 			return c.interrupt(corev1alpha1.ClusterNotReachableReason, err), true
 		} else if newToken {
@@ -145,6 +158,7 @@ func (c *connection) check(ctx context.Context) (result *failure, conclusive boo
 		c.reset()
 		c.interrupted.Store(false)
 	}
+	c.takeOver(ctx)
 	if reason, err := c.ensureInventory(ctx).Err(); err != nil {
 		return newFailure(reason, err), true
 	}
@@ -219,6 +233,7 @@ func (c *connection) ensureInventory(ctx context.Context) *inventory.Inventory {
 	c.inventory.Store(i)
 	ctx, c.stopInventory = context.WithCancel(ctx)
 	m.fleet.running.Go(func() { i.Run(ctx) })
+	c.claims = c.watchClaim(ctx)
 	return i
 }
 
@@ -245,6 +260,12 @@ func (c *connection) endSessionIfFailing() {
 	if c.failing {
 		c.endSessionLocked()
 	}
+}
+
+func (c *connection) endSession() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.endSessionLocked()
 }
 
 func (c *connection) endSessionLocked() {

@@ -46,6 +46,8 @@ type Options struct {
 	Problems *problem.Recorder
 	// SandboxDialer returns the dialer for the pods of a running sandbox.
 	SandboxDialer func(kinkCluster types.UID) (PodDialer, bool)
+	// SandboxListens reports whether this hub serves a sandbox on a port.
+	SandboxListens func(kinkCluster types.UID, port string) bool
 	// Changed is called when a member has come or gone. It must not block.
 	Changed func()
 	Metrics prometheus.Registerer
@@ -150,7 +152,7 @@ func (f *Fleet) detectSuspension() {
 	now := time.Now().Round(0)
 	if !f.awakeAt.IsZero() && now.Sub(f.awakeAt) > suspendThreshold {
 		for _, m := range f.all() {
-			m.resume()
+			m.afterSuspension()
 		}
 	}
 	f.awakeAt = now
@@ -198,6 +200,9 @@ func (f *Fleet) Upstream(name string) (*proxy.Upstream, error) {
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("member %s: %v", name, c.settingsErr))
 	case c.refused.Load() || !m.claimed():
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("member %s has not joined; for why, run: kubectl describe federatedcluster %[1]s", name))
+	}
+	if err := c.checkSandbox(); err != nil {
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("member %s: %v", name, err))
 	}
 	return c.upstream, nil
 }

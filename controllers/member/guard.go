@@ -27,7 +27,7 @@ type guardedTransport struct {
 func (g *guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := g.next.RoundTrip(request)
 	if err != nil {
-		if request.Context().Err() == nil {
+		if request.Context().Err() == nil && !errors.Is(err, ErrPaused) {
 			g.requestFailed()
 		}
 		return nil, err

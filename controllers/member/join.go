@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,9 @@ const (
 
 func (m *monitor) claimRequest() access.ClaimRequest {
 	options := m.fleet.options
-	return access.NewClaimRequest(options.Client, options.HubID, options.Address, m.name, m.cluster())
+	request := access.NewClaimRequest(options.Client, options.HubID, options.Address, m.name, m.cluster())
+	request.Found, request.Written = m.observeClaim, func(written access.Claim) { m.fence.claim.Store(&written) }
+	return request
 }
 
 // join makes sure that the member is ours, and that the hub's token for it is
@@ -43,6 +46,9 @@ func (c *connection) join(ctx context.Context) (stored bool, err error) {
 		return false, nil
 	case held == "":
 		err := c.obtainToken(ctx)
+		if errors.Is(err, ErrPaused) {
+			return false, nil // The user's credentials serve for reading meanwhile.
+		}
 		return err == nil, err
 	case time.Since(c.renewedAt) < renewPeriod:
 		return false, nil
@@ -58,7 +64,10 @@ func (c *connection) join(ctx context.Context) (stored bool, err error) {
 }
 
 func (m *monitor) acquireClaim(ctx context.Context, kube kubernetes.Interface) error {
-	id, err := m.claimRequest().Acquire(ctx, kube)
+	id, err := m.claimRequest().Acquire(asClaimWrite(ctx), kube)
+	if errors.Is(err, ErrPaused) && m.claimed() {
+		return nil // The member is still read, and its claim is mended when it is resumed.
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err == nil && m.observed.claimedID != id {
@@ -77,12 +86,18 @@ func (m *monitor) claimedID() string {
 // claimed reports whether the cluster holds our claim, and so needs cleaning when it leaves.
 func (m *monitor) claimed() bool { return m.claimedID() != "" || m.cluster().Status.JoinPerformed }
 
+// behindGate is for the requests that are made with the user's own credentials.
+func (m *monitor) behindGate(next http.RoundTripper) http.RoundTripper {
+	return &gatedTransport{next: next, gate: &m.gate}
+}
+
 // obtainToken trades the user's credentials for a token of the hub's own.
 func (c *connection) obtainToken(ctx context.Context) error {
 	config, err := c.settings.bootstrap().config(nil)
 	if err != nil {
 		return err
 	}
+	config.Wrap(c.monitor.behindGate)
 	token, err := access.Grant(ctx, config, c.monitor.fleet.options.HubID)
 	if err != nil {
 		return err
@@ -105,6 +120,7 @@ func (c *connection) replaceRejectedToken(ctx context.Context) bool {
 		return false
 	}
 	defer asUser.sockets.CloseAll()
+	asUser.guard.next = c.monitor.behindGate(asUser.guard.next)
 	c.refusal = nil
 	if err = c.monitor.acquireClaim(ctx, asUser.kube); errors.As(err, new(*access.Refusal)) {
 		c.refusal = err

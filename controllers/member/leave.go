@@ -65,7 +65,7 @@ func (c *connection) leave(ctx context.Context, probeErr error) {
 	defer cancel()
 	m, err := c.monitor, probeErr
 	if err == nil {
-		err = c.release(ctx)
+		err = c.release(asClaimWrite(ctx))
 	}
 	// Once the hub has begun to revoke its own rights, a rejection means that it has succeeded.
 	revoking := conditionOf(m.cluster().Status, ConditionLeaving).Reason == ReasonRevoking
@@ -96,9 +96,15 @@ func (c *connection) leave(ctx context.Context, probeErr error) {
 func (c *connection) release(ctx context.Context) error {
 	m := c.monitor
 	request := m.claimRequest()
-	id, err := access.ClusterID(ctx, c.kube)
-	if err != nil || (request.ClusterID != "" && id != request.ClusterID) {
+	identity, _, err := access.Identify(ctx, c.kube)
+	if err != nil || (request.ClusterID != "" && identity.ClusterID != request.ClusterID) {
 		return err // Another cluster at this address holds nothing of ours.
+	}
+	if identity.Claim.UID == m.uid {
+		m.observeClaim(identity.Claim)
+	}
+	if m.paused() {
+		return ErrPaused
 	}
 	plan, err := access.PlanRelease(ctx, c.config, request.Claim, m.fleet.options.Client)
 	if err != nil || plan == nil {

@@ -30,7 +30,7 @@ import (
 const capacityInterval = 3 * time.Second
 
 // A member can have one problem for each of these reporters.
-const statusReporter, tokenReporter, removalReporter = "member", "member-token", "member-removal"
+const statusReporter, tokenReporter, removalReporter, runReporter = "member", "member-token", "member-removal", "member-run"
 
 var clusterKind = corev1alpha1.GroupVersion.WithKind("FederatedCluster")
 
@@ -49,6 +49,8 @@ type monitor struct {
 	lastCached    atomic.Pointer[corev1alpha1.FederatedCluster]
 	connection    atomic.Pointer[connection]
 	mustReconnect atomic.Bool
+	gate          gate
+	fence         fence
 	// These are for metrics.
 	failures, sessions, latency atomic.Int64
 
@@ -63,6 +65,8 @@ type monitor struct {
 func newMonitor(ctx context.Context, f *Fleet, cluster *corev1alpha1.FederatedCluster) *monitor {
 	m := &monitor{fleet: f, name: cluster.Name, uid: cluster.UID, log: f.options.Log.WithValues("member", cluster.Name), lastPassed: time.Now()}
 	m.ctx, m.stop = context.WithCancel(ctx)
+	m.gate.paused, m.gate.drained = m.paused, m.enqueue
+	m.fence.recording = make(chan struct{}, 1)
 	m.tunnel = tunnel.NewServer(m.reconnect)
 	context.AfterFunc(m.ctx, m.tunnel.Close)
 	return m
@@ -86,8 +90,8 @@ func (m *monitor) reconnect() {
 	m.enqueue()
 }
 
-// resume gives the member a new connection, and its full time to answer.
-func (m *monitor) resume() {
+// afterSuspension gives the member a new connection, and its full time to answer.
+func (m *monitor) afterSuspension() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.lastPassed = time.Now()
@@ -99,9 +103,13 @@ func (m *monitor) reconcile(ctx context.Context) error {
 		m.clearProblem(statusReporter)
 		m.clearProblem(tokenReporter)
 		m.clearProblem(removalReporter)
+		m.clearProblem(runReporter)
 		return nil
 	}
 	err := m.syncConnection(ctx)
+	if err == nil {
+		err = m.yieldToOtherRun(ctx)
+	}
 	if err == nil {
 		err = m.publish(ctx)
 	}

@@ -30,7 +30,7 @@ func (m *monitor) ensureMetadata(ctx context.Context) error {
 	return err
 }
 
-// update writes the FederatedCluster if change changes it. change may touch the metadata or the status, but not both.
+// update writes the FederatedCluster if change changes it. change may touch the status or the rest, but not both.
 func (m *monitor) update(ctx context.Context, change func(*corev1alpha1.FederatedCluster)) (before, after *corev1alpha1.FederatedCluster, err error) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
@@ -38,7 +38,7 @@ func (m *monitor) update(ctx context.Context, change func(*corev1alpha1.Federate
 	after = before.DeepCopy()
 	change(after)
 	switch {
-	case !equality.Semantic.DeepEqual(before.ObjectMeta, after.ObjectMeta):
+	case !equality.Semantic.DeepEqual(before.ObjectMeta, after.ObjectMeta), !equality.Semantic.DeepEqual(before.Spec, after.Spec):
 		err = m.fleet.options.Client.Update(ctx, after)
 	case !equality.Semantic.DeepEqual(before.Status, after.Status):
 		err = m.fleet.options.Client.Status().Update(ctx, after)
@@ -69,6 +69,8 @@ func (m *monitor) publish(ctx context.Context) error {
 	before, after, err := m.update(ctx, func(cluster *corev1alpha1.FederatedCluster) {
 		// The copy keeps the reply from being decoded into what the observation shares.
 		new(observed.apply(cluster.Status, time.Now())).DeepCopyInto(&cluster.Status)
+		// The cache shows the pause before the gate is asked, so no write can start after it has answered.
+		applyPause(cluster, m.gate.idle(), time.Now())
 	})
 	if err != nil {
 		return err
@@ -76,7 +78,11 @@ func (m *monitor) publish(ctx context.Context) error {
 	if c := m.connection.Load(); c != nil && observed.failure != nil && !after.IsReady() {
 		c.endSessionIfFailing()
 	}
+	if c := m.connection.Load(); c != nil && before.IsPaused() && !after.IsPaused() {
+		c.checkSoon()
+	}
 	m.recordTransition(before, after)
+	m.recordPause(before, after)
 	return nil
 }
 

@@ -30,6 +30,7 @@ type subscriber struct {
 // not Ready, or its tunnel drops. The next session starts the moment the member
 // is reachable again, after the old run has returned. One failed probe also
 // leads to a new session, so that no watch stays on a dead socket.
+// They go on during a pause, in which writes fail with ErrPaused, and start anew after one that refused any.
 // Sessions go on while the FederatedCluster is being deleted, until its
 // cascading-delete finalizer is gone.
 func (s *sessions) Each(run func(ctx context.Context, m *Member)) {

@@ -16,6 +16,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -101,11 +102,11 @@ func (c *Controller) labelService(ctx context.Context, service *corev1.Service, 
 	return c.patch(ctx, service, next)
 }
 
-// finalize removes the finalizer once the reachable members have lost their copies.
+// finalize removes the finalizer once the reachable members have lost their copies. A paused one loses them when it is resumed.
 func (c *Controller) finalize(ctx context.Context, mcs *networkingv1alpha1.MultiClusterService) (time.Duration, error) {
 	busy := slices.ContainsFunc(c.Endpoints.Members(), func(m endpoints.MemberState) bool {
 		result, reachable := c.outcomeIn(m, watch.NameOf(mcs))
-		return reachable && !m.Leaving && result != outcome{inputs: copiesRemoved}
+		return reachable && !m.Leaving && !errors.Is(result.err, member.ErrPaused) && result != outcome{inputs: copiesRemoved}
 	})
 	// A deletion that seems to lie in the future means that the clock was set back.
 	if left := time.Until(mcs.DeletionTimestamp.Add(deletionTimeout)); busy && left > 0 && left <= deletionTimeout {
@@ -133,6 +134,7 @@ func (c *Controller) updateConditions(ctx context.Context, mcs *networkingv1alph
 	for i, m := range members {
 		result, _ := c.outcomeIn(m.MemberState, watch.NameOf(mcs))
 		state.Members[i].Dispatched, state.Members[i].WriteErr = result.inputs == inputs, result.err
+		state.Members[i].AwaitsResume = errors.Is(result.err, member.ErrPaused)
 	}
 	conditions := state.Conditions()
 	if delay := c.statusDelay(mcs, conditions); delay > 0 {
@@ -188,6 +190,8 @@ func (c *Controller) recordEvents(mcs *networkingv1alpha1.MultiClusterService, c
 		emit(corev1.EventTypeWarning, reason, message)
 	}
 	switch reasons, ok := eventReasons[condition.Type]; {
+	case condition.Reason == string(corev1alpha1.WaitingForResume):
+		emit(corev1.EventTypeNormal, condition.Reason, condition.Message)
 	case ok && condition.Status == metav1.ConditionTrue:
 		emit(corev1.EventTypeNormal, reasons[1], condition.Message)
 	case ok:

@@ -90,7 +90,9 @@ func (r *memberReconciler) reconcile(ctx context.Context, service types.Namespac
 	}
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
-	return 0, errors.Join(r.reconcileCrossCluster(ctx, service, members[i]), r.report(service, r.reconcileExportImport(ctx, service, members[i])))
+	return 0, errors.Join(
+		member.IgnorePaused(r.reconcileCrossCluster(ctx, service, members[i])),
+		r.report(service, member.IgnorePaused(r.reconcileExportImport(ctx, service, members[i]))))
 }
 
 // report makes a failure with an export or import the member's problem, since the hub has no object for either.
@@ -146,7 +148,7 @@ func (r *memberReconciler) stableError(key failureKey, err error) error {
 	if err == nil || isRace(err) {
 		return err
 	}
-	if last, ok := r.failures.Load(key); ok && time.Since(last.(failure).since) < 10*time.Second {
+	if last, ok := r.failures.Load(key); ok && !errors.Is(err, member.ErrPaused) && time.Since(last.(failure).since) < 10*time.Second {
 		return last.(failure).err
 	}
 	r.failures.Store(key, failure{err, time.Now()})

@@ -75,7 +75,8 @@ func (a aggregator) incomplete() bool {
 // storedEntry returns a member's stored entry, if that is about the current generation.
 func (a aggregator) storedEntry(m memberState) (corev1alpha1.PropagationStatus, bool) {
 	entry := health.Delivery(a.federated, m.cluster.Name)
-	return entry, entry.Cluster != "" && entry.Status != corev1alpha1.ClusterNotReady && a.federated.GetStatus().SyncedGeneration == a.federated.GetGeneration()
+	outdated := entry.Status == corev1alpha1.ClusterNotReady || (entry.Status == corev1alpha1.WaitingForResume && !m.cluster.IsPaused())
+	return entry, entry.Cluster != "" && !outdated && a.federated.GetStatus().SyncedGeneration == a.federated.GetGeneration()
 }
 
 func (a aggregator) entry(m memberState) corev1alpha1.PropagationStatus {
@@ -86,6 +87,8 @@ func (a aggregator) entry(m memberState) corev1alpha1.PropagationStatus {
 		entry.Status, entry.Message = corev1alpha1.WaitingForCascadingDeletion, "The member is being unjoined with its copies."
 	case leaving:
 		entry.Status, entry.Message = corev1alpha1.ClusterTerminating, "The member is being unjoined."
+	case !m.cluster.IsReady() && m.cluster.IsPaused():
+		entry.Status, entry.Message = corev1alpha1.ClusterNotReady, "The member is not ready, and is paused. Nothing changes there until it returns and is resumed."
 	case !m.cluster.IsReady() && a.places(m):
 		entry.Status, entry.Message = corev1alpha1.ClusterNotReady, "The member is not ready. Its copy is updated when it returns."
 	case !m.cluster.IsReady():

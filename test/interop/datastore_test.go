@@ -184,9 +184,9 @@ func TestDatastoreRefusalsSayWhy(t *testing.T) {
 
 	for _, server := range []datastoreServer{postgres, etcd} {
 		store := datastoreOpen(t, storage.Config{URL: server.url})
-		_, err := store.Client().Put(t.Context(), "/flotilla/format", "2")
+		_, err := store.Client().Put(t.Context(), "/flotilla/format", "3")
 		require.NoError(t, err)
-		refused(server.url, "has format 2")
+		refused(server.url, "has format 3")
 		server.stop()
 		refused(server.url, "connection refused")
 	}

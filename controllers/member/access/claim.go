@@ -33,6 +33,7 @@ const (
 	hubIDAnnotation   = corev1alpha1.HubIDAnnotation
 	hubAnnotation     = "flotilla.sh/hub-address"
 	nameAnnotation    = "flotilla.sh/member-name"
+	runAnnotation     = "flotilla.sh/hub-run"
 	createdAnnotation = "flotilla.sh/created-by-hub"
 )
 
@@ -42,11 +43,13 @@ var ErrTerminating = errors.New("namespace " + Namespace + " is still being dele
 // A Claim says whose member a cluster is. It is kept in annotations of the cluster's system namespace.
 type Claim struct {
 	HubID string `json:"hubID,omitempty"`
-	// Hub is the hub's address when the claim was made, for messages.
+	// Hub is the hub's address when the claim was last written, for messages.
 	Hub  string `json:"hub,omitempty"`
 	Name string `json:"name,omitempty"`
 	// UID is the FederatedCluster's. It is empty until the hub has made contact.
 	UID types.UID `json:"uid,omitempty"`
+	// Run tells a hub from a restored or copied one. It is that of the last to write to the cluster, if any has recorded one.
+	Run string `json:"-"`
 }
 
 // Identity is what a cluster says about itself.
@@ -63,6 +66,10 @@ type ClaimRequest struct {
 	ClusterID string
 	// MemberUID returns the UID of the hub's member of that name, or "" if there is none.
 	MemberUID func(ctx context.Context, name string) (types.UID, error)
+	// Found and Written, if set, are given the claim that has passed Validate, and the one that Acquire has put in its place.
+	Found, Written func(Claim)
+	// NextRun, if set, returns the run that the claim should name. Otherwise a membership's claim keeps its run.
+	NextRun func(held Claim) (string, error)
 }
 
 // NewClaimRequest is a hub's request for a cluster to be the member of that name.
@@ -139,16 +146,17 @@ func (c Claim) describe() string {
 	return fmt.Sprintf("the hub at %s (ID %s), as member %s", c.Hub, c.HubID, c.Name)
 }
 
-func claimOn(namespace *corev1.Namespace) Claim {
+// ClaimOn reads the claim on a system namespace, which may be nil.
+func ClaimOn(namespace *corev1.Namespace) Claim {
 	if namespace == nil {
 		return Claim{}
 	}
 	a := namespace.Annotations
-	return Claim{HubID: a[hubIDAnnotation], Hub: a[hubAnnotation], Name: a[nameAnnotation], UID: types.UID(a[uidAnnotation])}
+	return Claim{HubID: a[hubIDAnnotation], Hub: a[hubAnnotation], Name: a[nameAnnotation], UID: types.UID(a[uidAnnotation]), Run: a[runAnnotation]}
 }
 
 func (c Claim) writeOn(namespace *corev1.Namespace) {
-	for key, value := range map[string]string{hubIDAnnotation: c.HubID, hubAnnotation: c.Hub, nameAnnotation: c.Name, uidAnnotation: string(c.UID)} {
+	for key, value := range map[string]string{hubIDAnnotation: c.HubID, hubAnnotation: c.Hub, nameAnnotation: c.Name, uidAnnotation: string(c.UID), runAnnotation: c.Run} {
 		if value == "" {
 			delete(namespace.Annotations, key)
 		} else {
@@ -181,7 +189,7 @@ func Identify(ctx context.Context, kube kubernetes.Interface) (Identity, *corev1
 		return Identity{}, nil, err
 	}
 	namespace, err := systemNamespace(ctx, kube)
-	return Identity{ClusterID: id, Claim: claimOn(namespace)}, namespace, err
+	return Identity{ClusterID: id, Claim: ClaimOn(namespace)}, namespace, err
 }
 
 // systemNamespace returns nil if there is none.
@@ -206,8 +214,21 @@ func (r ClaimRequest) Acquire(ctx context.Context, kube kubernetes.Interface) (c
 			return err
 		}
 		clusterID = identity.ClusterID
-		switch held := identity.Claim; {
-		case held.HubID == r.HubID && held.Name == r.Name && held.UID == r.UID:
+		held := identity.Claim
+		if r.Found != nil {
+			r.Found(held)
+		}
+		if r.Run = ""; held.UID == r.UID {
+			r.Run = held.Run
+		}
+		if r.NextRun != nil {
+			if r.Run, err = r.NextRun(held); err != nil {
+				return err
+			}
+		}
+		switch {
+		case held.HubID == r.HubID && held.Name == r.Name && held.UID == r.UID && held.Run == r.Run:
+			return nil
 		case namespace == nil:
 			namespace = NewNamespace()
 			r.writeOn(namespace)
@@ -217,6 +238,9 @@ func (r ClaimRequest) Acquire(ctx context.Context, kube kubernetes.Interface) (c
 		default:
 			r.writeOn(namespace)
 			_, err = kube.CoreV1().Namespaces().Update(ctx, namespace, metav1.UpdateOptions{})
+		}
+		if err == nil && r.Written != nil {
+			r.Written(r.Claim)
 		}
 		return err
 	})

@@ -52,7 +52,7 @@ func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, hub clie
 	if err != nil {
 		return nil, err
 	}
-	if held := claimOn(namespace); (held.HubID != "" || held.UID != "") && !claim.matches(held) {
+	if held := ClaimOn(namespace); (held.HubID != "" || held.UID != "") && !claim.matches(held) {
 		return nil, nil
 	}
 	plan := &ReleasePlan{kube: kube, namespace: namespace}

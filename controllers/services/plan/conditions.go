@@ -15,8 +15,8 @@ import (
 
 // findings gathers what keeps a condition from being true.
 type findings struct {
-	sentences, waiting []string
-	warnings           map[string]string
+	sentences, waiting, paused []string
+	warnings                   map[string]string
 }
 
 func (f *findings) add(format string, args ...any) {
@@ -38,10 +38,17 @@ func (f *findings) condition(kind, success string) Condition {
 	if len(f.waiting) > 0 {
 		f.add("Waiting for %s.", joinNames(sets.List(sets.New(f.waiting...))))
 	}
+	reason := kind + "Failed"
+	if len(f.paused) > 0 {
+		if len(f.sentences) == 0 {
+			reason = string(corev1alpha1.WaitingForResume)
+		}
+		f.add("Waiting for %s to be resumed.", joinNames(sets.List(sets.New(f.paused...))))
+	}
 	if len(f.sentences) == 0 {
 		return Condition{Condition: condition(kind, true, kind+"Succeed", success)}
 	}
-	return Condition{Condition: condition(kind, false, kind+"Failed", strings.Join(f.sentences, " ")), Waiting: len(f.waiting) > 0, Warnings: f.warnings}
+	return Condition{Condition: condition(kind, false, reason, strings.Join(f.sentences, " ")), Waiting: len(f.waiting) > 0, Warnings: f.warnings}
 }
 
 // Conditions returns ServiceApplied, EndpointSliceDispatched and EndpointsReachable.
@@ -71,6 +78,8 @@ func (c CrossCluster) applied() Condition {
 		case c.Federated == nil || c.Federated.Status.SyncedGeneration != c.Federated.Generation,
 			entry.Status == corev1alpha1.PendingCreate, entry.Status == corev1alpha1.ClusterNotReady:
 			f.waiting = append(f.waiting, m.Name)
+		case entry.Status == corev1alpha1.WaitingForResume:
+			f.paused = append(f.paused, m.Name)
 		case entry.Status != corev1alpha1.ClusterPropagationOK:
 			f.add("%s (%s): %s", m.Name, entry.Status, entry.Message)
 		}
@@ -116,6 +125,8 @@ func (c CrossCluster) available(f *findings, m Participant) bool {
 		f.warn(networkingv1alpha1.EventReasonAPIIncompatible, "%s serves no EndpointSlices. It needs Kubernetes 1.17 or later, with discovery.k8s.io enabled.", m.Name)
 	case status == corev1alpha1.PendingCreate || status == corev1alpha1.ClusterNotReady:
 		f.waiting = append(f.waiting, m.Name)
+	case status == corev1alpha1.WaitingForResume:
+		f.paused = append(f.paused, m.Name)
 	case status != corev1alpha1.ClusterPropagationOK:
 		f.add("The Service is not applied in %s.", m.Name)
 	default:
@@ -144,6 +155,8 @@ func (c CrossCluster) checkProvider(f *findings, m Participant) {
 func (c CrossCluster) checkConsumer(f *findings, m Participant) {
 	switch {
 	case !c.available(f, m):
+	case m.AwaitsResume:
+		f.paused = append(f.paused, m.Name)
 	case m.WriteErr != nil:
 		f.add("In %s, the hub could not %v.", m.Name, m.WriteErr)
 	case !m.Dispatched:

@@ -38,6 +38,8 @@ type Participant struct {
 	// Dispatched says that its copies were last reconciled with the present inputs, and WriteErr is why that failed.
 	Dispatched bool
 	WriteErr   error
+	// AwaitsResume says that its copies are out of date because it is paused.
+	AwaitsResume bool
 }
 
 // Condition is a status condition, with what the controller needs to know before it writes it.
