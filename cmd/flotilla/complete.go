@@ -23,7 +23,7 @@ func addCompletions(root *cobra.Command) {
 		switch {
 		case strings.Contains(cmd.Use, "KIND/NAME"):
 			cmd.ValidArgsFunction = firstArgument(complete(objectNames))
-		case slices.Contains([]string{"drain", "uncordon", "unjoin"}, cmd.Name()):
+		case slices.Contains([]string{"drain", "uncordon", "pause", "resume", "unjoin"}, cmd.Name()):
 			cmd.ValidArgsFunction = firstArgument(complete(memberNames))
 		}
 		for _, flag := range []string{"member", "from", "drain"} {

@@ -17,7 +17,8 @@ func restoreCommand() *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Make a hub from a backup, in an empty data directory",
 		Long: `Check a backup, and make a hub from it in an empty data directory. The old hub's
-kubeconfigs and agents trust the new one, so keep the old one stopped.
+kubeconfigs and agents trust the new one. It starts with its members paused,
+sandboxes aside, and writes to none until "flotilla resume".
 
 With --datastore the objects go to an empty PostgreSQL database or etcd cluster,
 which is how a hub moves there from SQLite.`,
@@ -42,11 +43,17 @@ which is how a hub moves there from SQLite.`,
 		if datastore() != "" {
 			up = "FLOTILLA_DATASTORE=URL " + up
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Restored %s as of %s.\n\nStart it, with the flags that it had before:\n  %s\n",
-			hubWithSandboxes(summary), summary.Taken.UTC().Format("2006-01-02 15:04:05 UTC"), up)
+		fmt.Fprintf(cmd.OutOrStdout(), "Restored %s as of %s.\n\nStart it, with the flags that it had before:\n  %s\n\n"+
+			"It starts with its members paused, sandboxes aside, since they may hold later changes.\n%s",
+			hubWithSandboxes(summary), summary.Taken.UTC().Format("2006-01-02 15:04:05 UTC"), up, resumeAdvice(" --data-dir "+view.ShellWords(dir)))
 		return nil
 	}
 	return cmd
+}
+
+// resumeAdvice gives the commands that end every pause, each with these flags.
+func resumeAdvice(flags string) string {
+	return fmt.Sprintf("To see what would change in them, and let it through:\n  flotilla resume --all --dry-run%s\n  flotilla resume --all%[1]s\n", flags)
 }
 
 // checkRestoredKeys fails if the backup lacks a key. pki.Open would make a new one, which no client trusts.

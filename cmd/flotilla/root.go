@@ -51,7 +51,7 @@ func rootCommand() *cobra.Command {
 	group("Add and remove members", joinCommand(), agentCommand(), unjoinCommand())
 	group(seeGroup, statusCommand(), explainCommand(), dashboardCommand(), planCommand(), podsCommand(), logsCommand())
 	group("Steer work", enableCommand(), adoptCommand(), drainCommand(), uncordonCommand(), rebalanceCommand(), withdrawCommand())
-	group("Keep the data safe", backupCommand(), restoreCommand())
+	group("Keep the data safe", pauseCommand(), resumeCommand(), backupCommand(), restoreCommand())
 	root.AddCommand(versionCommand())
 	addCompletions(root)
 	return root

@@ -14,8 +14,11 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/embed"
 )
 
@@ -66,7 +69,7 @@ touches ~/.kube/config. A restart keeps everything.`,
 		} else if err != nil {
 			return err
 		}
-		fmt.Fprint(cmd.OutOrStdout(), welcome(hub, options.Sandboxes, cmd.Flags().Changed("data-dir")))
+		fmt.Fprint(cmd.OutOrStdout(), welcome(hub, options.Sandboxes, cmd.Flags().Changed("data-dir")), pauseNotice(cmd.Context(), hub))
 		go returnIdleMemory(cmd.Context())
 		select {
 		case <-cmd.Context().Done():
@@ -93,6 +96,29 @@ func welcome(hub *embed.Hub, sandboxes int, customDir bool) string {
 		fmt.Fprintf(&text, "\njoin.kubeconfig names %s, which works only on this machine.\nFor agents elsewhere, use --listen and --advertise.\n", address.Host)
 	}
 	return text.String()
+}
+
+// pauseNotice names the members that the hub does not write to. It is empty if there are none.
+func pauseNotice(ctx context.Context, hub *embed.Hub) string {
+	c, err := hubclient.New(hub.RESTConfig())
+	var paused []*corev1alpha1.FederatedCluster
+	if err == nil {
+		paused, err = pausedMembers(ctx, c)
+	}
+	if err != nil && ctx.Err() == nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Cannot tell which members are paused")
+	}
+	if len(paused) == 0 {
+		return ""
+	}
+	var names []string
+	cause := ""
+	for _, member := range paused {
+		if names = append(names, member.Name); member.Spec.Pause.Reason == corev1alpha1.PauseRestored {
+			cause = "This hub was restored from a backup. "
+		}
+	}
+	return fmt.Sprintf("\n%sThese members are paused, and get no writes: %s.\n%s", cause, message.List(names, ", ", 10), resumeAdvice(""))
 }
 
 // shellExports point a shell at the hub. customDir says that its data is not in the default directory.

@@ -97,7 +97,9 @@ func (f *federation) holdReplicas(target shares) (held []corev1alpha1.HeldReplic
 	if successors = successors.Intersection(sets.KeySet(target)); len(successors) == 0 {
 		successors = sets.KeySet(target)
 	}
-	if len(gaining) == 0 && (len(f.previous.Held) == 0 || f.replaced(target, successors)) {
+	// Nothing could repair a copy in a paused member, so a move there ends neither by itself nor by a timeout.
+	paused := slices.ContainsFunc(successors.UnsortedList(), func(name string) bool { return f.member(name) != nil && f.member(name).IsPaused() })
+	if len(gaining) == 0 && (len(f.previous.Held) == 0 || (!paused && f.replaced(target, successors))) {
 		return nil
 	}
 	if len(gaining) == 0 || f.dryRun() {
@@ -109,10 +111,10 @@ func (f *federation) holdReplicas(target shares) (held []corev1alpha1.HeldReplic
 		if f.member(hold.Cluster) == nil || f.count(shares{hold.Cluster: hold.Replicas}, hold.Cluster) <= f.count(target, hold.Cluster) {
 			continue
 		}
-		if timeout := f.settings.HandoverTimeout; timeout != NoHandoverTimeout && f.hasPassed(hold.Since.Add(timeout)) && !f.copyRefused(target) {
+		if timeout := f.settings.HandoverTimeout; timeout != NoHandoverTimeout && !paused && f.hasPassed(hold.Since.Add(timeout)) && !f.copyRefused(target) {
 			continue
 		}
-		if f.hasPassed(hold.Since.Add(slowHandover)) {
+		if !paused && f.hasPassed(hold.Since.Add(slowHandover)) {
 			slow.Insert(hold.Cluster)
 		}
 		hold.For = sets.List(successors)

@@ -187,9 +187,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	if adopt {
 		t.MarkAdopted(wanted)
 	}
-	// What the member's defaults and webhooks made of the last write is not drift.
-	last := s.lastWritten(t)
-	if last.Hash == hash && last.Version == version(live) && decide.SameMetadata(wanted, live) || decide.SameCopy(wanted, live) {
+	if s.lastWritten(t).Matches(hash, wanted, live) {
 		return delivered(hash, live)
 	}
 	if err := s.prepareUpdate(ctx, t, live, wanted); err != nil {

@@ -13,12 +13,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -45,6 +47,13 @@ type Written struct {
 	Hash, Version  string
 	CopyGeneration int64
 	metadataDigest string
+}
+
+// Matches reports whether a live copy needs no write, if w is how the hub last left it and hash is of what is now
+// asked for. What the member's defaults and webhooks made of that write is not drift.
+func (w Written) Matches(hash string, wanted, live *unstructured.Unstructured) bool {
+	untouched := w.Hash == hash && w.Version == version(live) && decide.SameMetadata(wanted, live)
+	return untouched || decide.SameCopy(wanted, live)
 }
 
 // CopyState is what is known of one federated object in one member.

@@ -45,6 +45,8 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (
 
 	s, freed := d.session(name), cluster.DeepCopy()
 	switch {
+	case cluster.IsPaused() && cluster.IsJoined():
+		return 0, nil // Its resumption queues it again.
 	case cluster.Cascades() && cluster.IsJoined():
 		if s == nil || !s.emptied() {
 			return departurePoll, nil
@@ -53,7 +55,7 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (
 			metav1.SetMetaDataAnnotation(&freed.ObjectMeta, resource.KeptAnnotation, strings.Join(kept, "\n"))
 		}
 	case s == nil || len(s.retainedCopies()) == 0:
-	case time.Since(cluster.DeletionTimestamp.Time) < releaseTimeout:
+	case time.Since(leavingSince(cluster)) < releaseTimeout:
 		s.queue.Add(queue.Normal, s.retainedCopies()...)
 		return departurePoll, nil
 	default:
@@ -64,6 +66,14 @@ func (d *Deliverer) depart(ctx context.Context, name string, _ queue.Priority) (
 		return 0, fmt.Errorf("let member %s go: %w", name, err)
 	}
 	return 0, nil
+}
+
+// leavingSince is when a member was deleted, or else resumed, if that came later.
+func leavingSince(cluster *corev1alpha1.FederatedCluster) time.Time {
+	if resumed := cluster.Condition(corev1alpha1.ClusterPaused); resumed != nil && resumed.LastTransitionTime.After(cluster.DeletionTimestamp.Time) {
+		return resumed.LastTransitionTime.Time
+	}
+	return cluster.DeletionTimestamp.Time
 }
 
 // emptied reports whether every copy has gone, and queues those that have not had the order.

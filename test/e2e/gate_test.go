@@ -27,8 +27,9 @@ type gate struct {
 	// client goes round the gate.
 	client client.WithWatch
 	server *httptest.Server
-	writes atomic.Int64
-	refuse atomic.Pointer[func(*http.Request) bool]
+	// claimWrites counts those to the hub's own namespace, and writes all others.
+	writes, claimWrites atomic.Int64
+	refuse              atomic.Pointer[func(*http.Request) bool]
 }
 
 // joinGated joins a new member by a hand-written FederatedCluster and Secret.
@@ -49,7 +50,11 @@ func joinGated(t *testing.T, f *fleet.Fleet, name string) *gate {
 			http.Error(w, "refused by the test", http.StatusServiceUnavailable)
 			return
 		}
-		if r.Method != http.MethodGet {
+		switch {
+		case r.Method == http.MethodGet:
+		case r.URL.Path == "/api/v1/namespaces/"+corev1alpha1.SystemNamespace:
+			g.claimWrites.Add(1)
+		default:
 			g.writes.Add(1)
 		}
 		r.Header.Del("Authorization")

@@ -195,7 +195,7 @@ func (a *attempt) configure(cluster *corev1alpha1.FederatedCluster, secret strin
 	cluster.Labels = labels.Merge(cluster.Labels, a.Labels)
 	cluster.Spec = corev1alpha1.FederatedClusterSpec{
 		APIEndpoint: a.Cluster.Host, Insecure: a.Cluster.Insecure, UseServiceAccountToken: true,
-		SecretRef: corev1alpha1.LocalSecretReference{Name: secret}, Taints: cluster.Spec.Taints,
+		SecretRef: corev1alpha1.LocalSecretReference{Name: secret}, Taints: cluster.Spec.Taints, Pause: cluster.Spec.Pause,
 	}
 }
 

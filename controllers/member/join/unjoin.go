@@ -117,8 +117,11 @@ func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedClus
 	return result, remove(ctx, hub, cluster)
 }
 
-// unreachableError is nil unless the member needs cleaning and cannot be reached for it.
+// unreachableError is nil unless the member needs cleaning and cannot be reached for it, or is paused.
 func unreachableError(cluster *corev1alpha1.FederatedCluster) error {
+	if cluster.Status.JoinPerformed && cluster.Spec.Pause != nil {
+		return fmt.Errorf("member %s is paused, so the hub cannot clean it up\nRun \"flotilla resume %[1]s\" first, or leave it untouched with: flotilla unjoin %[1]s --force", cluster.Name)
+	}
 	ready, leaving := cluster.Condition(corev1alpha1.ClusterReady), cluster.Condition(member.ConditionLeaving)
 	revoking := leaving != nil && leaving.Reason == member.ReasonRevoking
 	if !cluster.Status.JoinPerformed || ready == nil || ready.Status != corev1.ConditionUnknown || revoking {

@@ -33,7 +33,9 @@ func (c comparison) object() Object {
 		if effect.Action == "" {
 			continue
 		}
-		if !member.IsReady() && effect.Message == "" {
+		if member.IsPaused() && effect.Message == "" {
+			effect.Message = "once the member is resumed"
+		} else if !member.IsReady() && effect.Message == "" {
 			effect.Message = "once the member is ready"
 		}
 		object.Copies = append(object.Copies, effect)

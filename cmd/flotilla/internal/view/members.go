@@ -12,6 +12,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 )
 
 func memberOf(cluster *corev1alpha1.FederatedCluster) Member {
@@ -30,6 +31,9 @@ func memberOf(cluster *corev1alpha1.FederatedCluster) Member {
 		m.Drained = m.Drained || taint.Key == corev1alpha1.DrainTaint
 	}
 
+	if pause := cluster.Spec.Pause; pause != nil {
+		m.Paused, m.PauseReason = true, pause.Reason
+	}
 	switch failed := failedCondition(cluster); {
 	case failed != nil:
 		m.Health, m.Message = Failed, failed.Message
@@ -55,20 +59,24 @@ func failedCondition(cluster *corev1alpha1.FederatedCluster) *corev1alpha1.Clust
 
 func memberProblems(cluster *corev1alpha1.FederatedCluster) []Problem {
 	ref := refTo(memberKind, "", cluster.Name)
+	// A pause is listed once, and not for each object that waits, so that it is not forgotten.
+	var problems []Problem
+	if cluster.Spec.Pause != nil {
+		problems = append(problems, Problem{Warning, ref, cluster.Name, string(corev1alpha1.ClusterPaused), member.DescribePause(cluster)})
+	}
 	if c := failedCondition(cluster); c != nil {
 		state := "is not ready"
 		if c.Type == corev1alpha1.ClusterJoined {
 			state = "has not joined"
 		}
-		return []Problem{{Error, ref, cluster.Name, c.Reason, fmt.Sprintf("%s %s: %s", cluster.Name, state, c.Message)}}
+		return slices.Insert(problems, 0, Problem{Error, ref, cluster.Name, c.Reason, fmt.Sprintf("%s %s: %s", cluster.Name, state, c.Message)})
 	}
-	var problems []Problem
 	for _, c := range cluster.Status.Conditions {
 		wrong := corev1.ConditionFalse
 		if c.Type == deliver.ConditionUnknownCopies {
 			wrong = corev1.ConditionTrue
 		}
-		if c.Status == wrong && c.Type != corev1alpha1.ClusterOffline {
+		if c.Status == wrong && c.Type != corev1alpha1.ClusterOffline && c.Type != corev1alpha1.ClusterPaused {
 			problems = append(problems, Problem{Warning, ref, cluster.Name, c.Reason, c.Message})
 		}
 	}
@@ -86,6 +94,9 @@ func (s *state) explainMember(cluster *corev1alpha1.FederatedCluster) *Explanati
 	state := map[Health]string{Healthy: "ready", Failed: "not ready", Progressing: "joining"}[m.Health]
 	if m.Drained {
 		state += " and drained"
+	}
+	if m.Paused {
+		state += " and paused"
 	}
 	e := &Explanation{Health: m.Health, Summary: fmt.Sprintf("%s is %s, with %s.", m.Name, state, plural(len(runs), "workload")), Problems: memberProblems(cluster)}
 
@@ -105,6 +116,8 @@ func (s *state) explainMember(cluster *corev1alpha1.FederatedCluster) *Explanati
 	switch {
 	case m.Health != Healthy:
 		e.next("To see how the hub reaches it:", refTo(memberKind, "", m.Name).kubectl("get", "-o", "yaml"))
+	case m.Paused:
+		e.next("To see what waits for it:", ShellWords("flotilla", "resume", m.Name, "--dry-run"))
 	case m.Drained:
 		e.next("To give it work again:", ShellWords("flotilla", "uncordon", m.Name))
 	default:

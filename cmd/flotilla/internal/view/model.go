@@ -73,6 +73,9 @@ type Member struct {
 	Taints []string `json:"taints,omitempty"`
 	// Drained members are being emptied and get no gateway traffic.
 	Drained bool `json:"drained,omitempty"`
+	// Paused members get no writes. PauseReason is Requested, Restored or OtherHub.
+	Paused      bool   `json:"paused,omitempty"`
+	PauseReason string `json:"pauseReason,omitempty"`
 	// Nodes counts the schedulable ones, and capacity is theirs.
 	Nodes       int64    `json:"nodes"`
 	MilliCPU    Capacity `json:"milliCPU"`

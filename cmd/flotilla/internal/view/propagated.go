@@ -22,7 +22,7 @@ func (s *state) explainPropagated(ctx context.Context, hub *hubclient.Client, o 
 	var lagging []string
 	for _, c := range w.Copies {
 		copies[c.Member] = c
-		if c.Stale {
+		if c.Stale || health.Delivery(o.federated, c.Member).Status == corev1alpha1.WaitingForResume {
 			e.Problems = append(e.Problems, memberProblems(s.Member(c.Member))...)
 		} else if c.Health != Healthy && o.runsPods && health.Delivery(o.federated, c.Member).Status == corev1alpha1.ClusterPropagationOK {
 			lagging = append(lagging, c.Member)

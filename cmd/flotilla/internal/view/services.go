@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -87,7 +88,7 @@ func (s *state) withHealth(e exposure) exposure {
 	known := e.Type == "Export"
 	for _, c := range e.conditions {
 		known = known || c.Status != metav1.ConditionUnknown
-		if c.Status == metav1.ConditionFalse {
+		if c.Status == metav1.ConditionFalse && c.Reason != string(corev1alpha1.WaitingForResume) {
 			e.problems = append(e.problems, Problem{Warning, e.Ref, "", c.Reason, c.Message})
 		}
 	}

@@ -139,6 +139,9 @@ func memberRows(members []Member, now time.Time) [][]string {
 		if m.Drained {
 			status += ",Drained"
 		}
+		if m.Paused {
+			status += ",Paused (" + m.PauseReason + ")"
+		}
 		free := func(c Capacity, scale float64, unit string) string {
 			if c.Total == 0 {
 				return ""

@@ -41,7 +41,7 @@ function card(member) {
   return h(`li.panel.member.opens.${member.health}.${member.staleSince ? "stale" : ""}`, { "data-key": member.name },
     h("div.title", {},
       opener({ group: "core.kubeadmiral.io", kind: "FederatedCluster", name: member.name }),
-      ready && member.drained ? state("Degraded", "Drained") : state(member.health, ready ? "Ready" : member.health === "Progressing" ? "Joining" : "Not ready")),
+      ready && (member.paused || member.drained) ? state("Degraded", member.paused ? "Paused" : "Drained") : state(member.health, ready ? "Ready" : member.health === "Progressing" ? "Joining" : "Not ready")),
     h("small.facts", {}, [member.version, member.connection, count(member.nodes, "node")].filter(Boolean).join(" · ")),
     gauge("CPU", member.milliCPU, 1000, "cores"),
     gauge("Memory", member.memoryBytes, 2 ** 30, "GiB"),

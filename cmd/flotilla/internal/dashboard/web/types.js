@@ -9,7 +9,7 @@
  * @typedef {{total: number, free: number}} Capacity
  * @typedef {{severity: "Error"|"Warning", object: Ref, member?: string, reason: string, message: string}} Problem
  * @typedef {{name: string, health: Health, message?: string, version?: string, connection: string,
- *   labels?: Record<string, string>, taints?: string[], drained?: boolean, nodes: number,
+ *   labels?: Record<string, string>, taints?: string[], drained?: boolean, paused?: boolean, nodes: number,
  *   milliCPU: Capacity, memoryBytes: Capacity, staleSince?: string}} Member
  * @typedef {{member: string, health: Health, replicas?: Replicas, stale?: boolean, leaving?: boolean, frozen?: boolean}} Copy
  * @typedef {Ref & {health: Health, boundBy?: Ref, replicas?: Replicas, copies: Copy[]?}} Workload
