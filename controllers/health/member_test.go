@@ -30,6 +30,20 @@ func up(since int64) *corev1alpha1.FederatedCluster {
 	return member
 }
 
+// paused gives a member a Paused condition that last changed at a minute.
+func paused(member *corev1alpha1.FederatedCluster, status corev1.ConditionStatus, since int64) *corev1alpha1.FederatedCluster {
+	member.Status.Conditions = append(member.Status.Conditions,
+		corev1alpha1.ClusterCondition{Type: corev1alpha1.ClusterPaused, Status: status, LastTransitionTime: metav1.NewTime(minute(since))})
+	return member
+}
+
+func TestTrafficLeavesAPausedMemberThatIsDown(t *testing.T) {
+	fleet := members{paused(down(5), corev1.ConditionTrue, 2), paused(up(1), corev1.ConditionTrue, 2), up(1)}
+	assert.Equal(t, minute(6), health.NewFleet(fleet, minute(0)).TrafficLeavesAt(fleet[0], time.Minute))
+	assert.False(t, health.MemberWritable(fleet[1]))
+	assert.True(t, health.MemberWritable(fleet[2]))
+}
+
 func TestFailsAt(t *testing.T) {
 	// The hub starts at minute 0, the grace is one minute, and the question is about the first member.
 	for name, tt := range map[string]struct {
@@ -41,6 +55,9 @@ func TestFailsAt(t *testing.T) {
 		"the hub's downtime does not count":   {members{down(-60), up(-90)}, minute(1)},
 		"the hub may be the one cut off":      {members{down(5), down(5)}, time.Time{}},
 		"the first to return starts the wait": {members{down(5), up(12), up(9)}, minute(10)},
+		"a paused member never fails": {members{paused(down(5), corev1.ConditionTrue, 2), up(1)}, time.Time{}},
+		"resuming starts the wait anew": {members{paused(down(5), corev1.ConditionFalse, 20), up(1)}, minute(21)},
+		"an earlier pause does not count": {members{paused(down(5), corev1.ConditionFalse, 2), up(1)}, minute(6)},
 		"a member that never reported":        {members{{}, up(-1)}, minute(1)},
 	} {
 		t.Run(name, func(t *testing.T) {

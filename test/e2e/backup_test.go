@@ -101,6 +101,10 @@ func TestBackupsAndDataOfFormat1StillOpen(t *testing.T) {
 			prepare(t, dir)
 			hub, ctx := fleet.Start(t, embed.Options{DataDir: dir}).Client, t.Context()
 
+			format, err := os.ReadFile(filepath.Join(dir, "format"))
+			require.NoError(t, err)
+			assert.Equal(t, "2\n", string(format))
+
 			var settings corev1.ConfigMap
 			require.NoError(t, hub.Get(ctx, client.ObjectKey{Namespace: "shop", Name: "settings"}, &settings))
 			assert.Equal(t, map[string]string{"greeting": "second version"}, settings.Data)

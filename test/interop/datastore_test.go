@@ -255,6 +255,25 @@ func TestDatastoreRoundTripThroughBackups(t *testing.T) {
 	}
 }
 
+func TestDatastoreOfFormat1IsMarked2ByTheHubThatTakesItsLease(t *testing.T) {
+	for name, start := range datastoreServers {
+		t.Run(name, func(t *testing.T) {
+			ctx, url := t.Context(), start(t).url
+			_, err := datastoreOpen(t, storage.Config{URL: url}).Client().Put(ctx, "/flotilla/format", "1")
+			require.NoError(t, err)
+			store := datastoreOpen(t, storage.Config{URL: url})
+			format := func() string {
+				found, err := store.Client().Get(ctx, "/flotilla/format", kubernetes.GetOptions{})
+				require.NoError(t, err)
+				return string(found.KV.Value)
+			}
+			assert.Equal(t, "1", format(), "a standby or a backup leaves it to the older hub that is active")
+			require.NoError(t, store.Acquire(ctx, func(error) {}))
+			assert.Equal(t, "2", format())
+		})
+	}
+}
+
 func TestDatastoreThatHasLostItsDataIsNotTakenForANewOne(t *testing.T) {
 	used, empty := datastorePostgres(t), datastorePostgres(t)
 	hub := stock.TestHub(t, stock.HubOptions{Binary: fleet.Binary(t), Args: []string{"--datastore", used.url}})

@@ -43,6 +43,13 @@ func TestRestoredHubKeepsItsAgentAndNewerCopies(t *testing.T) {
 	hub.Flotilla("restore", archive).Must(t)
 	require.NoError(t, hub.Start(ctx))
 
+	require.NoError(t, hub.AwaitOutput(ctx, "This hub was restored from a backup. These members are paused, and get no writes: edge."))
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		preview, err := hub.Flotilla("resume", "--all", "--dry-run").Run(ctx)
+		require.NoError(c, err)
+		assert.Contains(c, preview.Stdout, "configmap/newer in ledger")
+	}, stock.Patience, 250*time.Millisecond)
+	hub.Flotilla("resume", "--all").Must(t)
 	deliver("restored")
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		report, err := hub.Kubectl("get", "federatedcluster", "edge", "-o", `jsonpath={.status.conditions[?(@.type=="UnknownCopies")].message}`).Run(ctx)

@@ -91,6 +91,9 @@ func TestStandbyHubsOnADatastore(t *testing.T) {
 			first.Process = first.up.Background(t)
 			require.NoError(t, first.AwaitOutput(ctx, "flotilla is ready"))
 			assert.Equal(t, sources, standbyVersions(t, first.kube, uid))
+			require.NoError(t, first.AwaitOutput(ctx, "These members are paused, and get no writes: oslo."))
+			resume := stock.Command{Program: fleet.Binary(t), Args: []string{"resume", "--all", "--data-dir", in("first")}}
+			assert.Contains(t, resume.Must(t), "No copy will change there.")
 
 			require.NoError(t, os.MkdirAll(in("second", "pki"), 0o700))
 			assert.Contains(t, second.up.Fails(t), "belongs to hubs with other keys")
@@ -112,6 +115,7 @@ func TestStandbyHubsOnADatastore(t *testing.T) {
 			wait()
 			require.NoError(t, second.AwaitOutput(ctx, "flotilla is ready"))
 			t.Logf("the standby was ready %s after the kill", time.Since(killed).Round(100*time.Millisecond))
+			assert.NotContains(t, second.Stdout(), "paused")
 			ledger.audit(t, second.kube)
 			ledger.converged(t, member)
 
