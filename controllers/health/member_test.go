@@ -55,9 +55,9 @@ func TestFailsAt(t *testing.T) {
 		"the hub's downtime does not count":   {members{down(-60), up(-90)}, minute(1)},
 		"the hub may be the one cut off":      {members{down(5), down(5)}, time.Time{}},
 		"the first to return starts the wait": {members{down(5), up(12), up(9)}, minute(10)},
-		"a paused member never fails": {members{paused(down(5), corev1.ConditionTrue, 2), up(1)}, time.Time{}},
-		"resuming starts the wait anew": {members{paused(down(5), corev1.ConditionFalse, 20), up(1)}, minute(21)},
-		"an earlier pause does not count": {members{paused(down(5), corev1.ConditionFalse, 2), up(1)}, minute(6)},
+		"a paused member never fails":         {members{paused(down(5), corev1.ConditionTrue, 2), up(1)}, time.Time{}},
+		"resuming starts the wait anew":       {members{paused(down(5), corev1.ConditionFalse, 20), up(1)}, minute(21)},
+		"an earlier pause does not count":     {members{paused(down(5), corev1.ConditionFalse, 2), up(1)}, minute(6)},
 		"a member that never reported":        {members{{}, up(-1)}, minute(1)},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -21,15 +22,15 @@ func TestForeignRuns(t *testing.T) {
 		"the run before one that never arrived":    {knownRuns{"5-A", "6-A"}, "5-A", false},
 		"the hub's last run":                       {knownRuns{"5-A", "6-A"}, "6-A", false},
 		"the winner of a race for the same number": {knownRuns{"5-A", "6-A"}, "6-B", true},
-		"a later run":                              {knownRuns{"5-A", "6-A"}, "10-B", true},
-		"a member that has gone back in time":      {knownRuns{"10-A", "11-A"}, "9-A", false},
+		"a later run":                         {knownRuns{"5-A", "6-A"}, "10-B", true},
+		"a member that has gone back in time": {knownRuns{"10-A", "11-A"}, "9-A", false},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tt.foreign, tt.known.foreign(tt.held)) })
 	}
 }
 
 func TestAHubKnowsItsOwnRunsThroughCrashesAndNoCopyDoes(t *testing.T) {
-	random := seed.Rand(t)
+	random := rand.New(rand.NewPCG(seed.For(t), 0))
 	var known, copied knownRuns
 	var held, own string
 	for range 5000 {
