@@ -92,7 +92,7 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	if config == nil {
 		canBeEnabled := !slices.Contains(reviewGroups, kind.Group) && !resource.HubGroup(kind.Group) && kind.Kind != "Binding"
 		if canBeEnabled && h.isBound(metadataOnly(a, object)) {
-			return []string{notEnabled(kind)}, nil
+			return []string{NotEnabled(kind)}, nil
 		}
 		return nil, nil
 	}
@@ -155,7 +155,8 @@ func messages(problems []corev1alpha1.Problem) (texts []string) {
 	return texts
 }
 
-func notEnabled(kind schema.GroupKind) string {
+// NotEnabled is the warning for a bound object whose kind has no type config.
+func NotEnabled(kind schema.GroupKind) string {
 	return fmt.Sprintf("%s has no FederatedTypeConfig, so this object stays on the hub. Run \"flotilla enable %s\".", kind.Kind, strings.ToLower(kind.String()))
 }
 

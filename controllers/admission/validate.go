@@ -173,7 +173,7 @@ func (v coreValidator) federatedObject(_ context.Context, r *typed.Request[corev
 		r.Errors = append(r.Errors, field.Forbidden(path, fmt.Sprintf("%s stands for %s already", existing.GetName(), ref)))
 	}
 	if v.state.Type(ref.GroupKind) == nil {
-		r.Warnings = append(r.Warnings, notEnabled(ref.GroupKind))
+		r.Warnings = append(r.Warnings, NotEnabled(ref.GroupKind))
 	}
 	return nil
 }

@@ -53,6 +53,16 @@ func (s *Snapshot) Settle(ctx context.Context, settings Settings) (map[resource.
 	refs := slices.Concat(slices.Collect(maps.Keys(s.Sources)), slices.Collect(maps.Keys(s.Objects)))
 	slices.SortFunc(refs, compareRefs)
 	refs = slices.DeleteFunc(slices.Compact(refs), func(ref resource.Ref) bool { return s.Types[ref.GroupKind] == nil })
+	// Workloads go first. Where no handover waits, nothing else keeps a Service until its workload has been pinned.
+	var workloads, others []resource.Ref
+	for _, ref := range refs {
+		if stored := s.Objects[ref]; stored != nil && resource.IsWorkload(stored) {
+			workloads = append(workloads, ref)
+		} else {
+			others = append(others, ref)
+		}
+	}
+	refs = slices.Concat(workloads, others)
 
 	results := map[resource.Ref]Result{}
 	for range mostPasses {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -27,16 +28,16 @@ type comparison struct {
 }
 
 func (c comparison) object() Object {
-	object := Object{Ref: view.RefOf(c.ref)}
+	object := Object{Ref: view.RefOf(c.ref), DataLeft: decide.DataLeftBehind(c.before, c.after)}
 	for _, member := range c.hub.Clusters {
 		effect, gain := c.copyIn(member.Name)
 		if effect.Action == "" {
 			continue
 		}
-		if member.IsPaused() && effect.Message == "" {
-			effect.Message = "once the member is resumed"
-		} else if !member.IsReady() && effect.Message == "" {
-			effect.Message = "once the member is ready"
+		if member.IsPaused() {
+			effect.Message = cmp.Or(effect.Message, "once the member is resumed")
+		} else if !member.IsReady() {
+			effect.Message = cmp.Or(effect.Message, "once the member is ready")
 		}
 		object.Copies = append(object.Copies, effect)
 		if gain > 0 {
@@ -52,11 +53,6 @@ func (c comparison) object() Object {
 		for _, problem := range c.after.GetSpec().Problems {
 			if c.before == nil || !slices.Contains(c.before.GetSpec().Problems, problem) {
 				object.Problems = append(object.Problems, problem.Message)
-			}
-		}
-		for _, pin := range c.after.GetSpec().Pinned {
-			if c.before == nil || !resource.IsPinned(c.before.GetSpec(), pin.Cluster) {
-				object.Problems = append(object.Problems, "It stays in "+pin.Cluster+". "+pin.Message)
 			}
 		}
 	}
@@ -89,25 +85,26 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 		if c.after != nil && decide.Orphans(c.after, member, live) {
 			return Copy{Member: member, Action: Release}, 0
 		}
+		holdsData := c.ref.GroupKind == resource.PVCKind || c.ref.GroupKind == resource.PVKind
+		if holdsData && c.after != nil && !resource.WithdrawalFrom(c.after.GetSpec(), member).SourceDeleted {
+			return Copy{Member: member, Action: Release, Message: "its data stays"}, 0
+		}
 		effect.Action, effect.Diff = Delete, diff(old, nil)
-		if c.ref.GroupKind == resource.NamespaceKind {
+		if c.ref.GroupKind == resource.NamespaceKind || c.ref.GroupKind == resource.CRDKind {
 			effect.Message = "unless it holds something that the hub does not manage"
 		}
 		return effect, -1
 	}
 
 	delivery := decide.Delivery{Federated: c.after, Type: c.typeAfter, Member: member, HubID: c.hub.HubID()}
-	if c.ref.GroupKind == resource.NamespaceKind && (old == nil || delivery.Hash() != (decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member}).Hash()) {
-		if live := c.lookup(member, c.typeAfter, c.ref); live != nil && delivery.UsesAsItIs(live) {
-			return effect, 0
-		}
-	}
 	if old == nil {
 		if old = c.lookup(member, c.typeAfter, c.ref); old != nil && !delivery.Owns(old) {
 			if conflict := delivery.Adopts(old); conflict != nil {
 				return Copy{Member: member, Action: Blocked, Message: conflict.Message}, 0
 			}
-			effect.Message = "adopts the object that is there"
+			if !decide.Ownerless(old) {
+				effect.Message = "adopts the object that is there"
+			}
 		}
 	}
 	next, err := delivery.Copy(old)

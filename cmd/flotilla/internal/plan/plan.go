@@ -15,6 +15,8 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
+	"github.com/flotilla-sh/flotilla/controllers/admission"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -47,6 +49,8 @@ type Object struct {
 	Copies    []Copy   `json:"copies,omitempty"`
 	// Problems are those that the change would bring.
 	Problems []string `json:"problems,omitempty"`
+	// DataLeft says where a workload that moves leaves its volume claims.
+	DataLeft string `json:"dataLeft,omitempty"`
 }
 
 // Copy is the effect in one member.
@@ -75,16 +79,24 @@ func Make(ctx context.Context, hub *snapshot.Contents, now time.Time, lookup Loo
 	}
 
 	plan := &Plan{Objects: []Object{}, Removed: map[string]int{}}
-	for _, ref := range slices.SortedFunc(maps.Keys(sets.KeySet(before).Union(sets.KeySet(hub.Objects))), inReadingOrder) {
+	for _, ref := range slices.SortedFunc(maps.Keys(sets.KeySet(before).Union(sets.KeySet(hub.Objects)).Union(sets.KeySet(hub.Sources))), inReadingOrder) {
 		// Removing a type config, or a member, leaves the copies as they are.
-		if config := hub.Types[ref.GroupKind]; config != nil && before[ref] != hub.Objects[ref] {
+		switch config := hub.Types[ref.GroupKind]; {
+		case config != nil && before[ref] != hub.Objects[ref]:
 			c := comparison{hub, lookup, ref, cmp.Or(typesBefore[ref.GroupKind], config), config, before[ref], hub.Objects[ref]}
 			if object := c.object(); len(object.Copies)+len(object.Problems) > 0 {
 				plan.add(object)
 			}
+		case config == nil && typesBefore[ref.GroupKind] == nil && isBound(hub, ref):
+			plan.add(Object{Ref: view.RefOf(ref), Problems: []string{admission.NotEnabled(ref.GroupKind)}})
 		}
 	}
 	return plan, nil
+}
+
+func isBound(hub *snapshot.Contents, ref resource.Ref) bool {
+	source := hub.Sources[ref]
+	return source != nil && !resource.HubGroup(ref.Group) && decide.Bind(hub, source).Via != ""
 }
 
 func (p *Plan) add(object Object) {

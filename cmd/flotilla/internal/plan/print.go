@@ -26,6 +26,9 @@ func (p *Plan) String() string {
 		for _, problem := range object.Problems {
 			fmt.Fprintf(&body, "  ! %s\n", problem)
 		}
+		if object.DataLeft != "" {
+			fmt.Fprintf(&body, "  ! %s\n", object.DataLeft)
+		}
 
 		firstWith := map[string]string{}
 		for _, effect := range object.Copies {

@@ -1,0 +1,236 @@
+package admission
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/warning"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/deliver"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+// listed is a testHub as a Catalog, whose members report no copies. Each read of a source takes delay.
+type listed struct {
+	*testHub
+	delay time.Duration
+}
+
+func (l listed) Source(ref resource.Ref) *unstructured.Unstructured {
+	time.Sleep(l.delay)
+	return l.testHub.Source(ref)
+}
+
+func (l listed) Namespaces() []*corev1.Namespace {
+	return slices.Collect(maps.Values(l.testHub.Namespaces))
+}
+
+func (l listed) BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObject {
+	return slices.DeleteFunc(slices.Collect(maps.Values(l.Objects)), func(f corev1alpha1.GenericFederatedObject) bool {
+		return !slices.Contains(catalog.BoundPolicies(f), policy)
+	})
+}
+
+func (l listed) FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject {
+	return slices.DeleteFunc(slices.Collect(maps.Values(l.Objects)), func(f corev1alpha1.GenericFederatedObject) bool { return f.GetNamespace() != namespace })
+}
+
+func (listed) State(string, resource.Ref, corev1alpha1.GenericFederatedObject) deliver.CopyState {
+	return deliver.CopyState{}
+}
+
+func (l listed) warnings(t *testing.T, operation admission.Operation, object *unstructured.Unstructured, next, old runtime.Object) (said warnings) {
+	var plugin Losses
+	plugin.Connect(l, l, l, decide.Settings{HandoverTimeout: decide.NoHandoverTimeout})
+	plural, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	a := admission.NewAttributesRecord(next, old, object.GroupVersionKind(), object.GetNamespace(), object.GetName(), plural, "", operation, nil, false, nil)
+	require.NoError(t, plugin.Validate(warning.WithWarningRecorder(t.Context(), &said), a, nil))
+	return said
+}
+
+// writePolicy creates or edits the policy "main" of a namespace, or the cluster-wide one.
+func (l listed) writePolicy(t *testing.T, namespace, spec string) warnings {
+	kind := "PropagationPolicy"
+	if namespace == "" {
+		kind = "Cluster" + kind
+	}
+	policy := parse(t, fmt.Sprintf(`{apiVersion: core.kubeadmiral.io/v1alpha1, kind: %s, metadata: {name: main, namespace: %q}, spec: {%s}}`, kind, namespace, spec))
+	stored := l.PropagationPolicy(namespace, "main")
+	if stored == nil {
+		return l.warnings(t, admission.Create, policy, policy, nil)
+	}
+	old := policy.DeepCopy()
+	var err error
+	old.Object["spec"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(stored)
+	require.NoError(t, err)
+	return l.warnings(t, admission.Update, policy, policy, old)
+}
+
+func (h *testHub) setPolicy(t *testing.T, key types.NamespacedName, spec string) {
+	policy, err := typed.Decode[corev1alpha1.PropagationPolicy](parse(t, core("PropagationPolicy", spec)))
+	require.NoError(t, err)
+	h.PropagationPolicies[key] = &policy.Spec
+}
+
+func mounting(name, labels string) string {
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %s, namespace: shop, labels: {%s}},
+		spec: {replicas: 4, template: {spec: {volumes: [{name: v, configMap: {name: settings}}]}}}}`, name, labels)
+}
+
+const (
+	followerSettings = `{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: shop}}`
+	onlyLima         = "schedulingMode: Duplicate, placement: [{cluster: lima}]"
+)
+
+func TestWhatAPolicyRemoves(t *testing.T) {
+	const removes = "This change to PropagationPolicy main removes "
+	byNamespace := func(t *testing.T, h *testHub) {
+		h.Namespaces["shop"].Labels = map[string]string{corev1alpha1.DefaultPropagationPolicyLabel: "main"}
+		h.store(t, mounting("web", ""))
+	}
+	tests := map[string]struct {
+		given       func(*testing.T, *testHub)
+		clusterWide bool
+		spec        string
+		want        warnings
+	}{
+		"a follower counts":        {spec: onlyLima, want: warnings{removes + "2 copies from oslo."}},
+		"a smaller share does not": {spec: "schedulingMode: Divide"},
+		"a misspelt name":          {spec: "schedulingMode: Duplicate, placement: [{cluster: lima}, {cluster: olso}]"},
+		"followers that stop following": {
+			spec: "schedulingMode: Duplicate, disableFollowerScheduling: true", want: warnings{removes + "2 copies: 1 from lima, 1 from oslo."},
+		},
+		"a follower that another leader keeps": {
+			given: func(t *testing.T, h *testHub) {
+				h.setPolicy(t, types.NamespacedName{Namespace: "shop", Name: "other"}, "schedulingMode: Duplicate")
+				h.store(t, mounting("api", corev1alpha1.PropagationPolicyNameLabel+": other"))
+			},
+			spec: onlyLima, want: warnings{removes + "1 copy from oslo."},
+		},
+		"copies that an earlier edit removes": {
+			given: func(t *testing.T, h *testHub) { h.setPolicy(t, mainPolicy, onlyLima) },
+			spec:  onlyLima + ", maxClusters: 5",
+		},
+		"a policy that objects name already": {
+			given: func(_ *testing.T, h *testHub) { delete(h.PropagationPolicies, mainPolicy) },
+			spec:  onlyLima, want: warnings{removes + "2 copies from oslo."},
+		},
+		"one that takes over from its cluster-wide namesake": {
+			given: func(t *testing.T, h *testHub) {
+				h.PropagationPolicies[types.NamespacedName{Name: "main"}] = h.PropagationPolicies[mainPolicy]
+				delete(h.PropagationPolicies, mainPolicy)
+				byNamespace(t, h)
+			},
+			spec: onlyLima, want: warnings{removes + "2 copies from oslo."},
+		},
+		"a cluster-wide one that a namespace names already": {
+			given: func(t *testing.T, h *testHub) {
+				byNamespace(t, h)
+				delete(h.PropagationPolicies, mainPolicy)
+				byNamespace(t, h)
+			},
+			clusterWide: true, spec: onlyLima, want: warnings{"This change to ClusterPropagationPolicy main removes 2 copies from oslo."},
+		},
+		"a webhook is not called": {
+			given: func(_ *testing.T, h *testHub) {
+				h.Webhooks = map[string]schedule.Webhook{"remote": struct{ schedule.Webhook }{}}
+				h.Profiles = map[string]*corev1alpha1.SchedulingProfile{"asks": {Spec: corev1alpha1.SchedulingProfileSpec{
+					Plugins: &corev1alpha1.Plugins{Filter: corev1alpha1.PluginSet{Enabled: []corev1alpha1.Plugin{{Name: "remote"}}}},
+				}}}
+			},
+			spec: onlyLima + ", schedulingProfile: asks",
+			want: warnings{`This change to PropagationPolicy main may remove copies: 1 object could not be checked without calling a scheduler webhook; "flotilla plan" checks all.`},
+		},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h := newHub()
+				h.store(t, followerSettings)
+				h.store(t, mounting("web", "BOUND"))
+				if tt.given != nil {
+					tt.given(t, h)
+				}
+				namespace := "shop"
+				if tt.clusterWide {
+					namespace = ""
+				}
+				assert.Equal(t, tt.want, listed{testHub: h}.writePolicy(t, namespace, tt.spec))
+			})
+		})
+	}
+}
+
+func TestAPolicyWithManyUsersIsAnsweredInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHub()
+		for i := range 30 {
+			h.store(t, mounting(fmt.Sprint("web-", i), "BOUND"))
+		}
+		began := time.Now()
+		said := listed{h, 30 * time.Millisecond}.writePolicy(t, "shop", onlyLima)
+		assert.Less(t, time.Since(began), trialTime+trialTime/5)
+		require.Len(t, said, 1)
+		assert.Regexp(t, `removes at least \d+ copies from oslo\. \d+ objects could not be checked in time`, said[0])
+	})
+}
+
+func TestWhatADeletionTakes(t *testing.T) {
+	const namespace = `{apiVersion: v1, kind: Namespace, metadata: {name: shop}}`
+	claim := func(annotations string) string {
+		return `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: files, namespace: shop, labels: {BOUND}, annotations: {` + annotations + `}}}`
+	}
+	set := func(annotations, whenDeleted string) string {
+		return `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db, namespace: shop, labels: {BOUND}, annotations: {` + annotations + `}}, spec: {replicas: 1,
+			persistentVolumeClaimRetentionPolicy: {whenDeleted: ` + whenDeleted + `}, volumeClaimTemplates: [{metadata: {name: data}}],
+			template: {spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: theirs}}]}}}}`
+	}
+	const orphan = corev1alpha1.OrphanAnnotation + ": all"
+	tests := map[string]struct{ stored, deleted, want string }{
+		"a claim":                            {claim(""), claim(""), "Deleting persistentvolumeclaim shop/files deletes its data in 2 members: lima, oslo."},
+		"a claim that was just orphaned":     {claim(""), claim(orphan), ""},
+		"a namespace with a claim":           {claim(""), namespace, "Deleting namespace shop deletes the data of its volume claims in 2 members: lima, oslo."},
+		"a namespace with an orphaned claim": {claim(orphan), namespace, ""},
+		"a namespace without claims":         {mounting("web", "BOUND"), namespace, ""},
+		"a namespace with a StatefulSet":     {set("", "Retain"), namespace, "Deleting namespace shop deletes the data of its volume claims in 1 member: lima."},
+		"a namespace with an orphaned one":   {set(orphan, "Delete"), namespace, ""},
+		"a StatefulSet that keeps claims":    {set("", "Retain"), set("", "Retain"), ""},
+		"a StatefulSet that deletes them":    {set("", "Delete"), set("", "Delete"), "Deleting statefulset shop/db deletes the data of its volume claims in 1 member: lima."},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			h := newHub()
+			// The StatefulSet has made a claim in lima. In oslo it only mounts the member's own.
+			h.Claimed = func(member, _ string) decide.Claims {
+				name := map[string]string{"lima": "data-db-0", "oslo": "theirs"}[member]
+				return decide.Claims{State: decide.ClaimsCurrent, Bound: []*corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: name}}}}
+			}
+			h.store(t, namespace)
+			h.store(t, tt.stored)
+			var want warnings
+			if tt.want != "" {
+				want = warnings{tt.want}
+			}
+			deleted := parse(t, tt.deleted)
+			assert.Equal(t, want, listed{testHub: h}.warnings(t, admission.Delete, deleted, nil, deleted))
+		})
+	}
+}
