@@ -46,7 +46,7 @@ type lossState struct {
 func (l *Losses) Connect(cached Catalog, copies Copies, live Getter, settings decide.Settings) {
 	// What counts is where everything ends up, so no move waits for its handover.
 	settings.HandoverTimeout, settings.SkipWebhooks = 0, true
-	l.state.Store(&lossState{&hubState{HubState: cached, live: live, settings: settings}, cached, copies})
+	l.state.Store(&lossState{&hubState{Cache: cached, live: live, settings: settings}, cached, copies})
 }
 
 // Handles implements admission.Interface.

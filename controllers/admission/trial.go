@@ -47,28 +47,28 @@ func (t *trial) PropagationPolicy(namespace, name string) *corev1alpha1.Propagat
 	if namespace == t.namespace && name == t.name {
 		return t.policy
 	}
-	return t.HubState.PropagationPolicy(namespace, name)
+	return t.Cache.PropagationPolicy(namespace, name)
 }
 
 func (t *trial) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {
-	return t.HubState.OverridePolicy(namespace, name)
+	return t.Cache.OverridePolicy(namespace, name)
 }
 
 func (t *trial) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
 	if federated, found := t.decided[ref]; found {
 		return federated
 	}
-	return t.HubState.Federated(ref)
+	return t.Cache.Federated(ref)
 }
 
 func (t *trial) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
-	return slices.DeleteFunc(t.current(t.HubState.Needing(ref)), func(leader corev1alpha1.GenericFederatedObject) bool {
+	return slices.DeleteFunc(t.current(t.Cache.Needing(ref)), func(leader corev1alpha1.GenericFederatedObject) bool {
 		return !slices.ContainsFunc(leader.GetSpec().Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == ref })
 	})
 }
 
 func (t *trial) Workloads(namespace string) []corev1alpha1.GenericFederatedObject {
-	return t.current(t.HubState.Workloads(namespace))
+	return t.current(t.Cache.Workloads(namespace))
 }
 
 // current replaces stored federated objects by what has been decided for them.
