@@ -82,29 +82,23 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 		} else if !(decide.Delivery{Federated: c.before, HubID: c.hub.HubID()}).Owns(live) {
 			return effect, 0
 		}
-		if c.after != nil && decide.Orphans(c.after, member, live) {
-			return Copy{Member: member, Action: Release}, 0
+		if effect = removal(c.after, c.ref, member, live); effect.Action == Release {
+			return effect, 0
 		}
-		holdsData := c.ref.GroupKind == resource.PVCKind || c.ref.GroupKind == resource.PVKind
-		if holdsData && c.after != nil && !resource.WithdrawalFrom(c.after.GetSpec(), member).SourceDeleted {
-			return Copy{Member: member, Action: Release, Message: "its data stays"}, 0
-		}
-		effect.Action, effect.Diff = Delete, diff(old, nil)
-		if c.ref.GroupKind == resource.NamespaceKind || c.ref.GroupKind == resource.CRDKind {
-			effect.Message = "unless it holds something that the hub does not manage"
-		}
+		effect.Diff = diff(old, nil)
 		return effect, -1
 	}
 
 	delivery := decide.Delivery{Federated: c.after, Type: c.typeAfter, Member: member, HubID: c.hub.HubID()}
 	if old == nil {
 		if old = c.lookup(member, c.typeAfter, c.ref); old != nil && !delivery.Owns(old) {
+			if delivery.UsesAsItIs(old) {
+				return effect, 0
+			}
 			if conflict := delivery.Adopts(old); conflict != nil {
 				return Copy{Member: member, Action: Blocked, Message: conflict.Message}, 0
 			}
-			if !decide.Ownerless(old) {
-				effect.Message = "adopts the object that is there"
-			}
+			effect.Message = "adopts the object that is there"
 		}
 	}
 	next, err := delivery.Copy(old)
@@ -120,6 +114,20 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	}
 	replicas := c.typeAfter.Spec.PathDefinition.ReplicasSpec
 	return effect, resource.CountAt(next, replicas) - resource.CountAt(old, replicas)
+}
+
+// removal says whether a copy that leaves a member is deleted or left there. federated is nil if it goes with its source.
+func removal(federated corev1alpha1.GenericFederatedObject, ref resource.Ref, member string, live *unstructured.Unstructured) Copy {
+	holdsData := ref.GroupKind == resource.PVCKind || ref.GroupKind == resource.PVKind
+	switch {
+	case federated != nil && decide.Orphans(federated, member, live):
+		return Copy{Member: member, Action: Release}
+	case federated != nil && holdsData && !resource.WithdrawalFrom(federated.GetSpec(), member).SourceDeleted:
+		return Copy{Member: member, Action: Release, Message: "its data stays"}
+	case ref.GroupKind == resource.NamespaceKind, ref.GroupKind == resource.CRDKind:
+		return Copy{Member: member, Action: Delete, Message: "unless it holds something that the hub does not manage"}
+	}
+	return Copy{Member: member, Action: Delete}
 }
 
 func diff(before, after *unstructured.Unstructured) string {

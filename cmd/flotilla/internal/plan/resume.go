@@ -62,7 +62,7 @@ func LoadDecided(ctx context.Context, hub client.Reader) (*Decided, error) {
 
 // PendingIn reads a member through remote, and compares it with the decisions.
 func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedCluster, remote dynamic.Interface) (*Pending, error) {
-	pending := &Pending{Plan: Plan{Objects: []Object{}}}
+	pending := &Pending{Plan: Plan{Objects: []Object{}, Removed: map[string]int{}}}
 	if member.DeletionTimestamp != nil && !member.Cascades() {
 		return pending, nil
 	}
@@ -91,7 +91,7 @@ func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedC
 			return nil, err
 		}
 		if effect.Member = member.Name; effect.Action != "" {
-			pending.Objects = append(pending.Objects, Object{Ref: view.RefOf(ref), Copies: []Copy{effect}})
+			pending.add(Object{Ref: view.RefOf(ref), Copies: []Copy{effect}})
 		}
 	}
 	for _, ref := range slices.SortedFunc(maps.Keys(copies), inReadingOrder) {
@@ -142,19 +142,16 @@ func pendingRemoval(delivery decide.Delivery, live *unstructured.Unstructured) C
 	if live == nil || !delivery.Owns(live) || live.GetLabels()[corev1alpha1.ManagedLabel] != "true" || live.GetDeletionTimestamp() != nil {
 		return Copy{}
 	}
-	if decide.Orphans(delivery.Federated, delivery.Member, live) {
-		return Copy{Action: Release}
-	}
-	effect := Copy{Action: Delete, Diff: diff(live, nil)}
-	if kind := delivery.Type.GVK().GroupKind(); kind == resource.NamespaceKind || kind == resource.CRDKind {
-		effect.Message = "unless it holds something that the hub does not manage"
+	effect := removal(delivery.Federated, resource.RefOf(live), delivery.Member, live)
+	if effect.Action == Delete {
+		effect.Diff = diff(live, nil)
 	}
 	return effect
 }
 
 func (d *Decided) pendingWrite(ctx context.Context, delivery decide.Delivery, live *unstructured.Unstructured) (Copy, error) {
 	federated := delivery.Federated
-	if resource.DryRun(federated) || len(resource.PendingStages(federated)) > 0 {
+	if resource.DryRun(federated) || len(resource.PendingStages(federated)) > 0 || (live != nil && delivery.UsesAsItIs(live)) {
 		return Copy{}, nil
 	}
 	effect := Copy{Action: Change}
