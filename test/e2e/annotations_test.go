@@ -132,7 +132,7 @@ func TestAfterAnUpgradeAChangedMeaningWaitsForARebalance(t *testing.T) {
 
 	a.apply(appPolicy("Duplicate", 1))
 	awaitObject(a.spot, "key-secrets", decidedWith(0, schedule.ProblemAwaitsRebalance))
-	awaitObject(a.spot, "web-deployments.apps", decidedWith(0, schedule.ProblemFrozen, schedule.ProblemAwaitsRebalance))
+	awaitObject(a.spot, "web-deployments.apps", decidedWith(0, schedule.ProblemNoScheduling, schedule.ProblemAwaitsRebalance))
 
 	editObject(a.spot, "key", func(s *corev1.Secret) { s.Annotations[corev1alpha1.RebalanceAnnotation] = "now" })
 	editObject(a.spot, "web", func(d *appsv1.Deployment) { d.Annotations[corev1alpha1.RebalanceAnnotation] = "now" })
