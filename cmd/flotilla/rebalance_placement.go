@@ -89,6 +89,8 @@ func rebalancePlacements(ctx context.Context, hub client.Client, names []string,
 		switch {
 		case result.To == "":
 			fmt.Fprintf(&text, "Placement %s has no member.\n", name)
+		case result.From == result.To && len(result.Messages) == 0:
+			fmt.Fprintf(&text, "Placement %s stays on %s: no other member that it may use has fewer Placements, or its namespaces have data there.\n", name, result.To)
 		case result.From == result.To:
 			fmt.Fprintf(&text, "Placement %s stays on %s.\n", name, result.To)
 		default:

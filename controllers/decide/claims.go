@@ -103,7 +103,7 @@ func (f *federation) ownClaims(member string, seen Claims) (own []corev1alpha1.B
 		uses := func(user *unstructured.Unstructured) bool { return resource.UsesClaim(user, claim.Name) }
 		switch {
 		case !left.Has(claim.Name) && !f.owns(claim) && !slices.ContainsFunc(users, uses):
-		case isMovable(claim):
+		case resource.Movable(claim):
 			movable = append(movable, corev1alpha1.BoundClaim{Name: claim.Name, Movable: true})
 		default:
 			own = append(own, corev1alpha1.BoundClaim{Name: claim.Name})
@@ -113,9 +113,9 @@ func (f *federation) ownClaims(member string, seen Claims) (own []corev1alpha1.B
 	return own[:min(len(own), mostClaimsRecorded)]
 }
 
-// owns reports whether the source's copy owns an object in a member. What a Pod owns is an ephemeral volume.
+// owns reports whether the source's copy owns an object in a member.
 func (f *federation) owns(object metav1.Object) bool {
-	return f.ref.GroupKind != resource.PodKind && slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
+	return slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
 		return owner.Name == f.ref.Name && schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() == f.ref.GroupKind
 	})
 }
@@ -138,8 +138,4 @@ func (f *federation) versionsIn(member string) []*unstructured.Unstructured {
 		return versions // Delivery reports a version that cannot be made.
 	}
 	return append(versions, theirs)
-}
-
-func isMovable(object metav1.Object) bool {
-	return corev1alpha1.AnnotationIsTrue(object.GetAnnotations(), corev1alpha1.MovableAnnotation)
 }

@@ -84,6 +84,7 @@ func TestADrainMovesAWorkloadOnlyIfItsDataMayBeLeft(t *testing.T) {
 		"a claim from a template":     {[]string{"data-db-0"}, func(*dataHub) {}, "volume claim data-db-0 is bound"},
 		"a claim of the member's own": {[]string{"files"}, func(*dataHub) {}, "volume claim files is bound"},
 		"the workload is movable":     {[]string{"files"}, func(h *dataHub) { h.Sources[h.db].SetAnnotations(movable) }, ""},
+		"its namespace is movable":    {[]string{"files"}, func(h *dataHub) { h.Namespaces["shop"].Annotations = movable }, ""},
 		"movable is false": {[]string{"files"}, func(h *dataHub) {
 			h.Sources[h.db].SetAnnotations(map[string]string{corev1alpha1.MovableAnnotation: "false"})
 		}, "files"},

@@ -34,14 +34,18 @@ func (f *federation) pinToData(in schedule.Input) (schedule.Input, []corev1alpha
 			continue
 		}
 		members[i] = cordoned(member, ptr.Deref(share, 1) > 0)
-		pins = append(pins, corev1alpha1.Pin{Cluster: member.Name, Reason: corev1alpha1.PinnedByClaim, Message: fmt.Sprintf(
-			"%s To move it without its data, annotate it %s=true, or run \"flotilla drain %s --leave-data\".", why, corev1alpha1.MovableAnnotation, member.Name)})
+		pins = append(pins, corev1alpha1.Pin{Cluster: member.Name, Reason: corev1alpha1.PinnedByClaim, Message: why + " " + WayToLeaveData("it", member.Name)})
 	}
 	if len(pins) == 0 || schedule.IgnoresDrain(in) {
 		return in, nil
 	}
 	in.Members, in.AvoidDisruption = members, true
 	return in, pins
+}
+
+// WayToLeaveData tells the user how to move what stays in a member for its data. annotate names what could be annotated.
+func WayToLeaveData(annotate, member string) string {
+	return fmt.Sprintf(`To move it without its data, annotate %s %s=true, or run "flotilla drain %s --leave-data".`, annotate, corev1alpha1.MovableAnnotation, member)
 }
 
 // protectsData reports whether a member is drained, and workloads may not leave their claims there.
@@ -62,25 +66,16 @@ func cordoned(member *corev1alpha1.FederatedCluster, hasReplicas bool) *corev1al
 
 // whyDataKeeps says why a workload's claims in a member keep it there, or returns "". versions begin with its source.
 func (f *federation) whyDataKeeps(versions []*unstructured.Unstructured, recorded corev1alpha1.MemberClaims, seen bool) string {
-	if isMovable(versions[0]) {
+	if namespace := f.world.Namespace(f.ref.Namespace); namespace != nil && resource.Movable(namespace) {
 		return ""
 	}
-	var kept []string
-	for _, claim := range recorded.Claims {
-		fromMovableTemplate := slices.ContainsFunc(versions, func(version *unstructured.Unstructured) bool {
-			template := resource.ClaimTemplate(version, claim.Name)
-			return template != nil && isMovable(template)
-		})
-		if !claim.Movable && !fromMovableTemplate && !f.movableOnHub(claim.Name) {
-			kept = append(kept, claim.Name)
-		}
-	}
-	switch {
+	user := ClaimUser{Versions: versions, Recorded: recorded, MovableOnHub: f.movableOnHub}
+	switch kept := user.KeptBy(); {
 	case len(kept) == 1:
 		return fmt.Sprintf("Its %s is bound there.", ClaimNames(kept))
 	case len(kept) > 1:
 		return fmt.Sprintf("Its %s are bound there.", ClaimNames(kept))
-	case len(recorded.Claims) > 0 || (seen && !recorded.Unreadable) || !slices.ContainsFunc(versions, f.usesImmovableClaims):
+	case !user.MayHaveUnseenData(seen):
 		return ""
 	case recorded.Unreadable:
 		return "It may have a bound volume claim there, and the member does not let the hub list claims."
@@ -88,20 +83,14 @@ func (f *federation) whyDataKeeps(versions []*unstructured.Unstructured, recorde
 	return "It may have a bound volume claim there, and the hub cannot see the member's claims now."
 }
 
-// usesImmovableClaims reports whether a workload names a claim, or has a claim template, that the hub does not know to be movable.
-func (f *federation) usesImmovableClaims(workload *unstructured.Unstructured) bool {
-	return slices.ContainsFunc(resource.MountedClaims(workload), func(name string) bool { return !f.movableOnHub(name) }) ||
-		slices.ContainsFunc(resource.ClaimTemplates(workload), func(template *unstructured.Unstructured) bool { return !isMovable(template) })
-}
-
 // movableOnHub reads the hub's claim of that name. A command that may not read it has its federated object.
 func (f *federation) movableOnHub(name string) bool {
 	ref := resource.Ref{GroupKind: resource.PVCKind, Namespace: f.ref.Namespace, Name: name}
 	if claim := f.world.Source(ref); claim != nil {
-		return isMovable(claim)
+		return resource.Movable(claim)
 	}
 	federated := f.world.Federated(ref)
-	return federated != nil && isMovable(federated)
+	return federated != nil && resource.Movable(federated)
 }
 
 // staysWithData reports whether an object without replicas stays in a member for a workload that its data keeps there.

@@ -5,6 +5,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -12,6 +13,8 @@ import (
 type lookahead struct {
 	checks map[labelCheckKey]*schedule.LabelCheck
 	frozen map[resource.Ref]sets.Set[string]
+	// outOfLocation has the answers of outOfLocation, by namespace.
+	outOfLocation map[string][]string
 }
 
 // labelCheckKey is everything about a leader that its schedule.LabelCheck depends on.
@@ -26,7 +29,7 @@ type labelCheckKey struct {
 // is relabelled, a follower may be decided before its leader, and an edit must not slip through meanwhile.
 func (f *federation) frozenAhead(leader corev1alpha1.GenericFederatedObject) sets.Set[string] {
 	if f.ahead == nil {
-		f.ahead = &lookahead{checks: map[labelCheckKey]*schedule.LabelCheck{}, frozen: map[resource.Ref]sets.Set[string]{}}
+		f.ahead = &lookahead{checks: map[labelCheckKey]*schedule.LabelCheck{}, frozen: map[resource.Ref]sets.Set[string]{}, outOfLocation: map[string][]string{}}
 	}
 	ref, spec := resource.SourceRef(leader), leader.GetSpec()
 	if known, ok := f.ahead.frozen[ref]; ok {
@@ -53,9 +56,12 @@ func (f *federation) frozenAhead(leader corev1alpha1.GenericFederatedObject) set
 	return f.ahead.frozen[ref]
 }
 
-// unmatchedAhead returns the members whose labels have stopped matching a leader's policy since its last decision.
+// unmatchedAhead returns the members whose labels have stopped matching a leader's policy or Location since its last decision.
 func (f *federation) unmatchedAhead(leader corev1alpha1.GenericFederatedObject) []string {
 	binding, decision := orZero(leader.GetSpec().Binding), leader.GetSpec().Decision
+	if binding.Via == corev1alpha1.BoundByPlacement {
+		return f.outOfLocation(binding.Namespace)
+	}
 	if binding.Policy == nil || decision == nil {
 		return nil
 	}
@@ -77,4 +83,18 @@ func (f *federation) unmatchedAhead(leader corev1alpha1.GenericFederatedObject) 
 		f.ahead.checks[key] = schedule.NewLabelCheck(in, annotations)
 	}
 	return f.ahead.checks[key].Unmatched(decision)
+}
+
+// outOfLocation returns the members that have a Placement's namespace, and whose labels have stopped matching its Location.
+func (f *federation) outOfLocation(name string) []string {
+	members, known := f.ahead.outOfLocation[name]
+	if namespace := f.world.Namespace(name); !known && namespace != nil {
+		for cluster, entry := range record.Of(namespace) {
+			if member := f.member(cluster); member != nil && entry.Unmatched(member) {
+				members = append(members, cluster)
+			}
+		}
+		f.ahead.outOfLocation[name] = members
+	}
+	return members
 }

@@ -87,6 +87,13 @@ func (f *federation) applyRecord(own *placement, entries record.Record, binding 
 			own.pinned = append(own.pinned, corev1alpha1.Pin{Cluster: name, Reason: corev1alpha1.PinnedByClaim, Message: entry.Pinned})
 		}
 	}
+	// During a move both members have the namespace, and a Job or a CronJob would run in each. pinStartedJob keeps one that has started.
+	if kind := f.ref.GroupKind; kind == resource.JobKind || kind == resource.CronJobKind {
+		leaving := slices.DeleteFunc(members.UnsortedList(), func(name string) bool { return !entries[name].Leaving })
+		if len(leaving) < len(members) {
+			members.Delete(leaving...)
+		}
+	}
 	if len(unbound) > 0 {
 		own.lostBinding = &corev1alpha1.Binding{Via: binding.Via, Namespace: binding.Namespace}
 		f.problem(ReasonPlacementGone, "No Placement sends namespace %s to %s any more, so its copies there stay and get no edits. Select it again, or remove them with \"%s\".",

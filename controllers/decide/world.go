@@ -62,7 +62,7 @@ type World interface {
 // Claims is what is known of the volume claims in one namespace of a member.
 type Claims struct {
 	State ClaimsState
-	// Bound are sorted by name.
+	// Bound are those that resource.HoldsData, sorted by name.
 	Bound []*corev1.PersistentVolumeClaim
 	// OwnedStatefulSets lead from a custom resource to claims that it does not own itself.
 	OwnedStatefulSets []*unstructured.Unstructured

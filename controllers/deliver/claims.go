@@ -188,15 +188,11 @@ func deletesClaims(set *unstructured.Unstructured) bool {
 // isEphemeral reports whether a claim is a generic ephemeral volume. That is a pod's scratch space, which goes
 // whenever the pod does: no later pod could mount it, and one of the same name would refuse to start.
 func (s *session) isEphemeral(ctx context.Context, claim memberObject) (bool, error) {
-	owner := metav1.GetControllerOfNoCopy(claim)
-	if owner == nil || owner.APIVersion != "v1" || owner.Kind != resource.PodKind.Kind {
+	owner, volume, looksEphemeral := resource.EphemeralVolume(claim)
+	if !looksEphemeral {
 		return false, nil
 	}
-	volume, named := strings.CutPrefix(claim.ref.Name, owner.Name+"-")
-	if !named {
-		return false, nil
-	}
-	pod, err := s.member.Dynamic.Resource(pods).Namespace(claim.ref.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	pod, err := s.member.Dynamic.Resource(pods).Namespace(claim.ref.Namespace).Get(ctx, owner, metav1.GetOptions{})
 	if err != nil {
 		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
 	}

@@ -47,6 +47,7 @@ const (
 type Fleet interface {
 	Get(name string) (*member.Member, bool)
 	OnUnschedulable(func(cluster, namespace string))
+	Claims(cluster, namespace string) decide.Claims
 	OnClaims(func(cluster, namespace string))
 }
 

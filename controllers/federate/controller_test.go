@@ -43,6 +43,7 @@ func (obedient) State(name string, _ resource.Ref, federated corev1alpha1.Generi
 func (obedient) Subscribe(func(resource.Ref, queue.Priority)) {}
 func (obedient) Backlog() int                                 { return 0 }
 func (obedient) Get(string) (*member.Member, bool)            { return nil, false }
+func (obedient) Claims(_, _ string) decide.Claims             { return decide.Claims{State: decide.ClaimsUnknown} }
 func (obedient) OnClaims(func(_, _ string))                   {}
 func (obedient) OnUnschedulable(func(_, _ string))            {}
 

@@ -164,17 +164,7 @@ func (w *world) Observe(member string, ref resource.Ref) decide.Observation {
 func (w *world) Claims(member, namespace string) decide.Claims {
 	w.read(topicClaims, resource.Ref{})
 	w.read(topicClaims, resource.Ref{Namespace: namespace})
-	session, reachable := w.c.Fleet.Get(member)
-	if !reachable {
-		return decide.Claims{State: decide.ClaimsUnknown}
-	}
-	if bound, current := session.Claims(namespace); current {
-		return decide.Claims{State: decide.ClaimsCurrent, Bound: bound, OwnedStatefulSets: session.OwnedStatefulSets(namespace)}
-	}
-	if session.ClaimsForbidden() {
-		return decide.Claims{State: decide.ClaimsForbidden}
-	}
-	return decide.Claims{State: decide.ClaimsUnknown}
+	return w.c.Fleet.Claims(member, namespace)
 }
 
 func (w *world) Pods(member, namespace string) ([]*corev1.Pod, bool) {

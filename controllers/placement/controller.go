@@ -6,12 +6,13 @@
 package placement
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
@@ -22,7 +23,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
-	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/placement/choose"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
@@ -48,12 +48,13 @@ type Catalog interface {
 	Locations() []*schedulingv1alpha1.Location
 	Namespaces() []*corev1.Namespace
 	Member(name string) *corev1alpha1.FederatedCluster
+	Lookup(resource.Ref) (source *catalog.Object, config *corev1alpha1.FederatedTypeConfig, listed bool)
 	AllFederated() []corev1alpha1.GenericFederatedObject
 }
 
 // Fleet tells of the members' volume claims.
 type Fleet interface {
-	Get(name string) (*member.Member, bool)
+	Claims(member, namespace string) decide.Claims
 	OnClaims(func(member, namespace string))
 }
 
@@ -85,7 +86,8 @@ func (c *Controller) Start(ctx context.Context) error {
 	c.Copies.Subscribe(func(resource.Ref, queue.Priority) { c.checkProgress() })
 	c.Catalog.Subscribe(func(change catalog.Change) {
 		namespace := change.Topic == catalog.Setting && change.Ref.GroupKind == resource.NamespaceKind
-		if namespace || change.Topic == catalog.Members || change.Topic == catalog.Scheduling {
+		// Type tells that the sources of a kind have been listed.
+		if namespace || change.Topic == catalog.Type || change.Topic == catalog.Members || change.Topic == catalog.Scheduling {
 			c.enqueue()
 		}
 		if change.Topic == catalog.Federated && concernsChoices(change.Before, change.After) {
@@ -107,17 +109,12 @@ func (c *Controller) Start(ctx context.Context) error {
 func concernsChoices(before, after corev1alpha1.GenericFederatedObject) bool {
 	_, was := choose.SentWith(before)
 	_, is := choose.SentWith(after)
-	movable := func(federated corev1alpha1.GenericFederatedObject) bool {
-		return federated != nil && corev1alpha1.AnnotationIsTrue(federated.GetAnnotations(), corev1alpha1.MovableAnnotation)
+	if before == nil || after == nil {
+		federated := cmp.Or(before, after)
+		return len(was)+len(is) > 0 || resource.Movable(federated) || len(federated.GetSpec().VolumeClaims) > 0
 	}
-	return !was.Equal(is) || movable(before) != movable(after)
-}
-
-func (c *Controller) claims(memberName, namespace string) ([]*corev1.PersistentVolumeClaim, bool) {
-	if session, reachable := c.Fleet.Get(memberName); reachable {
-		return session.Claims(namespace)
-	}
-	return nil, false
+	sameClaims := equality.Semantic.DeepEqual(before.GetSpec().VolumeClaims, after.GetSpec().VolumeClaims)
+	return !was.Equal(is) || resource.Movable(before) != resource.Movable(after) || !sameClaims
 }
 
 func (c *Controller) enqueue() { c.queue.Add(queue.Normal, name) }
@@ -133,9 +130,8 @@ func (c *Controller) reconcile(ctx context.Context, _ string, _ queue.Priority) 
 	c.moving.Store(true)
 	progress := &progress{Controller: c}
 	in := choose.Input{
-		Members: c.Catalog.Members(), Locations: c.Catalog.Locations(), Placements: c.Catalog.Placements(),
-		Namespaces: slices.DeleteFunc(c.Catalog.Namespaces(), func(n *corev1.Namespace) bool { return resource.ReservedNamespace(n.Name) }),
-		Behind:     progress.behind, Federated: c.Catalog.AllFederated, Source: c.Catalog.Source, Claims: c.claims,
+		Members: c.Catalog.Members(), Locations: c.Catalog.Locations(), Placements: c.Catalog.Placements(), Namespaces: c.Catalog.Namespaces(),
+		Behind: progress.behind, Federated: c.Catalog.AllFederated, Source: c.Catalog.Source, Claims: c.Fleet.Claims,
 		Now: time.Now(), HubStarted: c.HubStarted, FailoverAfter: c.FailoverAfter,
 	}
 	out := choose.Plan(in)

@@ -34,13 +34,17 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 	outgoingReady := member != nil && member.IsReady()
 	for _, federated := range p.boundIn(namespace) {
 		ref := resource.SourceRef(federated)
+		stored, config, listed := p.Catalog.Lookup(ref)
+		if config != nil && !listed {
+			return fmt.Sprintf("the hub has not read %s %s yet", ref.Kind, ref.Name)
+		}
 		// An object that is deleted, finished or no longer the namespace's is not sent to the incoming member.
 		// The source is asked, since the stored decision may be from before the namespace was bound again.
-		source := p.Catalog.Source(ref)
+		source := stored.Decode()
 		if source == nil || source.GetDeletionTimestamp() != nil || resource.Finished(source) || decide.Bind(p.Catalog, source).Via != corev1alpha1.BoundByPlacement {
 			continue
 		}
-		next, config := p.Copies.State(incoming, ref, federated), p.Catalog.Type(ref.GroupKind)
+		next := p.Copies.State(incoming, ref, federated)
 		switch {
 		case next.Tried && next.Status != corev1alpha1.ClusterPropagationOK && next.Message != "":
 			return fmt.Sprintf("%s %s cannot be applied (%s)", ref.Kind, ref.Name, strings.TrimSuffix(next.Message, "."))

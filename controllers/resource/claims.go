@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -23,6 +24,30 @@ func Drained(member *corev1alpha1.FederatedCluster) bool {
 // LeavesData reports whether a member is drained with --leave-data.
 func LeavesData(member *corev1alpha1.FederatedCluster) bool {
 	return Drained(member) && corev1alpha1.AnnotationIsTrue(member.Annotations, corev1alpha1.LeaveDataAnnotation)
+}
+
+// Movable reports whether a workload, a volume claim or a namespace is annotated to let work move away from its data.
+func Movable(object metav1.Object) bool {
+	return corev1alpha1.AnnotationIsTrue(object.GetAnnotations(), corev1alpha1.MovableAnnotation)
+}
+
+// HoldsData reports whether a claim, which may be nil, is bound and outlives its pod.
+func HoldsData(claim *corev1.PersistentVolumeClaim) bool {
+	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
+		return false
+	}
+	_, _, ephemeral := EphemeralVolume(claim)
+	return !ephemeral
+}
+
+// EphemeralVolume reports whether a claim has the owner and the name of a generic ephemeral volume, and of which.
+func EphemeralVolume(claim metav1.Object) (pod, volume string, ok bool) {
+	owner := metav1.GetControllerOfNoCopy(claim)
+	if owner == nil || owner.APIVersion != "v1" || owner.Kind != PodKind.Kind {
+		return "", "", false
+	}
+	volume, ok = strings.CutPrefix(claim.GetName(), owner.Name+"-")
+	return owner.Name, volume, ok
 }
 
 // ClaimsIn returns what a federated object records of one member's bound claims, or the zero value.

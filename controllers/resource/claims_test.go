@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -34,5 +35,19 @@ func TestUsesClaim(t *testing.T) {
 			require.NoError(t, yaml.Unmarshal([]byte(tt.workload), &workload.Object))
 			assert.Equal(t, tt.want, resource.UsesClaim(workload, tt.claim))
 		})
+	}
+}
+
+func TestHoldsData(t *testing.T) {
+	const ofPod = `ownerReferences: [{apiVersion: v1, kind: Pod, name: web, controller: true}]`
+	for claim, want := range map[string]bool{
+		`{metadata: {name: files}, status: {phase: Bound}}`:                      true,
+		`{metadata: {name: files}, status: {phase: Pending}}`:                    false,
+		`{metadata: {name: web-scratch, ` + ofPod + `}, status: {phase: Bound}}`: false,
+		`{metadata: {name: files, ` + ofPod + `}, status: {phase: Bound}}`:       true,
+	} {
+		parsed := &corev1.PersistentVolumeClaim{}
+		require.NoError(t, yaml.Unmarshal([]byte(claim), parsed))
+		assert.Equal(t, want, resource.HoldsData(parsed), claim)
 	}
 }

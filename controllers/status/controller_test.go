@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/events"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/federate"
 	"github.com/flotilla-sh/flotilla/controllers/member"
@@ -30,6 +31,7 @@ func (delivered) State(string, resource.Ref, corev1alpha1.GenericFederatedObject
 func (delivered) Subscribe(func(resource.Ref, queue.Priority)) {}
 func (delivered) Backlog() int                                 { return 0 }
 func (delivered) Get(string) (*member.Member, bool)            { return nil, false }
+func (delivered) Claims(_, _ string) decide.Claims             { return decide.Claims{State: decide.ClaimsUnknown} }
 func (delivered) OnClaims(func(_, _ string))                   {}
 func (delivered) OnUnschedulable(func(_, _ string))            {}
 

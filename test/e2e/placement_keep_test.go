@@ -138,7 +138,7 @@ func TestANamespaceWithABoundClaimStaysWhileOthersMove(t *testing.T) {
 	})
 	staysWhole := func() {
 		t.Helper()
-		assert.Contains(t, placementAwait(t, f, "all", "member-2", "BoundClaim").Status.Conditions[1].Message, "bound volume claims (books)")
+		assert.Contains(t, placementAwait(t, f, "all", "member-2", "BoundClaim").Status.Conditions[1].Message, "data in volume claim books")
 		for _, name := range []string{"db-deployments.apps", "settings-configmaps", "books-persistentvolumeclaims"} {
 			awaitObject(shop.spot, name, func(c *assert.CollectT, federated *corev1alpha1.FederatedObject) {
 				assert.Equal(c, []string{"member-1"}, federated.Spec.Clusters())
@@ -148,7 +148,14 @@ func TestANamespaceWithABoundClaimStaysWhileOthersMove(t *testing.T) {
 	}
 
 	t.Log("a drain moves the other namespace, without waiting for its Job")
-	assert.Contains(t, shop.flotilla("drain", "member-1").Fails(t), "--leave-data")
+	plan, _ := shop.viewCommand("plan", "--drain", "member-1").Run(t.Context())
+	assert.Regexp(t, `deployment/db in \S+\n  ! It stays in member-1. .*volume claim books`, plan.Stdout)
+	assert.Regexp(t, `job/import in \S+\n  ! It stays in member-1. It has started`, plan.Stdout)
+	assert.Regexp(t, `deployment/web in \S+ moves from member-1 to member-2`, plan.Stdout)
+	output := drainLeavesWork(t, shop.viewCommand("drain", "member-1"))
+	assert.Regexp(t, `namespace/`+shop.namespace+`: stays: .*volume claim books.*--leave-data`, output)
+	assert.Contains(t, output, "deployment/db: stays with namespace/"+shop.namespace)
+	assert.Contains(t, output, "deployment/web: moved")
 	staysWhole()
 	awaitObject(blog.in(2), "web", isRolledOut)
 	awaitAbsent[appsv1.Deployment](blog.in(1), "web")

@@ -13,30 +13,27 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
 )
 
-// newClaimCache indexes only the bound claims. Err leaves it out: a member that hides its claims still runs work.
+// newClaimCache indexes only the claims that hold data. Err leaves it out: a member that hides its claims still runs work.
 func newClaimCache(changed func(namespace string)) *watch.Cache[*corev1.PersistentVolumeClaim] {
 	return watch.New(watch.Options[*corev1.PersistentVolumeClaim]{
 		Index: func(claim *corev1.PersistentVolumeClaim) []string {
-			if !bound(claim) {
+			if !resource.HoldsData(claim) {
 				return nil
 			}
 			return []string{claim.Namespace}
 		},
 		Changed: func(before, after *corev1.PersistentVolumeClaim, _ bool) {
-			if bound(before) != bound(after) || (bound(after) && !sameMetadata(before, after)) {
+			if resource.HoldsData(before) != resource.HoldsData(after) || (resource.HoldsData(after) && !sameMetadata(before, after)) {
 				changed(cmp.Or(before, after).Namespace)
 			}
 		},
 		StateChanged: func() { changed(metav1.NamespaceAll) },
 	})
-}
-
-func bound(claim *corev1.PersistentVolumeClaim) bool {
-	return claim != nil && claim.Status.Phase == corev1.ClaimBound
 }
 
 func sameMetadata(a, b *corev1.PersistentVolumeClaim) bool {
@@ -57,23 +54,21 @@ func trimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClai
 	return trimmed
 }
 
-// Claims returns a namespace's bound volume claims, sorted by name, as trimClaim leaves them. Callers must not
-// change them. current is false until they have been listed, and while their watch fails.
-func (i *Inventory) Claims(namespace string) (claims []*corev1.PersistentVolumeClaim, current bool) {
-	if state := i.claims.State(); !state.Current() {
-		// A member that does not serve claims has none.
-		return nil, apierrors.IsNotFound(state.Err) && !state.Listed
+// Claims returns what is known of a namespace's volume claims, as trimClaim and trimStatefulSet leave them.
+// Callers must not change them. They are unknown until they have been listed, and while their watch fails.
+func (i *Inventory) Claims(namespace string) decide.Claims {
+	switch state := i.claims.State(); {
+	case state.Current() && !i.statefulSets.State().Listing():
+		bound := i.claims.ByIndex(namespace)
+		slices.SortFunc(bound, func(a, b *corev1.PersistentVolumeClaim) int { return cmp.Compare(a.Name, b.Name) })
+		return decide.Claims{State: decide.ClaimsCurrent, Bound: bound, OwnedStatefulSets: i.statefulSets.ByIndex(namespace)}
+	case apierrors.IsNotFound(state.Err) && !state.Listed:
+		return decide.Claims{State: decide.ClaimsCurrent} // A member that does not serve claims has none.
+	case apierrors.IsForbidden(state.Err):
+		return decide.Claims{State: decide.ClaimsForbidden}
 	}
-	if i.statefulSets.State().Listing() {
-		return nil, false // Some claims could not be traced to their workloads yet.
-	}
-	claims = i.claims.ByIndex(namespace)
-	slices.SortFunc(claims, func(a, b *corev1.PersistentVolumeClaim) int { return cmp.Compare(a.Name, b.Name) })
-	return claims, true
+	return decide.Claims{State: decide.ClaimsUnknown}
 }
-
-// ClaimsForbidden reports whether the member refuses to show its volume claims.
-func (i *Inventory) ClaimsForbidden() bool { return apierrors.IsForbidden(i.claims.State().Err) }
 
 // newStatefulSetCache indexes only the StatefulSets that have an owner and use claims. They are
 // all that leads from a custom resource to its data, if its operator leaves the claims to Kubernetes.
@@ -118,9 +113,4 @@ func trimStatefulSet(set *appsv1.StatefulSet) *unstructured.Unstructured {
 	trimmed.SetGeneration(set.Generation)
 	trimmed.SetOwnerReferences(set.OwnerReferences)
 	return trimmed
-}
-
-// OwnedStatefulSets returns a namespace's StatefulSets that have an owner and use claims, as trimStatefulSet leaves them.
-func (i *Inventory) OwnedStatefulSets(namespace string) []*unstructured.Unstructured {
-	return i.statefulSets.ByIndex(namespace)
 }

@@ -198,10 +198,18 @@ func (p *planner) moveTo(c *choice, target *pool, cause string, keepMember bool)
 		}
 		return 1
 	}
+	// Nothing would arrive in a paused member.
+	unwritable := func(member string) int {
+		if p.members[member].IsPaused() {
+			return elsewhere(member)
+		}
+		return 0
+	}
 	to := c.member
 	if !keepMember {
 		to = slices.MinFunc(target.eligible, func(a, b string) int {
-			return cmp.Or(cmp.Compare(c.pinnedIn(b), c.pinnedIn(a)), cmp.Compare(p.load[a], p.load[b]), cmp.Compare(elsewhere(a), elsewhere(b)), cmp.Compare(a, b))
+			return cmp.Or(cmp.Compare(unwritable(a), unwritable(b)), cmp.Compare(c.pinnedIn(b), c.pinnedIn(a)),
+				cmp.Compare(p.load[a], p.load[b]), cmp.Compare(elsewhere(a), elsewhere(b)), cmp.Compare(a, b))
 		})
 	}
 	if to != c.member && c.member != "" {

@@ -17,6 +17,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -26,7 +27,6 @@ type Input struct {
 	Members    []*corev1alpha1.FederatedCluster
 	Locations  []*schedulingv1alpha1.Location
 	Placements []*schedulingv1alpha1.Placement
-	// Namespaces are those that may be bound.
 	Namespaces []*corev1.Namespace
 	// Behind says what a namespace's incoming member still lacks before the
 	// outgoing one can be unmarked, or "" if it has caught up.
@@ -34,9 +34,8 @@ type Input struct {
 	// Federated lists the hub's federated objects, and Source finds a source or returns nil.
 	Federated func() []corev1alpha1.GenericFederatedObject
 	Source    func(resource.Ref) *unstructured.Unstructured
-	// Claims returns a namespace's bound volume claims in a member, and false while they are not known.
-	// If it is nil, those in the namespace's record are taken to be current.
-	Claims func(member, namespace string) ([]*corev1.PersistentVolumeClaim, bool)
+	// Claims returns what a member reports of a namespace's volume claims.
+	Claims func(member, namespace string) decide.Claims
 	// No wait is counted from before HubStarted, so a restart moves nothing.
 	Now, HubStarted time.Time
 	FailoverAfter   time.Duration
@@ -88,7 +87,7 @@ type planner struct {
 	load map[string]int
 	// keys has each member's ClusterKey.
 	keys map[string]string
-	// namespaces are in the order of Namespaces.
+	// namespaces are those that may be bound, in the order of Namespaces.
 	namespaces []*namespaceState
 	// objects holds the answers of objectsOf; nil until one is asked for.
 	objects map[string][]corev1alpha1.GenericFederatedObject
@@ -111,7 +110,9 @@ func Plan(in Input) Outcome {
 		p.Outcome.Locations[location.Name] = pool.summary(len(in.Members))
 	}
 	for _, namespace := range in.Namespaces {
-		p.namespaces = append(p.namespaces, &namespaceState{Namespace: namespace})
+		if !resource.ReservedNamespace(namespace.Name) {
+			p.namespaces = append(p.namespaces, &namespaceState{Namespace: namespace})
+		}
 	}
 
 	// Each step needs the one before it to be done for all Placements.

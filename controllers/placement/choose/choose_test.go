@@ -17,6 +17,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -34,17 +35,19 @@ type hub struct {
 	Input
 	lacking string
 	moves   []string
-	// claims has the bound claims by "member/namespace". Those of a member that is not ready, or hidden, cannot be seen.
-	claims  map[string][]string
-	hidden  bool
-	sources []*unstructured.Unstructured
+	// claims has the bound claims by "member/namespace". claimsState is what the members that are ready say of them.
+	claims      map[string][]string
+	claimsState decide.ClaimsState
+	// recorded is spec.volumeClaims, by the name of the source.
+	recorded map[string][]corev1alpha1.MemberClaims
+	sources  []*unstructured.Unstructured
 	// running has, by namespace, the members with copies. As in a real hub, it follows the marks.
 	running map[string]sets.Set[string]
 }
 
 func newHub(t *testing.T) *hub {
 	start := time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC)
-	h := &hub{t: t, Input: Input{Now: start, HubStarted: start, FailoverAfter: 30 * time.Second}}
+	h := &hub{t: t, claimsState: decide.ClaimsCurrent, Input: Input{Now: start, HubStarted: start, FailoverAfter: 30 * time.Second}}
 	h.Behind = func(string, string, string) string { return h.lacking }
 	h.claims, h.running = map[string][]string{}, map[string]sets.Set[string]{}
 	h.Claims, h.Federated, h.Source = h.boundClaims, h.federated, h.source
@@ -59,11 +62,15 @@ func newHub(t *testing.T) *hub {
 	return h
 }
 
-func (h *hub) boundClaims(member, namespace string) (claims []*corev1.PersistentVolumeClaim, current bool) {
-	for _, name := range h.claims[member+"/"+namespace] {
-		claims = append(claims, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}})
+func (h *hub) boundClaims(member, namespace string) decide.Claims {
+	if !named(h.Members, member).IsReady() {
+		return decide.Claims{State: decide.ClaimsUnknown}
 	}
-	return claims, named(h.Members, member).IsReady() && !h.hidden
+	seen := decide.Claims{State: h.claimsState}
+	for _, name := range h.claims[member+"/"+namespace] {
+		seen.Bound = append(seen.Bound, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
+	return seen
 }
 
 func (h *hub) add(namespace, manifest string) {
@@ -91,7 +98,7 @@ func (h *hub) federated() (all []corev1alpha1.GenericFederatedObject) {
 		spec.Template.Raw, err = source.MarshalJSON()
 		require.NoError(h.t, err)
 		spec.Binding = &corev1alpha1.Binding{Via: corev1alpha1.BoundByPlacement, Namespace: source.GetNamespace()}
-		spec.Placements = append(spec.Placements, placement)
+		spec.Placements, spec.VolumeClaims = append(spec.Placements, placement), h.recorded[source.GetName()]
 		all = append(all, federated)
 	}
 	return all
@@ -291,9 +298,14 @@ func TestWhatMovesANamespace(t *testing.T) {
 		change                    func(*hub)
 		placement, members, cause string
 	}{
-		"a cordon":           {func(h *hub) { h.taint(corev1.TaintEffectNoSchedule, "a") }, "Bound eu a", "a", ""},
-		"a new member":       {func(h *hub) { h.join("d", "eu") }, "Bound eu a", "a", ""},
-		"a drain":            {func(h *hub) { h.taint(corev1.TaintEffectNoExecute, "a") }, "Bound eu b", "-a b", "from a to b because a has taint repair:NoExecute"},
+		"a cordon":     {func(h *hub) { h.taint(corev1.TaintEffectNoSchedule, "a") }, "Bound eu a", "a", ""},
+		"a new member": {func(h *hub) { h.join("d", "eu") }, "Bound eu a", "a", ""},
+		"a drain":      {func(h *hub) { h.taint(corev1.TaintEffectNoExecute, "a") }, "Bound eu b", "-a b", "from a to b because a has taint repair:NoExecute"},
+		"a drain while the next member is paused": {func(h *hub) {
+			h.join("d", "eu")
+			named(h.Members, "b").Spec.Pause = &corev1alpha1.Pause{}
+			h.taint(corev1.TaintEffectNoExecute, "a")
+		}, "Bound eu d", "-a d", "from a to d"},
 		"a relabel":          {func(h *hub) { named(h.Members, "a").Labels = nil }, "Bound eu a MemberUnmatched", "a?", ""},
 		"an edited Location": {func(h *hub) { h.location("eu", "{matchLabels: {region: us}}") }, "Bound eu c", "-a c", "a is no longer in Location eu"},
 		"a Location with one good and one mistyped value": {

@@ -5,12 +5,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/health"
-	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -20,18 +19,13 @@ const mostClaimsRecorded = 200
 
 // seenClaims returns the claims whose data would stay behind in a member, or nil while they cannot be seen.
 func (p *planner) seenClaims(namespace, member string) *record.Claims {
-	if p.Claims == nil {
-		return nil
-	}
-	claims, current := p.Claims(member, namespace)
-	if !current {
+	seen := p.Claims(member, namespace)
+	if seen.State != decide.ClaimsCurrent {
 		return nil
 	}
 	var names []string
-	for _, claim := range claims {
-		// An ephemeral volume goes with its pod in any case.
-		owner := metav1.GetControllerOfNoCopy(claim)
-		if ephemeral := owner != nil && owner.Kind == "Pod"; !ephemeral && !movable(claim) {
+	for _, claim := range seen.Bound {
+		if !resource.Movable(claim) {
 			names = append(names, claim.Name)
 		}
 	}
@@ -49,63 +43,73 @@ type obstacle struct {
 func (p *planner) dataIn(n *namespaceState, name string) obstacle {
 	member, entry := p.members[name], n.before[name]
 	// Nothing can stay in a member that leaves the fleet.
-	if entry.Leaving || member.DeletionTimestamp != nil || resource.LeavesData(member) || movable(n) || !p.runsIn(n.Name, name) {
+	if entry.Leaving || member.DeletionTimestamp != nil || resource.LeavesData(member) || resource.Movable(n) || !p.runsIn(n.Name, name) {
 		return obstacle{}
 	}
-	stays := fmt.Sprintf("Namespace %s stays on %s", n.Name, name)
-	wayOut := func(annotate string) string {
-		return fmt.Sprintf(`To move it without its data, annotate %s %s=true, or run "flotilla drain %s --leave-data".`, annotate, corev1alpha1.MovableAnnotation, name)
+	stays := func(why, annotate string) string {
+		return fmt.Sprintf("Namespace %s stays on %s%s. %s", n.Name, name, why, decide.WayToLeaveData(annotate, name))
 	}
+
+	users, kept, unseen := p.claimUsers(n.Name, name), sets.New[string](), false
 	if entry.Claims != nil {
-		held := p.unmovable(n.Name, entry.Claims.Names)
-		switch {
-		case entry.Claims.More:
-			return obstacle{fmt.Sprintf("%s, where over %d volume claims are bound. %s", stays, mostClaimsRecorded, wayOut("the namespace")), true}
-		case len(held) > 0:
-			return obstacle{fmt.Sprintf("%s, where it has bound volume claims (%s). %s", stays, message.List(held, ", ", 3), wayOut("the claims, their workloads or the namespace")), true}
+		if entry.Claims.More {
+			return obstacle{stays(fmt.Sprintf(", where over %d volume claims are bound", mostClaimsRecorded), "the namespace"), true}
+		}
+		for _, claim := range entry.Claims.Names {
+			if !p.mayLeave(n.Name, claim, users) {
+				kept.Insert(claim)
+			}
 		}
 	}
-	switch ready := health.MemberReady(member); {
-	case ready && p.Claims != nil && p.seenClaims(n.Name, name) == nil:
-		return obstacle{message: fmt.Sprintf("%s until the hub can list its volume claims there. %s", stays, wayOut("the namespace"))}
-	case !ready && entry.Claims == nil:
-		return obstacle{fmt.Sprintf("%s, where the hub has never seen whether it has volume claims. %s", stays, wayOut("the namespace")), true}
+	// The namespace's record may be old or missing, so each workload is judged as a drain would judge it.
+	state, ready := p.Claims(name, n.Name).State, health.MemberReady(member)
+	if state != decide.ClaimsCurrent {
+		for _, user := range users {
+			kept.Insert(user.KeptBy()...)
+			unseen = unseen || user.MayHaveUnseenData(ready && state == decide.ClaimsUnwatched)
+		}
+	}
+
+	switch {
+	case len(kept) > 0:
+		return obstacle{stays(", where it has data in "+decide.ClaimNames(sets.List(kept)), "each claim, its workloads or the namespace"), true}
+	case ready && state == decide.ClaimsUnknown:
+		return obstacle{message: stays(" until the hub can list its volume claims there", "the namespace")}
+	case unseen:
+		return obstacle{stays(", where it may have a bound volume claim that the hub cannot see", "its workloads or the namespace"), true}
 	}
 	return obstacle{}
 }
 
-// unmovable returns the claims that are not annotated as movable on the hub, themselves or through every workload that uses them.
-func (p *planner) unmovable(namespace string, claims []string) []string {
-	if len(claims) == 0 {
-		return nil
-	}
-	var workloads []*unstructured.Unstructured
+// claimUsers returns a namespace's unfinished workloads that name volume claims, or have some in a member.
+func (p *planner) claimUsers(namespace, member string) (users []decide.ClaimUser) {
 	for _, federated := range p.objectsOf(namespace) {
-		if source := p.Source(resource.SourceRef(federated)); source != nil && resource.UsesClaims(source) && !resource.Finished(source) {
-			workloads = append(workloads, source)
+		ref, recorded := resource.SourceRef(federated), resource.ClaimsIn(federated.GetSpec(), member)
+		source := p.Source(ref)
+		if source == nil || ref.Namespace != namespace || resource.Finished(source) || !resource.IsPlaced(federated.GetSpec(), member) {
+			continue
+		}
+		if recorded.Cluster != "" || resource.UsesClaims(source) {
+			users = append(users, decide.ClaimUser{
+				Versions: []*unstructured.Unstructured{source}, Recorded: recorded, MovableOnHub: func(claim string) bool { return p.movableOnHub(namespace, claim) },
+			})
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(claims), func(claim string) bool {
-		if source := p.Source(resource.Ref{GroupKind: resource.PVCKind, Namespace: namespace, Name: claim}); source != nil && movable(source) {
-			return true
-		}
-		used := false
-		for _, workload := range workloads {
-			if !resource.UsesClaim(workload, claim) {
-				continue
-			}
-			template := resource.ClaimTemplate(workload, claim)
-			if allowed := movable(workload) || (template != nil && movable(template)); !allowed {
-				return false
-			}
-			used = true
-		}
-		return used
-	})
+	return users
 }
 
-func movable(object metav1.Object) bool {
-	return corev1alpha1.AnnotationIsTrue(object.GetAnnotations(), corev1alpha1.MovableAnnotation)
+// mayLeave reports whether a claim is annotated as movable on the hub, or has users and all of them may leave it.
+func (p *planner) mayLeave(namespace, claim string, users []decide.ClaimUser) bool {
+	using := slices.DeleteFunc(slices.Clone(users), func(user decide.ClaimUser) bool { return !user.Uses(claim) })
+	if len(using) == 0 {
+		return p.movableOnHub(namespace, claim)
+	}
+	return !slices.ContainsFunc(using, func(user decide.ClaimUser) bool { return !user.MayLeave(claim) })
+}
+
+func (p *planner) movableOnHub(namespace, claim string) bool {
+	source := p.Source(resource.Ref{GroupKind: resource.PVCKind, Namespace: namespace, Name: claim})
+	return source != nil && resource.Movable(source)
 }
 
 // dataKeeps returns what keeps each of a Placement's namespaces in its member, or nil if any of them is free to move.

@@ -13,6 +13,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
@@ -25,6 +26,7 @@ func (h *hub) rebalance() {
 
 // downgrade leaves only what a hub without records stored.
 func (h *hub) downgrade() {
+	h.recorded = nil
 	for _, p := range h.Placements {
 		p.Status.InstanceSelector, p.Status.LocationSelectors = nil, nil
 	}
@@ -46,6 +48,7 @@ func withData(t *testing.T) *hub {
 	h := newHub(t)
 	h.add("shop", "{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {volumeClaimTemplates: [{metadata: {name: data}}]}}")
 	h.claims["a/shop"] = []string{"data-db-0"}
+	h.recorded = map[string][]corev1alpha1.MemberClaims{"db": {{Cluster: "a", Claims: []corev1alpha1.BoundClaim{{Name: "data-db-0"}}}}}
 	h.placement("p", inEurope+forShop)
 	h.expect(0, "Bound eu a", "a")
 	return h
@@ -244,17 +247,45 @@ func TestOtherNamespacesMoveWithoutTheOneThatHasData(t *testing.T) {
 
 func TestClaimsThatAreNotKnownAreNotTakenForNone(t *testing.T) {
 	h := bound(t, inEurope)
-	h.hidden = true
+	h.claimsState = decide.ClaimsUnknown
 	h.taint(corev1.TaintEffectNoExecute, "a")
 	h.expect(time.Hour, "Bound eu a", "a")
 	assert.Contains(t, h.message(schedulingv1alpha1.PlacementScheduled), "until the hub can list its volume claims")
-	h.hidden = false
+	h.claimsState = decide.ClaimsCurrent
 	h.expect(0, "Bound eu b", "-a b")
+}
 
-	h = bound(t, inEurope)
-	h.downgrade()
-	h.setReady(corev1.ConditionUnknown, "a")
-	h.expect(time.Hour, "Bound eu a BoundClaim", "a!")
+func TestWhereClaimsCannotBeSeenOnlyANamespaceThatNamesOneStays(t *testing.T) {
+	for name, hide := range map[string]func(*hub){
+		"the member is down": func(h *hub) { h.setReady(corev1.ConditionUnknown, "a") },
+		"the member forbids listing them": func(h *hub) {
+			h.claimsState = decide.ClaimsForbidden
+			h.taint(corev1.TaintEffectNoExecute, "a")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			stateless, stateful := bound(t, inEurope), withData(t)
+			for _, h := range []*hub{stateless, stateful} {
+				h.downgrade()
+				hide(h)
+			}
+			stateless.expect(time.Hour, "Bound eu b", "-a b")
+			stateful.expect(time.Hour, "Bound eu a BoundClaim", "a!")
+			named(stateful.sources, "db").SetAnnotations(map[string]string{corev1alpha1.MovableAnnotation: "true"})
+			stateful.expect(0, "Bound eu b", "-a b")
+		})
+	}
+}
+
+func TestACustomResourceMayLeaveTheClaimsThatItOwns(t *testing.T) {
+	h := bound(t, inEurope)
+	h.add("shop", "{apiVersion: example.com/v1, kind: Database, metadata: {name: orders}}")
+	h.claims["a/shop"] = []string{"wal"}
+	h.recorded = map[string][]corev1alpha1.MemberClaims{"orders": {{Cluster: "a", Claims: []corev1alpha1.BoundClaim{{Name: "wal"}}}}}
+	h.taint(corev1.TaintEffectNoExecute, "a")
+	h.expect(0, "Bound eu a BoundClaim", "a!")
+	named(h.sources, "orders").SetAnnotations(map[string]string{corev1alpha1.MovableAnnotation: "true"})
+	h.expect(0, "Bound eu b", "-a b")
 }
 
 func TestAnUpgradeChangesNoMemberAndFinishesAMove(t *testing.T) {

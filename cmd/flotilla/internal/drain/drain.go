@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -36,7 +37,7 @@ func (s State) Fails() bool { return s == Stays || s == Stuck }
 
 // Item is one object that the member still has.
 type Item struct {
-	// Object is namespace/kind/name.
+	// Object is namespace/kind/name, or kind/name if it is cluster-scoped.
 	Object  string `json:"object"`
 	State   State  `json:"state"`
 	Message string `json:"message"`
@@ -55,7 +56,7 @@ func Remaining(ctx context.Context, hub client.Reader, member string) ([]Item, e
 		return nil, err
 	}
 	in := inspection{hub: hub, world: contents.World(ctx, hub), member: contents.Member(member)}
-	byRef := map[resource.Ref]Item{}
+	byRef, namespaces := map[resource.Ref]Item{}, map[string]Item{}
 	for ref, federated := range contents.Objects {
 		if ref.GroupKind == resource.NamespaceKind {
 			continue
@@ -70,10 +71,12 @@ func Remaining(ctx context.Context, hub client.Reader, member string) ([]Item, e
 		if state != "" {
 			byRef[ref] = Item{path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), state, message}
 		}
+		if item, pinned := in.pinnedNamespace(federated.GetSpec()); pinned {
+			namespaces[item.Object] = item
+		}
 	}
 
-	var items []Item
-	anchors := in.anchors(byRef)
+	items, anchors := slices.Collect(maps.Values(namespaces)), in.anchors(byRef)
 	for ref, item := range byRef {
 		if anchor := anchors[in.accompanies(ref)]; anchor != "" {
 			item.State, item.Message = Stays, "stays with "+anchor

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,6 +16,8 @@ import (
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -33,7 +36,7 @@ func (in inspection) stateOf(ctx context.Context, federated corev1alpha1.Generic
 	placedBy := func(controller string) bool { return resource.PlacedBy(spec, controller).Has(in.member.Name) }
 	switch {
 	case !resource.IsPlaced(spec, in.member.Name):
-		state, message := in.departure(spec)
+		state, message := in.departure(federated)
 		return state, message, nil
 	case placedBy(resource.HandoverController):
 		return Moving, "waiting for its replacements to be ready", nil
@@ -54,8 +57,8 @@ func (in inspection) stateOf(ctx context.Context, federated corev1alpha1.Generic
 }
 
 // departure is the state of an object that is no longer placed in the member.
-func (in inspection) departure(spec *corev1alpha1.GenericFederatedObjectSpec) (State, string) {
-	name := in.member.Name
+func (in inspection) departure(federated corev1alpha1.GenericFederatedObject) (State, string) {
+	spec, name := federated.GetSpec(), in.member.Name
 	switch claims := resource.ClaimsIn(spec, name); {
 	case !resource.IsInvolved(spec, name) && len(claims.Claims) > 0:
 		return Harmless, fmt.Sprintf("has moved, and left its data in %s", decide.RecordedClaims(claims))
@@ -65,6 +68,9 @@ func (in inspection) departure(spec *corev1alpha1.GenericFederatedObjectSpec) (S
 		return Stays, fmt.Sprintf("stays: The member is paused. To let the hub remove it, run \"flotilla resume %s\".", name)
 	case !in.member.IsReady():
 		return Harmless, "will be removed when the member is back"
+	}
+	if delivery := health.Delivery(federated, name); delivery.Status == corev1alpha1.WaitingForRemoval && delivery.Message != "" {
+		return Moving, "being removed: " + delivery.Message
 	}
 	return Moving, "being removed"
 }
@@ -119,17 +125,36 @@ func (in inspection) stateOfBound(ctx context.Context, federated corev1alpha1.Ge
 	return state, message, nil
 }
 
+// stateByPlacement is stateOfBound for an object that goes with its namespace.
 func (in inspection) stateByPlacement(spec *corev1alpha1.GenericFederatedObjectSpec) (State, string) {
-	if pin := pinIn(spec, in.member.Name); pin.Reason != "" && !resource.LeavesData(in.member) {
-		return Stays, "stays: " + pin.Message
+	namespace := cmp.Or(spec.Binding, &corev1alpha1.Binding{}).Namespace
+	if _, pinned := in.pinnedNamespace(spec); pinned {
+		return Stays, "stays with namespace/" + namespace
 	}
 	for _, placement := range in.world.Placements {
+		// A namespace that stays for its claims says so by its objects' pins.
 		scheduled := placement.Condition(schedulingv1alpha1.PlacementScheduled)
-		if placement.Status.SelectedCluster == in.member.Name && scheduled != nil && scheduled.Status == corev1.ConditionFalse {
+		stuck := scheduled != nil && scheduled.Status == corev1.ConditionFalse && scheduled.Reason != schedulingv1alpha1.BoundClaimReason
+		if stuck && placement.Status.SelectedCluster == in.member.Name && in.maySend(placement.Name, namespace) {
 			return Stuck, fmt.Sprintf("cannot move: Placement %s: %s", placement.Name, scheduled.Message)
 		}
 	}
 	return Moving, "waiting for its namespace to run elsewhere"
+}
+
+// pinnedNamespace returns the item for an object's namespace, if that is a Placement's and stays with its data.
+func (in inspection) pinnedNamespace(spec *corev1alpha1.GenericFederatedObjectSpec) (Item, bool) {
+	byPlacement := spec.Binding != nil && spec.Binding.Via == corev1alpha1.BoundByPlacement
+	if !byPlacement || !resource.IsPinnedByClaim(spec, in.member.Name) || resource.LeavesData(in.member) {
+		return Item{}, false
+	}
+	return Item{"namespace/" + spec.Binding.Namespace, Stays, "stays: " + pinIn(spec, in.member.Name).Message}, true
+}
+
+// maySend reports whether a Placement has sent a namespace to the member. Any may have, if the namespace cannot be read.
+func (in inspection) maySend(placement, name string) bool {
+	namespace := in.world.Namespace(name)
+	return namespace == nil || slices.Contains(record.Of(namespace)[in.member.Name].Placements, placement)
 }
 
 // stateByPolicy compares the stored decision with the one that the hub should make next.

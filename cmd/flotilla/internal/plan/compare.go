@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -55,8 +56,19 @@ func (c comparison) object() Object {
 				object.Problems = append(object.Problems, problem.Message)
 			}
 		}
+		object.Problems = append(object.Problems, c.newPins()...)
 	}
 	return object
+}
+
+// newPins says why the change would leave a workload in a member that it is asked to leave.
+func (c comparison) newPins() (lines []string) {
+	for _, pin := range c.after.GetSpec().Pinned {
+		if resource.IsWorkload(c.after) && (c.before == nil || !resource.IsPinned(c.before.GetSpec(), pin.Cluster)) {
+			lines = append(lines, fmt.Sprintf("It stays in %s. %s", pin.Cluster, pin.Message))
+		}
+	}
+	return lines
 }
 
 func hasCopy(federated corev1alpha1.GenericFederatedObject, member string) bool {

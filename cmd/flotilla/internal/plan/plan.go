@@ -119,7 +119,7 @@ func settle(ctx context.Context, hub *snapshot.Contents, now time.Time) error {
 		outcome := choose.Plan(choose.Input{
 			Members: hub.Clusters, Locations: hub.Locations, Placements: hub.Placements,
 			Namespaces: slices.Collect(maps.Values(hub.Namespaces)), Behind: func(_, _, _ string) string { return "" },
-			Federated: func() []corev1alpha1.GenericFederatedObject { return slices.Collect(maps.Values(hub.Objects)) }, Source: hub.Source,
+			Federated: func() []corev1alpha1.GenericFederatedObject { return slices.Collect(maps.Values(hub.Objects)) }, Source: hub.Source, Claims: hub.Claims,
 			Now: now.Add(time.Duration(step) * 10 * time.Second), HubStarted: now, FailoverAfter: time.Hour,
 		})
 		for _, placement := range hub.Placements {
