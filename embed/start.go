@@ -67,7 +67,6 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	problems := problem.NewRecorder(h.life)
 	fleet := member.NewFleet()
 	agents, memberProxy, plugin := &enroll.Server{}, &proxy.Handler{Fleet: fleet}, &admission.Plugin{}
-	losses := &admission.Losses{}
 	h.sandboxes = sandbox.New(h.life, sandbox.Options{
 		Dir: h.dir, Disposable: options.DataDir == "", SharedDatastore: options.Datastore != "", Problems: problems, Log: h.log.WithName("sandbox"),
 	})
@@ -92,7 +91,6 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 			placement.Admission(),
 			services.Admission(),
 			ingress.Admission(),
-			losses,
 		},
 		Confine: agents.Confine, Intercept: memberProxy.Intercept, RenewalPath: enroll.RenewPath, Unreadable: kinds.ReportUnreadable(problems),
 		Propagated: admission.Propagated, OwnershipRanks: ownershipRanks, Packed: slices.Collect(maps.Keys(ownershipRanks)),
@@ -199,8 +197,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if !h.catalog.Wait(ctx) {
 		return ctx.Err()
 	}
-	plugin.Connect(h.catalog, h.client, settings)
-	losses.Connect(h.catalog, deliverer, h.client, settings)
+	plugin.Connect(h.catalog, deliverer, h.client, settings)
 	if err := serviceController.AwaitSimulated(ctx); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/plan"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -61,6 +63,12 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 			}
 		} else if *drained == "" {
 			return errors.New("there is nothing to plan\nGive -f, -k or --drain.")
+		}
+		for _, manifest := range manifests {
+			object := manifest.Object.(*unstructured.Unstructured)
+			for _, typo := range annotation.Typos(object.GroupVersionKind().GroupKind(), annotation.Of(object)) {
+				fmt.Fprintln(cmd.ErrOrStderr(), printers.EscapeTerminal(fmt.Sprintf("Warning: %s/%s: %s", strings.ToLower(object.GetKind()), object.GetName(), typo)))
+			}
 		}
 		hub, err := flags.connect()
 		if err != nil {

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,7 +26,10 @@ import (
 	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -37,6 +43,47 @@ type testHub struct {
 	starting     bool
 	fieldManager string
 	subresource  string
+	placements   []*schedulingv1alpha1.Placement
+	// delay is how long each read of a source takes.
+	delay time.Duration
+}
+
+// cached is a testHub as a Cache, whose members report no copies.
+type cached struct{ *testHub }
+
+func (c cached) Source(ref resource.Ref) *unstructured.Unstructured {
+	time.Sleep(c.delay)
+	return c.testHub.Source(ref)
+}
+
+func (c cached) Namespaces() []*corev1.Namespace {
+	return slices.Collect(maps.Values(c.testHub.Namespaces))
+}
+
+func (c cached) Placements() []*schedulingv1alpha1.Placement { return c.placements }
+
+func (c cached) BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObject {
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.Objects)), func(f corev1alpha1.GenericFederatedObject) bool {
+		return !slices.Contains(catalog.BoundPolicies(f), policy)
+	})
+}
+
+func (c cached) FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject {
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.Objects)), func(f corev1alpha1.GenericFederatedObject) bool { return f.GetNamespace() != namespace })
+}
+
+func (cached) State(string, resource.Ref, corev1alpha1.GenericFederatedObject) deliver.CopyState {
+	return deliver.CopyState{}
+}
+
+func (cached) HasLeftClaims(_, _ string) bool { return false }
+
+func (h *testHub) plugin() *Plugin {
+	plugin := &Plugin{}
+	if !h.starting {
+		plugin.Connect(cached{h}, cached{h}, h, decide.Settings{HandoverTimeout: decide.NoHandoverTimeout})
+	}
+	return plugin
 }
 
 func newHub() *testHub {
@@ -102,10 +149,7 @@ func (w *warnings) AddWarning(_, text string) { *w = append(*w, text) }
 // write runs both phases of admission for a create, or with an old manifest for an update.
 func (h *testHub) write(t *testing.T, manifest, old string) (admitted *unstructured.Unstructured, said warnings, err error) {
 	t.Helper()
-	var plugin Plugin
-	if !h.starting {
-		plugin.Connect(h.Snapshot, h, decide.Settings{})
-	}
+	plugin := h.plugin()
 	object, manager := parse(t, manifest), cmp.Or(h.fieldManager, "kubectl")
 	var stored, options runtime.Object = nil, &metav1.CreateOptions{FieldManager: manager}
 	operation := admission.Create

@@ -60,6 +60,15 @@ func checkMetadata(a admission.Attributes) (warnings []string, err error) {
 		check(resource.PodKind, path.Child("metadata"), pod, before)
 		warnings = append(warnings, annotation.InPodTemplate(pod, now)...)
 	}
+	// A StatefulSet's claim templates cannot change, and a claim that is made from one may be annotated movable.
+	if set, ok := a.GetObject().(*apps.StatefulSet); ok && a.GetOperation() == admission.Create {
+		for i := range set.Spec.VolumeClaimTemplates {
+			check(resource.PVCKind, field.NewPath("spec", "volumeClaimTemplates").Index(i).Child("metadata"), annotation.Of(&set.Spec.VolumeClaimTemplates[i]), annotation.Metadata{})
+			for _, typo := range annotation.Typos(resource.PVCKind, annotation.Of(&set.Spec.VolumeClaimTemplates[i])) {
+				warnings = append(warnings, "In a claim template: "+typo.String())
+			}
+		}
+	}
 	if len(errs) > 0 {
 		return nil, apierrors.NewInvalid(kind, a.GetName(), errs)
 	}

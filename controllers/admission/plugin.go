@@ -1,6 +1,6 @@
 // Package admission answers "kubectl apply" for the hub's core kinds and for sources.
-// It refuses what can never work, warns of what may not work yet, and adds the
-// finalizers that would otherwise cost a write each.
+// It refuses what can never work, warns of what may not work yet and of the copies and data
+// that a request takes, and adds the finalizers that would otherwise cost a write each.
 package admission
 
 import (
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +18,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -31,27 +35,44 @@ type Getter interface {
 	Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error
 }
 
-// Cache is the hub's state in memory.
+// Cache is the hub's state in memory, with the lists that tell which objects a request affects.
 type Cache interface {
 	decide.HubState
+	Namespaces() []*corev1.Namespace
+	Placements() []*schedulingv1alpha1.Placement
+	BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObject
 	FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject
+}
+
+// Copies is the part of a deliver.Deliverer that tells what the members hold.
+type Copies interface {
+	State(member string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) deliver.CopyState
+	HasLeftClaims(member, namespace string) bool
 }
 
 type hubState struct {
 	Cache
+	copies   Copies
 	live     Getter
 	settings decide.Settings
 }
 
 // Connect gives the plugin the hub's state, whose caches must have synced.
-func (p *Plugin) Connect(cached Cache, live Getter, settings decide.Settings) {
-	p.state.Store(&hubState{cached, live, settings})
+func (p *Plugin) Connect(cached Cache, copies Copies, live Getter, settings decide.Settings) {
+	// A request must not wait for a scheduler webhook.
+	settings.SkipWebhooks = true
+	p.state.Store(&hubState{cached, copies, live, settings})
+}
+
+// currentSettings are those of a decision that is made now.
+func (h *hubState) currentSettings() decide.Settings {
+	settings := h.settings
+	settings.Now = time.Now()
+	return settings
 }
 
 // Handles implements admission.Interface.
-func (*Plugin) Handles(operation admission.Operation) bool {
-	return operation == admission.Create || operation == admission.Update
-}
+func (*Plugin) Handles(operation admission.Operation) bool { return operation != admission.Connect }
 
 // Admit implements admission.MutationInterface.
 func (p *Plugin) Admit(_ context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
@@ -71,6 +92,13 @@ func (p *Plugin) Admit(_ context.Context, a admission.Attributes, o admission.Ob
 
 // Validate implements admission.ValidationInterface.
 func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+	state := p.state.Load()
+	if a.GetOperation() == admission.Delete {
+		if state != nil && !isTerminating(a) {
+			warn(ctx, state.deletionWarnings(ctx, a))
+		}
+		return nil
+	}
 	object, ok := a.GetObject().(client.Object)
 	if !ok || a.GetSubresource() != "" {
 		return nil
@@ -83,21 +111,28 @@ func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admissi
 			return err
 		}
 	}
-	switch state := p.state.Load(); {
+	switch {
 	case isTerminating(a):
 	case a.GetKind().Group == corev1alpha1.GroupName:
 		err = coreValidator{state}.validate(ctx, a, o)
-	case state != nil && !byHub(a):
+	case state == nil || byHub(a):
+	case a.GetKind().GroupKind() == placementKind:
+		err = typed.Validating(state.validatePlacement, schedulingv1alpha1.Resource("placements")).Validate(ctx, a, o)
+	default:
 		warnings, err = state.validateSource(ctx, a, o, object)
 	}
 	// A mistake that stalls a source is among its problems too, with the consequence added.
 	mistakes = slices.DeleteFunc(mistakes, func(mistake string) bool {
 		return slices.ContainsFunc(warnings, func(text string) bool { return strings.HasPrefix(text, mistake) })
 	})
-	for _, text := range append(mistakes, warnings...) {
+	warn(ctx, append(mistakes, warnings...))
+	return err
+}
+
+func warn(ctx context.Context, warnings []string) {
+	for _, text := range warnings {
 		warning.AddWarning(ctx, "", text)
 	}
-	return err
 }
 
 // Propagated reports whether a ServiceAccount goes to members.

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -98,11 +97,8 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	}
 	head, before, now := metadataOnly(a, object), metadataOf(a.GetOldObject()), annotation.Of(object)
 	ref := resource.RefOf(head)
-	settings := h.settings
-	settings.Now, settings.SkipWebhooks = time.Now(), true
 	if kind == resource.NamespaceKind {
-		world := &preview{hubState: h, ctx: ctx}
-		return append(world.namespaceWarnings(ref.Name, before, now), dataLeftByNamespace(ctx, world, settings, ref.Name, now.Labels)...), nil
+		return (&preview{hubState: h, ctx: ctx}).namespaceWarnings(ref.Name, before, now), nil
 	}
 	// An object that is not bound may still have copies, from a binding that this write or an earlier one took away.
 	stored, relabelled := h.Federated(ref), !maps.Equal(before.Labels, now.Labels) || !maps.Equal(before.Annotations, now.Annotations)
@@ -120,7 +116,7 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	if decide.Centralized(source, config) {
 		return []string{decide.CentralizedUnsupported}, nil
 	}
-	result, err := decide.Federate(ctx, world, settings, ref)
+	result, err := decide.Federate(ctx, world, h.currentSettings(), ref)
 	if err != nil || result.Object == nil {
 		return nil, err
 	}
@@ -131,7 +127,10 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 			return p.Reason == decide.ReasonOverrideFailed || p.Reason == decide.ReasonOverrideUnmatched
 		})
 	}
-	warnings := slices.Concat(messages(problems), sourceBindingWarnings(ref, before, now, stored, result.Object), dataLeft(stored, result), autoscalerWarnings(world, source, config))
+	warnings := slices.Concat(messages(problems), sourceBindingWarnings(ref, before, now, stored, result.Object), autoscalerWarnings(world, source, config))
+	if text := decide.DataLeftBehind(stored, result.Object); text != "" {
+		warnings = append(warnings, text)
+	}
 	if !mayTravel {
 		return warnings, nil
 	}

@@ -3,30 +3,36 @@ package admission
 import (
 	"context"
 	"slices"
-	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// trial is the hub with one version of a policy, and the decisions that have been made under it so far.
+// trial is the hub with one change, and the decisions that have been made under it so far.
 // Unlike a decide.Snapshot it copies nothing, so its cost is that of the objects which are decided.
 type trial struct {
 	*preview
-	settings  decide.Settings
-	namespace string
-	name      string
-	// policy is nil for one that does not exist.
-	policy *corev1alpha1.PropagationPolicySpec
+	change
 	// decided has nil for a federated object that would go.
 	decided map[resource.Ref]corev1alpha1.GenericFederatedObject
+	// workloads holds the answers of Workloads, which each Service or ConfigMap of a namespace asks for.
+	workloads map[string][]corev1alpha1.GenericFederatedObject
 }
 
-func newTrial(ctx context.Context, hub *hubState, namespace, name string, policy *corev1alpha1.PropagationPolicySpec) *trial {
-	settings := hub.settings
-	settings.Now = time.Now()
-	return &trial{&preview{hubState: hub, ctx: ctx}, settings, namespace, name, policy, map[resource.Ref]corev1alpha1.GenericFederatedObject{}}
+// change is one version of a policy or of a namespace. The zero value leaves the hub as it is.
+type change struct {
+	policyKey types.NamespacedName
+	// policy is nil for one that does not exist.
+	policy    *corev1alpha1.PropagationPolicySpec
+	namespace *corev1.Namespace
+}
+
+func newTrial(ctx context.Context, hub *hubState, c change) *trial {
+	return &trial{&preview{hubState: hub, ctx: ctx}, c, map[resource.Ref]corev1alpha1.GenericFederatedObject{}, map[string][]corev1alpha1.GenericFederatedObject{}}
 }
 
 // decide makes the hub's next decision about a source, and keeps it. It reports false if that cannot be known here.
@@ -34,17 +40,30 @@ func (t *trial) decide(ref resource.Ref) (known bool) {
 	if t.Type(ref.GroupKind) == nil {
 		return true
 	}
-	result, err := decide.Federate(t.ctx, t, t.settings, ref)
+	// What counts is where everything ends up, so no move waits for its handover.
+	settings := t.currentSettings()
+	settings.HandoverTimeout = 0
+	result, err := decide.Federate(t.ctx, t, settings, ref)
 	if err != nil || result.SkippedWebhook != "" {
 		return false
+	}
+	if previous := t.Federated(ref); previous != nil && resource.IsWorkload(previous) {
+		delete(t.workloads, ref.Namespace)
 	}
 	t.decided[ref] = result.Object
 	return true
 }
 
+func (t *trial) Namespace(name string) *corev1.Namespace {
+	if t.namespace != nil && name == t.namespace.Name {
+		return t.namespace
+	}
+	return t.Cache.Namespace(name)
+}
+
 // PropagationPolicy and OverridePolicy keep to the cache: a request for each of many objects would use up the time.
 func (t *trial) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
-	if namespace == t.namespace && name == t.name {
+	if namespace == t.policyKey.Namespace && name == t.policyKey.Name {
 		return t.policy
 	}
 	return t.Cache.PropagationPolicy(namespace, name)
@@ -68,7 +87,10 @@ func (t *trial) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject 
 }
 
 func (t *trial) Workloads(namespace string) []corev1alpha1.GenericFederatedObject {
-	return t.current(t.Cache.Workloads(namespace))
+	if _, known := t.workloads[namespace]; !known {
+		t.workloads[namespace] = t.current(t.Cache.Workloads(namespace))
+	}
+	return t.workloads[namespace]
 }
 
 // current replaces stored federated objects by what has been decided for them.

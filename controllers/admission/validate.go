@@ -70,6 +70,9 @@ func (v coreValidator) propagationPolicy(ctx context.Context, r *typed.Request[c
 		r.Warnf("spec.schedulingProfile: there is no SchedulingProfile %q, so nothing is scheduled by this policy yet.%s",
 			name, message.Hint(name, v.state.Names("SchedulingProfile", "")))
 	}
+	if len(r.Errors) == 0 {
+		r.Warnings = append(r.Warnings, v.state.policyWriteWarnings(ctx, r)...)
+	}
 	return nil
 }
 

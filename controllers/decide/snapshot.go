@@ -177,16 +177,6 @@ func (s *Snapshot) Workloads(namespace string) []corev1alpha1.GenericFederatedOb
 	return workloads
 }
 
-// FederatedIn returns the federated objects in a namespace.
-func (s *Snapshot) FederatedIn(namespace string) (objects []corev1alpha1.GenericFederatedObject) {
-	for ref, federated := range s.Objects {
-		if ref.Namespace == namespace {
-			objects = append(objects, federated)
-		}
-	}
-	return objects
-}
-
 func (s *Snapshot) Attached(ref resource.Ref) []resource.Ref { return s.attached[ref] }
 
 func (s *Snapshot) Observe(member string, ref resource.Ref) Observation {

@@ -185,3 +185,18 @@ func (d *Deliverer) session(name string) *session {
 	s, _ := value.(*session)
 	return s
 }
+
+// HasLeftClaims reports whether a member is seen to have bound claims that copies have made, which go when their namespace is deleted.
+func (d *Deliverer) HasLeftClaims(memberName, namespace string) bool {
+	s := d.session(memberName)
+	if s == nil {
+		return false
+	}
+	claims, _ := s.member.Claims(namespace)
+	for _, claim := range claims {
+		if claim.Annotations[resource.ClaimOfCopyAnnotation] == d.HubID {
+			return true
+		}
+	}
+	return false
+}

@@ -56,13 +56,19 @@ func TestAnAnnotationThatCannotBeReadIsRefused(t *testing.T) {
 		`{` + ours + `, kind: FederatedCluster, metadata: {name: member-1, annotations: {kubeadmiral.io/cascading-delete: never}}}`: "true or false",
 		`{` + ours + `, kind: FederatedObject, metadata: {name: d-secrets, annotations: {kubeadmiral.io/orphan: "true"}},
 			spec: {template: {apiVersion: v1, kind: Secret, metadata: {name: d}}}}`: "all or adopted",
+		`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {selector: {matchLabels: {app: db}},
+			template: {metadata: {labels: {app: db}}, spec: {containers: [{name: app, image: "db:1"}]}},
+			volumeClaimTemplates: [{metadata: {name: data, annotations: {flotilla.sh/movable: "yes"}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}}`: "spec.volumeClaimTemplates[0]",
 		strings.Replace(appDeployment("web", 1, ""), "labels: {app: web}}, spec", "labels: {app: web}, annotations: {flotilla.sh/run-for: soon}}, spec", 1): "spec.template.metadata.annotations",
 	} {
 		_, err := a.fleet.TryApply(t, a.namespace, a.manifest(manifest))
 		assert.True(t, apierrors.IsInvalid(err), "%v", err)
 		assert.ErrorContains(t, err, want)
 	}
-	assert.Contains(t, a.apply(annotatedSecret("e", "kubeadmiral.io/propogation-policy-name: main", "")), "Did you mean kubeadmiral.io/propagation-policy-name?")
+	mistyped, hint := annotatedSecret("e", "kubeadmiral.io/propogation-policy-name: main", ""), "Did you mean kubeadmiral.io/propagation-policy-name?"
+	planned, _ := a.flotilla("plan", "-f", "-").Input(a.manifest(mistyped)).Run(t.Context())
+	assert.Contains(t, planned.Stderr, hint)
+	assert.Contains(t, a.apply(mistyped), hint)
 	assert.Contains(t, a.apply(strings.Replace(appDeployment("web", 0, ""), "labels: {app: web}}, spec", "labels: {app: web}, annotations: {kubeadmiral.io/orphan: all}}, spec", 1)),
 		"no effect in the pod template")
 }

@@ -101,4 +101,14 @@ func TestTheHubWarnsOfDataThatGoesOrStays(t *testing.T) {
 		return hub.DeleteAllOf(t.Context(), &corev1.PersistentVolumeClaim{}, client.InNamespace(a.namespace))
 	})
 	assert.Empty(t, a.dryRunWarnings(t, deleting(claim, client.PropagationPolicy(metav1.DeletePropagationOrphan))))
+
+	t.Log("the claims of a workload that has been deleted still go with the namespace")
+	awaitObject(a.in(3), "data-db-0", func(c *assert.CollectT, claim *corev1.PersistentVolumeClaim) {
+		assert.Equal(c, corev1.ClaimBound, claim.Status.Phase)
+	})
+	deleteObject[corev1.PersistentVolumeClaim](a.spot, "files")
+	deleteObject[appsv1.StatefulSet](a.spot, "db")
+	awaitAbsent[corev1alpha1.FederatedObject](a.spot, "db-statefulsets.apps")
+	warns(fmt.Sprintf("Deleting namespace %s deletes the data of its volume claims in 3 members: member-1, member-2, member-3.", a.namespace),
+		deleting(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: a.namespace}}))
 }

@@ -48,8 +48,10 @@ func trimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClai
 		},
 		Status: corev1.PersistentVolumeClaimStatus{Phase: claim.Status.Phase},
 	}
-	if value, ok := claim.Annotations[corev1alpha1.MovableAnnotation]; ok {
-		trimmed.Annotations = map[string]string{corev1alpha1.MovableAnnotation: value}
+	for _, key := range []string{corev1alpha1.MovableAnnotation, resource.ClaimOfCopyAnnotation} {
+		if value, ok := claim.Annotations[key]; ok {
+			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
+		}
 	}
 	return trimmed
 }

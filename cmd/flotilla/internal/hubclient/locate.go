@@ -1,8 +1,6 @@
 package hubclient
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +17,6 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/kubeconfig"
-	"github.com/flotilla-sh/flotilla/controllers/member"
-	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/server/pki"
 	"github.com/flotilla-sh/flotilla/storage"
 )
@@ -139,7 +135,7 @@ func (s Search) inDataDir() (*Route, error) {
 		return nil, err
 	}
 	if s.Context != "" {
-		if config.Contexts[s.Context] == nil || !leadsToOwnHub(config, s.Context) {
+		if !leadsToOwnHub(config, s.Context) {
 			return nil, fmt.Errorf("context %q does not lead to the hub in %s\nLeave out --context, or name its file with --kubeconfig.", s.Context, s.DataDir)
 		}
 	} else if leadsToOwnHub(config, config.CurrentContext) {
@@ -159,17 +155,12 @@ func (s Search) likeKubectl(ctx context.Context) (*Route, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Context != "" {
+	// Without a proxy to leave or a hub's entries to turn to, there is nothing to ask the current context's cluster.
+	if s.Context != "" || (!isProxied(config) && kubeconfig.HubCluster(config) == nil) {
 		return s.asWritten(rules), nil
 	}
-	// Without a hub's entries to turn to, there is nothing to ask the current context's cluster.
-	if !leaveProxy(config) {
-		if kubeconfig.HubCluster(config) == nil {
-			return s.asWritten(rules), nil
-		}
-		if _, err := s.aimAtHub(ctx, config, rules); err != nil {
-			return nil, err
-		}
+	if _, err := s.aimAtHub(ctx, config, rules); err != nil {
+		return nil, err
 	}
 	return s.route(config, rules), nil
 }
@@ -208,14 +199,15 @@ func (s Search) exported(ctx context.Context) (*Route, error) {
 // aimAtHub makes the current context lead to a hub: the one that it leads to or through, else the one whose
 // administrator's entries config holds. It reports false if there is neither.
 func (s Search) aimAtHub(ctx context.Context, config *clientcmdapi.Config, rules *clientcmd.ClientConfigLoadingRules) (bool, error) {
-	if leaveProxy(config) {
+	found, err := s.currentIsHub(ctx, config, rules)
+	switch {
+	case found:
+		leaveProxy(config)
+	case err == nil && kubeconfig.HubCluster(config) != nil:
+		useOwnHub(config)
 		return true, nil
 	}
-	if found, err := s.currentIsHub(ctx, config, rules); found || err != nil || kubeconfig.HubCluster(config) == nil {
-		return found, err
-	}
-	useOwnHub(config)
-	return true, nil
+	return found, err
 }
 
 // currentIsHub reports whether the current context leads to or through a hub, which may be down.
@@ -224,7 +216,7 @@ func (s Search) currentIsHub(ctx context.Context, config *clientcmdapi.Config, r
 	if cluster == nil {
 		return false, nil
 	}
-	if _, _, proxied := proxy.SplitURL(cluster.Server); proxied || leadsToOwnHub(config, config.CurrentContext) {
+	if isProxied(config) || leadsToOwnHub(config, config.CurrentContext) {
 		return true, nil
 	}
 	client, err := clientcmd.NewNonInteractiveClientConfig(*config, "", &clientcmd.ConfigOverrides{}, rules).ClientConfig()
@@ -256,73 +248,4 @@ func probe(ctx context.Context, config *rest.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	return client.RESTClient().Get().AbsPath("/apis", corev1alpha1.SchemeGroupVersion.String()).Do(ctx).Error()
-}
-
-// currentOf returns nil for what the kubeconfig lacks.
-func currentOf(config *clientcmdapi.Config) (*clientcmdapi.Context, *clientcmdapi.Cluster) {
-	current := config.Contexts[config.CurrentContext]
-	if current == nil {
-		return nil, nil
-	}
-	return current, config.Clusters[current.Cluster]
-}
-
-// leadsToOwnHub reports whether a context leads to or through the hub whose administrator's entries config holds.
-func leadsToOwnHub(config *clientcmdapi.Config, name string) bool {
-	own, named := kubeconfig.HubCluster(config), config.Contexts[name]
-	if own == nil || named == nil || config.Clusters[named.Cluster] == nil {
-		return false
-	}
-	address, _, _ := proxy.SplitURL(config.Clusters[named.Cluster].Server)
-	return address == own.Server && sameAuthority(own, config.Clusters[named.Cluster])
-}
-
-// leaveProxy turns a current context that reaches a member through a hub into one for that hub, and reports whether it did.
-// The credentials are the hub's already. The namespace is the one that kubectl uses now, if one is set.
-func leaveProxy(config *clientcmdapi.Config) bool {
-	current, cluster := currentOf(config)
-	if cluster == nil {
-		return false
-	}
-	address, _, proxied := proxy.SplitURL(cluster.Server)
-	if !proxied {
-		return false
-	}
-	namespace, hub := current.Namespace, *cluster
-	if leadsToOwnHub(config, config.CurrentContext) {
-		namespace = cmp.Or(namespace, ownHubNamespace(config))
-	}
-	hub.Server = address
-	config.Clusters[member.HubContext] = &hub
-	useHubContext(config, current.AuthInfo, namespace)
-	return true
-}
-
-func useOwnHub(config *clientcmdapi.Config) {
-	useHubContext(config, kubeconfig.AdminUser, ownHubNamespace(config))
-}
-
-func useHubContext(config *clientcmdapi.Config, user, namespace string) {
-	config.CurrentContext = member.HubContext
-	config.Contexts[member.HubContext] = &clientcmdapi.Context{Cluster: member.HubContext, AuthInfo: user, Namespace: namespace}
-}
-
-func ownHubNamespace(config *clientcmdapi.Config) string {
-	if leadsToOwnHub(config, member.HubContext) {
-		return config.Contexts[member.HubContext].Namespace
-	}
-	return ""
-}
-
-func sameAuthority(a, b *clientcmdapi.Cluster) bool {
-	return a != nil && b != nil && bytes.Equal(authorityOf(a), authorityOf(b))
-}
-
-// authorityOf is empty if the entry names none that can be read.
-func authorityOf(cluster *clientcmdapi.Cluster) []byte {
-	if cluster.CertificateAuthority == "" {
-		return cluster.CertificateAuthorityData
-	}
-	text, _ := os.ReadFile(cluster.CertificateAuthority)
-	return text
 }

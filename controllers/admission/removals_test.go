@@ -2,8 +2,6 @@ package admission
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,67 +19,39 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
-	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
-	"github.com/flotilla-sh/flotilla/controllers/deliver"
-	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// listed is a testHub as a Catalog, whose members report no copies. Each read of a source takes delay.
-type listed struct {
-	*testHub
-	delay time.Duration
-}
-
-func (l listed) Source(ref resource.Ref) *unstructured.Unstructured {
-	time.Sleep(l.delay)
-	return l.testHub.Source(ref)
-}
-
-func (l listed) Namespaces() []*corev1.Namespace {
-	return slices.Collect(maps.Values(l.testHub.Namespaces))
-}
-
-func (l listed) BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObject {
-	return slices.DeleteFunc(slices.Collect(maps.Values(l.Objects)), func(f corev1alpha1.GenericFederatedObject) bool {
-		return !slices.Contains(catalog.BoundPolicies(f), policy)
-	})
-}
-
-func (l listed) FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject {
-	return slices.DeleteFunc(slices.Collect(maps.Values(l.Objects)), func(f corev1alpha1.GenericFederatedObject) bool { return f.GetNamespace() != namespace })
-}
-
-func (listed) State(string, resource.Ref, corev1alpha1.GenericFederatedObject) deliver.CopyState {
-	return deliver.CopyState{}
-}
-
-func (l listed) warnings(t *testing.T, operation admission.Operation, object *unstructured.Unstructured, next, old runtime.Object) (said warnings) {
-	var plugin Losses
-	plugin.Connect(l, l, l, decide.Settings{HandoverTimeout: decide.NoHandoverTimeout})
+// request runs the validation of a write or a deletion, and returns its warnings.
+func (h *testHub) request(t *testing.T, operation admission.Operation, object *unstructured.Unstructured, next, old runtime.Object) (said warnings) {
 	plural, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 	a := admission.NewAttributesRecord(next, old, object.GroupVersionKind(), object.GetNamespace(), object.GetName(), plural, "", operation, nil, false, nil)
-	require.NoError(t, plugin.Validate(warning.WithWarningRecorder(t.Context(), &said), a, nil))
+	require.NoError(t, h.plugin().Validate(warning.WithWarningRecorder(t.Context(), &said), a, nil))
 	return said
 }
 
+func (h *testHub) delete(t *testing.T, manifest string) warnings {
+	object := parse(t, manifest)
+	return h.request(t, admission.Delete, object, nil, object)
+}
+
 // writePolicy creates or edits the policy "main" of a namespace, or the cluster-wide one.
-func (l listed) writePolicy(t *testing.T, namespace, spec string) warnings {
+func (h *testHub) writePolicy(t *testing.T, namespace, spec string) warnings {
 	kind := "PropagationPolicy"
 	if namespace == "" {
 		kind = "Cluster" + kind
 	}
 	policy := parse(t, fmt.Sprintf(`{apiVersion: core.kubeadmiral.io/v1alpha1, kind: %s, metadata: {name: main, namespace: %q}, spec: {%s}}`, kind, namespace, spec))
-	stored := l.PropagationPolicy(namespace, "main")
+	stored := h.PropagationPolicy(namespace, "main")
 	if stored == nil {
-		return l.warnings(t, admission.Create, policy, policy, nil)
+		return h.request(t, admission.Create, policy, policy, nil)
 	}
 	old := policy.DeepCopy()
 	var err error
 	old.Object["spec"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(stored)
 	require.NoError(t, err)
-	return l.warnings(t, admission.Update, policy, policy, old)
+	return h.request(t, admission.Update, policy, policy, old)
 }
 
 func (h *testHub) setPolicy(t *testing.T, key types.NamespacedName, spec string) {
@@ -114,7 +84,7 @@ func TestWhatAPolicyRemoves(t *testing.T) {
 	}{
 		"a follower counts":        {spec: onlyLima, want: warnings{removes + "2 copies from oslo."}},
 		"a smaller share does not": {spec: "schedulingMode: Divide"},
-		"a misspelt name":          {spec: "schedulingMode: Duplicate, placement: [{cluster: lima}, {cluster: olso}]"},
+		"a misspelt name":          {spec: "schedulingMode: Duplicate, placement: [{cluster: lima}, {cluster: olso}]", want: warnings{`spec.placement[1]: there is no member "olso". Did you mean "oslo"?`}},
 		"followers that stop following": {
 			spec: "schedulingMode: Duplicate, disableFollowerScheduling: true", want: warnings{removes + "2 copies: 1 from lima, 1 from oslo."},
 		},
@@ -173,7 +143,7 @@ func TestWhatAPolicyRemoves(t *testing.T) {
 				if tt.clusterWide {
 					namespace = ""
 				}
-				assert.Equal(t, tt.want, listed{testHub: h}.writePolicy(t, namespace, tt.spec))
+				assert.Equal(t, tt.want, h.writePolicy(t, namespace, tt.spec))
 			})
 		})
 	}
@@ -185,8 +155,9 @@ func TestAPolicyWithManyUsersIsAnsweredInTime(t *testing.T) {
 		for i := range 30 {
 			h.store(t, mounting(fmt.Sprint("web-", i), "BOUND"))
 		}
+		h.delay = 30 * time.Millisecond
 		began := time.Now()
-		said := listed{h, 30 * time.Millisecond}.writePolicy(t, "shop", onlyLima)
+		said := h.writePolicy(t, "shop", onlyLima)
 		assert.Less(t, time.Since(began), trialTime+trialTime/5)
 		require.Len(t, said, 1)
 		assert.Regexp(t, `removes at least \d+ copies from oslo\. \d+ objects could not be checked in time`, said[0])
@@ -229,8 +200,7 @@ func TestWhatADeletionTakes(t *testing.T) {
 			if tt.want != "" {
 				want = warnings{tt.want}
 			}
-			deleted := parse(t, tt.deleted)
-			assert.Equal(t, want, listed{testHub: h}.warnings(t, admission.Delete, deleted, nil, deleted))
+			assert.Equal(t, want, h.delete(t, tt.deleted))
 		})
 	}
 }

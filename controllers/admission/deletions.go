@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -22,71 +20,81 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
-// warnOfDeletion says in how many members a deletion takes data: that of a volume claim,
-// of the claims in a namespace, or of those that a workload takes with it.
-func (s *lossState) warnOfDeletion(ctx context.Context, a admission.Attributes) {
+const mostMembersNamed = 10
+
+// deletionWarnings say what a deletion leaves without a binding, or in how many members it takes data.
+func (h *hubState) deletionWarnings(ctx context.Context, a admission.Attributes) []string {
 	// The request for a collection has no name, and comes here once for each object.
 	object, ok := a.GetOldObject().(metav1.Object)
 	if !ok {
-		return
+		return nil
 	}
 	ref := resource.Ref{GroupKind: a.GetKind().GroupKind(), Namespace: object.GetNamespace(), Name: object.GetName()}
-	stored := s.catalog.Federated(ref)
-	var members sets.Set[string]
+	// The deletion of a namespace has had its warning, and the hub is now emptying it.
+	if namespace := h.Namespace(ref.Namespace); namespace != nil && namespace.DeletionTimestamp != nil {
+		return nil
+	}
 	switch {
+	case ref.GroupKind == placementKind:
+		return h.deselectionWarnings(ref.Name, nil)
+	case ref.Group == corev1alpha1.GroupName && strings.HasSuffix(ref.Kind, "PropagationPolicy"):
+		return h.policyDeletionWarnings(ctx, ref)
+	}
+
+	options, _ := a.GetOperationOptions().(*metav1.DeleteOptions)
+	asRequested := func(source *unstructured.Unstructured) {
+		// The orphan annotation is often set just before, and the cache may not have it yet.
+		source.SetAnnotations(object.GetAnnotations())
+		if options != nil && ptr.Deref(options.PropagationPolicy, "") == metav1.DeletePropagationOrphan {
+			source.SetFinalizers(append(source.GetFinalizers(), metav1.FinalizerOrphanDependents))
+		}
+	}
+	var members sets.Set[string]
+	effect := "deletes the data of its volume claims"
+	switch stored := h.Federated(ref); {
 	case ref.GroupKind == resource.NamespaceKind:
-		members = s.dataInNamespace(ref.Name, s.copiesDeleted(ctx, a, stored))
+		members = h.dataInNamespace(ctx, ref.Name, h.copiesDeleted(ctx, stored, asRequested))
 	case stored != nil && holdsData(stored):
-		members = s.dataOf(stored, s.copiesDeleted(ctx, a, stored), nil)
+		members = dataOf(stored, h.copiesDeleted(ctx, stored, asRequested), nil)
+		if ref.GroupKind == resource.PVCKind {
+			effect = "deletes its data"
+		} else if _, hasPods := podspec.Path(ref.GroupKind); !hasPods {
+			effect = "may delete the data of its volume claims" // That is up to its operator.
+		}
 	}
 	if len(members) == 0 {
-		return
+		return nil
 	}
-	effect := "deletes the data of its volume claims"
-	if ref.GroupKind == resource.PVCKind {
-		effect = "deletes its data"
-	} else if _, hasPods := podspec.Path(ref.GroupKind); !hasPods && ref.GroupKind != resource.NamespaceKind {
-		effect = "may delete the data of its volume claims" // That is up to its operator.
-	}
-	warning.AddWarning(ctx, "", fmt.Sprintf("Deleting %s %s %s in %s: %s.",
-		strings.ToLower(ref.Kind), ref.Key(), effect, message.Count(len(members), "member", "members"), message.List(sets.List(members), ", ", mostMembersNamed)))
+	return []string{fmt.Sprintf("Deleting %s %s %s in %s: %s.",
+		strings.ToLower(ref.Kind), ref.Key(), effect, message.Count(len(members), "member", "members"), message.List(sets.List(members), ", ", mostMembersNamed))}
 }
-
-const mostMembersNamed = 10
 
 func holdsData(federated corev1alpha1.GenericFederatedObject) bool {
 	return resource.SourceRef(federated).GroupKind == resource.PVCKind || len(federated.GetSpec().VolumeClaims) > 0
 }
 
-// copiesDeleted returns the members where the request deletes its object's copy. stored may be nil.
-func (s *lossState) copiesDeleted(ctx context.Context, a admission.Attributes, stored corev1alpha1.GenericFederatedObject) sets.Set[string] {
-	if stored == nil {
+// copiesDeleted returns the members where the deletion of a source deletes its copy. stored may be nil. amend may change the source first.
+func (h *hubState) copiesDeleted(ctx context.Context, stored corev1alpha1.GenericFederatedObject, amend func(*unstructured.Unstructured)) sets.Set[string] {
+	if stored == nil || !resource.Generated(stored) {
 		return nil
 	}
 	ref := resource.SourceRef(stored)
-	source := s.catalog.Source(ref)
-	if source == nil || !resource.Generated(stored) {
+	source := h.Source(ref).DeepCopy()
+	if source == nil {
 		return nil
 	}
-	// The orphan annotation is often set just before, and the cache may not have it yet.
-	source = source.DeepCopy()
-	source.SetAnnotations(a.GetOldObject().(metav1.Object).GetAnnotations())
+	amend(source)
 	source.SetDeletionTimestamp(new(metav1.Now()))
-	if options, ok := a.GetOperationOptions().(*metav1.DeleteOptions); ok && ptr.Deref(options.PropagationPolicy, "") == metav1.DeletePropagationOrphan {
-		source.SetFinalizers(append(source.GetFinalizers(), metav1.FinalizerOrphanDependents))
-	}
-	settings := s.hub.settings
-	settings.Now = time.Now()
-	result, err := decide.Federate(ctx, &preview{hubState: s.hub, ctx: ctx, source: source}, settings, ref)
+	result, err := decide.Federate(ctx, &preview{hubState: h, ctx: ctx, source: source}, h.currentSettings(), ref)
 	if err != nil || result.Object == nil {
 		return nil
 	}
-	return s.deletedAmong(resource.Placed(stored.GetSpec()).Difference(resource.Placed(result.Object.GetSpec())), stored, result.Object)
+	return h.deletedAmong(placed(stored), stored, result.Object)
 }
 
 // dataInNamespace returns the members that lose data with a namespace's contents. deleted are those where the namespace is to go too.
-func (s *lossState) dataInNamespace(namespace string, deleted sets.Set[string]) sets.Set[string] {
-	contents, members := s.catalog.FederatedIn(namespace), sets.New[string]()
+func (h *hubState) dataInNamespace(ctx context.Context, namespace string, deleted sets.Set[string]) sets.Set[string] {
+	contents, members := h.FederatedIn(namespace), sets.New[string]()
 	// A namespace stays in a member where something in it is left running.
 	emptied := deleted.Clone()
 	for _, federated := range contents {
@@ -98,14 +106,22 @@ func (s *lossState) dataInNamespace(namespace string, deleted sets.Set[string]) 
 	}
 	for _, federated := range contents {
 		if holdsData(federated) {
-			members = members.Union(s.dataOf(federated, s.deletedAmong(resource.Placed(federated.GetSpec()), federated, federated), emptied))
+			copyGoes := h.copiesDeleted(ctx, federated, func(*unstructured.Unstructured) {})
+			copyStays := placed(federated).Difference(copyGoes)
+			members = members.Union(dataOf(federated, copyGoes, emptied.Difference(copyStays)))
+		}
+	}
+	// No federated object records the claims of a workload that was deleted earlier.
+	for member := range emptied {
+		if h.copies.HasLeftClaims(member, namespace) {
+			members.Insert(member)
 		}
 	}
 	return members
 }
 
 // dataOf returns the members where a claim's or a workload's data goes, given those where its copy goes and those where the whole namespace does.
-func (s *lossState) dataOf(federated corev1alpha1.GenericFederatedObject, copyGoes, namespaceGoes sets.Set[string]) sets.Set[string] {
+func dataOf(federated corev1alpha1.GenericFederatedObject, copyGoes, namespaceGoes sets.Set[string]) sets.Set[string] {
 	ref := resource.SourceRef(federated)
 	if ref.GroupKind == resource.PVCKind {
 		return copyGoes
