@@ -192,8 +192,7 @@ func (d *Deliverer) HasLeftClaims(memberName, namespace string) bool {
 	if s == nil {
 		return false
 	}
-	claims, _ := s.member.Claims(namespace)
-	for _, claim := range claims {
+	for _, claim := range s.member.Claims(namespace).Bound {
 		if claim.Annotations[resource.ClaimOfCopyAnnotation] == d.HubID {
 			return true
 		}
