@@ -1,8 +1,10 @@
 package admission
 
 import (
+	"slices"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
@@ -12,6 +14,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // mutateCoreKind keeps the hub's own records on an object of its core API group.
@@ -28,15 +31,18 @@ func mutateCoreKind(a admission.Attributes, object *unstructured.Unstructured) e
 			controllerutil.AddFinalizer(object, corev1alpha1.SyncFinalizer)
 		}
 		if !creating {
-			return recordWithdrawals(a.GetOldObject(), object)
+			return keepDecision(a.GetOldObject(), object)
 		}
 	}
 	return nil
 }
 
-// recordWithdrawals adds to spec.withdrawn the members that a user or a third-party controller
-// has taken out of a federated object's placements. Without an entry there, no copy is deleted.
-func recordWithdrawals(old runtime.Object, object *unstructured.Unstructured) error {
+// decisionRecords are the fields of a federated object's spec from which the next decision learns what runs where, and why.
+var decisionRecords = []string{"decision", "binding", "lostBinding", "needs", "held", "pinned", "volumeClaims", "frozen"}
+
+// keepDecision lets a user or a third-party controller take out of a federated object only the placements that
+// the hub did not make. It adds those members to spec.withdrawn: without an entry there, no copy is deleted.
+func keepDecision(old runtime.Object, object *unstructured.Unstructured) error {
 	before, err := typed.Decode[corev1alpha1.FederatedObject](old)
 	if err != nil {
 		return err
@@ -45,17 +51,31 @@ func recordWithdrawals(old runtime.Object, object *unstructured.Unstructured) er
 	if err != nil {
 		return err
 	}
-	// A client that does not know the field must not lose what is in it.
-	after.Spec.Withdrawn = before.Spec.Withdrawn
-	decide.Withdraw(&before.Spec, &after.Spec)
+	// A client that does not know a field must not lose what is in it.
+	kept, fields := before.Spec, []string{"withdrawn"}
+	kept.Placements = after.Spec.Placements
+	if resource.Generated(before) && resource.Generated(after) {
+		fields = append(fields, slices.DeleteFunc(slices.Clone(decisionRecords), func(field string) bool { return resource.ValueAt(object.Object, "spec", field) != nil })...)
+		for _, entry := range before.Spec.Placements {
+			if decide.IsBuiltinController(entry.Controller) && !resource.PlacedBy(&kept, entry.Controller).IsSuperset(resource.PlacedBy(&before.Spec, entry.Controller)) {
+				kept.Placements = append(slices.DeleteFunc(kept.Placements, func(edited corev1alpha1.PlacementWithController) bool { return edited.Controller == entry.Controller }), entry)
+				fields = append(fields, "placements")
+			}
+		}
+	}
+	decide.Withdraw(&before.Spec, &kept)
 
-	spec, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&corev1alpha1.GenericFederatedObjectSpec{Withdrawn: after.Spec.Withdrawn})
+	kept.Template = apiextensionsv1.JSON{}
+	spec, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&kept)
 	if err != nil {
 		return err
 	}
-	if spec["withdrawn"] == nil {
-		unstructured.RemoveNestedField(object.Object, "spec", "withdrawn")
-		return nil
+	for _, field := range fields {
+		if spec[field] == nil {
+			unstructured.RemoveNestedField(object.Object, "spec", field)
+		} else if err := unstructured.SetNestedField(object.Object, spec[field], "spec", field); err != nil {
+			return err
+		}
 	}
-	return unstructured.SetNestedField(object.Object, spec["withdrawn"], "spec", "withdrawn")
+	return nil
 }

@@ -74,6 +74,18 @@ func TestAnEditOfPlacementsRecordsWithdrawals(t *testing.T) {
 	}
 }
 
+func TestAnEditOfAGeneratedObjectKeepsTheHubsDecision(t *testing.T) {
+	generated := func(spec string) string {
+		return withMetadata(core("FederatedObject", template+", "+spec), "annotations: {flotilla.sh/source-uid: web}")
+	}
+	const scheduled, lost = "{controller: kubeadmiral.io/global-scheduler, placement: [{cluster: lima}]}", "lostBinding: {via: Label}"
+	admitted, _, err := newHub().write(t, generated("placements: []"), generated("placements: ["+scheduled+", {controller: mine, placement: [{cluster: oslo}]}], "+lost))
+	require.NoError(t, err)
+	want, _, err := newHub().write(t, generated("placements: ["+scheduled+"], withdrawn: [{cluster: oslo}], "+lost), "")
+	require.NoError(t, err)
+	assert.Equal(t, want.Object["spec"], admitted.Object["spec"])
+}
+
 func TestOnlyTheHubsOwnRecordsGoWithoutManagedFields(t *testing.T) {
 	manifest, h := withMetadata(core("FederatedObject", template), "managedFields: [{manager: someone}]"), newHub()
 	admitted, _, _ := h.write(t, manifest, "")
