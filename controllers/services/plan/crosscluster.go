@@ -81,10 +81,19 @@ func (c CrossCluster) participates(member string, already bool) bool {
 	return status == corev1alpha1.ClusterPropagationOK || already && !status.Occupied()
 }
 
+// keeps reports whether a list covers a member. One that already takes part
+// goes on while the list has a name that no member has, which may be a typo for it.
+func (c CrossCluster) keeps(names []string, member string, already bool) bool {
+	unknown := func(name string) bool {
+		return !slices.ContainsFunc(c.Members, func(m Participant) bool { return m.Name == name })
+	}
+	return Selects(names, member) || (already && slices.ContainsFunc(names, unknown))
+}
+
 // Copies returns what one member should hold, given what it holds.
 func (c CrossCluster) Copies(consumer string, existing []*discoveryv1.EndpointSlice) []Copy {
 	i := slices.IndexFunc(c.Members, func(m Participant) bool { return m.Name == consumer })
-	if i < 0 || c.Service == nil || !Selects(c.Spec.Consumers(), consumer) || !c.participates(consumer, len(existing) > 0) {
+	if i < 0 || c.Service == nil || !c.keeps(c.Spec.Consumers(), consumer, len(existing) > 0) || !c.participates(consumer, len(existing) > 0) {
 		return nil
 	}
 	present := sets.New[string]()
@@ -97,7 +106,7 @@ func (c CrossCluster) Copies(consumer string, existing []*discoveryv1.EndpointSl
 	self, names := c.Members[i], c.Spec.Providers()
 	ports, _ := c.ports()
 	for _, m := range c.Members {
-		if m.Name != consumer && Selects(names, m.Name) && (!m.Simulated || self.Simulated) && c.participates(m.Name, present.Has(m.Name)) {
+		if m.Name != consumer && c.keeps(names, m.Name, present.Has(m.Name)) && (!m.Simulated || self.Simulated) && c.participates(m.Name, present.Has(m.Name)) {
 			m.Ports = ports
 			providers = append(providers, m.Provider)
 		}
