@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 )
 
 func TestAddresses(t *testing.T) {
@@ -69,6 +71,6 @@ func TestZeroMeansTheDefaultWaitAndNegativeNone(t *testing.T) {
 	options, err := Options{FailoverAfter: -1}.complete()
 	require.NoError(t, err)
 	assert.Equal(t, 15*time.Second, options.UnreadyAfter)
-	assert.Equal(t, 5*time.Minute, options.HandoverTimeout)
+	assert.Equal(t, decide.NoHandoverTimeout, options.HandoverTimeout)
 	assert.Zero(t, options.FailoverAfter)
 }

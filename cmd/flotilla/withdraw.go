@@ -27,7 +27,8 @@ func withdrawCommand() *cobra.Command {
 		Long: `An object that loses its policy label, its namespace's label or its Placement
 keeps its copies. This removes them, and leaves the object on the hub. For a
 namespace it covers everything in it that has lost its binding. What is still
-bound stays, and so do volume claims.`,
+bound stays, and so do volume claims. An object that has lost one binding and
+still has another, such as its namespace's policy, is left to that one.`,
 		Example: `  flotilla withdraw deployment/web -n shop
   flotilla withdraw namespace/shop`,
 		Args: cobra.ExactArgs(1),

@@ -54,7 +54,7 @@ func sourceBindingWarnings(ref resource.Ref, before, now annotation.Metadata, st
 	}
 	bound := len(spec.Follows) > 0 || (spec.Binding != nil && spec.Binding.Via != "")
 	switch {
-	case withdraws(now) && !withdraws(before) && bound && placed(next).IsSuperset(placed(stored)) && !has(decide.ReasonInvalidAnnotation):
+	case withdraws(now) && !withdraws(before) && bound && (stored == nil || stored.GetSpec().LostBinding == nil) && placed(next).IsSuperset(placed(stored)) && !has(decide.ReasonInvalidAnnotation):
 		return []string{stillBound}
 	case spec.LostBinding != nil && !maps.Equal(before.Labels, now.Labels) && stored != nil && stored.GetSpec().LostBinding == nil && !has(decide.ReasonUnbound):
 		return []string{fmt.Sprintf("Its copies stay and get no edits. To remove them instead, run \"flotilla withdraw %s\".", decide.Argument(ref))}

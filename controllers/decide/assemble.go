@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"math"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -18,6 +19,7 @@ import (
 // derivedAnnotations are worked out again by every decision.
 var derivedAnnotations = []string{
 	corev1alpha1.EnableFollowerSchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, corev1alpha1.AutoMigrationInfoAnnotation,
+	autoscalerAnnotation,
 }
 
 // Scheduling is the value of the annotation that tells a source's readers where it was placed.
@@ -51,7 +53,11 @@ func (f *federation) assemble(spec *corev1alpha1.GenericFederatedObjectSpec, lea
 	}
 	// An unbound object's copies get no edits, so their replica counts stay theirs.
 	wasRetained := spec.LostBinding != nil && f.stored != nil && corev1alpha1.AnnotationIsTrue(f.stored.GetAnnotations(), corev1alpha1.RetainReplicasAnnotation)
-	if f.autoscaled(leads) || wasRetained {
+	autoscaler := f.autoscaler(leads)
+	if autoscaler != "" {
+		f.annotations[autoscalerAnnotation] = autoscaler
+	}
+	if autoscaler != "" || wasRetained {
 		f.annotations[corev1alpha1.RetainReplicasAnnotation] = "true"
 	}
 	annotations := withMoved(object.GetAnnotations(), f.source.GetAnnotations(), movedAnnotations)
@@ -100,6 +106,22 @@ func (f *federation) annotateScheduling(annotations map[string]string, decision 
 	}
 	text, _ := json.Marshal(note) // Numbers and names always encode.
 	annotations[corev1alpha1.SchedulingAnnotation] = string(text)
+}
+
+// forgottenShares returns where a source ran when its kind's former type config was deleted, and its federated
+// object with it. A source that is newer than the type config has the annotation only from an exported manifest.
+func (f *federation) forgottenShares() shares {
+	var note Scheduling
+	text := f.source.GetAnnotations()[corev1alpha1.SchedulingAnnotation]
+	if f.stored != nil || text == "" || f.source.GetCreationTimestamp().After(f.config.CreationTimestamp.Time) || json.Unmarshal([]byte(text), &note) != nil {
+		return nil
+	}
+	for _, share := range note.Placement {
+		if share != nil && (*share < 0 || *share > math.MaxInt32) {
+			return nil
+		}
+	}
+	return note.Placement
 }
 
 // pendingStages lists the third-party stages that have yet to see this version. The built-in ones have just run.

@@ -1,7 +1,11 @@
 package decide
 
 import (
+	"slices"
+	"strings"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -11,24 +15,49 @@ import (
 const CentralizedUnsupported = "Centralised autoscaling is not supported, so this autoscaler stays on the hub. Remove label " +
 	corev1alpha1.HPAModeLabel + " to run it in each member."
 
+// autoscalerAnnotation on a workload's federated object names its autoscaler, as KIND.GROUP/NAME.
+const autoscalerAnnotation = "internal.flotilla.sh/autoscaler"
+
 // Centralized reports whether an autoscaler asks to scale on the hub, which has no pod metrics.
 func Centralized(source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) bool {
 	return resource.IsAutoscaler(config) && source.GetLabels()[corev1alpha1.HPAModeLabel] == corev1alpha1.HPAModeCentralized
 }
 
-// autoscaled reports whether this object's autoscaler goes to members, so that its replicas are theirs to set.
-func (f *federation) autoscaled(leads bool) bool {
+// autoscaler returns the autoscalerAnnotation of an object whose replicas are the members' to set, and "" for any other.
+func (f *federation) autoscaler(leads bool) string {
 	if f.config.Spec.PathDefinition.ReplicasSpec == "" {
-		return false
+		return ""
 	}
-	for _, ref := range f.world.Attached(f.ref) {
+	for _, ref := range slices.SortedFunc(slices.Values(f.world.Attached(f.ref)), compareRefs) {
 		config, source := f.world.Type(ref.GroupKind), f.world.Source(ref)
 		if config == nil || source == nil || source.GetDeletionTimestamp() != nil || !resource.IsAutoscaler(config) || Centralized(source, config) {
 			continue
 		}
 		if (leads && MayFollow(source)) || Bind(f.world, source).Via != "" {
-			return true
+			return ref.GroupKind.String() + "/" + ref.Name
 		}
 	}
-	return false
+	former := f.storedAnnotation(autoscalerAnnotation)
+	if kind, name, found := strings.Cut(former, "/"); found && f.stillScales(resource.Ref{GroupKind: schema.ParseGroupKind(kind), Namespace: f.ref.Namespace, Name: name}) {
+		return former
+	}
+	return ""
+}
+
+// stillScales reports whether an autoscaler has stopped being this object's only by a mistake, or
+// still has copies that scale it. Going back to the hub's replica count would then stop pods.
+func (f *federation) stillScales(autoscaler resource.Ref) bool {
+	config := f.world.Type(autoscaler.GroupKind)
+	if config == nil || config.DeletionTimestamp != nil {
+		return true
+	}
+	source, federated := f.world.Source(autoscaler), f.world.Federated(autoscaler)
+	if source == nil || federated == nil || len(federated.GetSpec().Placements) == 0 {
+		return false
+	}
+	template, err := federated.GetSpec().TemplateObject()
+	if err != nil {
+		return true
+	}
+	return slices.Contains(resource.ReferencedLeaders(template, config), f.ref) || !slices.ContainsFunc(resource.ReferencedLeaders(source, config), f.world.HasSource)
 }

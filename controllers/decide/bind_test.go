@@ -22,7 +22,7 @@ func TestALabelBeatsTheNamespaceDefaultWhichBeatsPlacements(t *testing.T) {
 	settings := h.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, labels: {` + bound + `}}}`)
 	assert.Equal(t, "lima", h.settle().placed(settings))
 
-	h.Sources[settings].SetLabels(nil)
+	h.withdraw(settings)
 	assert.Equal(t, "oslo", h.settle().placed(settings))
 	assert.Empty(t, h.problems(settings), "Divide is no mistake in a default that covers every kind")
 

@@ -92,11 +92,13 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	binding := Bind(f.world, f.source)
 	lost, leaders, service := LostBinding(f.world, binding, f.stored), f.findLeaders(binding), f.multiClusterService()
 	boundByNamespace := binding.Namespace != "" || leaders.boundByNamespace
-	if resource.IsAutoscaler(f.config) && binding.Via != corev1alpha1.BoundByLabel && len(leaders.members) > 0 {
+	hadOwnLabel := binding.Via == corev1alpha1.BoundByLabel || orZero(lost).Via == corev1alpha1.BoundByLabel
+	if resource.IsAutoscaler(f.config) && !hadOwnLabel && len(leaders.members) > 0 {
 		// An autoscaler belongs where its target runs, not everywhere that its namespace goes.
 		binding.Via, binding.Policy, lost = "", nil, nil
 	}
-	follows, withdrawn := len(leaders.members) > 0 || service != nil, lost != nil && f.withdrawOrdered(lost.Namespace)
+	follows, fallback := len(leaders.members) > 0 || service != nil, lost != nil && binding.Via != "" && !sameBinding(binding, *lost)
+	withdrawn := lost != nil && !fallback && f.withdrawOrdered(lost.Namespace)
 	if withdrawn {
 		binding.Via, binding.Policy, lost = "", nil, nil
 	}
@@ -111,15 +113,32 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	switch {
 	case Centralized(f.source, f.config):
 		f.problem(ReasonUnsupported, CentralizedUnsupported)
+		lost, leaders.lostBinding = nil, nil
+		if len(entries(f.previous, true).Placements) > 0 && !f.withdrawOrdered("") {
+			// The label is no order to remove the copies that it has.
+			spec.Placements, spec.Decision, spec.Follows = f.previous.Placements, f.previous.Decision, f.previous.Follows
+			own.frozen, leaders.edited, lost = resource.Placed(f.previous), nil, &corev1alpha1.Binding{}
+		}
 	case resource.Finished(f.source) && wanted && !withdrawn:
+		if fallback {
+			lost = nil
+		}
 		// A finished Job or Pod would run again in any new member.
 		spec.Placements, spec.Decision, spec.Follows = f.previous.Placements, f.previous.Decision, f.previous.Follows
 		own.stalled = lost != nil
 	default:
-		own = f.placeOwn(ctx, binding, lost, boundByNamespace, follows)
+		fellBack := false
+		if fallback {
+			own, fellBack = f.fallBack(ctx, binding, *lost, boundByNamespace)
+		}
+		if fellBack {
+			lost = nil
+		} else {
+			own = f.placeOwn(ctx, binding, lost, boundByNamespace, follows)
+		}
 		f.confineSecret(&leaders, own, cmp.Or(lost, &binding))
 		f.addPlacements(spec, own, leaders, service)
-		if wanted && !withdrawn {
+		if !withdrawn {
 			f.pinStartedJob(spec, binding)
 		}
 	}
@@ -147,7 +166,7 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	}
 
 	// 6. Warn of mistakes that do not change the decision.
-	f.reportUnbound(lost, binding, frozen)
+	f.reportUnbound(lost, binding, leaders, frozen)
 	f.reportReinterpreted()
 	f.checkPodFits(spec)
 

@@ -25,6 +25,8 @@ type leaders struct {
 	mayReturn sets.Set[string]
 	// lostBinding is set if the source only stays with a leader that it may no longer follow.
 	lostBinding *corev1alpha1.Binding
+	// unresolved is set if that is because the source now refers to this object, which is not on the hub.
+	unresolved resource.Ref
 	// boundByNamespace says that the source is a prerequisite of a namespace that is placed as a whole.
 	boundByNamespace bool
 	// orphaning says that some leader leaves its copies running, so they still need the source's.
@@ -87,7 +89,8 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 		}
 		follow(leader, members, stopped)
 	}
-	for _, named := range resource.ReferencedLeaders(f.source, f.config) {
+	referenced := resource.ReferencedLeaders(f.source, f.config)
+	for _, named := range referenced {
 		leader := f.world.Federated(named)
 		if leader == nil || leader.GetAnnotations()[corev1alpha1.EnableFollowerSchedulingAnnotation] != "true" || !found.admit(leader) {
 			continue
@@ -104,12 +107,28 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 		}
 		follow(leader, resource.Placed(leader.GetSpec()), lost)
 	}
+	// If the reference that replaced its last leaders names nothing, as a typo does, it stays with them.
+	if len(found.members) == 0 && len(followed) > 0 && (binding.Via == "" || (binding.Namespace != "" && resource.IsAutoscaler(f.config))) {
+		unknown := slices.IndexFunc(referenced, func(named resource.Ref) bool { return !listsLeader(f.previous, named) && !f.world.HasSource(named) })
+		for _, former := range f.previous.Follows {
+			if leader := f.world.Federated(resource.LeaderRef(former)); unknown >= 0 && leader != nil && f.referredTo(resource.LeaderRef(former)) && found.admit(leader) {
+				follow(leader, resource.Placed(leader.GetSpec()), &corev1alpha1.Binding{})
+				found.unresolved = referenced[unknown]
+			}
+		}
+	}
 	for _, former := range f.previous.Follows {
 		if found.members[resource.LeaderRef(former)] == nil && f.runsUnrecorded(resource.LeaderRef(former)) {
 			found.add(resource.LeaderRef(former), followed.Clone(), resource.Frozen(f.previous), placed)
 		}
 	}
 	return found
+}
+
+// referredTo reports whether the stored version of the source refers to a leader.
+func (f *federation) referredTo(leader resource.Ref) bool {
+	template, err := f.previous.TemplateObject()
+	return err == nil && slices.Contains(resource.ReferencedLeaders(template, f.config), leader)
 }
 
 func listsLeader(spec *corev1alpha1.GenericFederatedObjectSpec, leader resource.Ref) bool {

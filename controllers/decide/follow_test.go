@@ -134,3 +134,53 @@ func TestAMistypedConsumerKeepsTheService(t *testing.T) {
 	assert.Equal(t, "lima oslo", consume("lmia"))
 	assert.Equal(t, "oslo pune", consume("pune"))
 }
+
+func TestAMistakeInASecretsNewBindingTakesItFromNoMember(t *testing.T) {
+	for _, policy := range []string{"absent", "nowhere"} {
+		h := newHub(t)
+		h.policy("main", "Duplicate", "lima")
+		h.policy("nowhere", "Duplicate", "lmia")
+		h.add(deployment(bound, "imagePullSecrets: [{name: pull}]"))
+		secret := h.add(`{apiVersion: v1, kind: Secret, metadata: {name: pull}}`)
+		h.settle().set(secret, policy, "metadata", "labels", corev1alpha1.PropagationPolicyNameLabel)
+		h.policy("main", "Duplicate", "lima", "oslo")
+		assert.Equal(t, "lima", h.settle().placed(secret), policy)
+		assert.NotEmpty(t, h.problems(secret), policy)
+	}
+}
+
+func TestAMistakeInAnAutoscalerKeepsItAndTheReplicasThatItSet(t *testing.T) {
+	mistype := func(h *hub, scaler resource.Ref) { h.set(scaler, "wbe", "spec", "scaleTargetRef", "name") }
+	tests := map[string]struct {
+		byNamespace bool
+		mistake     func(*hub, resource.Ref)
+	}{
+		"a mistyped target":        {mistake: mistype},
+		"and in a bound namespace": {mistake: mistype, byNamespace: true},
+		"an opt-out":               {mistake: func(h *hub, scaler resource.Ref) { h.annotate(scaler, corev1alpha1.DisableFollowingAnnotation, "true") }},
+		"centralised mode": {mistake: func(h *hub, scaler resource.Ref) {
+			h.Sources[scaler].SetLabels(map[string]string{corev1alpha1.HPAModeLabel: corev1alpha1.HPAModeCentralized})
+		}},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			h := newHub(t)
+			h.policy("main", "Duplicate", "lima")
+			if tt.byNamespace {
+				h.policy("usual", "Duplicate", "oslo")
+				h.namespacePolicy("usual")
+			}
+			h.add(deployment(bound, ""))
+			scaler := h.add(`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web}, spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`)
+			before := h.settle().hashes("lima")
+			require.Len(t, before, 2)
+
+			tt.mistake(h, scaler)
+			assert.Equal(t, before, h.settle().hashes("lima"))
+			assert.Contains(t, h.problems(scaler), decide.ReasonUnbound)
+
+			h.annotate(scaler, corev1alpha1.WithdrawAnnotation, "true")
+			assert.False(t, resource.IsPlaced(h.settle().spec(scaler), "lima"))
+		})
+	}
+}

@@ -14,7 +14,7 @@ import (
 // pinStartedJob undoes a change of members that would stop a Job that has started, or start it again elsewhere.
 // A policy may still add members, since that moves nothing.
 func (f *federation) pinStartedJob(spec *corev1alpha1.GenericFederatedObjectSpec, binding corev1alpha1.Binding) {
-	if f.ref.GroupKind != resource.JobKind || f.stored == nil || f.dryRun() {
+	if f.ref.GroupKind != resource.JobKind || f.stored == nil || f.dryRun() || resource.Finished(f.source) {
 		return
 	}
 	before, after := resource.Placed(f.previous), resource.Placed(spec)

@@ -77,3 +77,16 @@ func TestWhatAStartedJobUsesStaysUntilItHasFinished(t *testing.T) {
 		})
 	}
 }
+
+func TestAStartedJobOutlastsTheCronJobThatItFollowed(t *testing.T) {
+	h := newHub(t)
+	h.policy("main", "Duplicate", "lima")
+	cronJob := h.add(`{apiVersion: batch/v1, kind: CronJob, metadata: {name: nightly, labels: {` + bound + `}}}`)
+	job := h.add(`{apiVersion: batch/v1, kind: Job, status: {startTime: "2001-01-01T00:00:00Z"},
+metadata: {name: now, ownerReferences: [{apiVersion: batch/v1, kind: CronJob, name: nightly, uid: u, controller: true}]}}`)
+	h.settle().withdraw(cronJob)
+	assert.Equal(t, "lima", h.settle().placed(job))
+
+	h.set(job, []any{map[string]any{"type": "Complete", "status": "True"}}, "status", "conditions")
+	assert.Empty(t, h.settle().placed(job))
+}

@@ -9,6 +9,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -89,13 +90,15 @@ func (f *federation) serviceMembers(service *networkingv1alpha1.MultiClusterServ
 		return before
 	}
 	if len(providers) == 0 || len(consumers) == 0 {
-		return f.joined()
+		// A member that is joining again has not left.
+		return f.joined().Union(before)
 	}
-	listed := sets.New(providers...).Insert(consumers...)
-	members := f.joined().Intersection(listed)
-	if len(members) < len(listed) {
-		// A name that no member has may be a typo for one that holds the Service.
-		return members.Union(before)
+	listed := slices.Concat(providers, consumers)
+	members := f.joined().Intersection(sets.New(listed...))
+	for member := range before {
+		if slices.Contains(listed, member) || message.Misspells(listed, member, func(name string) bool { return f.member(name) != nil }) {
+			members.Insert(member)
+		}
 	}
 	return members
 }

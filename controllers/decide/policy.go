@@ -21,6 +21,9 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 	if !ok {
 		return f.stall()
 	}
+	if running := f.forgottenShares(); len(running) > 0 {
+		in = schedule.Recall(in, running)
+	}
 	in, pins := f.pinToData(in)
 	outcome, err := schedule.Decide(ctx, in)
 	// Members that have stopped matching get no edits, whether or not the rest can be decided.

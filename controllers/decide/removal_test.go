@@ -92,7 +92,7 @@ func TestWhatRemovesACopy(t *testing.T) {
 			placed: "lima oslo",
 		},
 		"not a Placement without a member": {
-			change: func(h *hub, web resource.Ref) { h.Sources[web].SetLabels(nil); h.mark() },
+			change: func(h *hub, web resource.Ref) { h.withdraw(web); h.mark() },
 			placed: "lima oslo", problem: decide.ReasonNoPlacementTarget,
 		},
 	}

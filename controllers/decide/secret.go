@@ -63,7 +63,10 @@ func (f *federation) confineSecret(found *leaders, own placement, binding *corev
 	if f.stored != nil && scopeOf(f.stored).isOwn() && !f.rebalanceOrdered() {
 		beyond = followed.Difference(union(ownMembers(f.previous))).Difference(allowed).Intersection(union(found.members))
 	}
-	if len(beyond) > 0 {
+	if own.stalled || len(own.allMembers()) == 0 {
+		// A binding that cannot be followed, as after a typo, takes it from no member.
+		beyond = followed.Difference(allowed)
+	} else if len(beyond) > 0 {
 		f.problem(schedule.ProblemAwaitsRebalance, "It followed a workload to %s, beyond its own binding, and gets no edits there. Widen the binding, or remove it there with \"flotilla rebalance %s\".",
 			memberNames(beyond), f.argument())
 	}

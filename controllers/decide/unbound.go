@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,8 +12,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// LostBinding returns what placed a source's copies, if nothing binds it now. A label that names no policy binds nothing.
-// binding is the source's present one, and stored may be nil.
+// LostBinding returns what placed a source's copies, if that no longer binds it and the user has chosen nothing
+// in its place. A label that names no policy binds nothing. binding is the source's present one, and stored may be nil.
 func LostBinding(world HubState, binding corev1alpha1.Binding, stored corev1alpha1.GenericFederatedObject) *corev1alpha1.Binding {
 	if stored == nil || resource.SourceRef(stored).GroupKind == resource.NamespaceKind || resource.DryRun(stored) {
 		return nil
@@ -20,6 +21,8 @@ func LostBinding(world HubState, binding corev1alpha1.Binding, stored corev1alph
 	previous := stored.GetSpec()
 	last := previous.LostBinding
 	switch policy := binding.Policy; {
+	case fallsBack(binding, stored):
+		last = cmp.Or(last, previous.Binding)
 	case policy != nil && world.PropagationPolicy(policy.Namespace, policy.Name) == nil:
 		last = &binding
 	case binding.Via != "":
@@ -45,34 +48,49 @@ func (f *federation) withdrawOrdered(formerNamespace string) bool {
 }
 
 // reportUnbound says what a source has lost, and gives both ways out.
-func (f *federation) reportUnbound(lost *corev1alpha1.Binding, binding corev1alpha1.Binding, frozen sets.Set[string]) {
+func (f *federation) reportUnbound(lost *corev1alpha1.Binding, binding corev1alpha1.Binding, leaders leaders, frozen sets.Set[string]) {
 	if lost == nil {
 		return
 	}
-	if binding.Policy != nil && binding.Policy == lost.Policy {
+	if binding.Policy != nil && sameBinding(binding, *lost) {
 		f.problems = append(f.problems, missing(ReasonPolicyNotFound, *binding.Policy, f.world))
 		return
 	}
-	var cause string
+	effect := "its copies in " + memberNames(frozen) + " stay and get no edits"
+	if len(frozen) == 0 {
+		effect = "its copies get edits only for as long as something else takes it along"
+	}
+	wayOut := "Bind it again, or remove them with"
+	switch {
+	case leaders.unresolved.Name != "" || Centralized(f.source, f.config):
+		wayOut = "Correct that, or remove them with"
+	case binding.Policy != nil:
+		wayOut = "Bind it again, or leave it to " + policyName(*binding.Policy) + " with"
+	case binding.Via != "":
+		wayOut = "Bind it again, or leave it to its namespace's Placement with"
+	}
+	text := fmt.Sprintf("%s, so %s. %s %q. %s", f.lossCause(*lost, leaders), effect, wayOut, f.withdrawCommand(lost.Namespace), f.labelMistake(*lost))
+	f.problem(ReasonUnbound, "%s", strings.TrimSpace(text))
+}
+
+func (f *federation) lossCause(lost corev1alpha1.Binding, leaders leaders) string {
 	switch {
 	case resource.KeptOnHub(f.source):
-		cause = "It is annotated " + corev1alpha1.NoFederatedResourceAnnotation
+		return "It is annotated " + corev1alpha1.NoFederatedResourceAnnotation
+	case Centralized(f.source, f.config):
+		return "It is labelled " + corev1alpha1.HPAModeLabel
 	case lost.Via == corev1alpha1.BoundByLabel:
-		cause = "It has lost the label that named " + policyName(*lost.Policy)
+		return "It has lost the label that named " + policyName(*lost.Policy)
 	case lost.Via == corev1alpha1.BoundByPlacement:
-		cause = "No Placement sends it with namespace " + lost.Namespace + " any more"
+		return "No Placement sends it with namespace " + lost.Namespace + " any more"
 	case lost.Policy != nil:
-		cause = fmt.Sprintf("Label %s of namespace %s no longer binds it to %s", corev1alpha1.DefaultPropagationPolicyLabel, lost.Namespace, policyName(*lost.Policy))
+		return fmt.Sprintf("Label %s of namespace %s no longer binds it to %s", corev1alpha1.DefaultPropagationPolicyLabel, lost.Namespace, policyName(*lost.Policy))
 	case lost.Namespace != "":
-		cause = "Namespace " + lost.Namespace + ", which it went along with, is no longer bound"
-	default:
-		cause = "It is annotated " + corev1alpha1.DisableFollowingAnnotation
+		return "Namespace " + lost.Namespace + ", which it went along with, is no longer bound"
+	case leaders.unresolved.Name != "":
+		return fmt.Sprintf("It now refers to %s %q, which is not on the hub", leaders.unresolved.Kind, leaders.unresolved.Name)
 	}
-	where := ""
-	if len(frozen) > 0 {
-		where = " in " + memberNames(frozen)
-	}
-	f.problem(ReasonUnbound, "%s, so its copies%s stay and get no edits. Bind it again, or remove them with \"%s\".", cause, where, f.withdrawCommand(lost.Namespace))
+	return "It is annotated " + corev1alpha1.DisableFollowingAnnotation
 }
 
 // withdrawCommand covers the whole namespace, if that is what lost the binding.

@@ -29,8 +29,8 @@ func (f *federation) mistakes() (problems []corev1alpha1.Problem) {
 	}
 	for _, typo := range annotation.Replaced(f.ref.GroupKind, annotation.Of(f.stored), metadata) {
 		_, stoodBeside := annotation.Of(resource.TemplateHead(f.stored)).Lookup(typo.Written)
-		// If nothing else takes the place of a policy label, the object has simply lost its binding.
-		unbound := slices.Contains(BindingLabels, typo.Meant.Name) && Bind(f.world, f.source).Via == ""
+		// Without its policy label, the object has simply lost its binding.
+		unbound := slices.Contains(BindingLabels, typo.Meant.Name)
 		if !stoodBeside && !unbound {
 			add(typo)
 		}

@@ -84,7 +84,7 @@ func TestAMisspeltPolicyLabelDoesNotFallBackToTheNamespaces(t *testing.T) {
 	h.Namespaces["shop"].Labels[corev1alpha1.DefaultPropagationPolicyLabel] = "everywhere"
 	h.settle().Sources[secret].SetLabels(map[string]string{"kubeadmiral.io/propogation-policy-name": "main"})
 	assert.Equal(t, "oslo", h.settle().placed(secret))
-	assert.Equal(t, []string{decide.ReasonInvalidAnnotation}, h.problems(secret))
+	assert.Equal(t, []string{decide.ReasonUnbound}, h.problems(secret))
 }
 
 func TestAHandWrittenObjectWithAMistakeKeepsItsCopies(t *testing.T) {

@@ -2,6 +2,7 @@ package message
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -49,4 +50,9 @@ func distance(a, b string) int {
 		}
 	}
 	return row[len(b)]
+}
+
+// Misspells reports whether a list has a name that does not exist, and is near the one that may have been meant.
+func Misspells(list []string, meant string, exists func(name string) bool) bool {
+	return slices.ContainsFunc(list, func(name string) bool { return !exists(name) && Nearest(name, []string{meant}) != "" })
 }

@@ -72,6 +72,10 @@ func (c *Controller) clearSource(ctx context.Context, source *unstructured.Unstr
 	if source == nil || source.GetDeletionTimestamp() != nil || config == nil || config.DeletionTimestamp != nil {
 		return nil
 	}
+	// A bound source is about to get a federated object, and that decision reads where it ran.
+	if decide.Bind(c.Catalog, source).Via != "" {
+		return nil
+	}
 	return resource.IgnoreDeleted(c.updateSource(ctx, config, rollup.Input{Source: source, Now: metav1.Now().Rfc3339Copy()}, true, nil))
 }
 

@@ -185,4 +185,12 @@ func TestACustomKindIsEnabledDividedAndDisabledAtRunTime(t *testing.T) {
 	awaitAbsent[corev1alpha1.FederatedTypeConfig](a.clusterWide(), name)
 	a.awaitAny(version, "Circle", "one", func(c *assert.CollectT, circle *unstructured.Unstructured) { assert.Empty(c, circle.GetFinalizers()) })
 	a.in(1).awaitAny(version, "Circle", "one", coloured("red"))
+
+	t.Log("when the type returns, the replicas stay where they run")
+	a.apply(appPolicy("Divide", 1, 2))
+	a.flotilla("enable", "circle").Must(t)
+	a.awaitDecided("one-"+name, func(c *assert.CollectT, spec *corev1alpha1.FederatedObjectSpec) {
+		assert.Equal(c, new(int64(2)), spec.Decision.Members[0].Replicas)
+	})
+	a.in(1).awaitAny(version, "Circle", "one", sized(2, "spec"))
 }

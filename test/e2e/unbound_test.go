@@ -87,6 +87,32 @@ func TestWithdrawingAWorkloadTakesItsFollowersAndLeavesItsClaims(t *testing.T) {
 	assert.Nil(t, awaitObject[corev1.PersistentVolumeClaim](a.in(1), "data").DeletionTimestamp)
 }
 
+func TestALostLabelDoesNotLeaveAnObjectToItsNamespacesPolicy(t *testing.T) {
+	a := sharedApp(t)
+	web := appDeployment("web", 1, "")
+	a.apply(appPolicy("Duplicate", 1), strings.Replace(appPolicy("Duplicate", 0, 1), "name: main", "name: usual", 1),
+		strings.Replace(namespaceWithPolicy, "main", "usual", 1), web)
+	before := awaitObject(a.in(1), "web", isRolledOut)
+
+	assert.Contains(t, a.apply(withoutLabel(web)), "or leave it to PropagationPolicy "+a.namespace+"/usual")
+	a.awaitWarning("web", "Unbound")
+
+	t.Log("nor does an edit of the federated object remove the copy")
+	editObject(a.spot, "web-deployments.apps", func(f *corev1alpha1.FederatedObject) {
+		f.Spec = corev1alpha1.FederatedObjectSpec{Template: f.Spec.Template}
+	})
+	a.awaitDecided("web-deployments.apps", func(c *assert.CollectT, spec *corev1alpha1.FederatedObjectSpec) {
+		assert.NotEmpty(c, spec.Problems)
+		assert.Equal(c, []string{"member-1"}, spec.Clusters())
+	})
+	assert.Equal(t, before.UID, awaitObject(a.in(1), "web", isRolledOut).UID)
+
+	a.viewCommand("withdraw", "deployment/web").Must(t)
+	awaitObject(a.in(2), "web", isRolledOut)
+	awaitAbsent[appsv1.Deployment](a.in(1), "web")
+	a.awaitWarning("web")
+}
+
 func TestATypoInFollowersKeepsTheLiveService(t *testing.T) {
 	a := sharedApp(t)
 	web := strings.Replace(appDeployment("web", 1, ""), "{BOUND}", `{BOUND}, annotations: {kubeadmiral.io/followers: '[{"kind":"Service","name":"web"}]'}`, 1)
@@ -97,6 +123,19 @@ func TestATypoInFollowersKeepsTheLiveService(t *testing.T) {
 	a.awaitWarning("web", "FollowerNotFound")
 	a.awaitIdle()
 	assert.Equal(t, before.UID, awaitObject[corev1.Service](a.in(1), "web").UID)
+}
+
+func TestATypoInAMultiClusterServiceKeepsTheEndpoints(t *testing.T) {
+	a := sharedApp(t)
+	const members = "providerClusters: [{name: member-1}], consumerClusters: [{name: member-2}]"
+	a.apply(servicesWeb, servicesExposure(members))
+	a.in(1).publishSlice("web-a", "192.0.2.1")
+	before := a.in(2).awaitEndpoints(servicesDispatched, "192.0.2.1 http,admin")[0]
+
+	a.apply(servicesExposure(strings.ReplaceAll(members, "member", "membre")))
+	awaitObject(a.spot, "web", exposureSays("ServiceApplied=False", "membre-1"))
+	a.in(1).publishSlice("web-a", "192.0.2.2")
+	assert.Equal(t, before.UID, a.in(2).awaitEndpoints(servicesDispatched, "192.0.2.2 http,admin")[0].UID)
 }
 
 func TestASecretStaysWithinItsOwnPolicy(t *testing.T) {

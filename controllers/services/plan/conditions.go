@@ -62,7 +62,7 @@ func (c CrossCluster) applied() Condition {
 	var f findings
 	members, unknown := c.involved()
 	if len(unknown) > 0 {
-		f.warn(networkingv1alpha1.EventReasonClusterNotFound, "No member is named %s. Join it, or take it off the list. Until then, no member loses the Service or its endpoints.", joinNames(unknown))
+		f.warn(networkingv1alpha1.EventReasonClusterNotFound, "No member is named %s. Join it, or take it off the list. Until then, a member with a like name keeps its part.", joinNames(unknown))
 	}
 	switch {
 	case c.Service == nil:

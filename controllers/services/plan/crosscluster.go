@@ -13,6 +13,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
 // CrossCluster is a MultiClusterService of that type, with everything that its copies and conditions depend on.
@@ -81,13 +82,12 @@ func (c CrossCluster) participates(member string, already bool) bool {
 	return status == corev1alpha1.ClusterPropagationOK || already && !status.Occupied()
 }
 
-// keeps reports whether a list covers a member. One that already takes part
-// goes on while the list has a name that no member has, which may be a typo for it.
+// keeps reports whether a list covers a member. One that already takes part goes on while the list misspells its name.
 func (c CrossCluster) keeps(names []string, member string, already bool) bool {
-	unknown := func(name string) bool {
-		return !slices.ContainsFunc(c.Members, func(m Participant) bool { return m.Name == name })
+	exists := func(name string) bool {
+		return slices.ContainsFunc(c.Members, func(m Participant) bool { return m.Name == name })
 	}
-	return Selects(names, member) || (already && slices.ContainsFunc(names, unknown))
+	return Selects(names, member) || (already && message.Misspells(names, member, exists))
 }
 
 // Copies returns what one member should hold, given what it holds.
