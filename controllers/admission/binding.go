@@ -81,11 +81,18 @@ func (p *preview) namespaceWarnings(name string, before, now annotation.Metadata
 			warnings = append(warnings, p.unboundNamespaceWarning(name, now)...)
 		}
 	case withdraws(now) && !withdraws(before):
-		// One of several Placements may have gone, and then the withdrawal has its effect.
-		if !slices.ContainsFunc(slices.Collect(maps.Values(record.Of(stored))), func(entry record.Entry) bool { return entry.Unbound }) {
+		// One of several bindings may have gone, and then the withdrawal has its effect.
+		lost := func(federated corev1alpha1.GenericFederatedObject) bool {
+			return federated.GetSpec().LostBinding != nil
+		}
+		placementGone := slices.ContainsFunc(slices.Collect(maps.Values(record.Of(stored))), func(entry record.Entry) bool { return entry.Unbound })
+		if !placementGone && !slices.ContainsFunc(p.FederatedIn(name), lost) {
 			warnings = append(warnings, stillBound)
 		}
 	case now.Labels[corev1alpha1.DefaultPropagationPolicyLabel] != before.Labels[corev1alpha1.DefaultPropagationPolicyLabel]:
+		if now.Labels[corev1alpha1.DefaultPropagationPolicyLabel] == "" && len(p.sentWith(name)) > 0 {
+			warnings = append(warnings, fallbackWarning("The Placement", name))
+		}
 		next := stored.DeepCopy()
 		next.Labels, next.Annotations = now.Labels, now.Annotations
 		warnings = append(warnings, p.removalWarnings(p.ctx, "This change to namespace "+name, p.sentWith(name), change{}, change{namespace: next})...)
@@ -112,6 +119,11 @@ func (h *hubState) unboundNamespaceWarning(name string, m annotation.Metadata) [
 	default:
 		return []string{fmt.Sprintf("Namespace %s is no longer bound, so the copies of %d of its objects stay and get no edits. Bind it again, or remove them with \"flotilla withdraw namespace/%[1]s\".", name, objects)}
 	}
+}
+
+// fallbackWarning is for a namespace that loses its policy, and has another binding left.
+func fallbackWarning(left, namespace string) string {
+	return fmt.Sprintf("%s takes over only the objects that lose nothing by it. The others stay and get no edits until you run \"flotilla withdraw namespace/%s\".", left, namespace)
 }
 
 // selected reports whether a Placement selects a namespace, by its spec or by the earlier selector that is still in force.
@@ -174,6 +186,9 @@ func (h *hubState) policyDeletionWarnings(ctx context.Context, policy resource.R
 	if unbound > 0 {
 		warnings = []string{fmt.Sprintf("Without %s %s, the copies of %s stay and get no edits. Create it again, or remove them with \"flotilla withdraw\".",
 			policy.Kind, policy.Name, message.Count(unbound, "object", "objects"))}
+	}
+	if len(takenOver) > 0 {
+		warnings = append(warnings, fallbackWarning("ClusterPropagationPolicy "+policy.Name, policy.Namespace))
 	}
 	subject := fmt.Sprintf("ClusterPropagationPolicy %s takes over, and", policy.Name)
 	return append(warnings, h.removalWarnings(ctx, subject, takenOver, change{}, change{policyKey: key})...)

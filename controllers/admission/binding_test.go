@@ -53,7 +53,7 @@ func TestChangingWhichPolicyBinds(t *testing.T) {
 	assert.Equal(t, warnings{`Without PropagationPolicy main, the copies of 1 object stay and get no edits. Create it again, or remove them with "flotilla withdraw".`}, h.delete(t, policy))
 
 	h.setPolicy(t, types.NamespacedName{Name: "main"}, onlyLima)
-	assert.Equal(t, warnings{"ClusterPropagationPolicy main takes over, and removes 1 copy from oslo."}, h.delete(t, policy))
+	assert.Equal(t, warnings{`ClusterPropagationPolicy main takes over only the objects that lose nothing by it. The others stay and get no edits until you run "flotilla withdraw namespace/shop".`}, h.delete(t, policy))
 
 	h.setPolicy(t, types.NamespacedName{Namespace: "shop", Name: "small"}, onlyLima)
 	_, said, err := h.write(t, annotatedShop("flotilla.sh/propagation-policy: small", ""), annotatedShop(shopDefault, ""))

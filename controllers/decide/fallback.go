@@ -21,7 +21,12 @@ func fallsBack(now corev1alpha1.Binding, stored corev1alpha1.GenericFederatedObj
 	before, decision := orZero(previous.Binding), orZero(previous.Decision)
 	samePolicy := now.Policy != nil && now.Policy.Kind == decision.PolicyKind && now.Policy.Name == decision.PolicyName
 	switch {
-	case now.Via == "" || before.Via == "" || previous.Decision == nil || samePolicy:
+	case now.Via == "" || previous.Decision == nil || samePolicy:
+		return false
+	case now.Via != corev1alpha1.BoundByLabel && orZero(previous.LostBinding).Via == corev1alpha1.BoundByLabel:
+		// Its namespace may have lost its label too, and have got it back first.
+		return true
+	case before.Via == "":
 		return false
 	case sameBinding(now, before):
 		return previous.LostBinding != nil && !sameBinding(now, *previous.LostBinding)

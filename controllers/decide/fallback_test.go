@@ -54,9 +54,14 @@ func TestTheBindingThatIsLeftRemovesNothingUnasked(t *testing.T) {
 				h.Sources[web].SetLabels(map[string]string{corev1alpha1.ClusterPropagationPolicyNameLabel: "wide"})
 			},
 		},
-		"so is a namespace's, after the loss": {labels: bound, given: func(*hub) {}, atOnce: true, want: pune, lose: func(h *hub, web resource.Ref) {
+		"a namespace's label that is lost too, and comes back first": {labels: bound, given: usual("Duplicate", "pune"), want: pune, lose: func(h *hub, web resource.Ref) {
 			unlabel(h, web)
-			usual("Duplicate", "pune")(h.settle())
+			clear(h.settle().Namespaces["shop"].Labels)
+			h.settle().namespacePolicy("usual")
+		}},
+		"a Placement that selects an unbound namespace is an order": {given: func(h *hub) { h.namespacePolicy("main") }, atOnce: true, want: pune, lose: func(h *hub, _ resource.Ref) {
+			clear(h.Namespaces["shop"].Labels)
+			h.settle().mark("pune")
 		}},
 		"a Placement behind the namespace's policy": {
 			given: func(h *hub) { h.mark("pune"); h.namespacePolicy("main") }, want: pune,

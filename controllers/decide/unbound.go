@@ -27,7 +27,7 @@ func LostBinding(world HubState, binding corev1alpha1.Binding, stored corev1alph
 		last = &binding
 	case binding.Via != "":
 		return nil
-	case orZero(previous.Binding).Via != "":
+	case orZero(last).Via == "" && orZero(previous.Binding).Via != "":
 		last = previous.Binding
 	}
 	if last == nil || len(union(ownMembers(previous))) == 0 {

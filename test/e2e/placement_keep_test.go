@@ -84,7 +84,7 @@ func TestAMemberThatLosesItsPlacementOrItsLabelKeepsItsCopies(t *testing.T) {
 	awaitObject(a.spot, "added-configmaps", placedAndFrozen("member-2", "", ""))
 	deleteObject[corev1.ConfigMap](a.in(1), "settings")
 	awaitObject(a.in(1), "settings", holdsValue("one"))
-	a.awaitView("explain configmap/settings", "member-1 .*nothing binds it", "member-2 .*a Placement sends")
+	a.awaitView("explain configmap/settings", "member-1 .*lost its binding", "member-2 .*a Placement sends")
 	a.flotilla("withdraw", "namespace/"+a.namespace).Must(t)
 	awaitAbsent[appsv1.Deployment](a.in(1), "web")
 

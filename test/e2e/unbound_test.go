@@ -45,7 +45,7 @@ func TestANamespaceAppliedWithoutItsLabelKeepsItsCopiesUntilItIsWithdrawn(t *tes
 	a.awaitWarning("web", "Unbound", "flotilla withdraw namespace/"+a.namespace)
 	a.awaitWarning("settings", "Unbound")
 	a.awaitView("status", `deployment \S+/web: .* stay and get no edits`, `1/1 frozen`)
-	a.awaitView("explain deployment/web", "nothing binds it", "flotilla withdraw deployment/web")
+	a.awaitView("explain deployment/web", "it has lost its binding", "flotilla withdraw deployment/web")
 
 	t.Log("the copies get no edits, and are still repaired")
 	a.apply(withoutLabel(appConfigMap("settings", "two")))

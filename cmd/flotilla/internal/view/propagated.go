@@ -72,7 +72,7 @@ func summarize(o *object, w Workload) string {
 	by := ""
 	switch {
 	case o.unbound():
-		by = " (nothing binds it)"
+		by = " (it has lost its binding)"
 	case w.BoundBy.groupKind() == placementKind:
 		by = fmt.Sprintf(" (Placement %s)", w.BoundBy.Name)
 	case w.BoundBy.Name != "":
@@ -86,7 +86,7 @@ func summarize(o *object, w Workload) string {
 	case staying == 0:
 		return fmt.Sprintf("It is placed in no member%s.", by)
 	case o.unbound() && w.Replicas == nil:
-		return fmt.Sprintf("Nothing binds it, and it stays as it was in %s.", plural(staying, "member"))
+		return fmt.Sprintf("It has lost its binding, and stays as it was in %s.", plural(staying, "member"))
 	case w.Replicas != nil:
 		return fmt.Sprintf("%d of %s ready in %s%s.", w.Replicas.Ready, pluralWithVerb(w.Replicas.Desired, "replica"), plural(staying, "member"), by)
 	case o.runsPods:
@@ -130,7 +130,7 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 			reason, why = "Retained", "kept, because its data is there"
 		}
 		if lost := o.unbound() || (o.spec.LostBinding != nil && o.frozen.Has(member)); lost && controller != corev1alpha1.FollowerController {
-			reason, why = decide.ReasonUnbound, "kept, though nothing binds it"
+			reason, why = decide.ReasonUnbound, "kept, though it has lost its binding"
 		}
 		if len(reasons) == 0 {
 			v.Reason = reason
@@ -237,6 +237,8 @@ func adviseNext(e *Explanation, o *object, w Workload, lagging []string) {
 		first = e.Problems[0]
 	}
 	switch {
+	case first.Reason == decide.ReasonUnbound && o.spec.Binding != nil && o.spec.Binding.Via != "":
+		e.next("Bind it again or, to let the binding above take over:", ShellWords("flotilla", "withdraw", o.Argument())+o.namespaceFlag())
 	case first.Reason == decide.ReasonUnbound || first.Reason == decide.ReasonPlacementGone:
 		e.next("Bind it again or, to remove its copies:", ShellWords("flotilla", "withdraw", o.Argument())+o.namespaceFlag())
 	case first.Reason == decide.ReasonPolicyNotFound:
