@@ -70,7 +70,9 @@ func drainFailure(member string, left []drain.Item) error {
 	const mostNamed = 5
 	byState := map[drain.State][]string{}
 	for _, item := range left {
-		byState[item.State] = append(byState[item.State], item.Object)
+		if item.With == "" {
+			byState[item.State] = append(byState[item.State], item.Object)
+		}
 	}
 	var causes []string
 	if stuck := byState[drain.Stuck]; len(stuck) > 0 {

@@ -107,6 +107,7 @@ func TestAMemberThatLosesItsPlacementOrItsLabelKeepsItsCopies(t *testing.T) {
 	a.applyUnlabelled(appConfigMap("settings", "three"), `{apiVersion: v1, kind: Secret, metadata: {name: key}}`)
 	awaitObject(a.spot, settings, placedAndFrozen("member-2", "member-2", decide.ReasonNotInLocation))
 	awaitObject(a.spot, "key-secrets", placedAndFrozen("", "", decide.ReasonNotInLocation))
+	a.awaitView("explain secret/key", "member-2 .*no longer matches the Location")
 	a.awaitView("status", "The labels of member-2 no longer match Location sites")
 	awaitObject(a.in(2), "settings", holdsValue("two"))
 	assert.Equal(t, web.UID, awaitObject(a.in(2), "web", isRolledOut).UID)

@@ -41,6 +41,12 @@ type Item struct {
 	Object  string `json:"object"`
 	State   State  `json:"state"`
 	Message string `json:"message"`
+	// With is the object for whose sake this one stays, if any.
+	With string `json:"with,omitempty"`
+}
+
+func (i Item) staysWith(other string) Item {
+	return Item{Object: i.Object, State: Stays, Message: "stays with " + other, With: other}
 }
 
 // Report is how a drain ended.
@@ -68,18 +74,19 @@ func Remaining(ctx context.Context, hub client.Reader, member string) ([]Item, e
 		if state == Moving {
 			state, message = withFailures(federated, message)
 		}
-		if state != "" {
-			byRef[ref] = Item{path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), state, message}
+		item := Item{Object: path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), State: state, Message: message}
+		if namespace, pinned := in.pinnedNamespace(federated.GetSpec()); pinned && state == Stays {
+			namespaces[namespace.Object], item = namespace, item.staysWith(namespace.Object)
 		}
-		if item, pinned := in.pinnedNamespace(federated.GetSpec()); pinned {
-			namespaces[item.Object] = item
+		if state != "" {
+			byRef[ref] = item
 		}
 	}
 
 	items, anchors := slices.Collect(maps.Values(namespaces)), in.anchors(byRef)
 	for ref, item := range byRef {
 		if anchor := anchors[in.accompanies(ref)]; anchor != "" {
-			item.State, item.Message = Stays, "stays with "+anchor
+			item = item.staysWith(anchor)
 		}
 		items = append(items, item)
 	}

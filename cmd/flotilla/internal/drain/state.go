@@ -128,8 +128,8 @@ func (in inspection) stateOfBound(ctx context.Context, federated corev1alpha1.Ge
 // stateByPlacement is stateOfBound for an object that goes with its namespace.
 func (in inspection) stateByPlacement(spec *corev1alpha1.GenericFederatedObjectSpec) (State, string) {
 	namespace := cmp.Or(spec.Binding, &corev1alpha1.Binding{}).Namespace
-	if _, pinned := in.pinnedNamespace(spec); pinned {
-		return Stays, "stays with namespace/" + namespace
+	if item, pinned := in.pinnedNamespace(spec); pinned {
+		return Stays, item.Message
 	}
 	for _, placement := range in.world.Placements {
 		// A namespace that stays for its claims says so by its objects' pins.
@@ -148,7 +148,7 @@ func (in inspection) pinnedNamespace(spec *corev1alpha1.GenericFederatedObjectSp
 	if !byPlacement || !resource.IsPinnedByClaim(spec, in.member.Name) || resource.LeavesData(in.member) {
 		return Item{}, false
 	}
-	return Item{"namespace/" + spec.Binding.Namespace, Stays, "stays: " + pinIn(spec, in.member.Name).Message}, true
+	return Item{Object: "namespace/" + spec.Binding.Namespace, State: Stays, Message: "stays: " + pinIn(spec, in.member.Name).Message}, true
 }
 
 // maySend reports whether a Placement has sent a namespace to the member. Any may have, if the namespace cannot be read.

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -88,11 +89,14 @@ func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanat
 		}
 		locations = append(locations, fmt.Sprintf("%s %s (%d of %s available).", location.Name, why, about.Available, plural(len(about.Members), "member")))
 	}
-	kept, ready := map[string][]string{}, stored.Condition(schedulingv1alpha1.PlacementReady)
+	kept, pinned, ready := map[string][]string{}, sets.New[string](), stored.Condition(schedulingv1alpha1.PlacementReady)
 	for _, name := range p.Namespaces {
 		for member, entry := range record.Of(s.Namespaces[name]) {
 			if slices.Contains(entry.Placements, p.Name) {
 				kept[member] = append(kept[member], name)
+				if entry.Pinned != "" {
+					pinned.Insert(member)
+				}
 			}
 		}
 	}
@@ -104,6 +108,8 @@ func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanat
 			v.Reason, v.Why, v.Stale = "Kept", "not chosen, but still has namespace "+shortList(kept[m.Name]), !m.IsReady()
 		case v.Chosen && ready != nil && ready.Reason == schedulingv1alpha1.MemberUnmatchedReason:
 			v.Reason, v.Why, v.Stale = ready.Reason, "kept, but gets no edits: not in Location "+p.Location, !m.IsReady()
+		case v.Chosen && pinned.Has(m.Name):
+			v.Reason, v.Why, v.Stale = schedulingv1alpha1.BoundClaimReason, "kept, because the data is there", !m.IsReady()
 		case v.Chosen && !m.IsReady():
 			v.Reason, v.Why, v.Stale = "Selected", "chosen, but not ready", true
 		case v.Chosen:
@@ -126,9 +132,12 @@ func (s *state) explainPlacement(stored *schedulingv1alpha1.Placement) *Explanat
 	if scheduled := stored.Condition(schedulingv1alpha1.PlacementScheduled); scheduled != nil && scheduled.Status == corev1.ConditionTrue {
 		e.note("Moving", scheduled.Message)
 	}
-	if len(p.Namespaces) > 0 && len(problems) == 0 {
+	switch {
+	case len(problems) > 0 && problems[0].Reason == schedulingv1alpha1.BoundClaimReason:
+		// The problem gives the way out.
+	case len(p.Namespaces) > 0 && len(problems) == 0:
 		e.next("To see what runs there:", ShellWords("flotilla", "status", "-n", p.Namespaces[0]))
-	} else {
+	default:
 		e.next("To compare its selectors with the labels:", "kubectl get locations,namespaces --show-labels")
 	}
 	return e

@@ -141,6 +141,10 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 	case !decision.Chosen && decision.Message != "":
 		reasons = append(reasons, "skipped: "+strings.TrimPrefix(decision.Message, "skipped: "))
 	case len(placers) > 0:
+	case slices.ContainsFunc(o.spec.Problems, func(p corev1alpha1.Problem) bool {
+		return p.Reason == decide.ReasonNotInLocation && p.Cluster == member
+	}):
+		v.Reason, reasons = decide.ReasonNotInLocation, []string{"skipped: no longer matches the Location of its namespace"}
 	case w.BoundBy.groupKind() == placementKind:
 		v.Reason, reasons = "NotChosen", []string{"skipped: no Placement of its namespace chose it"}
 	case len(o.spec.Follows) > 0:
