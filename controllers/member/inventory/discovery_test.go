@@ -32,7 +32,7 @@ func TestOnlyALastingFailureToWatchCRDsIsLogged(t *testing.T) {
 		log := funcr.New(func(_, _ string) { logged.Add(1) }, funcr.Options{})
 
 		watchesFail.Store(true)
-		go New(Options{Kube: kube, Metadata: metadata, Changed: func() {}, Log: log}).Run(t.Context())
+		go New(Options{Kube: kube, Metadata: metadata, Changed: func() {}, ClaimsChanged: func(string) {}, Log: log}).Run(t.Context())
 		time.Sleep(time.Minute)
 		assert.Zero(t, logged.Load(), "a member that is going down ends its watches first")
 
