@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -67,7 +66,7 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		for _, manifest := range manifests {
 			object := manifest.Object.(*unstructured.Unstructured)
 			for _, typo := range annotation.Typos(object.GroupVersionKind().GroupKind(), annotation.Of(object)) {
-				fmt.Fprintln(cmd.ErrOrStderr(), printers.EscapeTerminal(fmt.Sprintf("Warning: %s/%s: %s", strings.ToLower(object.GetKind()), object.GetName(), typo)))
+				fmt.Fprintln(cmd.ErrOrStderr(), printers.EscapeTerminal(fmt.Sprintf("Warning: %s: %s", describeManifest(manifest), typo)))
 			}
 		}
 		hub, err := flags.connect()
@@ -86,7 +85,7 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		result, err := plan.Make(ctx, kubectl.Contents, time.Now(), lookInMembers(ctx, hub), func() error {
 			for _, manifest := range manifests {
 				if err := step(ctx, manifest.Object.(*unstructured.Unstructured)); err != nil {
-					return fmt.Errorf("%s: %w", manifest.Source, err)
+					return fmt.Errorf("%s: %w", describeManifest(manifest), err)
 				}
 			}
 			return planDrain(ctx, hub, kubectl.Contents, *drained, *leaveData)
@@ -101,6 +100,11 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		return err
 	}
 	return cmd
+}
+
+// describeManifest tells which of a file's objects is meant.
+func describeManifest(manifest *cliresource.Info) string {
+	return fmt.Sprintf("%s: %s %q", manifest.Source, manifest.Object.GetObjectKind().GroupVersionKind().Kind, manifest.Name)
 }
 
 func planDrain(ctx context.Context, hub connection, contents *snapshot.Contents, name string, leaveData bool) error {

@@ -192,6 +192,13 @@ func TestPlanReadsFilesAsKubectlDoes(t *testing.T) {
 	a.apply(clean)
 	status, got = plan("-f", map[string]string{"a.yaml": clean})
 	assert.Equal(t, 0, status, got)
+
+	t.Log("kubectl keeps the annotations that it did not apply")
+	editObject(a.spot, "settings", func(settings *corev1.ConfigMap) {
+		settings.Annotations = map[string]string{"by": "hand", corev1.LastAppliedConfigAnnotation: strings.Replace(asJSON, `"labels"`, `"annotations":{},"labels"`, 1)}
+	})
+	status, got = plan("-f", map[string]string{"a.yaml": clean})
+	assert.Equal(t, 0, status, got)
 }
 
 func TestPodsAreListedAcrossTheFleetAndNamesComplete(t *testing.T) {

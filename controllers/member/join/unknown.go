@@ -36,7 +36,7 @@ func checkUnknown(ctx context.Context, hub client.Reader, name string) error {
 	if err := hub.List(ctx, &events, client.InNamespace(metav1.NamespaceDefault), about); err == nil && len(events.Items) > 0 {
 		return nil
 	}
-	return fmt.Errorf("there is no member %q.%s\nIf it has left already, add --ignore-not-found", name, hint)
+	return fmt.Errorf("there is no member %q.%s\nIf it has left already, add --ignore-not-found.", name, hint)
 }
 
 // recordUnjoin lets the unjoin of member-1 be repeated beside member-2, for the hour that an event lasts.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -120,6 +121,11 @@ func encode(object *unstructured.Unstructured) []byte {
 // threeWayPatch removes what the last applied manifest had and this one lacks, as client-side apply does.
 func threeWayPatch(manifest, live *unstructured.Unstructured) (client.Patch, error) {
 	last := []byte(live.GetAnnotations()[corev1.LastAppliedConfigAnnotation])
+	// kubectl's manifest always has this annotation. For one without any, the patch would remove those of others too.
+	if len(last) > 0 {
+		manifest = manifest.DeepCopy()
+		manifest.SetAnnotations(labels.Merge(manifest.GetAnnotations(), labels.Set{corev1.LastAppliedConfigAnnotation: string(last)}))
+	}
 	builtin, err := scheme.Scheme.New(manifest.GroupVersionKind())
 	if err != nil {
 		patch, err := jsonmergepatch.CreateThreeWayJSONMergePatch(last, encode(manifest), encode(live))
