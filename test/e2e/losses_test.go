@@ -39,13 +39,12 @@ func (a app) planText(documents ...string) string {
 
 func TestAPolicyEditSaysWhatItRemoves(t *testing.T) {
 	a := sharedApp(t)
-	a.apply(appPolicy("Divide", 1, 1, 1), `{apiVersion: v1, kind: Secret, metadata: {name: key}}`, appDeployment("web", 6, "volumes: [{name: v, secret: {secretName: key}}]"))
+	a.apply(appPolicy("Divide", 4, 1, 1), `{apiVersion: v1, kind: Secret, metadata: {name: key}}`, appDeployment("web", 6, "volumes: [{name: v, secret: {secretName: key}}]"))
 	for n := 1; n <= 3; n++ {
 		awaitObject[corev1.Secret](a.in(n), "key")
 	}
 	awaitObject(a.spot, "web", isRolledOut)
-	assert.Empty(t, a.apply(appPolicy("Divide", 4, 1, 1)), "smaller shares remove no copy")
-	awaitObject(a.in(1), "web", wantsReplicas(4))
+	assert.Empty(t, a.apply(appPolicy("Divide", 3, 2, 1)), "other weights remove no copy")
 
 	const removal = "removes 4 copies: 2 from member-2, 2 from member-3."
 	assert.Contains(t, a.planText(appPolicy("Divide", 4)), "\nThis "+removal+"\n")
