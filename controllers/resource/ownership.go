@@ -81,9 +81,13 @@ func ManagedBy(object metav1.Object, hubID string) bool {
 // Inherited reports whether an object in a member has the hub's labels and annotations only because a controller there
 // copied them from a copy. It needs the object's managed fields to tell that of one without an owner.
 func Inherited(object metav1.Object) bool {
-	writers := object.GetManagedFields()
-	if len(writers) == 0 {
+	if len(object.GetManagedFields()) == 0 {
 		return len(object.GetOwnerReferences()) > 0
 	}
-	return !slices.ContainsFunc(writers, func(writer metav1.ManagedFieldsEntry) bool { return writer.Manager == FieldManager })
+	return !WrittenByHub(object)
+}
+
+// WrittenByHub reports whether an object's managed fields show that some hub has written to it.
+func WrittenByHub(object metav1.Object) bool {
+	return slices.ContainsFunc(object.GetManagedFields(), func(writer metav1.ManagedFieldsEntry) bool { return writer.Manager == FieldManager })
 }

@@ -20,6 +20,7 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
 	"github.com/flotilla-sh/flotilla/controllers/services/plan"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
@@ -93,6 +94,7 @@ func (c *mcsClient[T, P]) list(ctx context.Context, options metav1.ListOptions) 
 	return list, nil
 }
 
+// install creates the CRD, or upgrades one that a hub has installed. The member's own is used as it is.
 func (c *mcsClient[T, P]) install(ctx context.Context) error {
 	ours := &unstructured.Unstructured{}
 	if err := yaml.Unmarshal(c.definition, ours); err != nil {
@@ -102,11 +104,11 @@ func (c *mcsClient[T, P]) install(ctx context.Context) error {
 	live, err := definitions.Get(ctx, ours.GetName(), metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		_, err = definitions.Create(ctx, ours, metav1.CreateOptions{})
-	case err == nil && plan.Supersedes(ours.GetLabels(), live.GetLabels()):
+		_, err = definitions.Create(ctx, ours, metav1.CreateOptions{FieldManager: resource.FieldManager})
+	case err == nil && resource.WrittenByHub(live) && plan.Supersedes(ours.GetLabels(), live.GetLabels()):
 		live.Object["spec"] = ours.Object["spec"]
 		live.SetLabels(labels.Merge(live.GetLabels(), ours.GetLabels()))
-		_, err = definitions.Update(ctx, live, metav1.UpdateOptions{})
+		_, err = definitions.Update(ctx, live, metav1.UpdateOptions{FieldManager: resource.FieldManager})
 	}
 	if err != nil {
 		return fmt.Errorf("install CRD %s: %w", ours.GetName(), err)
