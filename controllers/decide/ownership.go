@@ -1,16 +1,14 @@
 package decide
 
 import (
-	"encoding/json"
 	"fmt"
-	"regexp"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -91,18 +89,11 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 	if text == "" {
 		return exists("Adoption also needs annotation %s.", example)
 	}
-	var adopt struct {
-		Clusters []string `json:"clusters"`
-		Regexp   string   `json:"regexp"`
-	}
-	if err := json.Unmarshal([]byte(text), &adopt); err != nil {
-		return exists("Adoption needs JSON such as %s, but: %v.", example, err)
-	}
-	pattern, err := regexp.Compile(adopt.Regexp)
+	covers, err := annotation.ParseClustersToAdopt(text)
 	if err != nil {
-		return exists("The regexp in annotation %s is invalid: %v.", corev1alpha1.ClustersToAdoptAnnotation, err)
+		return exists("Adoption needs an annotation such as %s, but this one cannot be read: %v.", example, err)
 	}
-	if slices.Contains(adopt.Clusters, d.Member) || (adopt.Regexp != "" && pattern.MatchString(d.Member)) {
+	if covers(d.Member) {
 		return nil
 	}
 	return exists("Annotation %s does not name %s.", corev1alpha1.ClustersToAdoptAnnotation, d.Member)

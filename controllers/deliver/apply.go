@@ -32,7 +32,7 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 	}
 	hash, cached := t.Hash(), s.cached(t.ref)
 	if cached == nil {
-		// The cache holds only what has the managed label. A create is no way to ask for what is likely to be there.
+		// Of most kinds, the cache holds only what has the managed label. A create is no way to ask for what is likely to be there.
 		if last, _ := s.result(t.ref); last.Status.Occupied() || t.ref.GroupKind == resource.NamespaceKind {
 			return s.applyUncached(ctx, t, hash)
 		}
@@ -136,10 +136,6 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	if err == nil {
 		return delivered(hash, created)
 	}
-	if apierrors.IsNotFound(err) && t.ref.Namespace != "" {
-		// No watch tells when a namespace of the member's own is deleted.
-		s.queue.Add(t.priority, resource.Ref{GroupKind: resource.NamespaceKind, Name: t.ref.Namespace})
-	}
 	// A member validates, admits and allocates before it notices that the name is taken.
 	live, getErr := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
 	if getErr != nil {
@@ -219,7 +215,7 @@ func useNamespace(t task, live *unstructured.Unstructured) outcome {
 	if slices.Sort(unapplied); len(unapplied) > 0 {
 		text += fmt.Sprintf(" It does not get %s.", message.List(unapplied, ", ", labelsNamed))
 	}
-	return waiting(corev1alpha1.ClusterPropagationOK, text, unwatchedPoll)
+	return resultOf(corev1alpha1.ClusterPropagationOK, text)
 }
 
 // finished reports whether the hub has stored the end of a Job or Pod.

@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,7 +23,7 @@ import (
 )
 
 var (
-	claimsKind   = servedKind{corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), resource.PVCKind.Kind, true}
+	claimsKind   = corev1alpha1.APIResource{Version: "v1", Kind: resource.PVCKind.Kind, PluralName: "persistentvolumeclaims", Scope: apiextensionsv1.NamespaceScoped}
 	statefulSets = appsv1.SchemeGroupVersion.WithResource("statefulsets")
 )
 
@@ -64,10 +65,9 @@ func (s *session) keepClaims(ctx context.Context, t task, live *unstructured.Uns
 	return nil
 }
 
-// exposeClaims undoes keepClaims, so that the user's own deletion or scaling does to the claims what it would on one cluster.
+// exposeClaims undoes keepClaims, so that the user's own deletion does to the claims what it would on one cluster.
 func (s *session) exposeClaims(ctx context.Context, live *unstructured.Unstructured) error {
-	// Of Kubernetes' own kinds, only a StatefulSet has claims that last.
-	if kind := live.GroupVersionKind(); kind.Kind != "StatefulSet" && !strings.Contains(kind.Group, ".") {
+	if !makesLastingClaims(live) {
 		return nil
 	}
 	claims, err := s.claimsOf(ctx, live)
@@ -82,27 +82,29 @@ func (s *session) exposeClaims(ctx context.Context, live *unstructured.Unstructu
 	return nil
 }
 
-// prepareShrink runs before an update. If that takes replicas away, the claims
-// follow their retention policy only when the user has scaled the source down.
+// makesLastingClaims reports whether a kind may make claims that outlive its pods. Of Kubernetes' own, only a StatefulSet does.
+func makesLastingClaims(object *unstructured.Unstructured) bool {
+	kind := object.GroupVersionKind()
+	return kind.Kind == "StatefulSet" || (strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io"))
+}
+
+// prepareShrink runs before an update, and keeps the claims of the replicas that it takes away.
 func (s *session) prepareShrink(ctx context.Context, t task, live, wanted *unstructured.Unstructured) error {
 	replicas := t.Type.Spec.PathDefinition.ReplicasSpec
-	if replicas == "" || resource.CountAt(wanted, replicas) >= resource.CountAt(live, replicas) {
+	if replicas == "" || resource.CountAt(wanted, replicas) >= resource.CountAt(live, replicas) || !makesLastingClaims(live) {
 		return nil
 	}
-	// Under Divide one write can carry both an edit and a move, as it does when a member returns.
-	decision := t.Federated.GetSpec().Decision
-	divided := decision != nil && decision.Mode == corev1alpha1.SchedulingModeDivide
-	edited := wanted.GetAnnotations()[corev1alpha1.SourceGenerationAnnotation] != live.GetAnnotations()[corev1alpha1.SourceGenerationAnnotation]
-	if edited && !divided && t.Owns(live) {
-		return s.exposeClaims(ctx, live)
+	// The same write may bring the retention policy.
+	if deletesClaims(wanted) {
+		return s.keepClaims(ctx, t, wanted)
 	}
 	return s.keepClaims(ctx, t, live)
 }
 
 // writeClaim gives a claim these owners, and records that it came from a copy, which nothing else will tell once that has gone.
 func (s *session) writeClaim(ctx context.Context, claim memberObject, owners []metav1.OwnerReference) error {
-	annotations := claim.GetAnnotations()
-	recorded := annotations[resource.ClaimOfCopyAnnotation] == s.HubID || annotations[corev1alpha1.SourceUIDAnnotation] != ""
+	// A claim that is a copy itself goes only with its own source.
+	recorded := s.leftByCopy(claim) || (claim.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] != "" && !resource.Inherited(claim))
 	if recorded && len(owners) == len(claim.GetOwnerReferences()) {
 		return nil
 	}
@@ -111,12 +113,17 @@ func (s *session) writeClaim(ctx context.Context, claim memberObject, owners []m
 		metadata["annotations"] = map[string]string{resource.ClaimOfCopyAnnotation: s.HubID}
 	}
 	patch, _ := json.Marshal(map[string]any{"metadata": metadata}) // Names always encode.
-	_, err := s.member.Metadata.Resource(claimsKind.GroupVersionResource).Namespace(claim.ref.Namespace).
+	_, err := s.member.Metadata.Resource(claimsKind.GVR()).Namespace(claim.ref.Namespace).
 		Patch(ctx, claim.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("set the owners of volume claim %s: %w", claim.ref.Key(), err)
 	}
 	return nil
+}
+
+// leftByCopy reports whether writeClaim has recorded that a claim came from a copy.
+func (d *Deliverer) leftByCopy(claim metav1.Object) bool {
+	return claim.GetAnnotations()[resource.ClaimOfCopyAnnotation] == d.HubID
 }
 
 // claimsOf returns the claims that descend from a copy, or that a StatefulSet which does has made from its templates.

@@ -9,13 +9,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // spareCustomResources releases a CRD whose deletion would destroy resources of the member's own.
 func (s *session) spareCustomResources(ctx context.Context, t task, crd *unstructured.Unstructured, why cause) (*outcome, error) {
 	kind := schema.GroupKind{Group: resource.StringAt(crd.Object, "spec", "group"), Kind: resource.StringAt(crd.Object, "spec", "names", "kind")}
-	if s.contentsRemain(s.Catalog.FederatedOfKind(kind), why) {
+	if s.contentsRemain(t, s.Catalog.FederatedOfKind(kind), why) {
 		return &awaitingContents, nil
 	}
 	held, err := s.heldByCRD(ctx, crd, kind)
@@ -33,9 +34,9 @@ func (s *session) heldByCRD(ctx context.Context, crd *unstructured.Unstructured,
 	if !wasEstablished(crd) {
 		return nil, nil
 	}
-	served := servedKind{
-		GroupVersionResource: schema.GroupVersionResource{Group: kind.Group, Resource: resource.StringAt(crd.Object, "spec", "names", "plural")},
-		kind:                 kind.Kind, namespaced: resource.StringAt(crd.Object, "spec", "scope") == string(apiextensionsv1.NamespaceScoped),
+	served := corev1alpha1.APIResource{
+		Group: kind.Group, Kind: kind.Kind, PluralName: resource.StringAt(crd.Object, "spec", "names", "plural"),
+		Scope: apiextensionsv1.ResourceScope(resource.StringAt(crd.Object, "spec", "scope")),
 	}
 	// The storage version needs no conversion webhook, which may have gone already.
 	for _, version := range resource.ListAt(crd.Object, "spec", "versions") {

@@ -278,3 +278,44 @@ func TestAnOutageOfAWholeMemberIsNoProblemOfItsCopies(t *testing.T) {
 		assert.Equal(t, corev1alpha1.ClusterPropagationOK, f.state("oslo", "web").Status)
 	})
 }
+
+func TestAHandWrittenJobThatLosesItsMemberFinishesThere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, "oslo")
+		oslo := f.members["oslo"]
+		f.place("batch/v1", "Job", "run")
+		f.withdraw("run", "oslo")
+		assert.Contains(t, f.state("oslo", "run").Message, "stays until it has finished")
+
+		memory.Edit(oslo, "run", func(job *batchv1.Job) {
+			job.Status.Conditions = []batchv1.JobCondition{{Type: batchv1.JobComplete, Status: corev1.ConditionTrue}}
+		})
+		memory.Pass(5 * time.Second)
+		assert.Nil(t, memory.Get[batchv1.Job](oslo, "run"))
+	})
+}
+
+func TestAMembersOwnNamespaceIsNotPolledAndIsMadeOnceItHasGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, "oslo")
+		oslo := f.members["oslo"]
+		oslo.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: depot}}`)
+		f.Create(`{kind: ClusterFederatedObject, metadata: {name: depot}, spec: {placements: [{controller: test, placement: [{cluster: oslo}]}],
+			template: {apiVersion: v1, kind: Namespace, metadata: {name: depot}}}}`)
+		memory.Pass(time.Minute)
+		var asked atomic.Int32
+		oslo.Intercept(func(r memory.Request) error {
+			if r.Verb == "get" {
+				asked.Add(1)
+			}
+			return nil
+		})
+		memory.Pass(time.Hour)
+		assert.Zero(t, asked.Load())
+		assert.Empty(t, memory.Get[corev1.Namespace](oslo, "depot").Labels)
+
+		memory.Delete[corev1.Namespace](oslo, "depot")
+		memory.Pass(time.Second)
+		assert.NotNil(t, memory.Get[corev1.Namespace](oslo, "depot"))
+	})
+}

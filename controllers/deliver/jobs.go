@@ -44,6 +44,10 @@ func (s *session) awaitJobs(ctx context.Context, t task, live *unstructured.Unst
 		if !started || resource.Finished(job) || job.GetDeletionTimestamp() != nil {
 			continue
 		}
+		// The hub's own decisions pin a Job that has started, so they drop one only on the order to withdraw it.
+		if job.GetUID() == live.GetUID() && !resource.Generated(t.Federated) {
+			return blockedBy(newBlocker(jobs, job, version), "It has started there, and stays until it has finished. Delete it in the member to stop it."), nil
+		}
 		if owned, err := v.descends(ctx, job, live.GetUID()); err != nil {
 			return nil, err
 		} else if owned {

@@ -2,20 +2,17 @@ package deliver
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -31,7 +28,7 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	if live.GetDeletionTimestamp() != nil {
 		return gone
 	}
-	if s.contentsRemain(s.Catalog.FederatedIn(t.ref.Name), why) {
+	if s.contentsRemain(t, s.Catalog.FederatedIn(t.ref.Name), why) {
 		return awaitingContents
 	}
 	held, err := s.heldInNamespace(ctx, live, why)
@@ -51,12 +48,13 @@ var awaitingContents = waiting(corev1alpha1.WaitingForRemoval, "Its contents are
 
 // contentsRemain reports whether a namespace or CRD has to wait for its contents, some of which may be orphaned or leave claims
 // behind. In an unjoin it waits for every other kind of copy, since any of them may own something in it.
-func (s *session) contentsRemain(contents []corev1alpha1.GenericFederatedObject, why cause) bool {
+func (s *session) contentsRemain(t task, contents []corev1alpha1.GenericFederatedObject, why cause) bool {
 	remains := func(federated corev1alpha1.GenericFederatedObject) bool {
 		ref := resource.SourceRef(federated)
 		isContent := ref.GroupKind != resource.NamespaceKind && ref.GroupKind != resource.CRDKind && s.Catalog.Type(ref.GroupKind) != nil
-		// The source of a copy that is still placed is about to be deleted too.
-		goes := s.leaves(federated) || (why == sourceDeleted && s.involved(federated) && (resource.Generated(federated) || ref.Namespace != ""))
+		// The source of a copy that is still placed is about to be deleted too. A hand-written federated object outlives its kind's CRD.
+		deletedWithIt := why == sourceDeleted && (resource.Generated(federated) || t.ref.GroupKind == resource.NamespaceKind)
+		goes := s.leaves(federated) || (deletedWithIt && s.involved(federated))
 		return isContent && goes && !s.State(s.member.Name, ref, federated).Gone
 	}
 	return slices.ContainsFunc(contents, remains) || (why == unjoined && slices.ContainsFunc(s.Catalog.AllFederated(), remains))
@@ -74,7 +72,7 @@ func (s *session) releaseHolder(ctx context.Context, t task, live *unstructured.
 
 // heldInNamespace names what deleting a namespace would destroy without an order, and the kinds of which that cannot be told.
 func (s *session) heldInNamespace(ctx context.Context, namespace *unstructured.Unstructured, why cause) (held []string, err error) {
-	kinds, unreadable, err := s.contentKinds(ctx)
+	kinds, unreadable, err := inventory.ContentKinds(ctx, s.member.Kube.Discovery())
 	if err != nil {
 		return nil, err
 	}
@@ -92,8 +90,8 @@ func (s *session) heldInNamespace(ctx context.Context, namespace *unstructured.U
 	for i, kind := range kinds {
 		switch failure := failures[i]; {
 		case failure == nil, apierrors.IsNotFound(failure), apierrors.IsMethodNotSupported(failure):
-		case isLasting(failure) && s.Catalog.Type(kind.groupKind()) == nil:
-			unreadable = append(unreadable, kind.GroupResource().String())
+		case isLasting(failure) && s.Catalog.Type(kind.GVK().GroupKind()) == nil:
+			unreadable = append(unreadable, kind.GVR().GroupResource().String())
 		default:
 			return nil, failure
 		}
@@ -103,7 +101,7 @@ func (s *session) heldInNamespace(ctx context.Context, namespace *unstructured.U
 		if object.ref.Namespace == "" {
 			return s.isCopy(object)
 		}
-		leftByCopy := object.ref.GroupKind == resource.PVCKind && object.GetAnnotations()[resource.ClaimOfCopyAnnotation] == s.HubID
+		leftByCopy := object.ref.GroupKind == resource.PVCKind && s.leftByCopy(object)
 		return (leftByCopy && why == sourceDeleted) || resource.Provided(object.ref, object, namespace)
 	}
 	if held, err = v.remaining(ctx, slices.Concat(contents...), expendable); err != nil {
@@ -137,38 +135,4 @@ func (v *survey) remaining(ctx context.Context, objects []memberObject, expendab
 	slices.Sort(unowned)
 	slices.Sort(owned)
 	return append(unowned, owned...), nil
-}
-
-// contentKinds asks the member for its namespaced kinds, since an operator's resource there, however
-// new, can own a whole application. unreadable are the APIs that did not answer.
-func (s *session) contentKinds(ctx context.Context) (kinds []servedKind, unreadable []string, err error) {
-	lists, err := s.member.Kube.Discovery().ServerPreferredNamespacedResourcesWithContext(ctx)
-	if partial, ok := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); ok {
-		for api := range partial.Groups {
-			if !resource.ByProduct(schema.GroupKind{Group: api.Group}) {
-				unreadable = append(unreadable, "objects of "+api.String())
-			}
-		}
-		slices.Sort(unreadable)
-	} else if err != nil {
-		return nil, nil, err
-	}
-	if len(lists) == 0 {
-		return nil, nil, errors.New("the member lists no kinds")
-	}
-	for _, list := range lists {
-		api, err := schema.ParseGroupVersion(list.GroupVersion)
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, served := range list.APIResources {
-			kind := servedKind{api.WithResource(served.Name), served.Kind, true}
-			// Deleting a namespace deletes only what can be deleted.
-			stored := slices.Contains(served.Verbs, "list") && slices.Contains(served.Verbs, "delete") && !strings.Contains(served.Name, "/")
-			if stored && !resource.ByProduct(kind.groupKind()) {
-				kinds = append(kinds, kind)
-			}
-		}
-	}
-	return kinds, unreadable, nil
 }

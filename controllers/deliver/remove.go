@@ -138,7 +138,7 @@ func (s *session) leaves(federated corev1alpha1.GenericFederatedObject) bool {
 
 // isCopy is false for a copy that has been orphaned, which is the member's own from then on.
 func (s *session) isCopy(object memberObject) bool {
-	return object.GetLabels()[corev1alpha1.ManagedLabel] == "true" && resource.ManagedBy(object, s.HubID)
+	return object.GetLabels()[corev1alpha1.ManagedLabel] == "true" && resource.ManagedBy(object, s.HubID) && !resource.Inherited(object)
 }
 
 // willBeDeleted reports whether an object is a copy that leaves, and is not to be left running.

@@ -20,6 +20,8 @@ import (
 	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -42,17 +44,6 @@ func describe(ref resource.Ref, namespace string) string {
 	return name
 }
 
-// servedKind is a kind and the resource under which a member serves it.
-type servedKind struct {
-	schema.GroupVersionResource
-	kind       string
-	namespaced bool
-}
-
-func (k servedKind) groupKind() schema.GroupKind {
-	return schema.GroupKind{Group: k.Group, Kind: k.kind}
-}
-
 // survey follows owner references in one namespace of a member, or in all. It asks the member, and lists
 // each kind at most once, so it serves a single attempt.
 type survey struct {
@@ -68,10 +59,10 @@ func (s *session) survey(namespace string) *survey {
 }
 
 // list returns the objects of a kind, sorted by name. It is safe for concurrent use.
-func (v *survey) list(ctx context.Context, kind servedKind) ([]memberObject, error) {
-	objects := v.member.Metadata.Resource(kind.GroupVersionResource).Namespace("")
-	if kind.namespaced {
-		objects = v.member.Metadata.Resource(kind.GroupVersionResource).Namespace(v.namespace)
+func (v *survey) list(ctx context.Context, kind corev1alpha1.APIResource) ([]memberObject, error) {
+	objects := v.member.Metadata.Resource(kind.GVR()).Namespace("")
+	if kind.Scope == apiextensionsv1.NamespaceScoped {
+		objects = v.member.Metadata.Resource(kind.GVR()).Namespace(v.namespace)
 	}
 	var found []memberObject
 	byUID := map[types.UID]memberObject{}
@@ -79,16 +70,16 @@ func (v *survey) list(ctx context.Context, kind servedKind) ([]memberObject, err
 		return objects.List(ctx, options)
 	}).EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
 		head := item.(*metav1.PartialObjectMetadata)
-		object := memberObject{head, resource.Ref{GroupKind: kind.groupKind(), Namespace: head.Namespace, Name: head.Name}}
+		object := memberObject{head, resource.Ref{GroupKind: kind.GVK().GroupKind(), Namespace: head.Namespace, Name: head.Name}}
 		found, byUID[head.UID] = append(found, object), object
 		return nil
 	})
 	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", kind.GroupResource(), err)
+		return nil, fmt.Errorf("list %s: %w", kind.GVR().GroupResource(), err)
 	}
 	v.listsMu.Lock()
 	defer v.listsMu.Unlock()
-	v.lists[kind.groupKind()] = byUID
+	v.lists[kind.GVK().GroupKind()] = byUID
 	slices.SortFunc(found, func(a, b memberObject) int { return cmp.Compare(a.ref.Key(), b.ref.Key()) })
 	return found, nil
 }
@@ -116,24 +107,24 @@ func (v *survey) owner(ctx context.Context, reference metav1.OwnerReference) (ow
 }
 
 // resolve finds the resource of a kind. It asks the member only about a kind that is new there.
-func (v *survey) resolve(ctx context.Context, gvk schema.GroupVersionKind) (servedKind, error) {
+func (v *survey) resolve(ctx context.Context, gvk schema.GroupVersionKind) (corev1alpha1.APIResource, error) {
 	if cluster := v.Catalog.Member(v.member.Name); cluster != nil {
 		for _, known := range cluster.Status.APIResourceTypes {
 			if known.GVK() == gvk {
-				return servedKind{known.GVR(), known.Kind, known.Scope == apiextensionsv1.NamespaceScoped}, nil
+				return known, nil
 			}
 		}
 	}
 	list, err := v.member.Kube.Discovery().ServerResourcesForGroupVersionWithContext(ctx, gvk.GroupVersion().String())
 	if err != nil {
-		return servedKind{}, fmt.Errorf("look up kind %s: %w", gvk.GroupKind(), err)
+		return corev1alpha1.APIResource{}, fmt.Errorf("look up kind %s: %w", gvk.GroupKind(), err)
 	}
 	for _, served := range list.APIResources {
 		if served.Kind == gvk.Kind && !strings.Contains(served.Name, "/") {
-			return servedKind{gvk.GroupVersion().WithResource(served.Name), served.Kind, served.Namespaced}, nil
+			return inventory.KindOf(gvk.GroupVersion(), served), nil
 		}
 	}
-	return servedKind{}, apierrors.NewNotFound(schema.GroupResource{Group: gvk.Group}, gvk.Kind)
+	return corev1alpha1.APIResource{}, apierrors.NewNotFound(schema.GroupResource{Group: gvk.Group}, gvk.Kind)
 }
 
 // descends reports whether any chain of an object's owners reaches the object with this UID.

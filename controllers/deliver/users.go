@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
@@ -29,7 +31,10 @@ const (
 	stuckAfter = 30 * time.Second
 )
 
-var pods = corev1.SchemeGroupVersion.WithResource("pods")
+var (
+	pods              = corev1.SchemeGroupVersion.WithResource("pods")
+	networkPolicyKind = schema.GroupKind{Group: "networking.k8s.io", Kind: "NetworkPolicy"}
+)
 
 // userResources are listed row by row, owners first, so that what is handed from one row to the next is never missed.
 var userResources = [][]schema.GroupVersionResource{
@@ -53,6 +58,9 @@ type user struct {
 // cannot wait for a user that is not leaving too, so it leaves the copy behind.
 func (s *session) awaitUsers(ctx context.Context, t task, live *unstructured.Unstructured, why cause) (*outcome, error) {
 	users, err := s.usersOf(ctx, t, live)
+	if err == nil && len(users) == 0 {
+		users, err = s.usersOfListed(ctx, t)
+	}
 	if err != nil || len(users) == 0 {
 		return nil, err
 	}
@@ -82,22 +90,52 @@ func (s *session) usersOf(ctx context.Context, t task, live *unstructured.Unstru
 	case resource.ConfigMapKind, resource.SecretKind, resource.ServiceAccountKind:
 		return s.findUsers(ctx, t, t.ref.Namespace, func(u user) bool { return slices.Contains(u.uses, t.ref) })
 	case resource.ServiceKind:
-		// Pods that stay do not hold a Service, or none could ever be taken from them.
-		selector, found := resource.PodSelector(live, "spec.selector")
-		if !found {
-			return nil, nil
+		if selector, found := resource.PodSelector(live, "spec.selector"); found {
+			return s.leavingMatches(ctx, t, selector)
 		}
-		selected, err := s.findUsers(ctx, t, t.ref.Namespace, func(u user) bool { return selector.Matches(u.podLabels) })
-		if err != nil {
-			return nil, err
+	case networkPolicyKind:
+		if selector, found := resource.PodSelector(live, "spec.podSelector"); found {
+			return s.leavingMatches(ctx, t, selector)
 		}
-		return s.leavingUsers(ctx, t.ref.Namespace, selected)
+		return s.leavingMatches(ctx, t, labels.Everything())
 	case resource.RoleBindingKind, resource.ClusterRoleBindingKind:
 		return s.usersOfBinding(ctx, t, live)
 	case resource.RoleKind, resource.ClusterRoleKind:
 		return s.usersOfRole(ctx, t)
 	}
 	return nil, nil
+}
+
+// usersOfListed returns the leaving pods of the workloads whose followers annotation lists a copy, which no pod spec need name.
+func (s *session) usersOfListed(ctx context.Context, t task) ([]user, error) {
+	var selectors []labels.Selector
+	for _, leader := range s.Catalog.Needing(t.ref) {
+		listed, _ := annotation.ParseFollowers(leader.GetAnnotations()[corev1alpha1.FollowersAnnotation]) // Without one it lists nothing.
+		_, hasPods := podspec.Path(resource.SourceRef(leader).GroupKind)
+		if !hasPods || !slices.Contains(listed, resource.Ref{GroupKind: t.ref.GroupKind, Name: t.ref.Name}) {
+			continue
+		}
+		workload, err := leader.GetSpec().TemplateObject()
+		if err != nil {
+			return nil, err
+		}
+		selectors = append(selectors, labels.SelectorFromSet(podLabels(workload)))
+	}
+	if len(selectors) == 0 {
+		return nil, nil
+	}
+	return s.leavingMatches(ctx, t, selectors...)
+}
+
+// leavingMatches returns the leaving users whose pods a selector matches. Pods that stay hold nothing in this way, or it could never be taken from them.
+func (s *session) leavingMatches(ctx context.Context, t task, selectors ...labels.Selector) ([]user, error) {
+	selected, err := s.findUsers(ctx, t, t.ref.Namespace, func(u user) bool {
+		return slices.ContainsFunc(selectors, func(selector labels.Selector) bool { return selector.Matches(u.podLabels) })
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.leavingUsers(ctx, t.ref.Namespace, selected)
 }
 
 // usersOfBinding returns the users of a binding's accounts. Rights are taken at once from an account and pods that both stay.
@@ -214,18 +252,26 @@ func (s *session) listUsers(ctx context.Context, gvr schema.GroupVersionResource
 		if !mayRunPods(object) {
 			continue
 		}
-		path, _ := podspec.Path(object.GroupVersionKind().GroupKind())
-		template := resource.ObjectAt(object.Object, path[:len(path)-1]...)
-		account := resource.Ref{GroupKind: resource.ServiceAccountKind, Namespace: namespace, Name: cmp.Or(resource.StringAt(template, "spec", "serviceAccountName"), "default")}
+		account := resource.Ref{GroupKind: resource.ServiceAccountKind, Namespace: namespace, Name: cmp.Or(resource.StringAt(podTemplate(object), "spec", "serviceAccountName"), "default")}
 		held, err := s.usedByHeldRevision(ctx, object)
 		if err != nil {
 			return nil, err
 		}
-		u := user{blocker: newBlocker(gvr, object, version), uses: slices.Concat(resource.UsedByPods(object), held, []resource.Ref{account})}
-		u.podLabels, _, _ = unstructured.NestedStringMap(template, "metadata", "labels")
-		users = append(users, u)
+		uses := slices.Concat(resource.UsedByPods(object), held, []resource.Ref{account})
+		users = append(users, user{newBlocker(gvr, object, version), uses, podLabels(object)})
 	}
 	return users, nil
+}
+
+// podTemplate returns a workload's pod template, or a pod itself.
+func podTemplate(object *unstructured.Unstructured) map[string]any {
+	path, _ := podspec.Path(object.GroupVersionKind().GroupKind())
+	return resource.ObjectAt(object.Object, path[:len(path)-1]...)
+}
+
+func podLabels(object *unstructured.Unstructured) labels.Set {
+	set, _, _ := unstructured.NestedStringMap(podTemplate(object), "metadata", "labels")
+	return set
 }
 
 // mayRunPods is false for a pod or Job that has finished, and for a workload that will start no more pods.

@@ -76,11 +76,16 @@ func (s *session) watch(ctx context.Context, config *corev1alpha1.FederatedTypeC
 		inherited := resource.Inherited(live)
 		live.SetManagedFields(nil)
 		object := catalog.Encode(live, config)
-		object.SourceUID = types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
-		object.Managed = resource.ManagedBy(live, s.HubID) && !inherited && len(live.GetOwnerReferences()) == 0
+		if live.GetLabels()[corev1alpha1.ManagedLabel] == "true" {
+			object.SourceUID = types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
+			object.Managed = resource.ManagedBy(live, s.HubID) && !inherited && len(live.GetOwnerReferences()) == 0
+		}
 		return object
 	})
-	source.LabelSelector = managedSelector
+	// The hub delivers into the member's own namespaces too, and would otherwise have to poll each of them.
+	if kind != resource.NamespaceKind {
+		source.LabelSelector = managedSelector
+	}
 	ctx, c.stop = context.WithCancel(ctx)
 	s.running.Go(func() { c.Run(ctx, source) })
 	s.caches[kind] = c

@@ -106,7 +106,7 @@ func (c *connection) release(ctx context.Context) error {
 	if m.paused() {
 		return ErrPaused
 	}
-	plan, err := access.PlanRelease(ctx, c.config, request.Claim, m.fleet.options.Client)
+	plan, err := access.PlanRelease(ctx, c.config, request.Claim)
 	if err != nil || plan == nil {
 		return err
 	}

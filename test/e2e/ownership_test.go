@@ -90,6 +90,13 @@ func TestAMembersOwnNamespaceIsUsedAndNeverWritten(t *testing.T) {
 		assert.Contains(c, health.Delivery(federated, "member-3").Message, "does not get tier=front")
 	})
 
+	t.Log("the report follows its owner's edits")
+	editObject(a.in(2).clusterWide(), a.namespace, func(n *corev1.Namespace) { n.Labels["tier"] = "front" })
+	theirs[2] = awaitObject[corev1.Namespace](a.in(2).clusterWide(), a.namespace)
+	awaitObject(a.clusterWide(), a.namespace+"-namespaces", func(c *assert.CollectT, federated *corev1alpha1.ClusterFederatedObject) {
+		assert.NotContains(c, health.Delivery(federated, "member-2").Message, "tier=front")
+	})
+
 	deleteObject[corev1.Namespace](a.clusterWide(), a.namespace)
 	awaitAbsent[corev1.Namespace](a.clusterWide(), a.namespace)
 	for n, namespace := range theirs {
@@ -100,6 +107,31 @@ func TestAMembersOwnNamespaceIsUsedAndNeverWritten(t *testing.T) {
 	assert.Nil(t, adopted.DeletionTimestamp)
 	assert.Equal(t, "baseline", adopted.Labels[enforce])
 	assert.Equal(t, "shop", adopted.Annotations["team"])
+}
+
+func TestJoiningAndUnjoiningLeaveAMembersOwnCRDsAndResources(t *testing.T) {
+	t.Parallel()
+	site, f := newJoinSite(t), fleet.Start(t, embed.Options{})
+	oslo, err := client.New(site.config, client.Options{Scheme: f.Client.Scheme()})
+	require.NoError(t, err)
+	cluster := spot{t, oslo, ""}
+	define := func(kind, plural, group string) *apiextensionsv1.CustomResourceDefinition {
+		cluster.createDirectly(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[2]s.%[3]s}, spec: {group: %[3]s,
+			scope: Namespaced, names: {kind: %[1]s, plural: %[2]s}, versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`, kind, plural, group))
+		return awaitObject[apiextensionsv1.CustomResourceDefinition](cluster, plural+"."+group)
+	}
+	exports := define("ServiceExport", "serviceexports", "multicluster.x-k8s.io")
+	define("Backup", "backups", "example.com")
+
+	joinByHand(t, f, "oslo", site.config)
+	awaitObject[apiextensionsv1.CustomResourceDefinition](cluster, "serviceimports.multicluster.x-k8s.io")
+	awaitObject(spot{t, f.Client, ""}, "oslo", servicesReady("True"))
+	assert.Equal(t, exports.Spec, awaitObject[apiextensionsv1.CustomResourceDefinition](cluster, exports.Name).Spec)
+
+	t.Log("the hub's namespace there stays for a kind that only the member has")
+	removalCreate(spot{t, oslo, corev1alpha1.SystemNamespace}, `{apiVersion: example.com/v1alpha1, kind: Backup, metadata: {name: nightly}}`)
+	assert.Contains(t, joinCLI(t, f, "unjoin", "oslo").Must(t), "holds backups/nightly")
+	assert.Nil(t, awaitObject[corev1.Namespace](cluster, corev1alpha1.SystemNamespace).DeletionTimestamp)
 }
 
 func TestAdoptTakesOverANamespaceAndRestartsNothing(t *testing.T) {

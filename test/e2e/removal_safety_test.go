@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -114,11 +116,15 @@ func TestAShareThatShrinksKeepsItsClaims(t *testing.T) {
 	awaitAbsent[corev1.Pod](a.in(1), "db-1")
 	assert.Equal(t, data.UID, awaitObject(a.in(1), "data-db-1", removalOwnedBy("Namespace")).UID)
 
-	t.Log("scaling an undivided source down follows its policy")
-	a.apply(appPolicy("Duplicate", 1, 1))
-	awaitObject[corev1.Pod](a.in(1), "db-1")
-	a.apply(removalDatabase(1, "whenScaled: Delete", ""))
-	awaitAbsent[corev1.PersistentVolumeClaim](a.in(1), "data-db-1")
+	t.Log("so does a source that is scaled down, though the same edit brings the retention policy")
+	cache := func(replicas int, retention string) string {
+		return strings.ReplaceAll(removalDatabase(replicas, retention, ""), ": db", ": cache")
+	}
+	a.apply(appPolicy("Duplicate", 1), cache(2, ""))
+	awaitObject[corev1.Pod](a.in(1), "cache-1")
+	a.apply(cache(1, "whenScaled: Delete"))
+	awaitAbsent[corev1.Pod](a.in(1), "cache-1")
+	awaitObject(a.in(1), "data-cache-1", removalOwnedBy("Namespace"))
 }
 
 func TestAMoveSparesTheClaimsAndJobsThatDescendFromACopy(t *testing.T) {
@@ -142,12 +148,17 @@ func TestACronJobThatMovesFinishesItsRunAndStartsNoMore(t *testing.T) {
 	a := sharedApp(t)
 	member := a.in(1)
 	a.apply(appPolicy("Duplicate", 1), `{apiVersion: v1, kind: ConfigMap, metadata: {name: script}}`,
-		`{apiVersion: batch/v1, kind: CronJob, metadata: {name: report, labels: {BOUND}}, spec: {schedule: "@yearly", jobTemplate: {spec: {template: {
+		`{apiVersion: v1, kind: ConfigMap, metadata: {name: listed}}`,
+		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: all, labels: {BOUND}}, spec: {podSelector: {}, egress: [{}]}}`,
+		`{apiVersion: batch/v1, kind: CronJob, metadata: {name: report, labels: {BOUND}, annotations: {kubeadmiral.io/followers: '[{"kind":"ConfigMap","name":"listed"}]'}},
+		spec: {schedule: "@yearly", jobTemplate: {spec: {template: {
 		metadata: {annotations: {flotilla.sh/run-for: forever}}, spec: {restartPolicy: Never, containers: [{name: app, image: app, envFrom: [{configMapRef: {name: script}}]}]}}}}}}`)
 	// With its last run long ago, this year's is due.
 	require.NoError(t, member.client.Status().Patch(t.Context(), awaitObject[batchv1.CronJob](member, "report"),
 		client.RawPatch(types.MergePatchType, []byte(`{"status":{"lastScheduleTime":"2020-01-01T00:00:00Z"}}`))))
 	run := awaitObject(member, "report", func(c *assert.CollectT, cron *batchv1.CronJob) { assert.Len(c, cron.Status.Active, 1) }).Status.Active[0].Name
+	// The pod is what its ConfigMaps will be said to wait for.
+	awaitObject(member, run, func(c *assert.CollectT, job *batchv1.Job) { assert.EqualValues(c, 1, job.Status.Active) })
 	suspended := func(want bool) func(*assert.CollectT, *batchv1.CronJob) {
 		return func(c *assert.CollectT, cron *batchv1.CronJob) { assert.Equal(c, want, *cron.Spec.Suspend) }
 	}
@@ -156,7 +167,9 @@ func TestACronJobThatMovesFinishesItsRunAndStartsNoMore(t *testing.T) {
 	awaitObject(a.in(2), "report", suspended(false))
 	assert.True(t, *awaitObject[batchv1.CronJob](member, "report").Spec.Suspend, "the old copy stops before the new one starts")
 	awaitObject(a.spot, "report-cronjobs.batch", removalWaitsFor("job/"+run))
-	awaitObject(a.spot, "script-configmaps", removalWaitsFor("pod/"+run))
+	for _, used := range []string{"script-configmaps", "listed-configmaps", "all-networkpolicies.networking.k8s.io"} {
+		awaitObject(a.spot, used, removalWaitsFor("pod/"+run))
+	}
 	assert.Empty(t, awaitObject[batchv1.CronJob](a.in(2), "report").Status.Active)
 
 	t.Log("undoing the move resumes it")
@@ -171,6 +184,8 @@ func TestACronJobThatMovesFinishesItsRunAndStartsNoMore(t *testing.T) {
 	awaitAbsent[batchv1.CronJob](member, "report")
 	awaitAbsent[batchv1.Job](member, run)
 	awaitAbsent[corev1.ConfigMap](member, "script")
+	awaitAbsent[corev1.ConfigMap](member, "listed")
+	awaitAbsent[networkingv1.NetworkPolicy](member, "all")
 }
 
 func TestAFollowerStaysWhileOldPodsUseIt(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,11 +18,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// systemObjects lists, as resource/name, what we or Kubernetes put in the system namespace.
+const listsAtOnce = 8
+
+// systemObjects lists, as resource/name, what we put in the system namespace.
 var systemObjects = []string{
-	"serviceaccounts/default", "configmaps/kube-root-ca.crt",
 	"serviceaccounts/" + AccountName, "secrets/" + AccountName,
 	"deployments/" + AgentName, "secrets/" + AgentName, "secrets/" + AgentJoinSecret,
 }
@@ -38,8 +42,8 @@ type ReleasePlan struct {
 }
 
 // PlanRelease changes nothing. It returns nil if another membership has claimed
-// the cluster. Objects of the hub's configured types count as the namespace's content.
-func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, hub client.Reader) (*ReleasePlan, error) {
+// the cluster.
+func PlanRelease(ctx context.Context, config *rest.Config, claim Claim) (*ReleasePlan, error) {
 	kube, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -66,32 +70,49 @@ func PlanRelease(ctx context.Context, config *rest.Config, claim Claim, hub clie
 		return nil, err
 	}
 	plan.noControllers = err != nil
-	var configs corev1alpha1.FederatedTypeConfigList
-	if err := hub.List(ctx, &configs); err != nil {
-		return nil, fmt.Errorf("list type configs: %w", err)
+	kinds, unreadable, err := inventory.ContentKinds(ctx, kube.Discovery())
+	if err != nil {
+		return nil, fmt.Errorf("list the member's kinds: %w", err)
 	}
-	for _, config := range configs.Items {
-		source := config.Spec.SourceType
-		if source.Scope != "Namespaced" {
-			continue
-		}
-		kind := schema.GroupVersionResource{Group: source.Group, Version: source.Version, Resource: source.PluralName}
-		list, err := objects.Resource(kind).Namespace(Namespace).List(ctx, metav1.ListOptions{})
-		if apierrors.IsNotFound(err) {
-			continue
-		}
-		if err != nil {
-			// Objects that cannot be listed may exist, so the namespace stays.
-			plan.Unmanaged = append(plan.Unmanaged, kind.Resource+" (unreadable)")
-			continue
-		}
-		for _, object := range list.Items {
-			if name := kind.Resource + "/" + object.Name; len(object.OwnerReferences) == 0 && !slices.Contains(systemObjects, name) {
-				plan.Unmanaged = append(plan.Unmanaged, name)
-			}
-		}
+	found := make([][]string, len(kinds))
+	var lists errgroup.Group
+	lists.SetLimit(listsAtOnce)
+	for i, kind := range kinds {
+		lists.Go(func() error {
+			found[i] = plan.findUnmanaged(ctx, objects, kind, kinds)
+			return nil
+		})
+	}
+	_ = lists.Wait() // A list that fails is in found.
+	plan.Unmanaged = slices.Sorted(slices.Values(slices.Concat(found...)))
+	for _, api := range unreadable {
+		plan.Unmanaged = append(plan.Unmanaged, api+" (unreadable)")
 	}
 	return plan, ctx.Err()
+}
+
+// findUnmanaged names other people's objects of one kind in the system namespace. namespaced are all the kinds that it can hold.
+func (r *ReleasePlan) findUnmanaged(ctx context.Context, objects metadata.Interface, kind corev1alpha1.APIResource, namespaced []corev1alpha1.APIResource) (names []string) {
+	list, err := objects.Resource(kind.GVR()).Namespace(Namespace).List(ctx, metav1.ListOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		// Objects that cannot be listed may exist, so the namespace stays.
+		return []string{kind.PluralName + " (unreadable)"}
+	}
+	// An owner in the namespace counts for what it owns.
+	isOutside := func(owner metav1.OwnerReference) bool {
+		ownerKind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
+		return !slices.ContainsFunc(namespaced, func(k corev1alpha1.APIResource) bool { return k.GVK().GroupKind() == ownerKind })
+	}
+	for _, object := range list.Items {
+		name, ref := kind.PluralName+"/"+object.Name, resource.Ref{GroupKind: kind.GVK().GroupKind(), Namespace: Namespace, Name: object.Name}
+		standsAlone := len(object.OwnerReferences) == 0 || slices.ContainsFunc(object.OwnerReferences, isOutside)
+		if standsAlone && !slices.Contains(systemObjects, name) && !resource.Provided(ref, &object, r.namespace) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (r *ReleasePlan) createdNamespace() bool {

@@ -128,6 +128,15 @@ func (i *Inventory) discover(ctx context.Context, cache *discoveryCache) time.Du
 	return 5 * time.Minute
 }
 
+// KindOf returns an entry of a member's discovery as the hub records it.
+func KindOf(api schema.GroupVersion, served metav1.APIResource) corev1alpha1.APIResource {
+	kind := corev1alpha1.APIResource{Group: api.Group, Version: api.Version, Kind: served.Kind, PluralName: served.Name, Scope: "Cluster"}
+	if served.Namespaced {
+		kind.Scope = "Namespaced"
+	}
+	return kind
+}
+
 // A discoveryCache is what a member is believed to serve. Losing a kind takes
 // workloads off the member, so a kind goes only after two answers without it.
 type discoveryCache struct {
@@ -145,11 +154,7 @@ func (c discoveryCache) update(lists []*metav1.APIResourceList, failed map[schem
 			if err != nil || strings.Contains(resource.Name, "/") || resource.Kind == "" {
 				continue
 			}
-			kind := corev1alpha1.APIResource{Group: gv.Group, Version: gv.Version, Kind: resource.Kind, PluralName: resource.Name, Scope: "Cluster"}
-			if resource.Namespaced {
-				kind.Scope = "Namespaced"
-			}
-			served[kind] = true
+			served[KindOf(gv, resource)] = true
 		}
 	}
 

@@ -284,7 +284,7 @@ func (a *attempt) release(ctx context.Context) error {
 	if err != nil || (current != nil && current.Annotations[access.ClusterIDAnnotation] == a.claim.ClusterID) {
 		return err
 	}
-	plan, err := access.PlanRelease(ctx, a.Cluster, a.claim.Claim, a.hub)
+	plan, err := access.PlanRelease(ctx, a.Cluster, a.claim.Claim)
 	if err != nil || plan == nil {
 		return err
 	}
