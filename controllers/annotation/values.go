@@ -68,7 +68,7 @@ func ParseFollowers(text string) ([]resource.Ref, error) {
 	for _, entry := range listed {
 		kind := schema.GroupKind{Group: entry.Group, Kind: entry.Kind}
 		// A custom kind may be an autoscaler, which only its type config tells.
-		custom := strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io")
+		custom := resource.IsCustom(kind)
 		switch {
 		case entry.Kind == "" || entry.Name == "":
 			return nil, errors.New("each entry needs a kind and a name")

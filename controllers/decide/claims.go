@@ -3,7 +3,6 @@ package decide
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -73,7 +72,7 @@ func (f *federation) mayHaveClaims() bool {
 		return false
 	}
 	if _, hasPods := podspec.Path(f.ref.GroupKind); !hasPods {
-		return strings.Contains(f.ref.Group, ".") && !strings.HasSuffix(f.ref.Group, ".k8s.io") // Any custom resource may own some.
+		return resource.IsCustom(f.ref.GroupKind) // Any custom resource may own some.
 	}
 	copiesDiffer := len(f.previous.Frozen) > 0 || len(patchesBy(f.previous, corev1alpha1.OverridePolicyController)) > 0
 	return len(f.previous.VolumeClaims) > 0 || copiesDiffer || resource.UsesClaims(f.source)

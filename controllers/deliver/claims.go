@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -60,7 +59,7 @@ func (s *session) keepClaims(ctx context.Context, t task, live *unstructured.Uns
 		s.noteKept(claim.ref)
 	}
 	if len(saved) > 0 {
-		s.event(t, corev1.EventTypeNormal, "ClaimsKept", "Keep", "Its copy in %s goes or shrinks, but the data stays there: %s.", t.Member, message.List(saved, ", ", objectsNamed))
+		s.event(t, corev1.EventTypeNormal, "ClaimsKept", "Keep", "Its copy in %s goes or shrinks, but its data stays there until you delete it: %s.", t.Member, message.List(saved, ", ", objectsNamed))
 	}
 	return nil
 }
@@ -84,8 +83,7 @@ func (s *session) exposeClaims(ctx context.Context, live *unstructured.Unstructu
 
 // makesLastingClaims reports whether a kind may make claims that outlive its pods. Of Kubernetes' own, only a StatefulSet does.
 func makesLastingClaims(object *unstructured.Unstructured) bool {
-	kind := object.GroupVersionKind()
-	return kind.Kind == "StatefulSet" || (strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io"))
+	return object.GetKind() == "StatefulSet" || resource.IsCustom(object.GroupVersionKind().GroupKind())
 }
 
 // prepareShrink runs before an update, and keeps the claims of the replicas that it takes away.
@@ -119,6 +117,12 @@ func (s *session) writeClaim(ctx context.Context, claim memberObject, owners []m
 		return fmt.Errorf("set the owners of volume claim %s: %w", claim.ref.Key(), err)
 	}
 	return nil
+}
+
+// HasLeftClaims reports whether a member is seen to have bound claims that copies have made, which go when their namespace is deleted.
+func (d *Deliverer) HasLeftClaims(member, namespace string) bool {
+	s := d.session(member)
+	return s != nil && slices.ContainsFunc(s.member.Claims(namespace).Bound, func(claim *corev1.PersistentVolumeClaim) bool { return d.leftByCopy(claim) })
 }
 
 // leftByCopy reports whether writeClaim has recorded that a claim came from a copy.

@@ -185,17 +185,3 @@ func (d *Deliverer) session(name string) *session {
 	s, _ := value.(*session)
 	return s
 }
-
-// HasLeftClaims reports whether a member is seen to have bound claims that copies have made, which go when their namespace is deleted.
-func (d *Deliverer) HasLeftClaims(memberName, namespace string) bool {
-	s := d.session(memberName)
-	if s == nil {
-		return false
-	}
-	for _, claim := range s.member.Claims(namespace).Bound {
-		if claim.Annotations[resource.ClaimOfCopyAnnotation] == d.HubID {
-			return true
-		}
-	}
-	return false
-}

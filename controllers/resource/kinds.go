@@ -73,6 +73,11 @@ func Builtin(ref Ref, object metav1.Object) bool {
 	return false
 }
 
+// IsCustom reports whether a kind is of a group that is not Kubernetes' own.
+func IsCustom(kind schema.GroupKind) bool {
+	return strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io")
+}
+
 // KeptOnHub reports whether a source is never propagated, whatever binds it.
 func KeptOnHub(source *unstructured.Unstructured) bool {
 	if source.GroupVersionKind().GroupKind() == NamespaceKind {
