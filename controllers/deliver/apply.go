@@ -203,7 +203,7 @@ func useNamespace(t task, live *unstructured.Unstructured) outcome {
 	if live.GetDeletionTimestamp() != nil {
 		return beingDeleted
 	}
-	text := "The namespace is the member's own, so the hub delivers into it and leaves its labels and annotations as they are."
+	text := "The namespace is the member's own, and keeps its labels and annotations."
 	var unapplied []string
 	if wanted, err := t.Copy(nil); err == nil {
 		for key, value := range wanted.GetLabels() {

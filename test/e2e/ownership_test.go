@@ -78,6 +78,7 @@ func TestAMembersOwnNamespaceIsUsedAndNeverWritten(t *testing.T) {
 		assert.NoError(c, health.Delivered(federated))
 		assert.Contains(c, health.Delivery(federated, "member-1").Message, "does not get "+enforce+"=privileged")
 	})
+	assert.Regexp(t, `member-1 .*does not get `+enforce, a.flotilla("explain", "namespace/"+a.namespace).Must(t))
 	made := awaitObject[corev1.Namespace](a.in(3).clusterWide(), a.namespace)
 	assert.Equal(t, "privileged", made.Labels[enforce])
 

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -199,29 +200,42 @@ func TestAFollowerStaysWhileOldPodsUseIt(t *testing.T) {
 	a.apply(appDeployment("web", 1, using("new")+", nodeSelector: {no: where}"))
 	awaitObject(a.spot, "old-configmaps", removalWaitsFor("pod/web-"))
 	assert.Equal(t, old.UID, awaitObject[corev1.ConfigMap](a.in(1), "old").UID)
+	assert.Contains(t, a.flotilla("explain", "configmap/old").Must(t), "It stays while pod/web-")
 
 	a.apply(appDeployment("web", 1, using("new")))
 	awaitAbsent[corev1.ConfigMap](a.in(1), "old")
 }
 
 func TestTerminatingPodsKeepTheirServiceAccountAndRights(t *testing.T) {
-	a := sharedApp(t)
-	member := a.in(1)
+	t.Parallel()
+	// A sandbox ends a deleted pod at once. These members have no kubelet, so one with a finalizer stays terminating.
+	f, leaving := fleet.Start(t, embed.Options{}), fleet.Bare(t)
+	for name, config := range map[string]*rest.Config{"member-1": leaving, "member-2": fleet.Bare(t)} {
+		joinByHand(t, f, name, config)
+		joinAwait(t, f, name, corev1alpha1.ClusterReadyReason, "")
+	}
+	a := newApp(t, f)
+	direct, err := client.New(leaving, client.Options{Scheme: f.Client.Scheme()})
+	require.NoError(t, err)
+	member := spot{t, direct, a.namespace}
 	a.apply(appPolicy("Duplicate", 1), `{apiVersion: v1, kind: ServiceAccount, metadata: {name: web}}`,
 		`{apiVersion: v1, kind: Service, metadata: {name: web, labels: {BOUND}}, spec: {selector: {app: web}, ports: [{port: 80}]}}`,
 		`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: web, labels: {BOUND}}}`,
 		`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: web, labels: {BOUND}},
 		roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: web}, subjects: [{kind: ServiceAccount, name: web}]}`,
 		appDeployment("web", 1, "serviceAccountName: web"))
-	awaitObject(a.spot, "web", isRolledOut)
-	// No kubelet ends a pod that has no node, so its finalizer keeps it terminating.
+	kinds := []string{"services", "serviceaccounts", "roles.rbac.authorization.k8s.io", "rolebindings.rbac.authorization.k8s.io"}
+	for _, kind := range kinds {
+		awaitObject(a.spot, "web-"+kind, hasEntries("member-1=OK"))
+	}
 	removalCreate(member, `{apiVersion: v1, kind: Pod, metadata: {name: slow, labels: {app: web}, finalizers: [example.com/slow]},`+
-		` spec: {serviceAccountName: web, schedulingGates: [{name: never}], containers: [{name: app, image: app}]}}`,
+		` spec: {serviceAccountName: web, containers: [{name: app, image: app}]}}`,
 		removalOwner("apps/v1", "Deployment", awaitObject[appsv1.Deployment](member, "web")))
 
 	a.apply(appPolicy("Duplicate", 0, 1))
 	awaitAbsent[appsv1.Deployment](member, "web")
-	for _, kind := range []string{"services", "serviceaccounts", "roles.rbac.authorization.k8s.io", "rolebindings.rbac.authorization.k8s.io"} {
+	awaitObject(member, "slow", func(c *assert.CollectT, pod *corev1.Pod) { assert.NotNil(c, pod.DeletionTimestamp) })
+	for _, kind := range kinds {
 		awaitObject(a.spot, "web-"+kind, removalWaitsFor("pod/slow"))
 	}
 

@@ -155,11 +155,15 @@ func (s *state) verdict(o *object, w Workload, member string) Verdict {
 	if o.frozen.Has(member) {
 		reasons = append(reasons, "its copy gets no edits")
 	}
-	switch withdrawal := resource.WithdrawalFrom(o.spec, member); {
+	switch withdrawal, delivery := resource.WithdrawalFrom(o.spec, member), health.Delivery(o.federated, member); {
 	case withdrawal.Provisional:
 		reasons = append(reasons, "what becomes of its copy is decided when it returns")
+	case withdrawal.Cluster != "" && delivery.Status == corev1alpha1.WaitingForRemoval && delivery.Message != "":
+		reasons = append(reasons, "its copy is yet to be removed: "+delivery.Message)
 	case withdrawal.Cluster != "":
 		reasons = append(reasons, "its copy is yet to be removed")
+	case delivery.Status == corev1alpha1.ClusterPropagationOK && delivery.Message != "" && resource.SourceRef(o.federated).GroupKind == resource.NamespaceKind:
+		reasons = append(reasons, "it is used as it is: "+delivery.Message)
 	}
 	v.Why = strings.Join(reasons, "; ")
 	return v
