@@ -69,7 +69,7 @@ func connect(m *monitor, s settings) *connection {
 	c := &connection{monitor: m, settings: s, wake: make(chan struct{}, 1), stop: func() { cancel(); <-done }}
 	c.clients, c.settingsErr = newClients(m.name, s, m.tunnel, c.checkSoon)
 	if c.settingsErr == nil {
-		c.guard.next = &gatedTransport{next: &checkedTransport{next: c.guard.next, check: c.checkSandbox}, gate: &m.gate, beforeWrite: c.ensureRun}
+		c.guard.next = &gatedTransport{next: &checkedTransport{next: c.guard.next, check: c.checkSandbox}, gate: &m.gate, beforeWrite: c.ensureRun, written: &m.fence.written}
 	}
 	m.fleet.running.Go(func() {
 		defer close(done)

@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	// runLifetime is how long one recorded run covers the hub's writes. Recording another
-	// lets a copy of the data directory, made while the hub ran, find out that it is behind.
-	runLifetime = 5 * time.Minute
-	// runRetry is how long writes go on without a record that the member has failed to store.
-	runRetry = 10 * time.Second
+	// runLifetime is how long one recorded run covers the hub's writes. A copy of the data directory, made while
+	// the hub ran, finds out that it is behind only from a later run, and would undo the writes made before that.
+	runLifetime = 10 * time.Second
+	// refusedLifetime takes its place while the member refuses the hub, so that retries do not keep the hub writing.
+	refusedLifetime = 5 * time.Minute
 )
 
 // A fence keeps two hubs with one identity, a restored or copied one and its original, from both writing to a member.
@@ -34,11 +34,37 @@ const (
 type fence struct {
 	// claim is the member's, as last seen.
 	claim atomic.Pointer[access.Claim]
+	// written says that the member has accepted a write since the last attempt to record a run.
+	written atomic.Bool
 	// recording is a lock for the fields below, whose wait can be cancelled.
 	recording chan struct{}
-	// run is the last that this process made, and due is when to record the next.
+	// run is the last that this process made.
 	run string
-	due time.Time
+	// attempted is when the hub last tried to record a run, and result is how that ended.
+	attempted time.Time
+	result    recordResult
+}
+
+type recordResult int
+
+const (
+	notAttempted recordResult = iota
+	recorded
+	// recordDenied means that the member keeps its system namespace from the hub. Its deliveries must not depend on that.
+	recordDenied
+	recordFailed
+)
+
+// due reports whether the hub must try to record a run before it writes.
+func (f *fence) due(now time.Time) bool {
+	switch age := now.Sub(f.attempted); {
+	case f.result == notAttempted:
+		return true
+	case f.result == recordDenied, f.result == recorded && !f.written.Load():
+		return age >= refusedLifetime
+	default:
+		return age >= runLifetime
+	}
 }
 
 // otherRun returns the member's claim if another run of this hub wrote it, or else nil.
@@ -127,27 +153,32 @@ func (c *connection) ensureRun(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if time.Now().Before(m.fence.due) && !m.cluster().Status.TakeOver {
+	if !m.fence.due(time.Now()) && !m.cluster().Status.TakeOver {
 		return nil
 	}
 
 	err := c.recordRun(asClaimWrite(ctx))
-	// A member may keep its system namespace from the hub, and its deliveries must not depend on that.
 	denied := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || errors.Is(err, access.ErrTerminating)
 	memberFailed := errors.As(err, new(*apierrors.StatusError)) && !apierrors.IsConflict(err)
 	switch {
-	case err == nil, denied:
-		m.fence.due = time.Now().Add(runLifetime)
-		_ = m.reportProblem(ctx, runReporter, "RunNotRecorded", "A restored or copied hub would not notice this one, because the hub cannot update namespace "+access.Namespace+" there", err)
-		m.endTakeOver(ctx)
-	case memberFailed, errors.Is(err, errRunNotStored) && !m.fence.due.IsZero():
-		m.fence.due = time.Now().Add(runRetry)
+	case err == nil:
+		m.fence.result = recorded
+	case denied:
+		m.fence.result = recordDenied
+	case memberFailed, errors.Is(err, errRunNotStored) && m.fence.result != notAttempted:
+		m.fence.result = recordFailed
 	case errors.Is(err, ErrPaused), ctx.Err() != nil:
 		return err
 	default:
 		c.claimInDoubt.Store(true)
 		// The cause is not wrapped, or the writer would take it for the member's answer about its own object.
 		return errors.New("record the hub's run in the member: " + err.Error())
+	}
+	m.fence.attempted = time.Now()
+	m.fence.written.Store(false)
+	if m.fence.result != recordFailed {
+		_ = m.reportProblem(ctx, runReporter, "RunNotRecorded", "A restored or copied hub would not notice this one, because the hub cannot update namespace "+access.Namespace+" there", err)
+		m.endTakeOver(ctx)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 )
@@ -79,6 +80,8 @@ type gatedTransport struct {
 	gate *gate
 	// beforeWrite may be nil. Its error stops the write.
 	beforeWrite func(context.Context) error
+	// written may be nil. It is set when the member accepts a write.
+	written *atomic.Bool
 }
 
 func (t *gatedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -96,7 +99,11 @@ func (t *gatedTransport) RoundTrip(request *http.Request) (*http.Response, error
 		return nil, refuse(request, err)
 	}
 	defer t.gate.leave()
-	return t.next.RoundTrip(request)
+	response, err := t.next.RoundTrip(request)
+	if err == nil && response.StatusCode/100 == 2 && t.written != nil {
+		t.written.Store(true)
+	}
+	return response, err
 }
 
 // refuse closes the body of a request that is not sent, as a RoundTripper must.
