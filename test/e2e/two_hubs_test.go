@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -34,6 +35,8 @@ func TestARestoreDrillBesideTheLiveHubWritesNothing(t *testing.T) {
 	t.Parallel()
 	f := fleet.Start(t, embed.Options{Sandboxes: 1})
 	g, live := joinGated(t, f, "member-2"), newApp(t, f)
+	// The preview must leave out a namespace of the member's own, which the hub never writes to.
+	require.NoError(t, g.client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: live.namespace}}))
 	live.apply(appPolicy("Duplicate", 1, 1), appDeployment("web", 1, ""))
 	awaitObject(live.spot, "web-deployments.apps", hasEntries("member-1=OK member-2=OK"))
 	dir := live.restoredCopy()
