@@ -141,7 +141,7 @@ func uncordonCommand() *cobra.Command {
 			return err
 		}
 		return output.print(cmd.OutOrStdout(), drain.Report{Member: args[0]},
-			args[0]+" takes work again. Divided replicas stay where they run; to spread them anew:\n  flotilla rebalance KIND/NAME\n")
+			args[0]+" takes work again. Divided replicas stay where they run; to spread them anew:\n  flotilla rebalance --policy NAME\n")
 	})
 	return cmd
 }

@@ -73,8 +73,9 @@ func describeJoined(joined join.Result) string {
 	}
 	return fmt.Sprintf(`%s has joined and is ready: Kubernetes %s at %s.
 
-Objects that are already placed reach it only if their policy sets
-reschedulePolicy.rescheduleWhen.clusterJoined, or after "flotilla rebalance". To look inside:
+It gets the objects of every policy that it fits, unless the policy has
+rescheduleWhen.clusterJoined: false. Divided replicas reach it with the next
+scale-up or "flotilla rebalance --policy NAME". To look inside:
   kubectl --context %[1]s get nodes
 `, cluster.Name, cluster.Status.KubernetesVersion, cluster.Spec.APIEndpoint)
 }

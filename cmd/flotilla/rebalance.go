@@ -3,103 +3,159 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/snapshot"
-	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/view"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/rebalance"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+var (
+	policyKind        = corev1alpha1.Kind("PropagationPolicy")
+	clusterPolicyKind = corev1alpha1.Kind("ClusterPropagationPolicy")
 )
 
 func rebalanceCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "rebalance KIND/NAME",
-		Short: "Redo one object's split from its policy",
+		Use:   "rebalance (KIND/NAME | --policy NAME)",
+		Short: "Choose the members of an object, a policy or a Placement anew",
 		Long: `Replicas normally stay where they run, even when weights change or members
-join. This decides once as if nothing ran yet. Replicas that move keep running
-until their replacements are ready.`,
-		Example: `  flotilla rebalance deployment/web -n shop`,
-		Args:    cobra.ExactArgs(1),
+join. This decides once as if nothing ran yet. It lets in the members that wait
+for it, and leaves those whose labels no longer match. Replicas that move keep
+running until their replacements are ready.
+
+--policy covers every object that a policy binds, so that an application moves
+as one. It takes the namespace's PropagationPolicy or a ClusterPropagationPolicy,
+which -n narrows to one namespace. A Placement, its namespace or an object that
+it binds has the Placement choose its member anew.
+
+It exits with 1 if a problem keeps something where it is.`,
+		Example: `  flotilla rebalance deployment/web -n shop
+  flotilla rebalance --policy storefront -n shop
+  flotilla rebalance placement/europe`,
 	}
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
+	policy := cmd.Flags().String("policy", "", "rebalance every object that the policy of this `name` binds")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("policy", complete(policyNames)))
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 1 || (len(args) == 1) == (*policy != "") {
+			return fmt.Errorf("rebalance takes either one KIND/NAME or --policy NAME\nSee \"%s --help\".", cmd.CommandPath())
+		}
+		return nil
+	}
 	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
+		if *policy != "" {
+			found, err := findPolicy(ctx, hub, *policy, flags.onlyNamespace() != "")
+			if err != nil {
+				return err
+			}
+			return rebalancePolicy(ctx, hub, found, flags.onlyNamespace(), output, cmd.OutOrStdout())
+		}
 		source, err := hub.FindSource(ctx, args[0], hub.namespace)
 		if err != nil {
 			return err
 		}
-		if placements, err := placementsFor(ctx, hub, source); err != nil {
-			return err
-		} else if len(placements) > 0 {
-			return rebalancePlacements(ctx, hub, placements, output, cmd.OutOrStdout())
+		if ref := resource.RefOf(source); ref.GroupKind == policyKind || ref.GroupKind == clusterPolicyKind {
+			return rebalancePolicy(ctx, hub, ref, flags.onlyNamespace(), output, cmd.OutOrStdout())
 		}
-		spec, err := rebalance(ctx, hub, source)
-		if err != nil {
+		// What an upgrade has left waiting is a matter of this object, and no reason to move a whole Placement.
+		if !awaitsRebalance(source) {
+			if placements, err := placementsFor(ctx, hub, source); err != nil {
+				return err
+			} else if len(placements) > 0 {
+				return rebalancePlacements(ctx, hub, placements, output, cmd.OutOrStdout())
+			}
+		}
+		if err := rebalanceObject(ctx, hub, source, output, cmd.OutOrStdout()); err != nil {
 			return fmt.Errorf("rebalance %s: %w", args[0], err)
 		}
-		return output.print(cmd.OutOrStdout(), spec.Decision, describeSplit(spec))
+		return nil
 	})
 	return cmd
 }
 
-// rebalance asks for a new decision, and returns the federated object's spec once it has been made.
-func rebalance(ctx context.Context, hub client.Client, source *unstructured.Unstructured) (*corev1alpha1.GenericFederatedObjectSpec, error) {
-	ref := resource.RefOf(source)
-	var kind client.ObjectList = &corev1alpha1.FederatedObjectList{}
-	if ref.Namespace == "" {
-		kind = &corev1alpha1.ClusterFederatedObjectList{}
-	}
-	contents, err := snapshot.Load(ctx, hub, ref.Namespace, kind)
-	if err != nil {
-		return nil, err
-	}
-	federated := contents.Objects[ref]
-	if federated == nil || federated.GetSpec().Decision == nil {
-		return nil, fmt.Errorf("no policy has placed it\nSee \"flotilla explain %s/%s\".", strings.ToLower(ref.Kind), ref.Name)
-	}
-
-	request, before := time.Now().UTC().Format(time.RFC3339Nano), source.DeepCopy()
-	if err := unstructured.SetNestedField(source.Object, request, "metadata", "annotations", corev1alpha1.RebalanceAnnotation); err != nil {
-		return nil, err
-	}
-	if err := hub.Patch(ctx, source, client.MergeFrom(before)); err != nil {
-		return nil, err
-	}
-	err = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		next := resource.NewFederated(federated.GetNamespace(), federated.GetName())
-		err := hub.Get(ctx, client.ObjectKeyFromObject(next), next)
-		federated = next
-		return next.GetAnnotations()[corev1alpha1.RebalanceAnnotation] == request, err
-	})
-	return federated.GetSpec(), err
+func awaitsRebalance(source *unstructured.Unstructured) bool {
+	return len(corev1alpha1.AwaitingRebalance(source.GetAnnotations())) > 0
 }
 
-func describeSplit(spec *corev1alpha1.GenericFederatedObjectSpec) string {
-	rows := [][]string{{"MEMBER", "REPLICAS", "WHY"}}
-	for _, member := range cmp.Or(spec.Decision, &corev1alpha1.Decision{}).Members {
-		replicas := ""
-		if member.Chosen && member.Replicas != nil {
-			replicas = fmt.Sprint(*member.Replicas)
-		} else if member.Chosen {
-			replicas = "all"
+func policyNames(ctx context.Context, hub connection) []string {
+	return slices.Concat(hub.Names(ctx, policyKind, hub.namespace), hub.Names(ctx, clusterPolicyKind, ""))
+}
+
+// findPolicy looks in the namespace and among the cluster-wide policies. If both have the name, only -n says which is meant.
+func findPolicy(ctx context.Context, hub connection, name string, namespaceNamed bool) (resource.Ref, error) {
+	own, shared := resource.Ref{GroupKind: policyKind, Namespace: hub.namespace, Name: name}, resource.Ref{GroupKind: clusterPolicyKind, Name: name}
+	_, ownErr := hub.Source(ctx, own)
+	_, sharedErr := hub.Source(ctx, shared)
+	switch {
+	case ownErr == nil && sharedErr == nil && !namespaceNamed:
+		return own, fmt.Errorf("both a PropagationPolicy in namespace %s and a ClusterPropagationPolicy are named %s\n"+
+			"Add -n %[1]s for the first, or run \"flotilla rebalance clusterpropagationpolicy/%[2]s\".", hub.namespace, name)
+	case client.IgnoreNotFound(ownErr) != nil || ownErr == nil:
+		return own, ownErr
+	case sharedErr == nil:
+		return shared, nil
+	}
+	if hint := message.Hint(name, policyNames(ctx, hub)); hint != "" {
+		return own, fmt.Errorf("there is no policy %q.%s", name, hint)
+	}
+	return own, hub.NotFound(ctx, own)
+}
+
+var errBlocked = errors.New("a problem keeps copies where they are\nSee \"flotilla status\".")
+
+// rebalancePolicy covers the policy's objects in one namespace, or in all if that is empty.
+func rebalancePolicy(ctx context.Context, hub connection, policy resource.Ref, namespace string, output *outputFormat, out io.Writer) error {
+	namespace, name := cmp.Or(policy.Namespace, namespace), policy.Kind+" "+policy.Key()
+	all, err := rebalance.Load(ctx, hub, namespace)
+	if err != nil {
+		return err
+	}
+	before := rebalance.BoundTo(all, corev1alpha1.PolicyReference{Kind: policy.Kind, Namespace: policy.Namespace, Name: policy.Name}, namespace)
+	after, err := rebalance.Run(ctx, hub.Client, namespace, before)
+	if err != nil {
+		return fmt.Errorf("rebalance %s: %w", name, err)
+	}
+	if slices.ContainsFunc(slices.Collect(maps.Values(after)), rebalance.Blocked) {
+		err = fmt.Errorf("rebalance %s: %w", name, errBlocked)
+	}
+	if namespace != policy.Namespace {
+		name = fmt.Sprintf("In namespace %s, %s", namespace, name)
+	}
+	changes := rebalance.Changes(before, after)
+	return cmp.Or(output.print(out, changes, rebalance.DescribeChanges(name, changes)), err)
+}
+
+func rebalanceObject(ctx context.Context, hub connection, source *unstructured.Unstructured, output *outputFormat, out io.Writer) error {
+	ref := resource.RefOf(source)
+	typed := strings.ToLower(ref.Kind) + "/" + ref.Name
+	all, err := rebalance.Load(ctx, hub, ref.Namespace)
+	if err != nil {
+		return err
+	}
+	if all[ref] == nil || (all[ref].GetSpec().Decision == nil && !awaitsRebalance(source)) {
+		return fmt.Errorf("no policy has placed it\nSee \"flotilla explain %s\".", typed)
+	}
+	after, err := rebalance.Run(ctx, hub.Client, ref.Namespace, rebalance.Objects{ref: all[ref]})
+	if err != nil {
+		return err
+	}
+	spec, leftOut := &corev1alpha1.GenericFederatedObjectSpec{}, ""
+	if federated := after[ref]; federated != nil {
+		spec, leftOut = federated.GetSpec(), rebalance.DescribeLeftOut(all, federated)
+		if rebalance.Blocked(federated) {
+			err = errBlocked
 		}
-		rows = append(rows, []string{member.Cluster, replicas, member.Message})
 	}
-	text := view.Table(rows)
-	if len(spec.Held) > 0 {
-		text += "\n"
-	}
-	for _, held := range spec.Held {
-		text += held.Cluster + " keeps its replicas until their replacements are ready.\n"
-	}
-	for _, problem := range spec.Problems {
-		text += "\n" + view.Plain(problem.Message) + "\n"
-	}
-	return text
+	return cmp.Or(output.print(out, spec.Decision, rebalance.DescribeSplit(typed, spec)+leftOut), err)
 }

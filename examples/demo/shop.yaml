@@ -18,8 +18,6 @@ spec:
     - {cluster: member-1, preferences: {weight: 3}}
     - {cluster: member-2, preferences: {weight: 2}}
     - {cluster: member-3, preferences: {weight: 1}}
-  reschedulePolicy:
-    rescheduleWhen: {policyContentChanged: true, clusterJoined: true}
   failover:
     failback: true
 ---

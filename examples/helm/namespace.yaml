@@ -5,9 +5,6 @@ metadata:
   name: all-members
 spec:
   schedulingMode: Duplicate
-  reschedulePolicy:
-    rescheduleWhen:
-      clusterJoined: true
 ---
 apiVersion: v1
 kind: Namespace

@@ -140,8 +140,9 @@ func TestAfterAnUpgradeAChangedMeaningWaitsForARebalance(t *testing.T) {
 	awaitObject(a.spot, "key-secrets", decidedWith(0, schedule.ProblemAwaitsRebalance))
 	awaitObject(a.spot, "web-deployments.apps", decidedWith(0, schedule.ProblemNoScheduling, schedule.ProblemAwaitsRebalance))
 
-	editObject(a.spot, "key", func(s *corev1.Secret) { s.Annotations[corev1alpha1.RebalanceAnnotation] = "now" })
-	editObject(a.spot, "web", func(d *appsv1.Deployment) { d.Annotations[corev1alpha1.RebalanceAnnotation] = "now" })
+	a.awaitView("status", `flotilla rebalance secret/key`, `flotilla rebalance deployment/web`)
+	a.flotilla("rebalance", "secret/key").Must(t)
+	a.flotilla("rebalance", "deployment/web").Must(t)
 	awaitObject[corev1.Secret](a.in(1), "key")
 	awaitObject[appsv1.Deployment](a.in(1), "web")
 

@@ -135,13 +135,17 @@ func (w *workload) objection(m *member) verdict {
 	return verdict{ReasonNotAdmitted, why + ", so it waits for " + w.rebalanceCommand()}
 }
 
-// rebalanceCommand covers the whole policy, so that an application moves as one.
-func (w *workload) rebalanceCommand() string {
-	command := "flotilla rebalance --policy " + w.PolicyName
-	if w.PolicyNamespace != "" {
-		command += " -n " + w.PolicyNamespace
+// RebalanceCommand covers a whole policy, so that an application moves as one. A cluster-wide policy has no namespace.
+func RebalanceCommand(namespace, policy string) string {
+	command := "flotilla rebalance --policy " + policy
+	if namespace != "" {
+		command += " -n " + namespace
 	}
-	return `"` + command + `"`
+	return command
+}
+
+func (w *workload) rebalanceCommand() string {
+	return `"` + RebalanceCommand(w.PolicyNamespace, w.PolicyName) + `"`
 }
 
 // awaitingAdmission names the members that would be candidates, were they not excluded.

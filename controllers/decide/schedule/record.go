@@ -107,6 +107,11 @@ func (w *workload) record() record {
 	return r
 }
 
+// HasRebalanced reports whether a decision, which may be nil, has acted on a value of the rebalance annotation.
+func HasRebalanced(decision *corev1alpha1.Decision, request string) bool {
+	return decision != nil && decodeRecord(decision.Triggers).Rebalance == hash(request)
+}
+
 // hashPolicy leaves out auto-migration and failover. They act on what they observe, so changing them is not a policy edit.
 func (w *workload) hashPolicy() string {
 	policy := *w.Policy

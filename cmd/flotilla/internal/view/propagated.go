@@ -11,6 +11,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -55,6 +56,9 @@ func (s *state) explainPropagated(ctx context.Context, hub *hubclient.Client, o 
 	if next, err := world.Decide(source); err == nil && len(next.Deferred) > 0 {
 		e.note("Not acted on", next.Deferred...)
 		e.next("To decide afresh:", ShellWords("flotilla", "rebalance", o.Argument())+o.namespaceFlag())
+		if binding := o.spec.Binding; binding != nil && binding.Policy != nil {
+			e.next("Or, for all the objects of its policy:", schedule.RebalanceCommand(binding.Policy.Namespace, binding.Policy.Name))
+		}
 	}
 	return e
 }
