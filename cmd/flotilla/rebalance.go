@@ -16,6 +16,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/rebalance"
+	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -122,6 +123,10 @@ func rebalancePolicy(ctx context.Context, hub connection, policy resource.Ref, n
 		return err
 	}
 	before := rebalance.BoundTo(all, corev1alpha1.PolicyReference{Kind: policy.Kind, Namespace: policy.Namespace, Name: policy.Name}, namespace)
+	narrowed := namespace != policy.Namespace
+	if narrowed && len(before) == 0 {
+		return fmt.Errorf("%s binds nothing in namespace %s\nCheck -n, or leave it out to cover every namespace.", name, namespace)
+	}
 	after, err := rebalance.Run(ctx, hub.Client, namespace, before)
 	if err != nil {
 		return fmt.Errorf("rebalance %s: %w", name, err)
@@ -129,7 +134,7 @@ func rebalancePolicy(ctx context.Context, hub connection, policy resource.Ref, n
 	if slices.ContainsFunc(slices.Collect(maps.Values(after)), rebalance.Blocked) {
 		err = fmt.Errorf("rebalance %s: %w", name, errBlocked)
 	}
-	if namespace != policy.Namespace {
+	if narrowed {
 		name = fmt.Sprintf("In namespace %s, %s", namespace, name)
 	}
 	changes := rebalance.Changes(before, after)
@@ -144,6 +149,9 @@ func rebalanceObject(ctx context.Context, hub connection, source *unstructured.U
 		return err
 	}
 	if all[ref] == nil || (all[ref].GetSpec().Decision == nil && !awaitsRebalance(source)) {
+		if policy := source.GetLabels()[corev1alpha1.DefaultPropagationPolicyLabel]; policy != "" && ref.GroupKind == resource.NamespaceKind {
+			return fmt.Errorf("a policy places its contents\nRun %q.", schedule.RebalanceCommand(ref.Name, policy))
+		}
 		return fmt.Errorf("no policy has placed it\nSee \"flotilla explain %s\".", typed)
 	}
 	after, err := rebalance.Run(ctx, hub.Client, ref.Namespace, rebalance.Objects{ref: all[ref]})

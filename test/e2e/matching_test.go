@@ -97,6 +97,7 @@ func TestAMemberThatComesToFitGetsTheWholeApplicationOrNoneOfIt(t *testing.T) {
 	}
 
 	t.Log("with an explicit false, a scale lets neither in, and a rebalance of the policy lets in both")
+	closed.awaitView("explain networkpolicy/guard", "member-2 .*did not match when this was decided")
 	closed.apply(guardedWeb(3))
 	awaitObject(closed.in(1), "web", wantsReplicas(3))
 	closed.awaitWhole("member-1", "", "")
@@ -127,7 +128,6 @@ func TestAMemberThatStopsMatchingKeepsWhatItRunsAndGetsNoEdits(t *testing.T) {
 		a.awaitWhole(both, "", "")
 	}
 	alone.awaitWhole("member-2", "", "")
-	web := awaitObject(plain.in(2), "web", isRolledOut)
 
 	t.Log("a typo in the selector")
 	assert.Contains(t, plain.apply(explainPolicy(inRegions("oslo, lmia"))), `Did you mean "lima"?`)
@@ -152,6 +152,7 @@ func TestAMemberThatStopsMatchingKeepsWhatItRunsAndGetsNoEdits(t *testing.T) {
 	}
 
 	t.Log("only an explicit true moves anything")
+	web := awaitObject(plain.in(2), "web", isRolledOut)
 	labelMember(t, f, "member-2", "tier", "dev")
 	on.awaitWhole("member-1", "", "")
 	for _, a := range []app{plain, sticky, off} {
@@ -233,9 +234,7 @@ func TestRebalanceFindsAPolicyAndMovesAllOfItsObjectsOrNone(t *testing.T) {
 	limited := a.commandWithRights(a.namespace, `{apiGroups: [core.kubeadmiral.io], resources: [propagationpolicies, federatedobjects], verbs: [get, list]},
 		{apiGroups: [""], resources: [configmaps], verbs: [get, patch]}, {apiGroups: [apps], resources: [deployments], verbs: [get]}`)
 	fleet.Eventually(t, func(c *assert.CollectT) {
-		result, err := limited.With("rebalance", "--policy", "main", "-n", a.namespace).Run(t.Context())
-		require.NoError(c, err)
-		assert.Regexp(c, "cannot patch .*deployments.*\nNothing was rebalanced", result.Stderr)
+		assert.Regexp(c, "cannot patch .*deployments.*\nNothing was rebalanced", limited.With("rebalance", "--policy", "main", "-n", a.namespace).Fails(t))
 	})
 	assert.NotContains(t, awaitObject[corev1.ConfigMap](a.spot, "settings").Annotations, corev1alpha1.RebalanceAnnotation)
 

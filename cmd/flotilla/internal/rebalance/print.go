@@ -126,22 +126,23 @@ func DescribeSplit(typed string, spec *corev1alpha1.GenericFederatedObjectSpec) 
 	return text
 }
 
-// DescribeLeftOut tells of the members that have one object now, while its policy keeps the rest of its application out of them.
-func DescribeLeftOut(all Objects, rebalanced corev1alpha1.GenericFederatedObject) string {
+// DescribeLeftOut tells of the members that one object has gained, while its policy keeps the rest of its application out of them.
+func DescribeLeftOut(before Objects, rebalanced corev1alpha1.GenericFederatedObject) string {
 	policy := PolicyOf(rebalanced)
 	if policy == nil {
 		return ""
 	}
+	gained := sets.KeySet(shares(rebalanced.GetSpec())).Difference(sets.KeySet(shares(before[resource.SourceRef(rebalanced)].GetSpec())))
 	members, objects := sets.New[string](), sets.New[resource.Ref]()
-	for ref, other := range BoundTo(all, *policy, applicationOf(rebalanced)) {
+	for ref, other := range BoundTo(before, *policy, applicationOf(rebalanced)) {
 		decision := other.GetSpec().Decision
 		if ref == resource.SourceRef(rebalanced) || decision == nil || decision.Mode == corev1alpha1.SchedulingModeDivide {
 			continue
 		}
-		for member := range shares(rebalanced.GetSpec()) {
-			// A decision has no entry for a member that joined after it.
+		for member := range gained {
+			// A decision has no entry for a member that joined after it, and an old one for a member that came to match.
 			i := slices.IndexFunc(decision.Members, func(entry corev1alpha1.MemberDecision) bool { return entry.Cluster == member })
-			if i < 0 || decision.Members[i].Reason == schedule.ReasonNotAdmitted {
+			if i < 0 || decision.Members[i].Reason == schedule.ReasonNotAdmitted || decision.Members[i].Reason == schedule.ReasonLabelsMismatch {
 				members.Insert(member)
 				objects.Insert(ref)
 			}

@@ -35,11 +35,16 @@ type Objects = map[resource.Ref]corev1alpha1.GenericFederatedObject
 
 // Load lists the federated objects of a namespace, or of all if that is empty, and the cluster-scoped ones if the caller may.
 func Load(ctx context.Context, hub client.Reader, namespace string) (Objects, error) {
-	contents, err := snapshot.Load(ctx, hub, namespace, &corev1alpha1.FederatedObjectList{}, &corev1alpha1.ClusterFederatedObjectList{})
-	if apierrors.IsForbidden(err) && namespace != "" {
-		contents, err = snapshot.Load(ctx, hub, namespace, &corev1alpha1.FederatedObjectList{})
+	namespaced, err := snapshot.Load(ctx, hub, namespace, &corev1alpha1.FederatedObjectList{})
+	if err != nil {
+		return nil, err
 	}
-	return contents.Objects, err
+	clusterScoped, err := snapshot.Load(ctx, hub, "", &corev1alpha1.ClusterFederatedObjectList{})
+	if err != nil && (namespace == "" || !apierrors.IsForbidden(err)) {
+		return nil, err
+	}
+	maps.Copy(namespaced.Objects, clusterScoped.Objects)
+	return namespaced.Objects, nil
 }
 
 // BoundTo returns the objects that a policy binds. A namespace that is not empty narrows them to its application.

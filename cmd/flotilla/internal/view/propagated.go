@@ -55,6 +55,13 @@ func (s *state) explainPropagated(ctx context.Context, hub *hubclient.Client, o 
 	// Deciding again shows the changes that the policy keeps from moving anything.
 	if next, err := world.Decide(source); err == nil && len(next.Deferred) > 0 {
 		e.note("Not acted on", next.Deferred...)
+		for i, v := range e.Members {
+			// The stored reason quotes labels that the member may not have any more.
+			changed := slices.ContainsFunc(next.Deferred, func(line string) bool { return strings.HasPrefix(line, v.Member+" ") })
+			if changed && v.Reason == schedule.ReasonLabelsMismatch {
+				e.Members[i].Why = "skipped: did not match when this was decided"
+			}
+		}
 		e.next("To decide afresh:", ShellWords("flotilla", "rebalance", o.Argument())+o.namespaceFlag())
 		if binding := o.spec.Binding; binding != nil && binding.Policy != nil {
 			e.next("Or, for all the objects of its policy:", schedule.RebalanceCommand(binding.Policy.Namespace, binding.Policy.Name))
