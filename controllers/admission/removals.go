@@ -60,7 +60,7 @@ func (h *hubState) takenOverBy(policy types.NamespacedName) (users []corev1alpha
 }
 
 // removalWarnings say how many copies of the users and their followers a change removes, and from
-// where, and which workloads it takes away from their data. subject names the change.
+// where, which workloads it takes away from their data, and which typo keeps it from being carried out. subject names the change.
 func (h *hubState) removalWarnings(ctx context.Context, subject string, users []corev1alpha1.GenericFederatedObject, from, to change) (warnings []string) {
 	ctx, cancel := context.WithTimeout(ctx, trialTime)
 	defer cancel()
@@ -70,7 +70,7 @@ func (h *hubState) removalWarnings(ctx context.Context, subject string, users []
 		why = "in time"
 	}
 
-	removed, dataLeft := map[string]int{}, []string(nil)
+	removed, dataLeft, typos := map[string]int{}, []string(nil), []string(nil)
 	for ref, next := range after.decided {
 		stored := h.Federated(ref)
 		if stored == nil || next == nil {
@@ -82,6 +82,11 @@ func (h *hubState) removalWarnings(ctx context.Context, subject string, users []
 		if text := decide.DataLeftBehind(stored, next); text != "" {
 			dataLeft = append(dataLeft, text)
 		}
+		for _, problem := range next.GetSpec().Problems {
+			if problem.Reason == decide.ReasonMisnamedMember && !slices.Contains(stored.GetSpec().Problems, problem) {
+				typos = append(typos, problem.Message)
+			}
+		}
 	}
 
 	unchecked := fmt.Sprintf(`%s could not be checked %s; "flotilla plan" checks all.`, message.Count(unknown, "object", "objects"), why)
@@ -92,6 +97,9 @@ func (h *hubState) removalWarnings(ctx context.Context, subject string, users []
 		warnings = []string{fmt.Sprintf("%s removes %s.", subject, message.CopiesFrom(removed))}
 	case unknown > 0:
 		warnings = []string{fmt.Sprintf("%s may remove copies: %s", subject, unchecked)}
+	}
+	if len(typos) > 0 {
+		warnings = append(warnings, slices.Min(typos)) // They differ only in which dropped member they name.
 	}
 	return append(warnings, firstFew(dataLeft, "workload", "workloads")...)
 }

@@ -84,7 +84,10 @@ func TestWhatAPolicyRemoves(t *testing.T) {
 	}{
 		"a follower counts":        {spec: onlyLima, want: warnings{removes + "2 copies from oslo."}},
 		"a smaller share does not": {spec: "schedulingMode: Divide"},
-		"a misspelt name":          {spec: "schedulingMode: Duplicate, placement: [{cluster: lima}, {cluster: olso}]", want: warnings{`spec.placement[1]: there is no member "olso". Did you mean "oslo"?`}},
+		"a misspelt name": {spec: "schedulingMode: Duplicate, placement: [{cluster: lima}, {cluster: olso}]", want: warnings{
+			`spec.placement[1]: there is no member "olso". Did you mean "oslo"?`,
+			`PropagationPolicy shop/main now names "olso", which is not a member, and not oslo. Copies stay as they are until you correct it or it joins. Did you mean "oslo"?`,
+		}},
 		"followers that stop following": {
 			spec: "schedulingMode: Duplicate, disableFollowerScheduling: true", want: warnings{removes + "2 copies: 1 from lima, 1 from oslo."},
 		},
