@@ -66,6 +66,7 @@ type Controller struct {
 	typeConfigs *queue.Queue[string]
 	readers     catalog.Readers[resource.Ref]
 	tombstones  tombstones
+	listed      listedMembers
 	// profileQueues holds, by profile name, the queue of the decisions that wait for that profile's webhooks.
 	profileQueues sync.Map
 	// active holds the keys that a worker of any queue is on.
@@ -218,6 +219,9 @@ func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool)
 		return result, err
 	}
 	w.finish(result)
+	if missed, err := c.missedRelabel(ctx, w, result); missed || err != nil {
+		return result, err
+	}
 	return result, c.store(ctx, w, result)
 }
 

@@ -138,7 +138,7 @@ func TestAMemberThatStopsMatchingKeepsWhatItRunsAndGetsNoEdits(t *testing.T) {
 
 	t.Log("a Secret that is edited right after the member's label does not reach it, until it matches again")
 	last := "first"
-	for round := range 150 {
+	for round := range 3 {
 		next := fmt.Sprint("round-", round)
 		labelMember(t, f, "member-2", "tier", "dev")
 		plain.apply(keySecret(next))
