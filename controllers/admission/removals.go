@@ -20,8 +20,12 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// trialTime bounds how long a request waits for the count of what it removes.
-const trialTime = time.Second
+// trialTime bounds how long a request waits for the count of what it removes. The first
+// leastTried decisions are made in any case, so that a busy hub still counts a small application exactly.
+const (
+	trialTime  = time.Second
+	leastTried = 50
+)
 
 // mostWarningsOfAKind keeps a change that affects many objects from burying its other warnings.
 const mostWarningsOfAKind = 5
@@ -62,11 +66,10 @@ func (h *hubState) takenOverBy(policy types.NamespacedName) (users []corev1alpha
 // removalWarnings say how many copies of the users and their followers a change removes, and from
 // where, which workloads it takes away from their data, and which typo keeps it from being carried out. subject names the change.
 func (h *hubState) removalWarnings(ctx context.Context, subject string, users []corev1alpha1.GenericFederatedObject, from, to change) (warnings []string) {
-	ctx, cancel := context.WithTimeout(ctx, trialTime)
-	defer cancel()
 	before, after := newTrial(ctx, h, from), newTrial(ctx, h, to)
-	unknown, why := tryOut(ctx, inTrialOrder(users), before, after), "without calling a scheduler webhook"
-	if ctx.Err() != nil {
+	unreached, skipped := tryOut(ctx, inTrialOrder(users), before, after)
+	unknown, why := unreached.Union(skipped).Len(), "without calling a scheduler webhook"
+	if len(unreached) > 0 {
 		why = "in time"
 	}
 
@@ -152,12 +155,13 @@ func (h *hubState) deletedAmong(members sets.Set[string], stored, next corev1alp
 // adopted stands for any copy that the hub has adopted.
 var adopted = &metav1.ObjectMeta{Annotations: map[string]string{corev1alpha1.AdoptedAnnotation: "true"}}
 
-// tryOut decides the users after the change, and then the followers of those that lose a member, until ctx ends.
-// What loses a member is decided as before the change too, since it may be leaving anyway. It returns how many are left unknown.
-func tryOut(ctx context.Context, users []resource.Ref, before, after *trial) (unknown int) {
+// tryOut decides the users after the change, and then the followers of those that lose a member, until the time is up.
+// What loses a member is decided as before the change too, since it may be leaving anyway. skipped are those that cannot be decided here.
+func tryOut(ctx context.Context, users []resource.Ref, before, after *trial) (unreached, skipped sets.Set[resource.Ref]) {
 	waiting, queued, skipped := users, sets.New(users...), sets.New[resource.Ref]()
-	for ; len(waiting) > 0 && ctx.Err() == nil; waiting = waiting[1:] {
-		ref := waiting[0]
+	deadline := time.Now().Add(trialTime)
+	for tried := 0; tried < len(waiting) && ctx.Err() == nil && (tried < leastTried || time.Now().Before(deadline)); tried++ {
+		ref := waiting[tried]
 		queued.Delete(ref)
 		previous := after.Federated(ref)
 		if !after.decide(ref) {
@@ -179,7 +183,7 @@ func tryOut(ctx context.Context, users []resource.Ref, before, after *trial) (un
 			}
 		}
 	}
-	return queued.Union(skipped).Len()
+	return queued, skipped
 }
 
 // losesWork reports whether a decision drops a member, or changes what follows the object.

@@ -155,15 +155,21 @@ func TestWhatAPolicyRemoves(t *testing.T) {
 func TestAPolicyWithManyUsersIsAnsweredInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHub()
-		for i := range 30 {
+		for i := range 100 {
 			h.store(t, mounting(fmt.Sprint("web-", i), "BOUND"))
 		}
-		h.delay = 30 * time.Millisecond
+		h.delay = 8 * time.Millisecond
 		began := time.Now()
 		said := h.writePolicy(t, "shop", onlyLima)
 		assert.Less(t, time.Since(began), trialTime+trialTime/5)
 		require.Len(t, said, 1)
 		assert.Regexp(t, `removes at least \d+ copies from oslo\. \d+ objects could not be checked in time`, said[0])
+
+		h = newHub()
+		h.store(t, mounting("web", "BOUND"))
+		h.store(t, mounting("api", "BOUND"))
+		h.delay = trialTime
+		assert.Equal(t, warnings{"This change to PropagationPolicy main removes 2 copies from oslo."}, h.writePolicy(t, "shop", onlyLima), "a few are always counted")
 	})
 }
 
