@@ -225,6 +225,14 @@ func (e *estate) order(random *rand.Rand) string {
 	return fmt.Sprint("choosing ", e.members)
 }
 
+// shuffledSteps deals the kinds of step in fixed shares, so that no seed leaves one out.
+func shuffledSteps(random *rand.Rand, count int) []string {
+	round := slices.Concat(slices.Repeat([]string{"mistake"}, 10), slices.Repeat([]string{"correction", "edit", "outage", "order"}, 2), []string{"correction", "restart"})
+	steps := slices.Repeat(round, max(1, count/len(round)))
+	random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
+	return steps
+}
+
 func TestMembersEndUpAsAskedAndLoseNothingToMistakesOrOutages(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(seed.For(t), 0))
@@ -243,37 +251,37 @@ func TestMembersEndUpAsAskedAndLoseNothingToMistakesOrOutages(t *testing.T) {
 	e.mend()
 	e.audit("the start")
 
-	parts, taken := slices.Sorted(maps.Keys(mistakes)), map[string]int{}
-	for range *modelSteps {
-		var kind, detail string
-		switch roll, part, member := random.IntN(100), parts[random.IntN(len(parts))], estateMembers[random.IntN(3)]; {
-		case roll < 48:
+	parts := slices.Sorted(maps.Keys(mistakes))
+	// Each step waits for the hub to settle, so this takes half as many as the other model.
+	for _, kind := range shuffledSteps(random, *modelSteps/2) {
+		var detail string
+		switch part, member := parts[random.IntN(len(parts))], estateMembers[random.IntN(3)]; kind {
+		case "mistake":
 			e.wrong[part] = mistakes[part][random.IntN(len(mistakes[part]))]
 			e.write(part)
-			kind, detail = "mistake", fmt.Sprintf("%s %q", part, e.wrong[part])
-		case roll < 66:
+			detail = fmt.Sprintf("%s %q", part, e.wrong[part])
+		case "correction":
+			if standing := slices.Sorted(maps.Keys(e.wrong)); len(standing) > 0 {
+				part = standing[random.IntN(len(standing))]
+			}
 			delete(e.wrong, part)
 			e.write(part)
-			kind, detail = "correction", part
-		case roll < 80:
+			detail = part
+		case "edit":
 			e.value, e.replicas = e.value+1, min(e.replicas+1, 9)
 			e.writeSettings()
 			e.write("deployment/web")
-			kind = "edit"
-		case roll < 90:
+		case "outage":
 			e.switchOff(member, !e.stopped.Has(member))
-			kind, detail = "outage", fmt.Sprint(sets.List(e.stopped))
-		case roll < 94:
+			detail = fmt.Sprint(sets.List(e.stopped))
+		case "restart":
 			f.Restart(t)
-			kind = "restart"
-		default:
-			kind, detail = "order", e.order(random)
+		case "order":
+			detail = e.order(random)
 		}
-		taken[kind]++
 		t.Log(kind, detail)
 		e.audit(kind + " " + detail)
 	}
-	require.Len(t, taken, 6, "these steps leave out some kind of step: take more")
 	e.mend()
 	e.audit("mending everything")
 }
