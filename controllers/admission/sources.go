@@ -134,6 +134,9 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	if !mayTravel {
 		return warnings, nil
 	}
+	if resource.StringAt(source.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") == "Delete" {
+		warnings = append(warnings, "whenScaled: Delete has no effect on a scale-down from the hub, which deletes no volume claim. Delete unused claims in the members.")
+	}
 	return warnings, checkSize(source)
 }
 

@@ -28,6 +28,8 @@ func TestValidatingSources(t *testing.T) {
 	huge := "a: " + strings.Repeat("x", decide.MaxTemplateBytes)
 	const autoscaler = `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web, namespace: shop},
 		spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`
+	const shrinking = `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db, namespace: shop, labels: {BOUND}},
+		spec: {replicas: 1, persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}}}`
 	deployed := func(mode corev1alpha1.SchedulingMode) func(*testHub) {
 		return func(h *testHub) {
 			h.PropagationPolicies[mainPolicy].SchedulingMode = mode
@@ -52,6 +54,7 @@ func TestValidatingSources(t *testing.T) {
 		"a namespace with a misspelt default": {object: `{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {` + corev1alpha1.DefaultPropagationPolicyLabel + `: mian}}}`, warning: `Did you mean "main"?`},
 		"an autoscaler of a divided workload": {given: deployed(corev1alpha1.SchedulingModeDivide), object: autoscaler, warning: "bounds apply to each of them"},
 		"an autoscaler of a duplicated one":   {given: deployed(corev1alpha1.SchedulingModeDuplicate), object: autoscaler},
+		"claims that go with a scale-down":    {object: shrinking, warning: "whenScaled: Delete has no effect"},
 		"too large to propagate":              {object: configMap("BOUND", huge), refusal: "the most that can be propagated is 2560 KiB"},
 		"as large, but staying on the hub":    {object: configMap("", huge)},
 		"too large while its policy is absent": {
