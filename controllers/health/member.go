@@ -15,11 +15,6 @@ func MemberReady(member *corev1alpha1.FederatedCluster) bool {
 	return member.IsJoined() && member.IsReady()
 }
 
-// MemberWritable reports whether changes reach a member: it is Ready, and not paused.
-func MemberWritable(member *corev1alpha1.FederatedCluster) bool {
-	return MemberReady(member) && !member.IsPaused()
-}
-
 // Fleet says when members count as failed. Time counts against a member only while
 // the hub was running and in touch with some other member: while none is Ready,
 // the hub may be the one that is cut off.

@@ -38,10 +38,8 @@ func paused(member *corev1alpha1.FederatedCluster, status corev1.ConditionStatus
 }
 
 func TestTrafficLeavesAPausedMemberThatIsDown(t *testing.T) {
-	fleet := members{paused(down(5), corev1.ConditionTrue, 2), paused(up(1), corev1.ConditionTrue, 2), up(1)}
+	fleet := members{paused(down(5), corev1.ConditionTrue, 2), up(1)}
 	assert.Equal(t, minute(6), health.NewFleet(fleet, minute(0)).TrafficLeavesAt(fleet[0], time.Minute))
-	assert.False(t, health.MemberWritable(fleet[1]))
-	assert.True(t, health.MemberWritable(fleet[2]))
 }
 
 func TestFailsAt(t *testing.T) {
