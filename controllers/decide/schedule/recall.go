@@ -16,7 +16,13 @@ func Recall(in Input, running map[string]*int64) Input {
 	}
 	// A record without the object's digest asks for a decision. The rest says that no rebalance or new ranking is due.
 	r := w.record()
-	r.Object = ""
+	r.Object, r.Members = "", map[string]memberRecord{}
+	for _, cluster := range in.Members {
+		// Nothing shows that an edit of the policy left such a member out, so it is taken to have lost its labels.
+		if _, runs := running[cluster.Name]; runs && w.mismatch(cluster) != "" {
+			r.Members[cluster.Name] = memberRecord{Unmatched: true}
+		}
+	}
 	in.Previous, in.AvoidDisruption = &corev1alpha1.Decision{Mode: w.mode, Triggers: r.encode()}, true
 	for _, name := range slices.Sorted(maps.Keys(running)) {
 		in.Previous.Members = append(in.Previous.Members, corev1alpha1.MemberDecision{

@@ -56,8 +56,8 @@ func (w *workload) readSelector() {
 func (w *workload) lostLabels(cluster *corev1alpha1.FederatedCluster) bool {
 	last, known := w.last.Members[cluster.Name]
 	if last.Matched == "" {
-		// A record of version 0 has only a digest of the labels.
-		samePolicy := w.Previous.PolicyKind == w.PolicyKind && w.Previous.PolicyName == w.PolicyName
+		// A record of version 0 has only a digest of the labels. A recalled decision has none, and names no policy.
+		samePolicy := w.Previous.PolicyName == "" || (w.Previous.PolicyKind == w.PolicyKind && w.Previous.PolicyName == w.PolicyName)
 		relabelled := w.last.Version == 0 && known && last.Labels != hashLabels(cluster.Labels) && w.last.Policy == w.hashPolicy()
 		return samePolicy && (last.Unmatched || relabelled)
 	}

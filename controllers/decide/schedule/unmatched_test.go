@@ -205,6 +205,15 @@ func TestUnmatchedMembers(t *testing.T) {
 			w.wait(time.Minute)
 			w.expect(placed{"b": 3, "c": 3})
 		},
+		"it stays if the decision is lost": func(t *testing.T) {
+			w := prodWorld(t, divide+prodOnly, "a", "b")
+			w.label("a", "tier", "dev")
+			w.Previous = nil
+			w.Input = Recall(w.Input, map[string]*int64{"a": new(int64(3)), "b": new(int64(3))})
+			w.expectUnmatched(placed{"a": 3, "b": 3})
+			w.scale(8)
+			w.expectUnmatched(placed{"a": 3, "b": 5})
+		},
 		"no-scheduling does not let edits through": func(t *testing.T) {
 			w := prodWorld(t, duplicate+prodOnly, "a", "b")
 			w.annotate(corev1alpha1.NoSchedulingAnnotation, "true")
