@@ -145,7 +145,11 @@ func (f *federation) runsUnrecorded(leader resource.Ref) bool {
 		return true
 	}
 	source := f.world.Source(leader)
-	return source != nil && source.GetDeletionTimestamp() == nil && Bind(f.world, source).Via != ""
+	if source == nil || source.GetDeletionTimestamp() != nil {
+		return false
+	}
+	// An unbound leader gets no federated object when its kind returns, but its source still says where it runs.
+	return Bind(f.world, source).Via != "" || source.GetAnnotations()[corev1alpha1.SchedulingAnnotation] != ""
 }
 
 // hasFollowers reports whether any federated object still lists this one as its leader.

@@ -168,6 +168,11 @@ func TestWhatIsLeftRunningKeepsItsFollowers(t *testing.T) {
 			delete(h.Objects, web)
 		}},
 		"its federated object is being replaced": {placed: "lima", change: func(h *hub, web resource.Ref) { delete(h.Objects, web) }},
+		"its type returns while it is unbound": {placed: "lima", change: func(h *hub, web resource.Ref) {
+			h.Sources[web].SetLabels(nil)
+			h.annotate(web, corev1alpha1.SchedulingAnnotation, `{"placement":{"lima":null}}`)
+			delete(h.Objects, web)
+		}},
 		"its overrides fail as it stops using them": {placed: "lima", change: func(h *hub, _ resource.Ref) {
 			h.overrides("bad", `{overrideRules: [{overriders: {jsonpatch: [{operator: remove, path: /spec/absent}]}}]}`)
 			h.add(deployment(bound+", kubeadmiral.io/override-policy-name: bad", ""))
