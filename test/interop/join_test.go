@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/test/fleet"
 	"github.com/flotilla-sh/flotilla/test/stock"
 )
@@ -106,8 +108,16 @@ func TestJoinTwoStockClustersAndRunAChartOnThem(t *testing.T) {
 	before := deployed(3)
 
 	// Restart: members are neither rewritten nor shown as changed, and later edits arrive.
-	versions := hub.Kubectl("get", "fcluster", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
-	recorded := versions.Must(t)
+	members := func() []corev1alpha1.FederatedCluster {
+		var list corev1alpha1.FederatedClusterList
+		require.NoError(t, json.Unmarshal([]byte(hub.Kubectl("get", "fcluster", "-o", "json").Must(t)), &list))
+		// The first write to a member after a restart records the new run, and nothing else may change.
+		for i := range list.Items {
+			list.Items[i].ResourceVersion, list.Items[i].Status.KnownRuns = "", nil
+		}
+		return list.Items
+	}
+	recorded := members()
 	require.NoError(t, hub.Stop())
 	require.NoError(t, hub.Start(ctx))
 
@@ -120,7 +130,7 @@ func TestJoinTwoStockClustersAndRunAChartOnThem(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, before[cluster], deployment)
 	}
-	assert.Equal(t, recorded, versions.Must(t))
+	assert.Equal(t, recorded, members())
 
 	assert.Contains(t, hub.Flotilla("unjoin", "oslo").Must(t), "keep running")
 	hub.Flotilla("unjoin", "lima", "--delete-copies").Must(t)
