@@ -227,8 +227,8 @@ func (c *connection) ensureInventory(ctx context.Context) *inventory.Inventory {
 	m := c.monitor
 	i := inventory.New(inventory.Options{
 		Kube: c.kube, Metadata: c.metadata, KnownKinds: m.cluster().Status.APIResourceTypes, Log: m.log,
-		Changed: m.enqueue, UnschedulableChanged: func(namespace string) { m.fleet.unschedulableChanged(m.name, namespace) },
-		ClaimsChanged: func(namespace string) { m.fleet.claimsChanged(m.name, namespace) },
+		Changed: m.enqueue, UnschedulableChanged: func(namespace string) { m.fleet.unschedulable.notify(m.name, namespace) },
+		ClaimsChanged: func(namespace string) { m.fleet.claims.notify(m.name, namespace) },
 	})
 	c.inventory.Store(i)
 	ctx, c.stopInventory = context.WithCancel(ctx)

@@ -12,8 +12,8 @@ type sessions struct {
 	mu            sync.RWMutex
 	current       map[string]*Member
 	subscribers   []*subscriber
-	unschedulable []func(member, namespace string)
-	claims        []func(member, namespace string)
+	unschedulable listeners
+	claims        listeners
 	running       sync.WaitGroup
 }
 
@@ -54,16 +54,26 @@ func (s *sessions) Get(name string) (*Member, bool) {
 // OnUnschedulable calls changed when a pod becomes, or stops being,
 // unschedulable, and for those that already are when a session starts. It must not block.
 func (s *sessions) OnUnschedulable(changed func(member, namespace string)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.unschedulable = append(s.unschedulable, changed)
+	s.unschedulable.add(changed)
 }
 
-func (s *sessions) unschedulableChanged(member, namespace string) {
-	s.mu.RLock()
-	listeners := s.unschedulable
-	s.mu.RUnlock()
-	for _, changed := range listeners {
+// listeners hear of changes in a namespace of a member.
+type listeners struct {
+	mu  sync.RWMutex
+	all []func(member, namespace string)
+}
+
+func (l *listeners) add(changed func(member, namespace string)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.all = append(l.all, changed)
+}
+
+func (l *listeners) notify(member, namespace string) {
+	l.mu.RLock()
+	all := l.all
+	l.mu.RUnlock()
+	for _, changed := range all {
 		changed(member, namespace)
 	}
 }
@@ -72,7 +82,7 @@ func (s *sessions) unschedulableChanged(member, namespace string) {
 func (s *sessions) begin(ctx context.Context, m *Member) (end func()) {
 	m.ctx, m.cancel = context.WithCancel(ctx)
 	// The claims may have been listed before anyone could ask the session for them.
-	defer s.claimsChanged(m.Name, metav1.NamespaceAll)
+	defer s.claims.notify(m.Name, metav1.NamespaceAll)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

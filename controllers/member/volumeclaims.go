@@ -15,17 +15,4 @@ func (s *sessions) Claims(member, namespace string) decide.Claims {
 
 // OnClaims calls changed when Claims may have a new answer for a namespace. An empty namespace
 // stands for all: a session has started, or the claims have become known or unknown. changed must not block.
-func (s *sessions) OnClaims(changed func(member, namespace string)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.claims = append(s.claims, changed)
-}
-
-func (s *sessions) claimsChanged(member, namespace string) {
-	s.mu.RLock()
-	listeners := s.claims
-	s.mu.RUnlock()
-	for _, changed := range listeners {
-		changed(member, namespace)
-	}
-}
+func (s *sessions) OnClaims(changed func(member, namespace string)) { s.claims.add(changed) }

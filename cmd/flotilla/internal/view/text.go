@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// maxProblems are printed; JSON has them all.
+	// maxProblems lines are printed; JSON has every problem.
 	maxProblems = 20
+	// maxAlike objects may each have a line for the same problem. More share one.
+	maxAlike = 3
 	// maxColumns is how many members get a column each before rows list their own.
 	maxColumns = 6
 )
@@ -62,19 +64,42 @@ func Table(rows [][]string) string {
 	return text.String()
 }
 
+// foldAlike groups the problems that differ only in their object, so that one mistake in a large namespace does not hide the others.
+func foldAlike(problems []Problem) (lines [][]Problem) {
+	cause := func(p Problem) Problem { p.Object = Ref{}; return p }
+	alike := map[Problem][]Problem{}
+	for _, p := range problems {
+		alike[cause(p)] = append(alike[cause(p)], p)
+	}
+	for _, p := range problems {
+		if group := alike[cause(p)]; len(group) <= maxAlike {
+			lines = append(lines, []Problem{p})
+		} else if group[0] == p {
+			lines = append(lines, group)
+		}
+	}
+	return lines
+}
+
 func (s *textBuilder) problems(problems []Problem, named bool) {
-	for _, p := range problems[:min(len(problems), maxProblems)] {
-		subject := ""
+	lines, unprinted := foldAlike(problems), len(problems)
+	for _, group := range lines[:min(len(lines), maxProblems)] {
+		p, subject := group[0], ""
 		if named && p.Object.groupKind() != memberKind {
-			subject = strings.ToLower(p.Object.Kind) + " " + p.Object.source().Key() + ": "
+			subject = strings.ToLower(p.Object.Kind) + " " + p.Object.source().Key()
+			if len(group) > 1 {
+				subject += fmt.Sprintf(" and %d more", len(group)-1)
+			}
+			subject += ": "
 		}
 		if p.Member != "" && !slices.Contains(strings.Fields(strings.NewReplacer(",", " ", ":", " ").Replace(p.Message)), p.Member) {
 			subject += p.Member + ": "
 		}
 		s.line("  %-7s  %s%s", strings.ToLower(string(p.Severity)), subject, p.Message)
+		unprinted -= len(group)
 	}
-	if more := len(problems) - maxProblems; more > 0 {
-		s.line("  and %d more; -o json lists them all", more)
+	if unprinted > 0 {
+		s.line("  and %d more; -o json lists them all", unprinted)
 	}
 }
 

@@ -12,6 +12,22 @@ import (
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/pods"
 )
 
+func TestOneMistakeInManyObjectsTakesOneLine(t *testing.T) {
+	var fleet Fleet
+	for i := range 30 {
+		object := web
+		object.Name += strings.Repeat("x", i)
+		fleet.Problems = append(fleet.Problems, Problem{Error, object, "", "Unbound", "It has lost its binding."})
+	}
+	fleet.Problems = append(fleet.Problems, Problem{Error, web, "oslo", "UpdateFailed", "refused"})
+	assert.Contains(t, fleet.Text(time.Time{}), `31 problems. 0 of 0 members ready, 0 of 0 workloads healthy.
+
+  error    deployment shop/web and 29 more: It has lost its binding.
+  error    deployment shop/web: oslo: refused
+
+`)
+}
+
 func TestStatusText(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	fleet := Fleet{
