@@ -192,7 +192,7 @@ func (r resumeReport) String() string {
 		case len(m.Objects) == 0:
 			fmt.Fprintln(&text, "No copy will change there.")
 		default:
-			text.WriteString(m.Plan.String())
+			text.WriteString(m.String())
 		}
 		if m.Pending != nil && len(m.Unknown) > 0 {
 			fmt.Fprintln(&text, "\nThe hub has no record of these copies, and leaves them alone:")

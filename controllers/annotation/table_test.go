@@ -83,7 +83,7 @@ func TestTypos(t *testing.T) {
 		written Key
 		want    string
 	}{
-		{secret, Key{"kubeadmiral.io/propogation-policy-name", true}, "Did you mean kubeadmiral.io/propagation-policy-name?"},
+		{secret, Key{"kubeadmiral.io/propegation-policy-name", true}, "Did you mean kubeadmiral.io/propagation-policy-name?"},
 		{secret, Key{"kubeadmiral.io/propagation-policy-name", false}, "the label kubeadmiral.io/propagation-policy-name?"},
 		{secret, Key{"propagation-policy-name", true}, "mean kubeadmiral.io/propagation-policy-name?"},
 		{secret, Key{"flotilla.sh/propagation-policy", true}, "mean kubeadmiral.io/propagation-policy-name?"},

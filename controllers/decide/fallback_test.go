@@ -40,7 +40,7 @@ func TestTheBindingThatIsLeftRemovesNothingUnasked(t *testing.T) {
 			h.Sources[web].SetLabels(map[string]string{corev1alpha1.PropagationPolicyNameLabel: ""})
 		}},
 		"nor for a misspelt one": {labels: bound, given: usual("Duplicate"), want: everywhere, lose: func(h *hub, web resource.Ref) {
-			h.Sources[web].SetLabels(map[string]string{"kubeadmiral.io/propogation-policy-name": "main"})
+			h.Sources[web].SetLabels(map[string]string{"kubeadmiral.io/propegation-policy-name": "main"})
 		}},
 		"the second label": {
 			labels: bound + ", kubeadmiral.io/cluster-propagation-policy-name: wide", given: func(h *hub) { clusterWide(h, "wide") }, want: pune,

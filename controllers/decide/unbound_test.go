@@ -69,7 +69,7 @@ func TestANamespaceThatLosesItsBindingKeepsEveryCopyUnchanged(t *testing.T) {
 	}{
 		"a lost label":        {byPolicy, relabel("other", "label"), decide.ReasonUnbound},
 		"an emptied label":    {byPolicy, relabel(corev1alpha1.DefaultPropagationPolicyLabel, ""), decide.ReasonUnbound},
-		"a mistyped key":      {byPolicy, relabel("flotilla.sh/propogation-policy", "main"), decide.ReasonUnbound},
+		"a mistyped key":      {byPolicy, relabel("flotilla.sh/propegation-policy", "main"), decide.ReasonUnbound},
 		"a mistyped name":     {byPolicy, relabel(corev1alpha1.DefaultPropagationPolicyLabel, "mian"), decide.ReasonPolicyNotFound},
 		"a deleted Placement": {func(h *hub) { h.mark("oslo") }, func(h *hub) { h.Namespaces["shop"].ObjectMeta = metav1.ObjectMeta{Name: "shop"} }, decide.ReasonUnbound},
 	}

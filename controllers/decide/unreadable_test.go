@@ -77,12 +77,12 @@ func TestAMisspeltPolicyLabelDoesNotFallBackToTheNamespaces(t *testing.T) {
 	h.policy("main", "Duplicate", "oslo")
 	h.policy("everywhere", "Duplicate")
 	secret := h.add(`{apiVersion: v1, kind: Secret, metadata: {name: key, labels: {` + bound + `}}}`)
-	h.settle().Sources[secret].SetLabels(map[string]string{"kubeadmiral.io/propogation-policy-name": "main"})
+	h.settle().Sources[secret].SetLabels(map[string]string{"kubeadmiral.io/propegation-policy-name": "main"})
 	assert.Equal(t, []string{decide.ReasonUnbound}, h.settle().problems(secret))
 
 	h.Sources[secret].SetLabels(map[string]string{corev1alpha1.PropagationPolicyNameLabel: "main"})
 	h.Namespaces["shop"].Labels[corev1alpha1.DefaultPropagationPolicyLabel] = "everywhere"
-	h.settle().Sources[secret].SetLabels(map[string]string{"kubeadmiral.io/propogation-policy-name": "main"})
+	h.settle().Sources[secret].SetLabels(map[string]string{"kubeadmiral.io/propegation-policy-name": "main"})
 	assert.Equal(t, "oslo", h.settle().placed(secret))
 	assert.Equal(t, []string{decide.ReasonUnbound}, h.problems(secret))
 }

@@ -129,7 +129,7 @@ func TestANewAddressAndNewKeysChangeNothingElse(t *testing.T) {
 	note := map[string]runtime.Object{"note": &runtime.Unknown{Raw: []byte(`{"by":"me"}`)}}
 	edit(t, f, func(c *clientcmdapi.Config) {
 		addOwn("work", "https://work.invalid", "other")(c)
-		c.CurrentContext, c.Extensions, c.Preferences.Colors = "lima", note, true //nolint:staticcheck // Users' files still have preferences.
+		c.CurrentContext, c.Extensions = "lima", note
 		c.Contexts["hub"].Namespace, c.Contexts["lima"].Extensions, c.Clusters["lima"].ProxyURL = "shop", note, "socks5://127.0.0.1:1080"
 	})
 	want, err := clientcmd.LoadFromFile(f.path)

@@ -65,7 +65,7 @@ func TestAnAnnotationThatCannotBeReadIsRefused(t *testing.T) {
 		assert.True(t, apierrors.IsInvalid(err), "%v", err)
 		assert.ErrorContains(t, err, want)
 	}
-	mistyped, hint := annotatedSecret("e", "kubeadmiral.io/propogation-policy-name: main", ""), "Did you mean kubeadmiral.io/propagation-policy-name?"
+	mistyped, hint := annotatedSecret("e", "kubeadmiral.io/propegation-policy-name: main", ""), "Did you mean kubeadmiral.io/propagation-policy-name?"
 	planned, _ := a.flotilla("plan", "-f", "-").Input(a.manifest(mistyped)).Run(t.Context())
 	assert.Contains(t, planned.Stderr, hint)
 	assert.Contains(t, a.apply(mistyped), hint)

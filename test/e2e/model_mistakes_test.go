@@ -30,7 +30,7 @@ import (
 // first text by the second, and one that leaves nothing of an object deletes it.
 var mistakes = map[string][][2]string{
 	"namespace/shop": {
-		{"flotilla.sh/propagation-policy: sites", ""}, {"policy: sites", `policy: ""`}, {"policy: sites", "policy: sties"}, {"propagation-policy", "propogation-policy"},
+		{"flotilla.sh/propagation-policy: sites", ""}, {"policy: sites", `policy: ""`}, {"policy: sites", "policy: sties"}, {"propagation-policy", "propegation-policy"},
 	},
 	"namespace/depot": {{"team: depot", ""}, {"team: depot", "team: deopt"}},
 	"policy/sites":    {{"values: [site-", "values: [stie-"}, {"key: site", "key: stie"}, {}},

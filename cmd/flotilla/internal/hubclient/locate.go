@@ -134,13 +134,14 @@ func (s Search) inDataDir() (*Route, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Context != "" {
+	switch {
+	case s.Context != "":
 		if !leadsToOwnHub(config, s.Context) {
 			return nil, fmt.Errorf("context %q does not lead to the hub in %s\nLeave out --context, or name its file with --kubeconfig.", s.Context, s.DataDir)
 		}
-	} else if leadsToOwnHub(config, config.CurrentContext) {
+	case leadsToOwnHub(config, config.CurrentContext):
 		leaveProxy(config)
-	} else {
+	default:
 		useOwnHub(config)
 	}
 	route := s.route(config, rules)
