@@ -70,7 +70,7 @@ func memberNames(ctx context.Context, hub connection) []string {
 func objectNames(ctx context.Context, hub connection) (names []string) {
 	contents, _ := snapshot.Load(ctx, hub, hub.namespace, &corev1alpha1.FederatedObjectList{}) // Without them, nothing is offered.
 	for ref := range contents.Objects {
-		names = append(names, strings.ToLower(ref.Kind)+"/"+ref.Name)
+		names = append(names, ref.KindName())
 	}
 	slices.Sort(names)
 	return names

@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -143,7 +142,7 @@ func rebalancePolicy(ctx context.Context, hub connection, policy resource.Ref, n
 
 func rebalanceObject(ctx context.Context, hub connection, source *unstructured.Unstructured, output *outputFormat, out io.Writer) error {
 	ref := resource.RefOf(source)
-	typed := strings.ToLower(ref.Kind) + "/" + ref.Name
+	typed := ref.KindName()
 	all, err := rebalance.Load(ctx, hub, ref.Namespace)
 	if err != nil {
 		return err

@@ -57,7 +57,7 @@ func sourceBindingWarnings(ref resource.Ref, before, now annotation.Metadata, st
 	case withdraws(now) && !withdraws(before) && bound && (stored == nil || stored.GetSpec().LostBinding == nil) && placed(next).IsSuperset(placed(stored)) && !has(decide.ReasonInvalidAnnotation):
 		return []string{stillBound}
 	case spec.LostBinding != nil && !maps.Equal(before.Labels, now.Labels) && stored != nil && stored.GetSpec().LostBinding == nil && !has(decide.ReasonUnbound):
-		return []string{fmt.Sprintf("Its copies stay and get no edits. To remove them instead, run \"flotilla withdraw %s\".", decide.Argument(ref))}
+		return []string{fmt.Sprintf("Its copies stay and get no edits. To remove them instead, run \"flotilla withdraw %s\".", ref.Argument())}
 	}
 	return nil
 }

@@ -68,7 +68,7 @@ func (f *federation) confineSecret(found *leaders, own placement, binding *corev
 		beyond = followed.Difference(allowed)
 	} else if len(beyond) > 0 {
 		f.problem(schedule.ProblemAwaitsRebalance, "It followed a workload to %s, beyond its own binding, and gets no edits there. Widen the binding, or remove it there with \"flotilla rebalance %s\".",
-			memberNames(beyond), f.argument())
+			memberNames(beyond), f.ref.Argument())
 	}
 	for ref, members := range found.members {
 		found.members[ref] = members.Intersection(allowed.Union(beyond))

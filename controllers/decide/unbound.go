@@ -98,16 +98,5 @@ func (f *federation) withdrawCommand(formerNamespace string) string {
 	if formerNamespace != "" && f.world.Namespace(formerNamespace) != nil {
 		return "flotilla withdraw namespace/" + formerNamespace
 	}
-	return "flotilla withdraw " + f.argument()
-}
-
-func (f *federation) argument() string { return Argument(f.ref) }
-
-// Argument names a source on a command line.
-func Argument(ref resource.Ref) string {
-	argument := strings.ToLower(ref.Kind) + "/" + ref.Name
-	if ref.Namespace != "" {
-		argument += " -n " + ref.Namespace
-	}
-	return argument
+	return "flotilla withdraw " + f.ref.Argument()
 }

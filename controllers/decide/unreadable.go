@@ -105,7 +105,7 @@ func (f *federation) reportReinterpreted() {
 	annotations := f.source.GetAnnotations()
 	for _, key := range corev1alpha1.AwaitingRebalance(annotations) {
 		f.problem(schedule.ProblemAwaitsRebalance, "Annotation %s is %.20q, which an earlier release did not read as written, and nothing has changed yet. Run \"flotilla rebalance %s\" to let it take effect, or change the value.",
-			key, annotations[key], f.argument())
+			key, annotations[key], f.ref.Argument())
 	}
 }
 

@@ -37,7 +37,7 @@ func memberObjectOf(object *unstructured.Unstructured) memberObject {
 
 // describe names an object as kubectl takes it. The namespace is left out if it is the one given.
 func describe(ref resource.Ref, namespace string) string {
-	name := strings.ToLower(ref.Kind) + "/" + ref.Name
+	name := ref.KindName()
 	if ref.Namespace != namespace {
 		name += " -n " + ref.Namespace
 	}

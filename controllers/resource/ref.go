@@ -2,6 +2,8 @@ package resource
 
 import (
 	"fmt"
+	"path"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,6 +29,24 @@ func (r Ref) Key() string {
 		return r.Name
 	}
 	return r.Namespace + "/" + r.Name
+}
+
+// KindName is "kind/name", as kubectl and flotilla's commands take it.
+func (r Ref) KindName() string {
+	return strings.ToLower(r.Kind) + "/" + r.Name
+}
+
+// Path is "namespace/kind/name", or KindName for a cluster-scoped object.
+func (r Ref) Path() string {
+	return path.Join(r.Namespace, r.KindName())
+}
+
+// Argument is KindName with the -n flag, unless the object is cluster-scoped.
+func (r Ref) Argument() string {
+	if r.Namespace == "" {
+		return r.KindName()
+	}
+	return r.KindName() + " -n " + r.Namespace
 }
 
 // GetNamespace is empty for a cluster-scoped object.

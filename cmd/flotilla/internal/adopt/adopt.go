@@ -9,7 +9,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -86,7 +85,7 @@ func (r Report) Count(result Result) (count int) {
 }
 
 func newItem(member string, ref resource.Ref, result Result, text string) Item {
-	return Item{Member: member, Object: strings.ToLower(ref.Kind) + "/" + ref.Name, Result: result, Message: text, ref: ref}
+	return Item{Member: member, Object: ref.KindName(), Result: result, Message: text, ref: ref}
 }
 
 // Run adopts what it can, and returns when the hub has delivered that. What cannot be adopted is an item, not an error.

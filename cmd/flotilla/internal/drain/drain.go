@@ -6,9 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
-	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -74,7 +72,7 @@ func Remaining(ctx context.Context, hub client.Reader, member string) ([]Item, e
 		if state == Moving {
 			state, message = withFailures(federated, message)
 		}
-		item := Item{Object: path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), State: state, Message: message}
+		item := Item{Object: ref.Path(), State: state, Message: message}
 		if namespace, pinned := in.pinnedNamespace(federated.GetSpec()); pinned && state == Stays {
 			namespaces[namespace.Object], item = namespace, item.staysWith(namespace.Object)
 		}

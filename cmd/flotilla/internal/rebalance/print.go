@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -36,7 +34,7 @@ func Changes(before, after Objects) []Change {
 	changes := []Change{}
 	for ref, federated := range after {
 		spec := federated.GetSpec()
-		change := Change{Object: path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), Before: shares(before[ref].GetSpec()), After: shares(spec)}
+		change := Change{Object: ref.Path(), Before: shares(before[ref].GetSpec()), After: shares(spec)}
 		for _, held := range spec.Held {
 			change.Held = append(change.Held, held.Cluster)
 		}

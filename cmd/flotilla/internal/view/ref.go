@@ -41,7 +41,7 @@ func (r Ref) compare(other Ref) int {
 }
 
 // Argument is kind/name, as kubectl and "flotilla explain" take it.
-func (r Ref) Argument() string { return strings.ToLower(r.Kind) + "/" + r.Name }
+func (r Ref) Argument() string { return r.source().KindName() }
 
 // ExplainCommand is the command that explains r.
 func (r Ref) ExplainCommand() string {
@@ -74,10 +74,7 @@ func ShellWords(words ...string) string {
 
 // plural is "1 member" or "2 members".
 func plural[N int | int64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return message.Count(int(n), noun, noun+"s")
 }
 
 // shortList lists the first names, and counts the rest.

@@ -3,9 +3,7 @@ package withdraw
 import (
 	"cmp"
 	"context"
-	"path"
 	"slices"
-	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -46,7 +44,7 @@ func Progress(ctx context.Context, hub client.Reader, namespace string, before [
 		ref := resource.SourceRef(federated)
 		for _, member := range federated.GetSpec().Clusters() {
 			state, message := stateIn(contents, contents.Objects[ref], member)
-			copies = append(copies, Copy{path.Join(ref.Namespace, strings.ToLower(ref.Kind), ref.Name), member, state, message})
+			copies = append(copies, Copy{ref.Path(), member, state, message})
 		}
 	}
 	slices.SortFunc(copies, func(a, b Copy) int { return cmp.Or(cmp.Compare(a.Object, b.Object), cmp.Compare(a.Member, b.Member)) })
