@@ -3,7 +3,6 @@ package decide
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -46,20 +45,17 @@ func (f *federation) mayHaveStarted(members sets.Set[string]) bool {
 	if resource.Started(f.source) {
 		return true
 	}
-	suspended := func(job *unstructured.Unstructured) bool {
-		return resource.ValueAt(job.Object, "spec", "suspend") == true
-	}
 	for member := range members {
 		seen := f.world.Observe(member, f.ref)
 		if seen.Copy != nil {
-			if resource.Started(seen.Copy) || !suspended(seen.Copy) {
+			if resource.Started(seen.Copy) || !resource.Suspended(seen.Copy) {
 				return true
 			}
 			continue
 		}
 		// Its copy may be on its way, or not yet seen.
 		delivering := seen.Reachable && !seen.Tried
-		if (delivering || seen.Delivered || health.Delivery(f.stored, member).Status == corev1alpha1.ClusterPropagationOK) && !suspended(f.source) {
+		if (delivering || seen.Delivered || health.Delivery(f.stored, member).Status == corev1alpha1.ClusterPropagationOK) && !resource.Suspended(f.source) {
 			return true
 		}
 	}

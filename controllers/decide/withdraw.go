@@ -148,6 +148,12 @@ func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live 
 	return orphansAll(federated) || (orphan == corev1alpha1.OrphanAdopted && live.GetAnnotations()[corev1alpha1.AdoptedAnnotation] == "true")
 }
 
+// SparesData reports whether a copy is a claim or a volume that is left in its member, since only deleting its source deletes data.
+func SparesData(federated corev1alpha1.GenericFederatedObject, member string) bool {
+	kind := resource.SourceRef(federated).GroupKind
+	return (kind == resource.PVCKind || kind == resource.PVKind) && !resource.WithdrawalFrom(federated.GetSpec(), member).SourceDeleted
+}
+
 // orphansAll takes an orphan policy that cannot be read for "all", and so any such value on a hand-written federated object.
 func orphansAll(federated metav1.Object) bool {
 	orphan := effectiveAnnotation(federated, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation)

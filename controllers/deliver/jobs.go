@@ -40,7 +40,7 @@ func (s *session) awaitJobs(ctx context.Context, t task, live *unstructured.Unst
 	v := s.survey(t.ref.Namespace)
 	for _, job := range all {
 		// A Job that is not suspended may be starting at this moment.
-		started := resource.Started(job) || !isSuspended(job)
+		started := resource.Started(job) || !resource.Suspended(job)
 		if !started || resource.Finished(job) || job.GetDeletionTimestamp() != nil {
 			continue
 		}
@@ -58,13 +58,9 @@ func (s *session) awaitJobs(ctx context.Context, t task, live *unstructured.Unst
 	return nil, nil
 }
 
-func isSuspended(object *unstructured.Unstructured) bool {
-	return resource.ValueAt(object.Object, "spec", "suspend") == true
-}
-
 // suspend stops a CronJob from starting more runs, and returns how long one may yet appear.
 func suspend(ctx context.Context, t task, live *unstructured.Unstructured) (time.Duration, error) {
-	if isSuspended(live) {
+	if resource.Suspended(live) {
 		if at, err := time.Parse(time.RFC3339Nano, live.GetAnnotations()[suspendedAnnotation]); err == nil && !at.After(time.Now()) {
 			return time.Until(at.Add(suspensionDelay)), nil
 		}

@@ -66,7 +66,7 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 	case live.GetLabels()[corev1alpha1.ManagedLabel] != "true":
 		s.noteKept(t.ref) // It has been released already.
 		return gone
-	case decide.Orphans(t.Federated, t.Member, live), why != sourceDeleted && (t.ref.GroupKind == resource.PVCKind || t.ref.GroupKind == resource.PVKind):
+	case decide.Orphans(t.Federated, t.Member, live), decide.SparesData(t.Federated, t.Member):
 		return s.release(ctx, t, live)
 	case t.ref.GroupKind == resource.NamespaceKind:
 		return s.removeNamespace(ctx, t, live, why)

@@ -100,6 +100,11 @@ func Started(object *unstructured.Unstructured) bool {
 	return object.GroupVersionKind().GroupKind() == JobKind && ValueAt(object.Object, "status", "startTime") != nil
 }
 
+// Suspended reports whether a Job or a CronJob is told to start nothing.
+func Suspended(object *unstructured.Unstructured) bool {
+	return ValueAt(object.Object, "spec", "suspend") == true
+}
+
 // Finished reports whether a Job or a Pod has run to its end.
 func Finished(object *unstructured.Unstructured) bool {
 	switch object.GroupVersionKind().GroupKind() {

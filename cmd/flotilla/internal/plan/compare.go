@@ -130,11 +130,10 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 
 // removal says whether a copy that leaves a member is deleted or left there. federated is nil if it goes with its source.
 func removal(federated corev1alpha1.GenericFederatedObject, ref resource.Ref, member string, live *unstructured.Unstructured) Copy {
-	holdsData := ref.GroupKind == resource.PVCKind || ref.GroupKind == resource.PVKind
 	switch {
 	case federated != nil && decide.Orphans(federated, member, live):
 		return Copy{Member: member, Action: Release}
-	case federated != nil && holdsData && !resource.WithdrawalFrom(federated.GetSpec(), member).SourceDeleted:
+	case federated != nil && decide.SparesData(federated, member):
 		return Copy{Member: member, Action: Release, Message: "its data stays"}
 	case ref.GroupKind == resource.NamespaceKind, ref.GroupKind == resource.CRDKind:
 		return Copy{Member: member, Action: Delete, Message: "unless it holds something that the hub does not manage"}
