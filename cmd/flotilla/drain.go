@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -147,13 +146,7 @@ func uncordonCommand() *cobra.Command {
 }
 
 func setDrained(ctx context.Context, hub connection, name string, drained, leaveData bool) error {
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		member, err := hub.FindMember(ctx, name)
-		if err != nil || !markDrained(member, drained, leaveData) {
-			return err
-		}
-		return hub.Update(ctx, member)
-	})
+	return editMember(ctx, hub, name, func(member *corev1alpha1.FederatedCluster) bool { return markDrained(member, drained, leaveData) })
 }
 
 // markDrained keeps the taint of a drain that is in force, so that timed tolerations do not start again.

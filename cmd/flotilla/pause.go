@@ -39,11 +39,12 @@ What runs there keeps running, and the hub still shows it. Changes wait for
 			return errTimeout
 		}
 		name := args[0]
-		err := editMember(ctx, hub, name, func(member *corev1alpha1.FederatedCluster) {
+		err := editMember(ctx, hub, name, func(member *corev1alpha1.FederatedCluster) bool {
 			// A pause that the hub has made keeps its reason.
 			if pause := member.Spec.Pause; pause == nil || (pause.Reason == corev1alpha1.PauseRequested && *message != "") {
 				member.Spec.Pause = &corev1alpha1.Pause{Reason: corev1alpha1.PauseRequested, Message: *message}
 			}
+			return true
 		})
 		if err != nil {
 			return err
@@ -66,13 +67,13 @@ What runs there keeps running, and the hub still shows it. Changes wait for
 	return cmd
 }
 
-func editMember(ctx context.Context, hub connection, name string, edit func(*corev1alpha1.FederatedCluster)) error {
+// editMember stores what edit makes of a member, unless edit says that there is nothing to write.
+func editMember(ctx context.Context, hub connection, name string, edit func(*corev1alpha1.FederatedCluster) (write bool)) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		member, err := hub.FindMember(ctx, name)
-		if err != nil {
+		if err != nil || !edit(member) {
 			return err
 		}
-		edit(member)
 		return hub.Update(ctx, member)
 	})
 }

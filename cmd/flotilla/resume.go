@@ -148,11 +148,16 @@ func previewResumptions(ctx context.Context, hub connection, members []*corev1al
 	return resumptions
 }
 
+func endPause(member *corev1alpha1.FederatedCluster) (write bool) {
+	member.Spec.Pause = nil
+	return true
+}
+
 // resume ends the pauses, and returns when the hub writes to those members that are Ready, and no other hub does.
 func resume(ctx context.Context, hub connection, members []*corev1alpha1.FederatedCluster, timeout time.Duration) (outcome string, err error) {
 	var names []string
 	for _, member := range members {
-		if err := editMember(ctx, hub, member.Name, func(member *corev1alpha1.FederatedCluster) { member.Spec.Pause = nil }); err != nil {
+		if err := editMember(ctx, hub, member.Name, endPause); err != nil {
 			return "", fmt.Errorf("resume %s: %w", member.Name, err)
 		}
 		names = append(names, member.Name)
