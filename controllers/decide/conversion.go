@@ -14,7 +14,7 @@ const ReasonNotConverted = "NotConverted"
 // unconverted reports whether a source only seems to have changed. When the storage version of a CRD changes and the hub
 // cannot call its webhook, a source that was written before reads without the fields that the new version lacks.
 func (f *federation) unconverted() bool {
-	if f.source == nil || f.stored == nil || !resource.Generated(f.stored) || f.config.Spec.SourceType.Group == "" {
+	if f.source == nil || f.stored == nil || !resource.Generated(f.stored) || !resource.MayHaveCRD(f.ref.GroupKind) {
 		return false
 	}
 	head := resource.TemplateHead(f.stored)

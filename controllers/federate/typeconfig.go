@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,8 +47,7 @@ func (c *Controller) reconcileTypeConfig(ctx context.Context, name string, _ que
 	} else {
 		c.Problems.Clear(ref, Reporter)
 	}
-	// The group of a CRD always has a dot.
-	if inForce && strings.Contains(kind.Group, ".") && c.Catalog.Type(resource.CRDKind) == nil {
+	if inForce && resource.MayHaveCRD(kind) && c.Catalog.Type(resource.CRDKind) == nil {
 		return crdPoll, c.followCRD(ctx, config)
 	} else if c.Catalog.HasSource(resource.CRDRef(config)) {
 		return 0, c.followCRD(ctx, config)

@@ -73,9 +73,12 @@ func Builtin(ref Ref, object metav1.Object) bool {
 	return false
 }
 
+// MayHaveCRD is false for a kind whose group has no dot, which that of a CRD always has.
+func MayHaveCRD(kind schema.GroupKind) bool { return strings.Contains(kind.Group, ".") }
+
 // IsCustom reports whether a kind is of a group that is not Kubernetes' own.
 func IsCustom(kind schema.GroupKind) bool {
-	return strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io")
+	return MayHaveCRD(kind) && !strings.HasSuffix(kind.Group, ".k8s.io")
 }
 
 // KeptOnHub reports whether a source is never propagated, whatever binds it.

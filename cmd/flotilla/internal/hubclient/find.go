@@ -93,7 +93,7 @@ func (c *Client) Source(ctx context.Context, ref resource.Ref) (*unstructured.Un
 	}
 	// Discovery prefers one version for a whole group, which may not be the one that this kind can be written in.
 	kind, crd := mapping.GroupVersionKind, &apiextensionsv1.CustomResourceDefinition{}
-	if strings.Contains(kind.Group, ".") && c.Get(ctx, client.ObjectKey{Name: mapping.Resource.GroupResource().String()}, crd) == nil {
+	if resource.MayHaveCRD(kind.GroupKind()) && c.Get(ctx, client.ObjectKey{Name: mapping.Resource.GroupResource().String()}, crd) == nil {
 		kind.Version = cmp.Or(kinds.OnlyVersion(crd), kind.Version)
 	}
 	source.SetGroupVersionKind(kind)
