@@ -70,8 +70,6 @@ func stateIn(contents *snapshot.Contents, federated corev1alpha1.GenericFederate
 		return Stays, "stays: it may hold data, which goes only when you delete it on the hub"
 	case resource.IsPlaced(spec, name):
 		return Stays, "stays: something else still places it"
-	case resource.PlacedBy(spec, resource.HandoverController).Has(name):
-		return Deferred, "will be removed when its replacement is ready"
 	case member != nil && member.IsPaused():
 		return Deferred, "will be removed when the member is resumed"
 	case member == nil || !member.IsReady():
