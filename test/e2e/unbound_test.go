@@ -113,6 +113,20 @@ func TestALostLabelDoesNotLeaveAnObjectToItsNamespacesPolicy(t *testing.T) {
 	a.awaitWarning("web")
 }
 
+func TestAWithdrawalSaysThatACopyWaitsForItsHandover(t *testing.T) {
+	a := sharedApp(t)
+	// Only member-1 has a node that the pod can use, so the move to member-2 never ends.
+	web := appDeployment("web", 1, "nodeSelector: {kubernetes.io/hostname: member-1-node-0}")
+	a.apply(appPolicy("Duplicate", 1), strings.Replace(appPolicy("Duplicate", 0, 1), "name: main", "name: usual", 1),
+		strings.Replace(namespaceWithPolicy, "main", "usual", 1), web)
+	awaitObject(a.in(1), "web", isRolledOut)
+	a.apply(withoutLabel(web))
+	a.awaitWarning("web", "Unbound")
+
+	assert.Regexp(t, `deployment/web +member-1 +will be removed when its replacement`, a.viewCommand("withdraw", "deployment/web").Must(t))
+	assert.Nil(t, awaitObject(a.in(1), "web", isRolledOut).DeletionTimestamp)
+}
+
 func TestATypoInFollowersKeepsTheLiveService(t *testing.T) {
 	a := sharedApp(t)
 	web := strings.Replace(appDeployment("web", 1, ""), "{BOUND}", `{BOUND}, annotations: {kubeadmiral.io/followers: '[{"kind":"Service","name":"web"}]'}`, 1)

@@ -16,7 +16,7 @@ import (
 // State is what has become of a copy.
 type State string
 
-// A copy is Removing while its member works on it, and Deferred while that member is not delivered to.
+// A copy is Removing while its member works on it, and Deferred while it waits for that member or for a handover.
 const (
 	Removed  State = "Removed"
 	Removing State = "Removing"
@@ -68,6 +68,8 @@ func stateIn(contents *snapshot.Contents, federated corev1alpha1.GenericFederate
 		return Stays, "stays: an object that is still bound uses it"
 	case resource.PlacedBy(spec, resource.RetainController).Has(name):
 		return Stays, "stays: it may hold data, which goes only when you delete it on the hub"
+	case resource.PlacedBy(spec, resource.HandoverController).Has(name):
+		return Deferred, "will be removed when its replacement in another member is ready"
 	case resource.IsPlaced(spec, name):
 		return Stays, "stays: something else still places it"
 	case member != nil && member.IsPaused():
