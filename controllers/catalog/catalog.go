@@ -54,6 +54,7 @@ type Catalog struct {
 	stores  map[string]*store
 	sources map[*store]watch.Source[client.Object]
 	members atomic.Pointer[memberList]
+	listing memberListing
 
 	// ctx is Start's. It bounds the watches on sources, which come and go with their type configs.
 	ctx     context.Context
@@ -72,7 +73,7 @@ func New(hub watch.KindClient, sources dynamic.Interface) *Catalog {
 		client: hub, dynamic: sources, ready: make(chan struct{}),
 		stores: map[string]*store{}, sources: map[*store]watch.Source[client.Object]{}, unlisted: sets.New[*store](),
 	}
-	c.members.Store(&memberList{})
+	c.members.Store(&memberList{all: []*corev1alpha1.FederatedCluster{}})
 	c.federated.namespaced = c.newStore(&corev1alpha1.FederatedObjectList{}, c.federatedChanged, federatedIndex)
 	c.federated.cluster = c.newStore(&corev1alpha1.ClusterFederatedObjectList{}, c.federatedChanged, federatedIndex)
 	c.propagation.namespaced = c.newStore(&corev1alpha1.PropagationPolicyList{}, c.publisher(Setting, PropagationPolicyKind), nil)

@@ -23,8 +23,6 @@ type Result struct {
 	Leaving bool
 	// Deferred lists the changes that the policy does not let cause a new decision.
 	Deferred []string
-	// ByLabels says that a change of a member's labels could have frozen a copy.
-	ByLabels bool
 	// RecheckAt is when time alone may change the result; zero if never.
 	RecheckAt time.Time
 	// Retry is why scheduling failed. Object then keeps its members, and the decision should be repeated.

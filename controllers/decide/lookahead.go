@@ -53,7 +53,6 @@ func (f *federation) frozenAhead(leader corev1alpha1.GenericFederatedObject) set
 	}
 	own := placement{frozen: stored.Clone().Insert(unmatched...)}
 	f.ahead.frozen[ref] = stored.Union(next.frozenMembers(spec, own, next.findLeaders(orZero(spec.Binding)), true))
-	f.result.ByLabels = f.result.ByLabels || next.result.ByLabels
 	return f.ahead.frozen[ref]
 }
 
@@ -61,7 +60,6 @@ func (f *federation) frozenAhead(leader corev1alpha1.GenericFederatedObject) set
 func (f *federation) unmatchedAhead(leader corev1alpha1.GenericFederatedObject) []string {
 	binding, decision := orZero(leader.GetSpec().Binding), leader.GetSpec().Decision
 	if binding.Via == corev1alpha1.BoundByPlacement {
-		f.result.ByLabels = true
 		return f.outOfLocation(binding.Namespace)
 	}
 	if binding.Policy == nil || decision == nil {
@@ -84,7 +82,6 @@ func (f *federation) unmatchedAhead(leader corev1alpha1.GenericFederatedObject) 
 		}
 		f.ahead.checks[key] = schedule.NewLabelCheck(in, annotations)
 	}
-	f.result.ByLabels = f.result.ByLabels || f.ahead.checks[key].ByLabels()
 	return f.ahead.checks[key].Unmatched(decision)
 }
 

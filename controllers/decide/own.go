@@ -48,7 +48,6 @@ func (f *federation) placeByNamespace(binding corev1alpha1.Binding) placement {
 		return f.previousPlacement(true)
 	}
 	own := placement{members: map[string]sets.Set[string]{corev1alpha1.PlacementController: members}, frozen: sets.New[string](), leads: true}
-	f.result.ByLabels = true
 	f.applyRecord(&own, record.Of(namespace), binding)
 
 	// A Placement keeps both members marked during its own moves. Only an object that a policy has just released

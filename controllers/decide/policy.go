@@ -26,7 +26,6 @@ func (f *federation) placeByPolicy(ctx context.Context, binding corev1alpha1.Bin
 	}
 	in, pins := f.pinToData(in)
 	outcome, err := schedule.Decide(ctx, in)
-	f.result.ByLabels = f.result.ByLabels || outcome.ByLabels
 	// Members that have stopped matching get no edits, whether or not the rest can be decided.
 	stall := func() placement {
 		own := f.stall()

@@ -66,7 +66,6 @@ type Controller struct {
 	typeConfigs *queue.Queue[string]
 	readers     catalog.Readers[resource.Ref]
 	tombstones  tombstones
-	listed      listedMembers
 	// profileQueues holds, by profile name, the queue of the decisions that wait for that profile's webhooks.
 	profileQueues sync.Map
 	// active holds the keys that a worker of any queue is on.
@@ -219,7 +218,8 @@ func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool)
 		return result, err
 	}
 	w.finish(result)
-	if missed, err := c.missedRelabel(ctx, w, result); missed || err != nil {
+	if lag, err := w.membersLag(ctx, result); lag || err != nil {
+		result.RecheckAt = settings.Now
 		return result, err
 	}
 	return result, c.store(ctx, w, result)

@@ -1,11 +1,14 @@
 package federate
 
 import (
+	"bytes"
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -64,6 +67,20 @@ func (w *world) finish(result decide.Result) {
 			w.c.queue.Add(queue.Backlog, w.ref)
 		}
 	}
+}
+
+// membersLag reports whether a result would send out an edit, or make a new decision, on an outdated view of the members.
+func (w *world) membersLag(ctx context.Context, result decide.Result) (bool, error) {
+	if w.members == nil || w.source == nil || result.Object == nil {
+		return false, nil
+	}
+	if w.stored != nil {
+		was, is := w.stored.GetSpec(), result.Object.GetSpec()
+		if bytes.Equal(was.Template.Raw, is.Template.Raw) && equality.Semantic.DeepEqual(was.Decision, is.Decision) {
+			return false, nil
+		}
+	}
+	return w.c.Catalog.MembersLag(ctx, w.members, w.source.GetResourceVersion())
 }
 
 func (w *world) read(topic catalog.Topic, ref resource.Ref) *catalog.Catalog {

@@ -48,6 +48,7 @@ type Catalog interface {
 	Locations() []*schedulingv1alpha1.Location
 	Namespaces() []*corev1.Namespace
 	Member(name string) *corev1alpha1.FederatedCluster
+	MembersLag(ctx context.Context, members []*corev1alpha1.FederatedCluster, version string) (bool, error)
 	Lookup(resource.Ref) (source *catalog.Object, config *corev1alpha1.FederatedTypeConfig, listed bool)
 	AllFederated() []corev1alpha1.GenericFederatedObject
 }
@@ -133,6 +134,11 @@ func (c *Controller) reconcile(ctx context.Context, _ string, _ queue.Priority) 
 		Members: c.Catalog.Members(), Locations: c.Catalog.Locations(), Placements: c.Catalog.Placements(), Namespaces: c.Catalog.Namespaces(),
 		Behind: progress.behind, Federated: c.Catalog.AllFederated, Source: c.Catalog.Source, Claims: c.Fleet.Claims,
 		Now: time.Now(), HubStarted: c.HubStarted, FailoverAfter: c.FailoverAfter,
+	}
+	if len(in.Placements) > 0 {
+		if lag, err := c.Catalog.MembersLag(ctx, in.Members, ""); lag || err != nil {
+			return progressDelay, err
+		}
 	}
 	out := choose.Plan(in)
 	c.moving.Store(progress.bound != nil)

@@ -98,6 +98,13 @@ func (c *Cache[T]) State() State {
 	return c.state
 }
 
+// Version is the resource version that the watch has come to; empty before the first list.
+func (c *Cache[T]) Version() string {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.version
+}
+
 // Get returns the object of that name, or nil.
 func (c *Cache[T]) Get(name types.NamespacedName) T {
 	c.mu.RLock()

@@ -68,8 +68,6 @@ type Outcome struct {
 	Typo *SelectorTypo
 	// Unmatched are the members whose labels have stopped matching. Their copies get no edits, even those that Decision moves away.
 	Unmatched []string
-	// ByLabels is true if a selector or an affinity is in force.
-	ByLabels bool
 	// Deferred describes changes that the policy keeps from taking effect. It
 	// changes with the fleet, so it is for showing and not for storing.
 	Deferred []string
@@ -93,7 +91,7 @@ func Decide(ctx context.Context, in Input) (Outcome, error) {
 	f, now := readFleet(w), w.record()
 	f.exclude(w, now)
 	why := readTriggers(w, f, now)
-	out.Unmatched, out.ByLabels = f.unmatched(), w.filtersByLabels
+	out.Unmatched = f.unmatched()
 	for _, placement := range w.placements {
 		if !f.has(placement.Cluster) && !slices.Contains(out.Unknown, placement.Cluster) {
 			out.Unknown = append(out.Unknown, placement.Cluster)

@@ -187,9 +187,6 @@ func NewLabelCheck(in Input, annotations map[string]string) *LabelCheck {
 	return c
 }
 
-// ByLabels reports whether a selector or an affinity is in force.
-func (c *LabelCheck) ByLabels() bool { return c.workload.filtersByLabels }
-
 // Unmatched returns the members that a decision chose, and whose labels have stopped matching since it was stored.
 func (c *LabelCheck) Unmatched(decision *corev1alpha1.Decision) (names []string) {
 	w := c.workload
