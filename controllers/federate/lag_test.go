@@ -14,22 +14,6 @@ import (
 	"github.com/flotilla-sh/flotilla/test/memory"
 )
 
-// holdBackMembers keeps every change to a member from the catalog, until the result is called.
-func holdBackMembers(hub *memory.Hub) (catchUp func()) {
-	caughtUp := make(chan struct{})
-	hub.Intercept(func(r memory.Request) error {
-		if r.Resource == "federatedclusters" && r.Verb == "watch" {
-			<-caughtUp
-		}
-		return nil
-	})
-	memory.Pass(time.Second)
-	return func() {
-		close(caughtUp)
-		memory.Pass(time.Second)
-	}
-}
-
 func TestReplicasAreDividedAmongTheMembersAsTheyWereAtTheApply(t *testing.T) {
 	for name, tt := range map[string]struct {
 		change func(*memory.Hub)
@@ -49,7 +33,7 @@ func TestReplicasAreDividedAmongTheMembersAsTheyWereAtTheApply(t *testing.T) {
 				hub.SetReady("pune", corev1.ConditionFalse)
 				memory.Pass(time.Second)
 
-				catchUp := holdBackMembers(hub)
+				catchUp := hub.HoldBackMembers()
 				tt.change(hub)
 				hub.Create(strings.Replace(memory.Deployment("web"), "replicas: 2", "replicas: 6", 1))
 				memory.Pass(10 * time.Second)
@@ -67,7 +51,7 @@ func TestAnEditWaitsForTheRelabelThatCameBeforeIt(t *testing.T) {
 		settings := func() *corev1alpha1.GenericFederatedObjectSpec {
 			return &memory.Get[corev1alpha1.FederatedObject](hub.Cluster, "settings-configmaps").Spec
 		}
-		old, catchUp := settings().Template, holdBackMembers(hub)
+		old, catchUp := settings().Template, hub.HoldBackMembers()
 
 		memory.Edit(hub.Cluster, "lima", func(m *corev1alpha1.FederatedCluster) { m.Labels = map[string]string{"untrusted": ""} })
 		memory.Edit(hub.Cluster, "settings", func(c *corev1.ConfigMap) { c.Data = map[string]string{"password": "new"} })

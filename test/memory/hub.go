@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -54,6 +55,25 @@ func (h *Hub) SetReady(name string, status corev1.ConditionStatus) {
 	Edit(h.Cluster, name, func(cluster *corev1alpha1.FederatedCluster) {
 		cluster.Status.Conditions[1].Status, cluster.Status.Conditions[1].LastTransitionTime = status, metav1.Now()
 	})
+}
+
+// HoldBackMembers keeps every change to a member from the catalog, until the result is called.
+func (h *Hub) HoldBackMembers() (catchUp func()) {
+	caughtUp := make(chan struct{})
+	h.Intercept(func(r Request) error {
+		if r.Resource == "federatedclusters" && r.Verb == "watch" {
+			select {
+			case <-caughtUp:
+			case <-r.Context.Done():
+			}
+		}
+		return nil
+	})
+	Pass(time.Second)
+	return func() {
+		close(caughtUp)
+		Pass(time.Second)
+	}
 }
 
 // Deployment is the YAML of a Deployment that is bound to policy "main" and uses ConfigMap "settings".
