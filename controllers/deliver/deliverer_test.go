@@ -58,7 +58,9 @@ func newFleet(t *testing.T, names ...string) *testFleet {
 
 func (f *testFleet) Each(run func(context.Context, *member.Member)) {
 	for name, cluster := range f.members {
-		go run(f.t.Context(), &member.Member{Name: name, UID: f.Catalog.Member(name).UID, Dynamic: cluster.Dynamic, Metadata: cluster.Metadata, Interrupted: f.interrupted.Load})
+		go run(f.t.Context(), &member.Member{
+			Name: name, UID: f.Catalog.Member(name).UID, Dynamic: cluster.Dynamic, Metadata: cluster.Metadata, Kube: discoverable{cluster.Kube}, Interrupted: f.interrupted.Load,
+		})
 	}
 }
 
