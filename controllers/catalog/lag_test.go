@@ -13,40 +13,42 @@ import (
 	"github.com/flotilla-sh/flotilla/test/memory"
 )
 
+func lags(t *testing.T, hub *memory.Hub, members []*corev1alpha1.FederatedCluster) bool {
+	lag, err := hub.Catalog.MembersLag(t.Context(), members, "")
+	require.NoError(t, err)
+	return lag
+}
+
 func TestMembersLagOnlyBehindAChangeThatCameBeforeThePolicy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := memory.NewHub(t, memory.Member("oslo"))
-		lag := func(members []*corev1alpha1.FederatedCluster) bool {
-			lag, err := hub.Catalog.MembersLag(t.Context(), members, "")
-			require.NoError(t, err)
-			return lag
-		}
 		before := hub.Catalog.Members()
-		assert.False(t, lag(before))
+		assert.False(t, lags(t, hub, before))
 
 		hub.SetReady("oslo", corev1.ConditionFalse)
 		memory.Pass(time.Second)
-		assert.False(t, lag(before), "nothing that a decision follows came after the change")
+		assert.False(t, lags(t, hub, before), "nothing that a decision follows came after the change")
 
 		hub.Create(memory.Policy("schedulingMode: Divide"))
 		memory.Pass(time.Second)
-		assert.True(t, lag(before))
-		assert.False(t, lag(hub.Catalog.Members()))
+		assert.True(t, lags(t, hub, before))
+		assert.False(t, lags(t, hub, hub.Catalog.Members()))
 	})
 }
 
-func TestMembersDoNotLagBehindOneThatHasLeft(t *testing.T) {
+func TestMembersLagNeitherBehindCapacityNorBehindOneThatHasLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := memory.NewHub(t, memory.Member("oslo"), `{kind: FederatedCluster, metadata: {name: lima}}`, memory.Policy("schedulingMode: Divide"))
-		lag := func() bool {
-			lag, err := hub.Catalog.MembersLag(t.Context(), hub.Catalog.Members(), "")
-			require.NoError(t, err)
-			return lag
-		}
-		require.False(t, lag())
+		require.False(t, lags(t, hub, hub.Catalog.Members()))
 
 		memory.Delete[corev1alpha1.FederatedCluster](hub.Cluster, "lima")
 		memory.Pass(time.Second)
-		assert.False(t, lag() && lag(), "the list that still has lima is dropped")
+		before := hub.Catalog.Members()
+		assert.False(t, lags(t, hub, before), "the last list still has lima")
+
+		memory.Edit(hub.Cluster, "oslo", func(m *corev1alpha1.FederatedCluster) { m.Status.Resources.Available = nil })
+		hub.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: later}}`)
+		memory.Pass(time.Second)
+		assert.False(t, lags(t, hub, before), "a busy fleet would hold up every decision")
 	})
 }

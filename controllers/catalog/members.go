@@ -58,12 +58,17 @@ func (c *Catalog) memberChanged(before, after client.Object, initial bool) {
 	c.members.Store(&members)
 
 	topic := Members
-	if sameSpec(before, after) {
-		was, is := before.(*corev1alpha1.FederatedCluster), after.(*corev1alpha1.FederatedCluster)
-		sameState := was.IsJoined() == is.IsJoined() && was.IsReady() == is.IsReady() && was.IsPaused() == is.IsPaused()
-		if sameState && equality.Semantic.DeepEqual(was.Status.APIResourceTypes, is.Status.APIResourceTypes) {
-			topic = Capacity
-		}
+	if before != nil && after != nil && sameButForCapacity(before.(*corev1alpha1.FederatedCluster), after.(*corev1alpha1.FederatedCluster)) {
+		topic = Capacity
 	}
 	c.publish(Change{Topic: topic, Priority: queue.PriorityOf(initial)})
+}
+
+// sameButForCapacity reports whether a member has changed in nothing that can cause a new decision.
+func sameButForCapacity(was, is *corev1alpha1.FederatedCluster) bool {
+	if was == is {
+		return true
+	}
+	sameState := was.IsJoined() == is.IsJoined() && was.IsReady() == is.IsReady() && was.IsPaused() == is.IsPaused()
+	return sameState && sameSpec(was, is) && equality.Semantic.DeepEqual(was.Status.APIResourceTypes, is.Status.APIResourceTypes)
 }

@@ -219,7 +219,6 @@ func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool)
 	}
 	w.finish(result)
 	if lag, err := w.membersLag(ctx, result); lag || err != nil {
-		result.RecheckAt = settings.Now
 		return result, err
 	}
 	return result, c.store(ctx, w, result)

@@ -44,6 +44,20 @@ func TestReplicasAreDividedAmongTheMembersAsTheyWereAtTheApply(t *testing.T) {
 	}
 }
 
+func TestAnObjectSaysThatItWaitsForTheMembers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub := start(t, memory.Member("oslo"), memory.Policy("schedulingMode: Divide"))
+		catchUp := hub.HoldBackMembers()
+		hub.Create(memory.Member("lima"), memory.Deployment("web"))
+		memory.Pass(time.Minute)
+		assert.Contains(t, hub.Problems.Get(webRef, Reporter).Message, "cannot read the latest state of its members")
+
+		catchUp()
+		assert.Empty(t, hub.Problems.Get(webRef, Reporter))
+		assert.Equal(t, []string{"lima", "oslo"}, memory.Get[corev1alpha1.FederatedObject](hub.Cluster, webFederated).Spec.Clusters())
+	})
+}
+
 func TestAnEditWaitsForTheRelabelThatCameBeforeIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := start(t, memory.Member("oslo"), memory.Member("lima"), memory.Deployment("web"), `{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}`,

@@ -70,13 +70,15 @@ func (w *world) finish(result decide.Result) {
 }
 
 // membersLag reports whether a result would send out an edit, or make a new decision, on an outdated view of the members.
+// The change that it missed has the source decided again.
 func (w *world) membersLag(ctx context.Context, result decide.Result) (bool, error) {
 	if w.members == nil || w.source == nil || result.Object == nil {
 		return false, nil
 	}
 	if w.stored != nil {
 		was, is := w.stored.GetSpec(), result.Object.GetSpec()
-		if bytes.Equal(was.Template.Raw, is.Template.Raw) && equality.Semantic.DeepEqual(was.Decision, is.Decision) {
+		sameContent := bytes.Equal(was.Template.Raw, is.Template.Raw) && equality.Semantic.DeepEqual(was.Overrides, is.Overrides)
+		if sameContent && equality.Semantic.DeepEqual(was.Decision, is.Decision) {
 			return false, nil
 		}
 	}

@@ -136,8 +136,9 @@ func (c *Controller) reconcile(ctx context.Context, _ string, _ queue.Priority) 
 		Now: time.Now(), HubStarted: c.HubStarted, FailoverAfter: c.FailoverAfter,
 	}
 	if len(in.Placements) > 0 {
+		// The change that the members lack brings another pass.
 		if lag, err := c.Catalog.MembersLag(ctx, in.Members, ""); lag || err != nil {
-			return progressDelay, err
+			return 0, err
 		}
 	}
 	out := choose.Plan(in)
