@@ -34,9 +34,11 @@ func (a app) restoredCopy() string {
 func TestARestoreDrillBesideTheLiveHubWritesNothing(t *testing.T) {
 	t.Parallel()
 	f := fleet.Start(t, embed.Options{Sandboxes: 1})
-	g, live := joinGated(t, f, "member-2"), newApp(t, f)
-	// The preview must leave out a namespace of the member's own, which the hub never writes to.
-	require.NoError(t, g.client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: live.namespace}}))
+	g, live := joinGated(t, f, "member-2"), app{spot{t, f.Client, "shop"}, f}
+	// The preview must leave out a namespace of the member's own, which the hub never writes to. So the member makes it first.
+	for _, cluster := range []client.Client{g.client, f.Client} {
+		require.NoError(t, cluster.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: live.namespace}}))
+	}
 	live.apply(appPolicy("Duplicate", 1, 1), appDeployment("web", 1, ""))
 	awaitObject(live.spot, "web-deployments.apps", hasEntries("member-1=OK member-2=OK"))
 	dir := live.restoredCopy()
