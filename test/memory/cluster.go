@@ -118,15 +118,14 @@ func Get[T any, P Object[T]](c *Cluster, name string) *T {
 	return object
 }
 
-// Edit changes an object, its status included.
+// Edit changes an object, its status included, in one write, so that no controller acts on half of the change.
 func Edit[T any, P Object[T]](c *Cluster, name string, edit func(*T)) {
 	c.t.Helper()
 	object := Get[T, P](c, name)
 	edit(object)
-	// Under synctest nothing has run since the test last waited, but the first write wakes the controllers.
+	// A controller may still be acting on the test's previous write.
 	P(object).SetResourceVersion("")
-	require.NoError(c.t, c.Client.Status().Update(c.t.Context(), P(object).DeepCopyObject().(client.Object)))
-	require.NoError(c.t, c.Client.Update(c.t.Context(), P(object)))
+	require.NoError(c.t, c.Client.Update(c.t.Context(), P(object), client.FieldOwner(editor)))
 }
 
 // Delete deletes an object, which its finalizers may keep.

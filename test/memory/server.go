@@ -49,6 +49,9 @@ type Request struct {
 	Context                                    context.Context
 }
 
+// editor is the field manager of Edit, whose update writes the status too.
+const editor = "editor"
+
 type location struct{ resource, namespace, name string }
 
 type write struct {
@@ -123,7 +126,7 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 	case request.Verb == "list":
 		reply = s.list(at.resource, selects)
 	default:
-		reply, err = s.serve(request, at, body)
+		reply, err = s.serve(request, at, body, r.URL.Query().Get("fieldManager"))
 	}
 	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		status := refusal.Status()
@@ -186,7 +189,7 @@ func (s *Server) watch(ctx context.Context, to *io.PipeWriter, from, epoch int, 
 }
 
 // serve handles a request for one object.
-func (s *Server) serve(request Request, at location, body []byte) (_ *unstructured.Unstructured, err error) {
+func (s *Server) serve(request Request, at location, body []byte, manager string) (_ *unstructured.Unstructured, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stored, sent, name := s.objects[at], &unstructured.Unstructured{}, schema.GroupResource{Resource: at.resource}
@@ -235,7 +238,7 @@ func (s *Server) serve(request Request, at location, body []byte) (_ *unstructur
 	if !equality.Semantic.DeepEqual(content(sent), content(stored)) {
 		sent.SetGeneration(stored.GetGeneration() + 1)
 	}
-	if status, ok := stored.Object["status"]; ok {
+	if status, ok := stored.Object["status"]; ok && manager != editor {
 		sent.Object["status"] = status
 	}
 	return s.store(at, sent), nil
