@@ -302,9 +302,7 @@ func TestAMembersOwnNamespaceIsNotPolledAndIsMadeOnceItHasGone(t *testing.T) {
 		f := newFleet(t, "oslo")
 		oslo := f.members["oslo"]
 		oslo.Create(`{apiVersion: v1, kind: Namespace, metadata: {name: depot}}`)
-		f.Create(`{kind: ClusterFederatedObject, metadata: {name: depot}, spec: {placements: [{controller: test, placement: [{cluster: oslo}]}],
-			template: {apiVersion: v1, kind: Namespace, metadata: {name: depot}}}}`)
-		memory.Pass(time.Minute)
+		f.placeClusterWide("depot", `{apiVersion: v1, kind: Namespace, metadata: {name: depot}}`)
 		var asked atomic.Int32
 		oslo.Intercept(func(r memory.Request) error {
 			if r.Verb == "get" {
