@@ -75,6 +75,12 @@ spec:
                   labelSelector:
                     description: The selector of the object's pods.
                     type: string
+                  podTemplates:
+                    description: The pod templates or pod specs of a custom workload.
+                      What they use follows it.
+                    items:
+                      type: string
+                    type: array
                   readyReplicasStatus:
                     description: The count of ready replicas.
                     type: string

@@ -81,6 +81,8 @@ type PathDefinition struct {
 	AvailableReplicasStatus string `json:"availableReplicasStatus,omitempty"`
 	// The count of ready replicas.
 	ReadyReplicasStatus string `json:"readyReplicasStatus,omitempty"`
+	// The pod templates or pod specs of a custom workload. What they use follows it.
+	PodTemplates []string `json:"podTemplates,omitempty"`
 }
 
 // StatusCollectionConfig chooses what to collect from each copy.

@@ -84,6 +84,7 @@ const (
 	ClusterPropagationOK        PropagationStatusType = "OK"
 	ClusterNotReady             PropagationStatusType = "ClusterNotReady"
 	WaitingForResume            PropagationStatusType = "WaitingForResume"
+	Contested                   PropagationStatusType = "Contested"
 	ClusterTerminating          PropagationStatusType = "ClusterTerminating"
 	PendingCreate               PropagationStatusType = "PendingCreate"
 	WaitingForRemoval           PropagationStatusType = "WaitingForRemoval"

@@ -25,6 +25,7 @@ const (
 	DisableFollowingAnnotation    = "kubeadmiral.io/disable-following"
 	FollowsObjectAnnotation       = "kubeadmiral.io/follows-object"
 	WithdrawAnnotation            = "flotilla.sh/withdraw"
+	RetainFieldsAnnotation        = "flotilla.sh/retain-fields"
 	MovableAnnotation             = "flotilla.sh/movable"
 )
 
@@ -76,6 +77,7 @@ const (
 	SourceGenerationAnnotation         = "kubeadmiral.io/source-generation"
 	PropagatedLabelKeysAnnotation      = "kubeadmiral.io/propagated-label-keys"
 	PropagatedAnnotationKeysAnnotation = "kubeadmiral.io/propagated-annotation-keys"
+	SentFieldsAnnotation               = "flotilla.sh/sent-fields"
 	HubIDAnnotation                    = "flotilla.sh/hub-id"
 	SourceUIDAnnotation                = "flotilla.sh/source-uid"
 )
