@@ -109,6 +109,7 @@ var rules = map[string]rule{
 	corev1alpha1.ConflictResolutionAnnotation:  {read: oneOf(corev1alpha1.ConflictResolutionAdopt), example: corev1alpha1.ConflictResolutionAdopt},
 	corev1alpha1.ClustersToAdoptAnnotation:     {read: parsedBy(ParseClustersToAdopt), example: `{"clusters":["oslo"]}`},
 	corev1alpha1.FollowersAnnotation:           {read: parsedBy(ParseFollowers), example: `[{"kind":"Service","name":"web"}]`},
+	corev1alpha1.RetainFieldsAnnotation:        {read: parsedBy(ParseRetainFields), example: "spec.replicas,spec.template.spec.containers.app.image"},
 	corev1alpha1.FollowsObjectAnnotation:       {},
 
 	corev1alpha1.NoSchedulingAnnotation:    boolean,

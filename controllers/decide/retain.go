@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -53,6 +54,10 @@ var memberRules = map[schema.GroupKind]func(object, live map[string]any){
 // retainedPaths are the fields that keep the member's value, whatever the source says.
 func (d Delivery) retainedPaths() []string {
 	paths := slices.Clip(d.Type.Spec.RetainFields)
+	if text, set := d.Federated.GetAnnotations()[corev1alpha1.RetainFieldsAnnotation]; set {
+		own, _ := annotation.ParseRetainFields(text) // What cannot be read is the object's problem already.
+		paths = append(paths, own...)
+	}
 	if replicas := d.Type.Spec.PathDefinition.ReplicasSpec; replicas != "" && corev1alpha1.AnnotationMayBeTrue(d.Federated.GetAnnotations(), corev1alpha1.RetainReplicasAnnotation) {
 		paths = append(paths, replicas)
 	}

@@ -75,8 +75,8 @@ func IgnoredScale(federated corev1alpha1.GenericFederatedObject, before, after i
 	case before == after:
 		return ""
 	case !autoscaled:
-		return fmt.Sprintf("Its replica count is left to each member, by annotation %s or its type config's retainFields, so no copy is scaled to %d.%s",
-			corev1alpha1.RetainReplicasAnnotation, after, shares)
+		return fmt.Sprintf("Its replica count is left to each member, by annotation %s or %s, or by its type config's retainFields, so no copy is scaled to %d.%s",
+			corev1alpha1.RetainReplicasAnnotation, corev1alpha1.RetainFieldsAnnotation, after, shares)
 	case before == 0 || after == 0:
 		return ""
 	}
