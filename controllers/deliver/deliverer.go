@@ -38,6 +38,8 @@ type Result struct {
 	Gone bool
 	// Blocked says that a withdrawal waits for something that will not go by itself.
 	Blocked bool
+	// Notices are what is wrong with a copy that runs all the same, sorted by reason.
+	Notices []corev1alpha1.CopyProblem
 
 	// Written is set while the member holds a copy that matches.
 	Written

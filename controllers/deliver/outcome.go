@@ -24,6 +24,8 @@ type outcome struct {
 	err   error
 	// blocker, if set, is what a removal waits for.
 	blocker *blocker
+	// noticed has a message, or none, for each reason of a notice that the attempt has looked for.
+	noticed map[string]string
 }
 
 func delivered(hash string, live metav1.Object) outcome {

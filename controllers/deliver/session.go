@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -164,6 +165,9 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	// A conflict only means that the cache was behind, and the end of a session is no fault of the copy's.
 	conclusive := outcome.Status != "" && ctx.Err() == nil && !apierrors.IsConflict(outcome.err)
 	if conclusive || outcome.Gone {
+		if !remove {
+			outcome.Notices = noticesAfter(s.lastNotices(t), outcome)
+		}
 		outcome.UID, outcome.Generation = federated.GetUID(), federated.GetGeneration()
 		s.publish(ref, outcome.Result, priority)
 		return outcome.after, queue.Reported(outcome.err)
@@ -201,7 +205,7 @@ func (s *session) publish(ref resource.Ref, result Result, priority queue.Priori
 	if waited && result.Status == corev1alpha1.ClusterPropagationOK && result.Hash != previous.Hash {
 		s.Delay.Observe(time.Since(since).Seconds())
 	}
-	if result != previous {
+	if !reflect.DeepEqual(result, previous) {
 		s.notify(ref, priority)
 	}
 }

@@ -81,7 +81,7 @@ func CopyState(federated corev1alpha1.GenericFederatedObject, member string, rep
 	entry := Delivery(federated, member)
 	reportIsOld := generation != 0 && generation < entry.LastObservedGeneration
 	switch {
-	case len(entry.Problems) > 0 || (entry.Cluster != "" && DeliveryFailed(entry)):
+	case len(Failures(entry)) > 0 || (entry.Cluster != "" && DeliveryFailed(entry)):
 		return Failing
 	case entry.Status != corev1alpha1.ClusterPropagationOK || reportIsOld:
 		return Progressing

@@ -64,7 +64,7 @@ func (w Workload) Behind(selector map[string]string, available func(member strin
 		case state == Complete && replicas.Desired == 0 && w.Paths.ReplicasSpec != "":
 			emptyCopies++
 		case !available(member):
-		case state == Failing || len(Delivery(w.Federated, member).Problems) > 0:
+		case state == Failing || len(Failures(Delivery(w.Federated, member))) > 0:
 			b.Failing = true
 		case state == Progressing && replicas.Ready == 0:
 			b.Starting = true

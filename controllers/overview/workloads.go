@@ -127,7 +127,7 @@ func (s *State) copyIn(o *Object, member string) (Copy, []Problem) {
 	}
 	for _, p := range entry.Problems {
 		severity := Error
-		if p.Reason == health.ReasonRemovalBlocked {
+		if p.Reason == health.ReasonRemovalBlocked || health.IsNotice(p) {
 			severity = Warning
 		}
 		problems = append(problems, Problem{severity, o.Ref, member, p.Reason, p.Message})
@@ -139,7 +139,8 @@ func (s *State) copyIn(o *Object, member string) (Copy, []Problem) {
 func triesAgain(entry corev1alpha1.PropagationStatus) bool {
 	failedRuns := []string{health.ReasonPodFailed, health.ReasonCrashLoop, health.ReasonOOMKilled, health.ReasonEvicted}
 	other := func(p corev1alpha1.CopyProblem) bool { return !slices.Contains(failedRuns, p.Reason) }
-	return len(entry.Problems) > 0 && !slices.ContainsFunc(entry.Problems, other) && !health.DeliveryFailed(entry)
+	failures := health.Failures(entry)
+	return len(failures) > 0 && !slices.ContainsFunc(failures, other) && !health.DeliveryFailed(entry)
 }
 
 // desiredReplicas is what a copy adds to the workload's desired total. A copy that is held

@@ -121,7 +121,7 @@ func (a aggregator) status() corev1alpha1.GenericFederatedObjectStatus {
 				continue
 			}
 			entry := a.entry(m)
-			entry.Problems = a.problems(m)
+			entry.Problems = slices.Concat(a.failures(m), a.notices(m))
 			next.Clusters = append(next.Clusters, entry)
 			if entry.Status != corev1alpha1.ClusterPropagationOK {
 				troubles = append(troubles, describe(entry))
@@ -194,6 +194,14 @@ func warning(status *corev1alpha1.GenericFederatedObjectStatus) (reason, text st
 		repeated := entry.Status == corev1alpha1.ApplyOverridesFailed && reason == decide.ReasonOverrideFailed
 		if health.DeliveryFailed(entry) && !repeated {
 			reason, messages = cmp.Or(reason, string(entry.Status)), append(messages, describe(entry))
+		}
+	}
+	for _, entry := range status.Clusters {
+		for _, notice := range health.Notices(entry) {
+			// A member that is away is one problem, and not one for each of its copies.
+			if entry.Status != corev1alpha1.ClusterNotReady {
+				reason, messages = cmp.Or(reason, notice.Reason), append(messages, fmt.Sprintf("%s (%s): %s", entry.Cluster, notice.Reason, notice.Message))
+			}
 		}
 	}
 	return reason, message.Sentences(messages, mostSentences)

@@ -41,21 +41,33 @@ func (c *Controller) findingsChanged(member string, ref resource.Ref) {
 		candidates = slices.Concat(c.Catalog.FederatedIn(ref.Namespace), c.Catalog.FederatedIn(""))
 	}
 	for _, federated := range candidates {
-		if len(health.Delivery(federated, member).Problems) > 0 {
+		if len(health.Failures(health.Delivery(federated, member))) > 0 {
 			c.queue.AddAfter(batch, queue.Backlog, resource.SourceRef(federated))
 		}
 	}
 }
 
-// problems says what is wrong with the copy in a member. A member that is not available is one problem, and not one for each of its copies.
-func (a aggregator) problems(m memberState) []corev1alpha1.CopyProblem {
+// notices are what delivery has found with the copy in a member. The stored ones stand until it reports,
+// also through an outage, since a member gives its warnings only when the copy is written.
+func (a aggregator) notices(m memberState) []corev1alpha1.CopyProblem {
+	switch {
+	case !a.places(m) || m.cluster.DeletionTimestamp != nil:
+		return nil
+	case m.Tried:
+		return m.Notices
+	}
+	return health.Notices(health.Delivery(a.federated, m.cluster.Name))
+}
+
+// failures says what else is wrong with the copy in a member. A member that is not available is one problem, and not one for each of its copies.
+func (a aggregator) failures(m memberState) []corev1alpha1.CopyProblem {
 	if !health.MemberAvailable(m.cluster) || m.cluster.DeletionTimestamp != nil {
 		return nil
 	}
-	stored := health.Delivery(a.federated, m.cluster.Name).Problems
+	stored := health.Failures(health.Delivery(a.federated, m.cluster.Name))
 	switch {
 	case a.places(m):
-		stored = slices.DeleteFunc(slices.Clone(stored), isBlockedRemoval)
+		stored = slices.DeleteFunc(stored, isBlockedRemoval)
 	case !m.Tried && slices.ContainsFunc(stored, isBlockedRemoval):
 		return stored
 	case m.Tried && m.Blocked:

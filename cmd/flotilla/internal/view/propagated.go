@@ -78,7 +78,7 @@ func summarize(o *overview.Object, w overview.Workload) string {
 		}
 	}
 	// Where a kind's status is not collected, only its problems tell that a copy is not ready.
-	faulty := slices.ContainsFunc(o.Federated.GetStatus().Clusters, func(entry corev1alpha1.PropagationStatus) bool { return len(entry.Problems) > 0 })
+	faulty := slices.ContainsFunc(o.Federated.GetStatus().Clusters, func(entry corev1alpha1.PropagationStatus) bool { return len(health.Failures(entry)) > 0 })
 	by := ""
 	switch {
 	case unbound(o):
