@@ -10,12 +10,15 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/merge"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -45,12 +48,50 @@ func (d Delivery) Version() string {
 	return head.GroupVersionKind().Version
 }
 
-// Copy returns what the member should hold. live is what it holds now, or nil;
-// the result keeps those parts of it that are the member's own.
+// Copy returns what the member should hold. live is what it holds now, with its managed fields, or nil.
 func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	wanted, _, err := d.Merge(live, Past{})
+	return wanted, err
+}
+
+// Past is what a deliverer remembers of a copy.
+type Past struct {
+	// Accepted is the copy when it was last known to be in order, or nil.
+	Accepted *unstructured.Unstructured
+	// Unchanged says that Hash is what it was at the last write.
+	Unchanged bool
+	// Refused says that the member finds the merged object invalid. Then nothing stays that was added within a field which the hub has stopped sending.
+	Refused bool
+}
+
+// Merge is Copy with a knowledge of the past. It also returns the changes by others that a write would undo.
+func (d Delivery) Merge(live *unstructured.Unstructured, past Past) (*unstructured.Unstructured, []merge.Revert, error) {
 	if live != nil && d.UsesAsItIs(live) {
-		return live.DeepCopy(), nil
+		return live.DeepCopy(), nil, nil
 	}
+	object, err := d.sent(live)
+	if err != nil {
+		return nil, nil, err
+	} else if object == nil {
+		return live.DeepCopy(), nil, nil
+	}
+	rules := d.rules(object)
+	record := rules.Record(mergeable(object))
+	var reverts []merge.Revert
+	if live != nil {
+		object, reverts = d.mergeWith(object, live, rules, past)
+	}
+	// A copy whose annotations leave no room for the record goes by its managed fields.
+	annotations := object.GetAnnotations()
+	if annotations[corev1alpha1.SentFieldsAnnotation] = record; apivalidation.ValidateAnnotationsSize(annotations) != nil {
+		delete(annotations, corev1alpha1.SentFieldsAnnotation)
+	}
+	object.SetAnnotations(annotations)
+	return object, reverts, nil
+}
+
+// sent returns what the hub sends. It is nil for a frozen copy whose version the hub could not store.
+func (d Delivery) sent(live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	spec := d.Federated.GetSpec()
 	for _, problem := range spec.Problems {
 		if problem.Reason == ReasonOverrideFailed && problem.Cluster == d.Member {
@@ -64,7 +105,7 @@ func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructu
 	if !recorded && live == nil {
 		return nil, errors.New("its copy there is gone, and the hub could not store the version that it had")
 	} else if !recorded {
-		return live.DeepCopy(), nil
+		return nil, nil
 	}
 	object := &unstructured.Unstructured{}
 	if err := object.UnmarshalJSON(template.Raw); err != nil {
@@ -91,11 +132,10 @@ func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructu
 		object.SetFinalizers(slices.Sorted(maps.Keys(finalizers)))
 	}
 
-	d.addHubMetadata(object, generation)
 	if live != nil {
-		keepMetadata(object, live)
-		d.retain(object, live)
+		holdBack(object, live)
 	}
+	d.addHubMetadata(object, generation)
 	return object, nil
 }
 
@@ -103,7 +143,7 @@ func (d Delivery) Copy(live *unstructured.Unstructured) (*unstructured.Unstructu
 var Bookkeeping = []string{
 	corev1alpha1.HubIDAnnotation, corev1alpha1.SourceUIDAnnotation, corev1alpha1.SourceGenerationAnnotation,
 	corev1alpha1.PropagatedLabelKeysAnnotation, corev1alpha1.PropagatedAnnotationKeysAnnotation,
-	HubReplicasAnnotation, podLabelKeysAnnotation, podResourcesAnnotation,
+	corev1alpha1.SentFieldsAnnotation, HubReplicasAnnotation, podResourcesAnnotation,
 }
 
 // addHubMetadata marks a copy as the hub's, and records which labels and annotations the hub sent.
@@ -118,7 +158,6 @@ func (d Delivery) addHubMetadata(object *unstructured.Unstructured, generation i
 	if d.autoscaled() {
 		annotations[HubReplicasAnnotation] = strconv.FormatInt(d.hubReplicas(object), 10)
 	}
-	recordPodLabels(object, annotations)
 	recordPodResources(object, annotations)
 	annotations[corev1alpha1.PropagatedAnnotationKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(annotations)), ",")
 	annotations[corev1alpha1.PropagatedLabelKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(labels)), ",")
@@ -128,36 +167,93 @@ func (d Delivery) addHubMetadata(object *unstructured.Unstructured, generation i
 	object.SetAnnotations(annotations)
 }
 
-// keepMetadata keeps the owners, and every label and annotation that the hub never sent.
-func keepMetadata(object, live *unstructured.Unstructured) {
-	sent := live.GetAnnotations()
-	merge := func(theirs, ours map[string]string, record string) map[string]string {
-		for key := range strings.SplitSeq(sent[record], ",") {
-			delete(theirs, key)
+// mergeable is the part of an object that is merged field by field. It shares the object's values, except for labels and annotations.
+func mergeable(object *unstructured.Unstructured) map[string]any {
+	if object == nil {
+		return nil
+	}
+	fields := maps.Clone(object.Object)
+	delete(fields, "status")
+	metadata := map[string]any{}
+	for _, name := range []string{"labels", "annotations"} {
+		metadata[name] = maps.Clone(resource.ObjectAt(object.Object, "metadata", name))
+	}
+	fields["metadata"] = metadata
+	return fields
+}
+
+// keyRecords are the annotations that list the keys of the labels and annotations which the hub sent.
+var keyRecords = map[string]string{"labels": corev1alpha1.PropagatedLabelKeysAnnotation, "annotations": corev1alpha1.PropagatedAnnotationKeysAnnotation}
+
+// mergeWith writes an object that the hub sends over its copy.
+func (d Delivery) mergeWith(object, live *unstructured.Unstructured, rules merge.Rules, past Past) (*unstructured.Unstructured, []merge.Revert) {
+	keepAllocated(object, live)
+	if object.GroupVersionKind().GroupKind() == resource.PodKind {
+		keepPodSpec(object.Object, live.Object)
+	}
+	notes := live.GetAnnotations()
+	theirs := merge.Live{
+		Object: mergeable(live), ManagedFields: live.GetManagedFields(), Record: notes[corev1alpha1.SentFieldsAnnotation],
+		Unchanged: past.Unchanged, Adopted: corev1alpha1.AnnotationIsTrue(notes, corev1alpha1.AdoptedAnnotation) || !d.Owns(live),
+	}
+	if past.Accepted != nil && past.Accepted.GetAPIVersion() == live.GetAPIVersion() {
+		theirs.Accepted = mergeable(past.Accepted)
+	}
+	if past.Refused {
+		rules.Orphans = merge.DropOrphans
+	}
+	for name, record := range keyRecords {
+		for key := range strings.SplitSeq(notes[record], ",") {
+			if resource.ValueAt(object.Object, "metadata", name, key) == nil && !slices.Contains(rules.Retained, "metadata."+name+"."+key) {
+				delete(resource.ObjectAt(theirs.Object, "metadata", name), key)
+			}
 		}
-		return labels.Merge(theirs, ours)
 	}
-	object.SetLabels(merge(live.GetLabels(), object.GetLabels(), corev1alpha1.PropagatedLabelKeysAnnotation))
-	object.SetAnnotations(merge(live.GetAnnotations(), object.GetAnnotations(), corev1alpha1.PropagatedAnnotationKeysAnnotation))
-	if len(object.GetOwnerReferences()) == 0 {
-		object.SetOwnerReferences(live.GetOwnerReferences())
+
+	fields, reverts := rules.Merge(mergeable(object), theirs)
+	merged := &unstructured.Unstructured{Object: runtime.DeepCopyJSON(fields)}
+	mergedLabels, annotations := labels.Merge(merged.GetLabels(), labels.Set{corev1alpha1.ManagedLabel: "true"}), labels.Merge(merged.GetAnnotations(), nil)
+	// No retained path covers the hub's own notes.
+	for key, value := range object.GetAnnotations() {
+		if slices.Contains(Bookkeeping, key) {
+			annotations[key] = value
+		}
 	}
-	object.SetUID(live.GetUID())
-	object.SetResourceVersion(live.GetResourceVersion())
+	merged.Object["metadata"] = object.Object["metadata"]
+	merged.SetLabels(mergedLabels)
+	merged.SetAnnotations(annotations)
+	if len(merged.GetOwnerReferences()) == 0 {
+		merged.SetOwnerReferences(live.GetOwnerReferences())
+	}
+	merged.SetUID(live.GetUID())
+	merged.SetResourceVersion(live.GetResourceVersion())
+
+	// Without a status subresource, an update would wipe the status.
+	keep(merged.Object, object.Object, "status")
+	keep(merged.Object, live.Object, "status")
+	if d.crossesZero(object, live) {
+		_ = unstructured.SetNestedField(merged.Object, d.hubReplicas(object), strings.Split(d.Type.Spec.PathDefinition.ReplicasSpec, ".")...) // As in keep.
+	}
+	return merged, reverts
 }
 
 // SameMetadata compares labels and annotations, whose changes do not raise a copy's generation.
+// It leaves out the record of what was sent, which a copy that is in order can do without.
 func SameMetadata(wanted, live *unstructured.Unstructured) bool {
-	return maps.Equal(wanted.GetLabels(), live.GetLabels()) && maps.Equal(wanted.GetAnnotations(), live.GetAnnotations())
+	annotations := func(object *unstructured.Unstructured) map[string]string {
+		all := object.GetAnnotations()
+		delete(all, corev1alpha1.SentFieldsAnnotation)
+		return all
+	}
+	return maps.Equal(wanted.GetLabels(), live.GetLabels()) && maps.Equal(annotations(wanted), annotations(live))
 }
 
 // SameCopy reports whether writing wanted over live would change nothing.
 func SameCopy(wanted, live *unstructured.Unstructured) bool {
-	content := func(object *unstructured.Unstructured) map[string]any {
-		fields := maps.Clone(object.Object)
-		delete(fields, "metadata")
-		return fields
-	}
-	return SameMetadata(wanted, live) && slices.Equal(wanted.GetFinalizers(), live.GetFinalizers()) &&
-		equality.Semantic.DeepEqual(content(wanted), content(live))
+	return slices.Equal(wanted.GetFinalizers(), live.GetFinalizers()) && SameContent(wanted, live)
+}
+
+// SameContent reports whether two versions of a copy are equal in all that a merge looks at.
+func SameContent(a, b *unstructured.Unstructured) bool {
+	return equality.Semantic.DeepEqual(mergeable(a), mergeable(b))
 }

@@ -65,7 +65,7 @@ func TestEachMemberKeepsWhatIsItsOwn(t *testing.T) {
 			want:   `spec: {nodeName: node-1, containers: [{name: a, image: "a:2"}, {name: sidecar, image: s}]}`,
 		},
 		"but not drift": {
-			head: "apiVersion: v1, kind: ConfigMap, metadata: {name: x}", source: `data: {a: hub}`, live: `data: {a: edited, b: added}`, want: `data: {a: hub}`,
+			head: "apiVersion: v1, kind: ConfigMap, metadata: {name: x}", source: `data: {a: hub}`, live: `data: {a: edited, b: added}`, want: `data: {a: hub, b: added}`,
 		},
 	}
 	for name, tt := range tests {

@@ -1,33 +1,21 @@
 package decide
 
 import (
-	"maps"
 	"slices"
-	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // This file has the fields that Kubernetes lets change only while an object is in a certain state.
 
-// podLabelKeysAnnotation on a suspended Job's copy lists the pod labels that the hub sent, so that it can take one away again.
-const podLabelKeysAnnotation = "flotilla.sh/propagated-pod-label-keys"
-
 // podResourcesAnnotation on a Pod's copy is a digest of the resources that the hub sent, which the member may have changed since.
 const podResourcesAnnotation = "flotilla.sh/propagated-resources"
-
-var podLabelsPath = []string{"spec", "template", "metadata", "labels"}
-
-// recordPodLabels adds podLabelKeysAnnotation to the annotations of a copy that needs it.
-func recordPodLabels(object *unstructured.Unstructured, annotations map[string]string) {
-	if object.GroupVersionKind().GroupKind() == resource.JobKind && resource.Suspended(object) {
-		annotations[podLabelKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(resource.ObjectAt(object.Object, podLabelsPath...))), ",")
-	}
-}
 
 // recordPodResources adds podResourcesAnnotation to the annotations of a Pod's copy.
 func recordPodResources(object *unstructured.Unstructured, annotations map[string]string) {
@@ -42,25 +30,15 @@ func recordPodResources(object *unstructured.Unstructured, annotations map[strin
 	annotations[podResourcesAnnotation] = resource.Digest(amounts)
 }
 
-// keepJobLabels keeps the selector and the pod labels that the member gave a Job. While the Job is suspended there, the source's labels apply too.
-func keepJobLabels(object, live map[string]any) {
-	if resource.ValueAt(object, "spec", "manualSelector") == true {
-		return
-	}
-	wanted := resource.ObjectAt(object, podLabelsPath...)
-	keep(object, live, "spec.selector")
-	keep(object, live, strings.Join(podLabelsPath, "."))
-	labels := resource.ObjectAt(object, podLabelsPath...)
-	if labels == nil || resource.ValueAt(live, "spec", "suspend") != true {
-		return
-	}
-	for key := range strings.SplitSeq(resource.StringAt(live, "metadata", "annotations", podLabelKeysAnnotation), ",") {
-		delete(labels, key)
-	}
-	for key, value := range wanted {
+// holdBack takes out of what the hub sends what the copy cannot take in its present state.
+func holdBack(object, live *unstructured.Unstructured) {
+	switch object.GroupVersionKind().GroupKind() {
+	case resource.PVCKind:
+		keepUnboundSize(object.Object, live.Object)
+	case resource.JobKind:
 		// A Job that was adopted in a member older than Kubernetes 1.27 lacks this label.
-		if key != batchv1.JobNameLabel || resource.ValueAt(live, append(podLabelsPath, key)...) != nil {
-			labels[key] = value
+		if path := []string{"spec", "template", "metadata", "labels", batchv1.JobNameLabel}; resource.ValueAt(live.Object, path...) == nil {
+			unstructured.RemoveNestedField(object.Object, path...)
 		}
 	}
 }
@@ -101,6 +79,36 @@ func (d Delivery) Resized(live *unstructured.Unstructured) *unstructured.Unstruc
 		}
 	}
 	return resized
+}
+
+// keepPodSpec starts from the member's spec, and applies the few changes that a Pod allows.
+func keepPodSpec(object, live map[string]any) {
+	wanted, spec := resource.ObjectAt(object, "spec"), runtime.DeepCopyJSON(resource.ObjectAt(live, "spec"))
+	for _, field := range []string{"containers", "initContainers"} {
+		for _, container := range resource.ListAt(spec, field) {
+			for _, ours := range resource.ListAt(wanted, field) {
+				if container["name"] == ours["name"] {
+					container["image"] = ours["image"]
+				}
+			}
+		}
+	}
+	keep(spec, wanted, "activeDeadlineSeconds")
+	narrowGatedPod(spec, wanted)
+	has := func(spec map[string]any, field string, entry any) bool {
+		entries, _ := spec[field].([]any)
+		return slices.ContainsFunc(entries, func(other any) bool { return equality.Semantic.DeepEqual(other, entry) })
+	}
+	// A gate can only be taken away. The merge keeps those that the hub never sent.
+	if gates, gated := spec["schedulingGates"].([]any); gated {
+		spec["schedulingGates"] = slices.DeleteFunc(gates, func(gate any) bool { return !has(wanted, "schedulingGates", gate) })
+	}
+	for _, toleration := range resource.ListAt(wanted, "tolerations") {
+		if have, _ := spec["tolerations"].([]any); !has(spec, "tolerations", toleration) {
+			spec["tolerations"] = append(have, toleration)
+		}
+	}
+	object["spec"] = spec
 }
 
 // narrowGatedPod gives a Pod that still has scheduling gates the nodes that its source has since been narrowed to.

@@ -1,54 +1,91 @@
 package decide
 
 import (
+	"encoding/base64"
+	"encoding/pem"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/annotation"
+	"github.com/flotilla-sh/flotilla/controllers/decide/merge"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// filledByMember are the fields that a member sets when the source leaves them empty.
-var filledByMember = map[schema.GroupKind][]string{
-	resource.ServiceKind:        {"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.loadBalancerClass"},
-	resource.ServiceAccountKind: {"secrets", "imagePullSecrets"},
-	resource.PVCKind:            {"spec.storageClassName", "spec.volumeAttributesClassName", "spec.volumeName"},
-	resource.IngressKind:        {"spec.ingressClassName"},
-	resource.APIServiceKind:     {"spec.caBundle"},
-	resource.ServiceImportKind:  {"spec.ips", "spec.ipFamilies"},
-	resource.PVKind:             {"spec.claimRef"},
+// This file has the exceptions to the rule of package merge: what that rule cannot know.
+
+// allocated are the fields that a member fills in once. They stay unless the source sets them, whoever wrote them.
+var allocated = map[schema.GroupKind][]string{
+	resource.ServiceKind:       {"spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy", "spec.healthCheckNodePort", "spec.loadBalancerClass"},
+	resource.ServiceImportKind: {"spec.ips", "spec.ipFamilies"},
+	resource.PVCKind:           {"spec.storageClassName", "spec.volumeName"},
+	resource.PVKind:            {"spec.claimRef"},
+	resource.JobKind:           {"spec.selector"},
 }
 
-// memberRules keep those of the member's fields that a plain path cannot describe.
-var memberRules = map[schema.GroupKind]func(object, live map[string]any){
-	resource.ServiceKind:           keepNodePorts,
-	resource.PodKind:               keepPodSpec,
-	resource.MutatingWebhookKind:   keepCABundles,
-	resource.ValidatingWebhookKind: keepCABundles,
-	resource.NamespaceKind:         func(object, live map[string]any) { keep(object, live, "spec") },
-	resource.JobKind:               keepJobLabels,
-	resource.PVCKind:               keepUnboundSize,
-	resource.ClusterRoleKind: func(object, live map[string]any) {
-		if object["aggregationRule"] != nil {
-			keep(object, live, "rules")
+// setOnSite are the fields in which a person's addition stays too, since only the member's keeper has the value.
+var setOnSite = map[schema.GroupKind][]string{
+	resource.ConfigMapKind:      {"data", "binaryData"},
+	resource.SecretKind:         {"data"},
+	resource.ServiceAccountKind: {"secrets", "imagePullSecrets"},
+	resource.ServiceKind:        {"spec.ports.nodePort"},
+	resource.IngressKind:        {"spec.ingressClassName"},
+	resource.PVCKind:            {"spec.volumeAttributesClassName"},
+}
+
+// ownedWhole are the kinds in which any addition grants something.
+var ownedWhole = []schema.GroupKind{
+	{Group: "networking.k8s.io", Kind: "NetworkPolicy"},
+	resource.RoleKind, resource.ClusterRoleKind, resource.RoleBindingKind, resource.ClusterRoleBindingKind,
+}
+
+const (
+	caBundleField = "caBundle"
+	// restartedAtAnnotation is what "kubectl rollout restart" puts in a pod template.
+	restartedAtAnnotation = "kubectl.kubernetes.io/restartedAt"
+)
+
+// OwnsWhole reports whether the hub undoes whatever anyone adds to the copy. An aggregated ClusterRole still has its rules from the member.
+func (d Delivery) OwnsWhole() bool { return slices.Contains(ownedWhole, d.Type.GVK().GroupKind()) }
+
+// rules says how an object that the hub sends is merged with its copy.
+func (d Delivery) rules(object *unstructured.Unstructured) merge.Rules {
+	kind := d.Type.GVK().GroupKind()
+	rules := merge.Rules{Retained: d.retainedPaths(), Secret: kind == resource.SecretKind, Whole: d.OwnsWhole()}
+	if kind == resource.ClusterRoleKind && object.Object["aggregationRule"] != nil {
+		rules.Retained = append(rules.Retained, "rules")
+	}
+	// An operator's webhook fills in each section of a custom resource, and what it filled in would keep the section switched on.
+	if resource.MayHaveCRD(kind) {
+		rules.Orphans = merge.DropInjectedOrphans
+	}
+	rules.Stays = func(fields []string) bool {
+		name := fields[len(fields)-1]
+		inMetadata := len(fields) > 1 && fields[len(fields)-2] == "metadata"
+		return (inMetadata && (name == "labels" || name == "annotations")) || name == caBundleField || slices.Contains(setOnSite[kind], strings.Join(fields, "."))
+	}
+	rules.Yields = func(clash merge.Clash) bool {
+		switch name := clash.Fields[len(clash.Fields)-1]; {
+		case name == caBundleField:
+			return !holdsCertificate(clash.Wanted) && holdsCertificate(clash.Live)
+		case name == restartedAtAnnotation:
+			// The later restart counts, wherever it was ordered.
+			return clash.Resent
 		}
-	},
-	resource.SecretKind: func(object, live map[string]any) {
-		if object["type"] == "kubernetes.io/service-account-token" {
-			keep(object, live, "data")
-		}
-	},
-	resource.CRDKind: func(object, live map[string]any) {
-		if resource.StringAt(object, "spec", "conversion", "strategy") == "Webhook" {
-			keepIfEmpty(object, live, "spec.conversion.webhook.clientConfig.caBundle")
-		}
-	},
+		// A TLS Secret must have its keys before a controller can fill them.
+		return rules.Secret && clash.Fields[0] == "data" && clash.Wanted == "" && clash.Resent && !clash.ByHand
+	}
+	return rules
+}
+
+func holdsCertificate(caBundle any) bool {
+	text, _ := caBundle.(string)
+	bundle, _ := base64.StdEncoding.DecodeString(text) // What cannot be decoded holds none.
+	block, _ := pem.Decode(bundle)
+	return block != nil
 }
 
 // retainedPaths are the fields that keep the member's value, whatever the source says.
@@ -64,31 +101,12 @@ func (d Delivery) retainedPaths() []string {
 	return paths
 }
 
-func (d Delivery) retain(object, live *unstructured.Unstructured) {
-	// Without a status subresource, an update would wipe the status.
-	keep(object.Object, live.Object, "status")
-	for _, path := range d.retainedPaths() {
-		if path != d.Type.Spec.PathDefinition.ReplicasSpec || !d.crossesZero(object, live) {
+// keepAllocated gives an object what the member has allocated to its copy.
+func keepAllocated(object, live *unstructured.Unstructured) {
+	for _, path := range allocated[object.GroupVersionKind().GroupKind()] {
+		if value := resource.ValueAt(object.Object, strings.Split(path, ".")...); value == nil || value == "" {
 			keep(object.Object, live.Object, path)
 		}
-	}
-	kind := object.GroupVersionKind().GroupKind()
-	for _, path := range filledByMember[kind] {
-		keepIfEmpty(object.Object, live.Object, path)
-	}
-	if rule := memberRules[kind]; rule != nil {
-		rule(object.Object, live.Object)
-	}
-	if corev1alpha1.AnnotationIsTrue(live.GetAnnotations(), corev1alpha1.AdoptedAnnotation) {
-		keepRestartTime(object.Object, live.Object)
-	}
-}
-
-// keepRestartTime keeps what "kubectl rollout restart" left in a pod template. No manifest has it, and dropping it would restart the pods.
-func keepRestartTime(object, live map[string]any) {
-	path := []string{"spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"}
-	if restarted := resource.StringAt(live, path...); restarted != "" && resource.StringAt(object, path...) == "" {
-		_ = unstructured.SetNestedField(object, restarted, path...) // As in keep.
 	}
 }
 
@@ -99,57 +117,4 @@ func keep(object, live map[string]any, dotted string) {
 		// This fails only if the source has something other than an object along the path, and then the source's value stands.
 		_ = unstructured.SetNestedField(object, value, path...)
 	}
-}
-
-func keepIfEmpty(object, live map[string]any, dotted string) {
-	value := resource.ValueAt(object, strings.Split(dotted, ".")...)
-	if list, isList := value.([]any); value == nil || value == "" || (isList && len(list) == 0) {
-		keep(object, live, dotted)
-	}
-}
-
-func keepNodePorts(object, live map[string]any) {
-	for _, port := range resource.ListAt(object, "spec", "ports") {
-		for _, had := range resource.ListAt(live, "spec", "ports") {
-			if port["name"] == had["name"] && port["protocol"] == had["protocol"] && port["port"] == had["port"] {
-				keepIfEmpty(port, had, "nodePort")
-			}
-		}
-	}
-}
-
-func keepCABundles(object, live map[string]any) {
-	for _, webhook := range resource.ListAt(object, "webhooks") {
-		for _, had := range resource.ListAt(live, "webhooks") {
-			if webhook["name"] == had["name"] {
-				keepIfEmpty(webhook, had, "clientConfig.caBundle")
-			}
-		}
-	}
-}
-
-// keepPodSpec starts from the member's spec, with all that its admission added,
-// and applies the few changes that a running pod allows.
-func keepPodSpec(object, live map[string]any) {
-	wanted, spec := resource.ObjectAt(object, "spec"), runtime.DeepCopyJSON(resource.ObjectAt(live, "spec"))
-	for _, field := range []string{"containers", "initContainers"} {
-		for _, container := range resource.ListAt(spec, field) {
-			for _, ours := range resource.ListAt(wanted, field) {
-				if container["name"] == ours["name"] {
-					container["image"] = ours["image"]
-				}
-			}
-		}
-	}
-	keep(spec, wanted, "activeDeadlineSeconds")
-	narrowGatedPod(spec, wanted)
-	if wanted["schedulingGates"] == nil {
-		delete(spec, "schedulingGates")
-	}
-	for _, toleration := range resource.ListAt(wanted, "tolerations") {
-		if have, _ := spec["tolerations"].([]any); !slices.ContainsFunc(have, func(t any) bool { return equality.Semantic.DeepEqual(t, toleration) }) {
-			spec["tolerations"] = append(have, toleration)
-		}
-	}
-	object["spec"] = spec
 }

@@ -12,6 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/merge"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/redact"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -40,15 +42,21 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 		}
 		return s.create(ctx, s.inOwnVersion(t), hash)
 	}
-	if last := s.lastWritten(t); last.Hash == hash && last.Version == version(cached) && last.metadataDigest == cached.MetadataDigest &&
+	last := s.lastAccepted(t, cached)
+	if last.Hash == hash && last.Version == version(t.ref.GroupKind, cached) && last.metadataDigest == cached.MetadataDigest &&
 		cached.DeletionTimestamp == nil && !retained(cached) {
-		return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: last}}
+		s.noteAccepted(t, acceptance{last.Written, cached})
+		return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: last.Written}}
 	}
-	// The cache lacks the managed fields, which tell an earlier source's copy from an object that has inherited its marks.
-	if cached.SourceUID != resource.SourceUID(t.Federated) || t.Version() != t.Type.Spec.SourceType.Version {
-		return s.applyUncached(ctx, t, hash)
+	// The cache lacks the managed fields. They tell who has changed a copy, and an earlier source's copy from an object that has inherited its marks.
+	if last.Hash == hash && cached.SourceUID == resource.SourceUID(t.Federated) && t.Version() == t.Type.Spec.SourceType.Version {
+		live := cached.Decode()
+		if written, _ := s.recall(t, hash, live); written.untouched(live) {
+			t.fromCache = true
+			return s.update(ctx, t, hash, live)
+		}
 	}
-	return s.update(ctx, t, hash, cached.Decode())
+	return s.applyUncached(ctx, t, hash)
 }
 
 // inOwnVersion points a task's client at the version that its copy is written in.
@@ -60,6 +68,7 @@ func (s *session) inOwnVersion(t task) task {
 // applyUncached asks the member for an object of which the cache does not tell enough.
 func (s *session) applyUncached(ctx context.Context, t task, hash string) outcome {
 	t = s.inOwnVersion(t)
+	t.fromCache = false
 	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
@@ -105,21 +114,6 @@ func (s *session) applyAhead(ctx context.Context, t task) outcome {
 	return outcome{after: longListing}
 }
 
-// lastWritten falls back on the PropagatedVersion, which is what spares the copies a write after a restart.
-func (s *session) lastWritten(t task) Written {
-	if result, ok := s.result(t.ref); ok && result.Hash != "" {
-		return result.Written
-	}
-	if record := s.Catalog.Version(t.Federated); record != nil {
-		for _, v := range record.GetStatus().ClusterVersions {
-			if v.ClusterName == t.Member {
-				return Written{Hash: v.Hash, Version: v.Version}
-			}
-		}
-	}
-	return Written{}
-}
-
 func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	wanted, err := t.Copy(nil)
 	if err != nil {
@@ -144,7 +138,7 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	})
 	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: resource.FieldManager})
 	if err == nil {
-		return delivered(hash, created)
+		return s.accept(t, hash, created)
 	}
 	// A member validates, admits and allocates before it notices that the name is taken.
 	live, getErr := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
@@ -161,8 +155,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	if t.UsesAsItIs(live) {
 		return useNamespace(t, live)
 	}
-	adopt := !t.Owns(live)
-	if adopt {
+	if !t.Owns(live) {
 		if conflict := t.Adopts(live); conflict != nil {
 			return waiting(conflict.Status, conflict.Message, unwatchedPoll)
 		}
@@ -180,36 +173,62 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	}
 	if terminating {
 		if ours && resource.Finished(live) && !resource.Interrupted(live) {
-			return delivered(hash, live)
+			return s.accept(t, hash, live)
 		}
 		return beingDeleted
 	}
 
-	wanted, err := t.Copy(live)
-	if err != nil {
+	last, past := s.recall(t, hash, live)
+	t.past = past
+	wanted, _, err := s.merge(t, live)
+	switch {
+	case err != nil:
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
+	case last.Matches(hash, wanted, live):
+		return s.accept(t, hash, live)
+	case t.fromCache:
+		return s.applyUncached(ctx, t, hash)
 	}
-	if adopt {
-		t.MarkAdopted(wanted)
-	}
-	// A Job that was adopted lacks the finalizer, so its ttlSecondsAfterFinished could remove it before the hub has its result.
-	if t.ref.GroupKind == resource.JobKind && !s.finished(t) {
-		controllerutil.AddFinalizer(wanted, corev1alpha1.RetainTerminatingObjectFinalizer)
-	}
-	if s.lastWritten(t).Matches(hash, wanted, live) {
-		return delivered(hash, live)
-	}
-	if err := s.prepareUpdate(ctx, t, live, wanted); err != nil {
-		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
-	}
-	updated, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: resource.FieldManager})
+	updated, err := s.write(ctx, t, live, wanted)
 	if apierrors.IsNotFound(err) {
 		return outcome{err: err}
 	}
 	if err != nil {
 		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, redact.Error(err, wanted, live))
 	}
-	return delivered(hash, updated)
+	return s.accept(t, hash, updated)
+}
+
+// merge returns what to write over a copy, or over an object that is being adopted, and what that would undo.
+func (s *session) merge(t task, live *unstructured.Unstructured) (*unstructured.Unstructured, []merge.Revert, error) {
+	wanted, reverts, err := t.Merge(live, t.past)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !t.Owns(live) {
+		t.MarkAdopted(wanted)
+	}
+	// A Job that was adopted lacks the finalizer, so its ttlSecondsAfterFinished could remove it before the hub has its result.
+	if t.ref.GroupKind == resource.JobKind && !s.finished(t) {
+		controllerutil.AddFinalizer(wanted, corev1alpha1.RetainTerminatingObjectFinalizer)
+	}
+	return wanted, reverts, nil
+}
+
+// write updates a copy. What others added within a field that the hub has stopped sending may be invalid alone, and then goes with it.
+func (s *session) write(ctx context.Context, t task, live, wanted *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if err := s.prepareUpdate(ctx, t, live, wanted); err != nil {
+		return nil, err
+	}
+	updated, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: resource.FieldManager})
+	if apierrors.IsInvalid(err) && !t.past.Refused {
+		kept, _, _ := s.merge(t, live)
+		t.past.Refused = true
+		if pruned, _, mergeErr := s.merge(t, live); mergeErr == nil && !decide.SameContent(pruned, kept) {
+			return s.write(ctx, t, live, pruned)
+		}
+	}
+	return updated, err
 }
 
 // useNamespace reports on a namespace of the member's own, and on which of the source's labels it goes without.

@@ -53,11 +53,24 @@ type Written struct {
 	metadataDigest string
 }
 
+// untouched reports whether a copy's content is as the hub left it.
+func (w Written) untouched(live *unstructured.Unstructured) bool {
+	return w.Version == version(live.GroupVersionKind().GroupKind(), live)
+}
+
+// Past is what a merge may take from w, if hash is of what is now asked for.
+func (w Written) Past(hash string, live *unstructured.Unstructured) decide.Past {
+	past := decide.Past{Unchanged: w.Hash == hash}
+	if w.untouched(live) {
+		past.Accepted = live
+	}
+	return past
+}
+
 // Matches reports whether a live copy needs no write, if w is how the hub last left it and hash is of what is now
 // asked for. What the member's defaults and webhooks made of that write is not drift.
 func (w Written) Matches(hash string, wanted, live *unstructured.Unstructured) bool {
-	untouched := w.Hash == hash && w.Version == version(live) && decide.SameMetadata(wanted, live)
-	return untouched || decide.SameCopy(wanted, live)
+	return (w.Hash == hash && w.untouched(live) && decide.SameMetadata(wanted, live)) || decide.SameCopy(wanted, live)
 }
 
 // CopyState is what is known of one federated object in one member.

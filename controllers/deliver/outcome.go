@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
@@ -28,15 +29,18 @@ type outcome struct {
 	noticed map[string]string
 }
 
-func delivered(hash string, live metav1.Object) outcome {
+func delivered(t task, hash string, live metav1.Object) outcome {
 	return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: Written{
-		Hash: hash, Version: version(live), CopyGeneration: live.GetGeneration(), metadataDigest: catalog.MetadataDigest(live),
+		Hash: hash, Version: version(t.ref.GroupKind, live), CopyGeneration: live.GetGeneration(), metadataDigest: catalog.MetadataDigest(live),
 	}}}
 }
 
+// priorityClassKind is the one kind whose generation stays at 1.
+var priorityClassKind = schema.GroupKind{Group: "scheduling.k8s.io", Kind: "PriorityClass"}
+
 // version changes with a copy's content, and for kinds without a generation with its status too.
-func version(live metav1.Object) string {
-	if generation := live.GetGeneration(); generation != 0 {
+func version(kind schema.GroupKind, live metav1.Object) string {
+	if generation := live.GetGeneration(); generation != 0 && kind != priorityClassKind {
 		return "gen:" + strconv.FormatInt(generation, 10)
 	}
 	return "rv:" + live.GetResourceVersion()

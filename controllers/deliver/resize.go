@@ -25,7 +25,7 @@ func prepareResize(ctx context.Context, t task, live, wanted *unstructured.Unstr
 		// It is not wrapped: a member without the subresource says NotFound, though the Pod is there.
 		return fmt.Errorf("resize it: %s", err.Error())
 	}
-	next, err := t.Copy(resized)
+	next, _, err := t.Merge(resized, t.past)
 	if err == nil {
 		*wanted = *next
 	}

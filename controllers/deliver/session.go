@@ -35,9 +35,10 @@ type session struct {
 	strays  *queue.Queue[schema.GroupKind]
 	running sync.WaitGroup
 
-	mu      sync.RWMutex
-	caches  map[schema.GroupKind]*copyCache
-	results map[resource.Ref]Result
+	mu       sync.RWMutex
+	caches   map[schema.GroupKind]*copyCache
+	results  map[resource.Ref]Result
+	accepted map[resource.Ref]acceptance
 	// changedSince is when each undelivered change was stored, heldSince when a copy
 	// first waited for its prerequisites, and straySince when a stray was first seen.
 	changedSince, heldSince, straySince map[resource.Ref]time.Time
@@ -54,13 +55,17 @@ type task struct {
 	ref      resource.Ref
 	client   dynamic.ResourceInterface
 	priority queue.Priority
+	// past is set once the copy has been read.
+	past decide.Past
+	// fromCache says that the copy in hand has no managed fields, so nothing may be written from it.
+	fromCache bool
 }
 
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s := &session{
 		Deliverer: d, member: m, queue: queue.New(ctx, queue.Options[resource.Ref]{Name: "deliver", Group: resource.Ref.GetNamespace}),
 		strays: queue.New(ctx, queue.Options[schema.GroupKind]{Name: "strays"}),
-		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{},
+		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{}, accepted: map[resource.Ref]acceptance{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{}, readings: map[string]*usersReading{},
 	}
 	d.sessions.Store(m.Name, s)
@@ -214,6 +219,7 @@ func (s *session) forget(ref resource.Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.results, ref)
+	delete(s.accepted, ref)
 	delete(s.changedSince, ref)
 	delete(s.heldSince, ref)
 }

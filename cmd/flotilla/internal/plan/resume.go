@@ -161,7 +161,17 @@ func (d *Decided) pendingWrite(ctx context.Context, delivery decide.Delivery, li
 		}
 		effect.Message = "adopts the object that is there"
 	}
-	wanted, err := delivery.Copy(live)
+	var last deliver.Written
+	for _, version := range d.versions[client.ObjectKeyFromObject(federated)] {
+		if version.ClusterName == delivery.Member {
+			last = deliver.Written{Hash: version.Hash, Version: version.Version}
+		}
+	}
+	var past decide.Past
+	if live != nil {
+		past = last.Past(delivery.Hash(), live)
+	}
+	wanted, _, err := delivery.Merge(live, past)
 	if err != nil {
 		return Copy{Action: Blocked, Message: err.Error()}, nil
 	}
@@ -172,12 +182,6 @@ func (d *Decided) pendingWrite(ctx context.Context, delivery decide.Delivery, li
 		return Copy{Action: Create, Diff: diff(nil, wanted)}, nil
 	}
 
-	var last deliver.Written
-	for _, version := range d.versions[client.ObjectKeyFromObject(federated)] {
-		if version.ClusterName == delivery.Member {
-			last = deliver.Written{Hash: version.Hash, Version: version.Version}
-		}
-	}
 	if last.Matches(delivery.Hash(), wanted, live) {
 		return Copy{}, nil
 	}
