@@ -54,7 +54,18 @@ func prefixed(prefix string, names ...string) []string {
 
 // Template is a source without what belongs to the hub.
 func Template(source *unstructured.Unstructured) *unstructured.Unstructured {
-	template := &unstructured.Unstructured{Object: map[string]any{}}
+	template, _ := splitTemplate(source)
+	return template
+}
+
+// Withheld returns the dotted paths of a source's values that are not sent, because they are valid in one cluster only.
+func Withheld(source *unstructured.Unstructured) []string {
+	_, withheld := splitTemplate(source)
+	return withheld
+}
+
+func splitTemplate(source *unstructured.Unstructured) (template *unstructured.Unstructured, withheld []string) {
+	template = &unstructured.Unstructured{Object: map[string]any{}}
 	for field, value := range source.Object {
 		if field != "metadata" && field != "status" {
 			template.Object[field] = runtime.DeepCopyJSONValue(value)
@@ -68,7 +79,7 @@ func Template(source *unstructured.Unstructured) *unstructured.Unstructured {
 	if drop := dropAllocated[source.GroupVersionKind().GroupKind()]; drop != nil {
 		drop(template, source)
 	}
-	return template
+	return template, dropIssued(template, source)
 }
 
 func withoutHubKeys(entries map[string]string) map[string]string {
