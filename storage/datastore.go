@@ -77,7 +77,9 @@ func (s *Store) openEtcd(ctx context.Context, etcd storagebackend.TransportConfi
 		Logger:               zap.NewNop(),
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: 5 * time.Second,
-		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second})},
+		// The client's own limit of 2 MiB would hold whatever etcd's --max-request-bytes says.
+		MaxCallSendMsgSize: maxObjectBytes,
+		DialOptions:        []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second})},
 	}
 	var err error
 	if etcd.TrustedCAFile != "" {

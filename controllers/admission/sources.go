@@ -2,12 +2,12 @@ package admission
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,11 +20,14 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // reviewGroups hold requests that look like objects, and are never stored.
 var reviewGroups = []string{"authentication.k8s.io", "authorization.k8s.io"}
+
+const withheldNamed = 6
 
 // isBound reports whether a source is propagated on its own account, and not only as another's follower.
 func (h *hubState) isBound(source *unstructured.Unstructured) bool {
@@ -131,6 +134,7 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	if text := decide.DataLeftBehind(stored, result.Object); text != "" {
 		warnings = append(warnings, text)
 	}
+	warnings = append(warnings, withheldWarnings(source)...)
 	if !mayTravel {
 		return warnings, nil
 	}
@@ -145,12 +149,25 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 
 // checkSize measures the source itself: a decision that cannot be completed holds the stored template instead.
 func checkSize(source *unstructured.Unstructured) error {
-	template, err := json.Marshal(decide.Template(source).Object)
-	if size := len(template); size > decide.MaxTemplateBytes {
+	template, err := decide.EncodeTemplate(decide.Template(source), apiextensionsv1.JSON{})
+	if size := len(template.Raw); size > corev1alpha1.MaxTemplateBytes {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
-			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", resource.RefOf(source), size>>10, decide.MaxTemplateBytes>>10))
+			"%s comes to %d KiB as JSON, and the most that can be propagated is %d KiB; split it", resource.RefOf(source), size>>10, corev1alpha1.MaxTemplateBytes>>10))
 	}
 	return err
+}
+
+// withheldWarnings tells of the values in a source that no copy gets.
+func withheldWarnings(source *unstructured.Unstructured) []string {
+	withheld := decide.Withheld(source)
+	if len(withheld) == 0 {
+		return nil
+	}
+	text := fmt.Sprintf("What is valid in only one cluster is not sent to members, which issue their own: %s.", message.List(withheld, ", ", withheldNamed))
+	if source.GroupVersionKind().GroupKind() == resource.SecretKind && slices.Contains(withheld, "data.token") {
+		text += " To send this very token, put it in an Opaque Secret."
+	}
+	return []string{text}
 }
 
 func messages(problems []corev1alpha1.Problem) (texts []string) {

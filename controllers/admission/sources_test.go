@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 )
 
@@ -25,9 +24,10 @@ func configMap(labels, data string) string {
 func TestValidatingSources(t *testing.T) {
 	misspelt := configMap(corev1alpha1.PropagationPolicyNameLabel+": mian", "")
 	overridden := configMap("BOUND, "+corev1alpha1.OverridePolicyNameLabel+": sites", "")
-	huge := "a: " + strings.Repeat("x", decide.MaxTemplateBytes)
+	huge := "a: " + strings.Repeat("x", corev1alpha1.MaxTemplateBytes)
 	const autoscaler = `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web, namespace: shop},
 		spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}`
+	const token = `{apiVersion: v1, kind: Secret, metadata: {name: robot, namespace: shop, labels: {BOUND}}, type: kubernetes.io/service-account-token, data: {token: YQ==}}`
 	const shrinking = `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db, namespace: shop, labels: {BOUND}},
 		spec: {replicas: 1, persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}}}`
 	deployed := func(mode corev1alpha1.SchedulingMode) func(*testHub) {
@@ -55,6 +55,9 @@ func TestValidatingSources(t *testing.T) {
 		"an autoscaler of a divided workload": {given: deployed(corev1alpha1.SchedulingModeDivide), object: autoscaler, warning: "bounds apply to each of them"},
 		"an autoscaler of a duplicated one":   {given: deployed(corev1alpha1.SchedulingModeDuplicate), object: autoscaler},
 		"claims that go with a scale-down":    {object: shrinking, warning: "whenScaled: Delete has no effect"},
+		"a token that members issue anew":     {object: token, warning: "not sent to members, which issue their own: data.token. To send this very token, put it in an Opaque Secret."},
+		"a token that stays on the hub":       {object: strings.Replace(token, "BOUND", "", 1)},
+		"a full ConfigMap that JSON escapes":  {object: configMap("BOUND", `a: "`+strings.Repeat("<", 1<<20)+`"`)},
 		"too large to propagate":              {object: configMap("BOUND", huge), refusal: "the most that can be propagated is 2560 KiB"},
 		"as large, but staying on the hub":    {object: configMap("", huge)},
 		"too large while its policy is absent": {
@@ -113,7 +116,7 @@ func TestASourceThatNeedsASchedulerWebhook(t *testing.T) {
 	})
 	t.Run("cannot grow too large", func(t *testing.T) {
 		h, _ := setUp(t)
-		_, _, err := h.write(t, configMap(labels, "a: "+strings.Repeat("x", decide.MaxTemplateBytes)), stored)
+		_, _, err := h.write(t, configMap(labels, "a: "+strings.Repeat("x", corev1alpha1.MaxTemplateBytes)), stored)
 		assert.True(t, apierrors.IsRequestEntityTooLargeError(err), err)
 	})
 }

@@ -107,8 +107,8 @@ func (d Delivery) sent(live *unstructured.Unstructured) (*unstructured.Unstructu
 	} else if !recorded {
 		return nil, nil
 	}
-	object := &unstructured.Unstructured{}
-	if err := object.UnmarshalJSON(template.Raw); err != nil {
+	object, err := corev1alpha1.DecodeTemplate(template)
+	if err != nil {
 		return nil, fmt.Errorf("read the template: %w", err)
 	}
 

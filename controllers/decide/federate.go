@@ -3,8 +3,8 @@ package decide
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -158,12 +158,17 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	if template, spec.Template, err = f.template(stalled); err != nil {
 		return nil, false, fmt.Errorf("take the template of %s: %w", f.ref, err)
 	}
-	spec.Frozen = f.freeze(frozen, spec.Template)
 
-	// 5. Work out each member's patches, which need the members and the template.
+	// 5. Work out each member's patches, which need the members and the template. Frozen versions get the room that is left.
+	room := maxContentBytes - len(spec.Template.Raw)
 	if complete {
-		addOverrides(spec, corev1alpha1.OverridePolicyController, f.withFrozenPatches(f.override(template, policies, edited), frozen))
+		kept := f.frozenPatches(frozen)
+		patches := slices.Concat(f.override(template, policies, edited, room-patchBytes(kept...)), kept)
+		slices.SortFunc(patches, func(a, b corev1alpha1.ClusterReferenceWithPatches) int { return cmp.Compare(a.Cluster, b.Cluster) })
+		addOverrides(spec, corev1alpha1.OverridePolicyController, patches)
+		f.repeatOverrideFailures(frozen)
 	}
+	spec.Frozen = f.freeze(frozen, spec.Template, room-patchBytes(patchesBy(spec, corev1alpha1.OverridePolicyController)...))
 
 	// 6. Warn of mistakes that do not change the decision.
 	f.reportUnbound(lost, binding, leaders, frozen)
@@ -200,8 +205,8 @@ func (f *federation) template(stalled bool) (*unstructured.Unstructured, apiexte
 		return template, f.previous.Template, err
 	}
 	template := Template(f.source)
-	raw, err := json.Marshal(template.Object)
-	return template, apiextensionsv1.JSON{Raw: raw}, err
+	encoded, err := EncodeTemplate(template, f.previous.Template)
+	return template, encoded, err
 }
 
 // deleted reports whether the user has deleted the object. Deleting only the

@@ -2,7 +2,6 @@ package decide
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -11,10 +10,6 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
-
-// MaxTemplateBytes is the most JSON that the templates in one federated object may come to.
-// It must still fit in the API server's limit of 3 MiB.
-const MaxTemplateBytes = 2560 << 10
 
 // frozenMembers returns the members of spec whose copies get no edits: those where
 // something keeps the copy as it is, and nothing asks for the present version.
@@ -42,9 +37,9 @@ func (f *federation) frozenMembers(spec *corev1alpha1.GenericFederatedObjectSpec
 	return frozen.Intersection(resource.Placed(spec)).Intersection(resource.Placed(f.previous))
 }
 
-// freeze records the version that each frozen member has. Members with the same one share an entry.
-func (f *federation) freeze(members sets.Set[string], present apiextensionsv1.JSON) (groups []corev1alpha1.FrozenCopies) {
-	room, byVersion, unrecorded := MaxTemplateBytes-len(present.Raw), map[string]int{}, sets.New[string]()
+// freeze records the version that each frozen member has, in room bytes. Members with the same one share an entry.
+func (f *federation) freeze(members sets.Set[string], present apiextensionsv1.JSON, room int) (groups []corev1alpha1.FrozenCopies) {
+	byVersion, unrecorded := map[string]int{}, sets.New[string]()
 	for _, member := range sets.List(members) {
 		template, recorded := templateFor(f.previous, member)
 		at, known := byVersion[string(template.Raw)]
@@ -84,18 +79,21 @@ func templateFor(spec *corev1alpha1.GenericFederatedObjectSpec, member string) (
 	return spec.Template, true
 }
 
-// withFrozenPatches adds the override patches that the frozen members had, and repeats their failures.
-func (f *federation) withFrozenPatches(patches []corev1alpha1.ClusterReferenceWithPatches, frozen sets.Set[string]) []corev1alpha1.ClusterReferenceWithPatches {
+// frozenPatches returns the override patches that the frozen members had.
+func (f *federation) frozenPatches(frozen sets.Set[string]) (patches []corev1alpha1.ClusterReferenceWithPatches) {
 	for _, entry := range patchesBy(f.previous, corev1alpha1.OverridePolicyController) {
 		if frozen.Has(entry.Cluster) {
 			patches = append(patches, entry)
 		}
 	}
+	return patches
+}
+
+// repeatOverrideFailures keeps a frozen member whose overrides failed from getting a copy without them.
+func (f *federation) repeatOverrideFailures(frozen sets.Set[string]) {
 	for _, problem := range f.previous.Problems {
 		if problem.Reason == ReasonOverrideFailed && frozen.Has(problem.Cluster) {
 			f.problems = append(f.problems, problem)
 		}
 	}
-	slices.SortFunc(patches, func(a, b corev1alpha1.ClusterReferenceWithPatches) int { return cmp.Compare(a.Cluster, b.Cluster) })
-	return patches
 }

@@ -68,8 +68,8 @@ func withoutContainerRules(spec *corev1alpha1.OverridePolicySpec) *corev1alpha1.
 	return spec
 }
 
-// override works out each member's patches. A failure holds back that member alone.
-func (f *federation) override(template *unstructured.Unstructured, policies []override.Policy, members sets.Set[string]) (patches []corev1alpha1.ClusterReferenceWithPatches) {
+// override works out each member's patches, which must fit in room bytes. A failure holds back that member alone.
+func (f *federation) override(template *unstructured.Unstructured, policies []override.Policy, members sets.Set[string], room int) (patches []corev1alpha1.ClusterReferenceWithPatches) {
 	if len(policies) == 0 {
 		return nil
 	}
@@ -85,8 +85,15 @@ func (f *federation) override(template *unstructured.Unstructured, policies []ov
 			continue
 		}
 		unmatched.Insert(result.Notes...)
-		if len(result.Patches) > 0 {
-			patches = append(patches, corev1alpha1.ClusterReferenceWithPatches{Cluster: name, Patches: result.Patches})
+		if len(result.Patches) == 0 {
+			continue
+		}
+		entry := corev1alpha1.ClusterReferenceWithPatches{Cluster: name, Patches: result.Patches}
+		if size := patchBytes(entry); size <= room {
+			patches, room = append(patches, entry), room-size
+		} else {
+			f.problemIn(name, ReasonOverrideFailed, "Overrides for %s are too large, so its copy is not written: the object and the overrides of all its members may come to %d KiB. Move large values to objects of their own.",
+				name, maxContentBytes>>10)
 		}
 	}
 

@@ -1,7 +1,6 @@
 package decide_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -145,10 +144,10 @@ func TestAFrozenCopyIsRepairedToItsOwnVersionWhileOthersAreEdited(t *testing.T) 
 }
 
 func TestAFrozenVersionThatDoesNotFitIsLeftAlone(t *testing.T) {
-	h, web, secret := twoLeaders(t, strings.Repeat("a", decide.MaxTemplateBytes/2))
+	h, web, secret := twoLeaders(t, binaryNoise(1, 1200<<10))
 	live := h.copyIn(secret, "lima", nil)
 	h.Sources[web].SetLabels(nil)
-	h.settle().set(secret, strings.Repeat("b", decide.MaxTemplateBytes/2), "data", "key")
+	h.settle().set(secret, binaryNoise(2, 1200<<10), "data", "key")
 
 	assert.True(t, decide.SameCopy(h.settle().copyIn(secret, "lima", live), live))
 	assert.Equal(t, []corev1alpha1.FrozenCopies{{Clusters: []string{"lima"}, Unrecorded: true}}, h.spec(secret).Frozen)

@@ -1,11 +1,12 @@
 package decide
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/annotation"
@@ -28,7 +29,10 @@ func (f *federation) mistakes() (problems []corev1alpha1.Problem) {
 		return problems
 	}
 	for _, typo := range annotation.Replaced(f.ref.GroupKind, annotation.Of(f.stored), metadata) {
-		_, stoodBeside := annotation.Of(resource.TemplateHead(f.stored)).Lookup(typo.Written)
+		stoodBeside := false
+		if template, err := f.previous.TemplateObject(); err == nil {
+			_, stoodBeside = annotation.Of(template).Lookup(typo.Written)
+		}
 		// Without its policy label, the object has simply lost its binding.
 		unbound := slices.Contains(BindingLabels, typo.Meant.Name)
 		if !stoodBeside && !unbound {
@@ -66,7 +70,7 @@ func (f *federation) holdBack() (corev1alpha1.GenericFederatedObject, error) {
 		}
 		spec := &corev1alpha1.GenericFederatedObjectSpec{Binding: new(Bind(f.world, f.source)), Problems: f.problems}
 		var err error
-		if spec.Template.Raw, err = json.Marshal(template); err != nil {
+		if spec.Template, err = EncodeTemplate(&unstructured.Unstructured{Object: template}, f.previous.Template); err != nil {
 			return nil, fmt.Errorf("take the template of %s: %w", f.ref, err)
 		}
 		return f.assemble(spec, false), nil

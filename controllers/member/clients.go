@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
+	"github.com/flotilla-sh/flotilla/controllers/member/compact"
 	"github.com/flotilla-sh/flotilla/server/proxy"
 	"github.com/flotilla-sh/flotilla/server/tunnel"
 )
@@ -55,8 +56,8 @@ func newClients(name string, s settings, agent *tunnel.Server, requestFailed fun
 	}
 
 	c.guard = &guardedTransport{next: c.upstream.Transport, limit: maxReplyBytes, requestFailed: requestFailed}
-	c.config = &rest.Config{Host: config.Host, Transport: c.guard, QPS: -1, UserAgent: userAgent, WarningHandler: rest.NoWarnings{}}
-	c.http = &http.Client{Transport: c.guard}
+	c.config = &rest.Config{Host: config.Host, Transport: compact.Transport(c.guard), QPS: -1, UserAgent: userAgent, WarningHandler: rest.NoWarnings{}}
+	c.http = &http.Client{Transport: c.config.Transport}
 	protobuf := rest.CopyConfig(c.config)
 	protobuf.ContentType = runtime.ContentTypeProtobuf
 	protobuf.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON

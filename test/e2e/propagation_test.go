@@ -166,7 +166,12 @@ func TestTheLargestObjectsPropagateAndLargerOnesAreRefused(t *testing.T) {
 	assert.Len(t, awaitObject[corev1.Secret](a.in(1), "full").Data["value"], len(full))
 
 	// Each of these takes six bytes as JSON.
-	err := a.client.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named("over"), Data: map[string]string{"value": strings.Repeat("<", 450<<10)}})
+	markup := strings.Repeat("<", 1<<20)
+	require.NoError(t, a.client.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named("markup"), Data: map[string]string{"value": markup}}))
+	assert.True(t, awaitObject[corev1.ConfigMap](a.in(1), "markup").Data["value"] == markup, "the data has changed")
+
+	over := &corev1.Pod{ObjectMeta: named("over"), Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a", Args: []string{markup[:450<<10]}}}}}
+	err := a.client.Create(t.Context(), over)
 	assert.ErrorContains(t, err, "the most that can be propagated is 2560 KiB")
 }
 

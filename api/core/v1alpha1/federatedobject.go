@@ -192,11 +192,7 @@ type LeaderReference struct {
 
 // TemplateObject decodes the template.
 func (s *GenericFederatedObjectSpec) TemplateObject() (*unstructured.Unstructured, error) {
-	template := &unstructured.Unstructured{}
-	if err := template.UnmarshalJSON(s.Template.Raw); err != nil {
-		return nil, err
-	}
-	return template, nil
+	return DecodeTemplate(s.Template)
 }
 
 // Clusters returns every member that some controller chose, sorted.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/flotilla-sh/flotilla/controllers/member/compact"
 	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/embed"
 )
@@ -23,6 +24,8 @@ type Client struct {
 
 // New makes no request.
 func New(config *rest.Config) (c *Client, err error) {
+	config = rest.CopyConfig(config)
+	config.Wrap(compact.Transport)
 	c = &Client{Config: config}
 	if c.Kube, err = kubernetes.NewForConfig(config); err == nil {
 		c.WithWatch, err = client.NewWithWatch(config, client.Options{Scheme: embed.Scheme()})
