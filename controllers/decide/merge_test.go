@@ -316,10 +316,11 @@ func TestThreeWritersEndWithTheHubsFieldsAndTheControllersAdditions(t *testing.T
 				random := rand.New(rand.NewPCG(first, run))
 				s, model := newSite(t, kind.Manifest), writers.New(kind, random)
 				var history []string
+				var want []string
 				check := func() {
 					s.deliver()
 					history = append(history, "the hub delivers")
-					require.Equal(t, model.Want(), model.Entries(s.live), strings.Join(history, "\n"))
+					require.Equal(t, want, model.Entries(s.live), strings.Join(history, "\n"))
 				}
 				check()
 				for range 40 {
@@ -327,7 +328,7 @@ func TestThreeWritersEndWithTheHubsFieldsAndTheControllersAdditions(t *testing.T
 					if step.SeenBefore {
 						check()
 					}
-					history = append(history, step.String())
+					history, want = append(history, step.String()), model.Want()
 					if step.Manager == "" {
 						step.Apply(s.source)
 					} else {

@@ -38,6 +38,8 @@ type collection struct {
 	entry string
 	// atomic says that managed fields have one owner for all of it, and personal that a person's additions stay.
 	atomic, personal bool
+	// nameOnly says that an entry with another value would be another entry.
+	nameOnly bool
 }
 
 // Kinds have keyed, atomic and scalar lists, and granular and atomic maps.
@@ -59,8 +61,11 @@ var Kinds = map[string]Kind{
 		collections: []collection{{path: "data", personal: true}, {path: "metadata.annotations", personal: true}},
 	},
 	"ServiceAccount": {
-		Manifest:    `{"apiVersion":"v1","kind":"ServiceAccount"}`,
-		collections: []collection{{path: "secrets", entry: `{"name":"NAME","namespace":"VALUE"}`, personal: true}},
+		Manifest: `{"apiVersion":"v1","kind":"ServiceAccount"}`,
+		collections: []collection{
+			{path: "secrets", entry: `{"name":"NAME-VALUE"}`, personal: true, nameOnly: true},
+			{path: "imagePullSecrets", entry: `{"name":"NAME-VALUE"}`, atomic: true, personal: true, nameOnly: true},
+		},
 	},
 	"Ingress": {
 		Manifest:    `{"apiVersion":"networking.k8s.io/v1","kind":"Ingress","spec":{"defaultBackend":{"service":{"name":"web","port":{"number":80}}}}}`,
@@ -111,6 +116,9 @@ func (m *Model) Next() Step {
 	s := Step{collection: m.kind.collections[m.random.IntN(len(m.kind.collections))], Manager: []string{"", "", Controller, Person}[m.random.IntN(4)]}
 	if m.random.IntN(3) > 0 {
 		s.value = fmt.Sprint("val", m.random.IntN(3))
+	}
+	if s.collection.nameOnly && s.value != "" {
+		s.value = "val1"
 	}
 	key := func(owner string) string {
 		s.name = fmt.Sprintf("%s-%d", owner, m.random.IntN(3))
