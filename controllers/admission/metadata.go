@@ -75,6 +75,20 @@ func checkMetadata(a admission.Attributes) (warnings []string, err error) {
 	return warnings, nil
 }
 
+// retainedPathWarnings warns of the slips in a new value of retain-fields.
+func retainedPathWarnings(a admission.Attributes, o admission.ObjectInterfaces) []string {
+	const key = corev1alpha1.RetainFieldsAnnotation
+	value := metadataOf(a.GetObject()).Annotations[key]
+	if value == "" || value == metadataOf(a.GetOldObject()).Annotations[key] || a.GetKind().Group == corev1alpha1.GroupName {
+		return nil
+	}
+	source, err := toUnstructured(a, o, a.GetObject())
+	if err != nil {
+		return nil // A warning is no reason to refuse a write.
+	}
+	return annotation.MistypedPaths(source.Object, value)
+}
+
 // podTemplate finds the metadata of a workload's pods. It reads the API server's internal types, which spares each write a conversion.
 func podTemplate(object runtime.Object) (*field.Path, annotation.Metadata) {
 	var template *internalcore.PodTemplateSpec

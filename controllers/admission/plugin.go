@@ -114,6 +114,7 @@ func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admissi
 		if mistakes, err = checkMetadata(a); err != nil {
 			return err
 		}
+		mistakes = append(mistakes, retainedPathWarnings(a, o)...)
 	}
 	switch {
 	case isTerminating(a):
