@@ -63,11 +63,39 @@ func TestAnUpgradeFromFormat1ChangesNothingInAnyMember(t *testing.T) {
 		assert.True(t, member.IsJoined() && !member.IsPaused(), "%s: %+v", member.Name, member.Status.Conditions)
 	}
 
+	checkUpgradedCopies(a)
+
 	a.viewCommand("rebalance", "--policy", "everywhere").Must(t)
 	awaitObject(a.in(4), "cache", isRolledOut)
 	awaitObject[corev1.Secret](a.in(4), "licence")
 	awaitAbsent[appsv1.StatefulSet](a.in(2), "db")
 	assert.Nil(t, awaitObject[corev1.PersistentVolumeClaim](a.in(2), "data-db-0").DeletionTimestamp)
+}
+
+// checkUpgradedCopies edits objects whose copies have no record of the fields that were sent.
+func checkUpgradedCopies(a app) {
+	t, member := a.t, a.in(1)
+	member.patchAs(operator, awaitObject[corev1.Secret](member, "licence"), `{stringData: {own: made-here}}`)
+	editObject(a.spot, "licence", func(s *corev1.Secret) { s.Data = map[string][]byte{"next": []byte("example")} })
+	awaitObject(member, "licence", func(c *assert.CollectT, s *corev1.Secret) {
+		assert.Equal(c, map[string][]byte{"next": []byte("example"), "own": []byte("made-here")}, s.Data)
+	})
+
+	template := awaitObject[appsv1.Deployment](member, "cache").Spec.Template
+	editObject(a.spot, "cache", func(d *appsv1.Deployment) { d.Spec.MinReadySeconds = 1 })
+	edited := awaitObject(member, "cache", func(c *assert.CollectT, d *appsv1.Deployment) { assert.EqualValues(c, 1, d.Spec.MinReadySeconds) })
+	assert.Equal(t, template, edited.Spec.Template, "its pods would restart")
+
+	editObject(a.spot, "web", func(d *appsv1.Deployment) { d.Spec.Template.Spec.Containers[0].EnvFrom = nil })
+	awaitObject(member, "web", func(c *assert.CollectT, d *appsv1.Deployment) {
+		assert.Empty(c, d.Spec.Template.Spec.Containers[0].EnvFrom)
+	})
+
+	member.patchAs("kubectl-edit", awaitObject[corev1.Service](member, "web"), `{spec: {externalIPs: [192.0.2.7], selector: {app: other}}}`)
+	awaitObject(member, "web", func(c *assert.CollectT, s *corev1.Service) {
+		assert.Equal(c, map[string]string{"app": "web"}, s.Spec.Selector)
+		assert.Empty(c, s.Spec.ExternalIPs)
+	})
 }
 
 // upgradedContents lists what the members hold, as the fixture's members.txt does.
