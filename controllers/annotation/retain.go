@@ -69,8 +69,8 @@ func checkMetadataPath(path string) error {
 	switch hasKeys := field == "labels" || field == "annotations"; {
 	case hasKeys && hubMark.MatchString(key):
 		return fmt.Errorf("%s is the hub's own mark, and cannot be left to a member", key)
-	case hasKeys && key != "", path == "finalizers", path == "ownerReferences":
+	case hasKeys && key != "":
 		return nil
 	}
-	return errors.New("of metadata it can name only one label or annotation, as in metadata.labels.team, the finalizers or the ownerReferences")
+	return errors.New("of metadata it can name only one label or annotation, as in metadata.labels.team")
 }

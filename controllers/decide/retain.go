@@ -101,6 +101,11 @@ func (d Delivery) retainedPaths() []string {
 	return paths
 }
 
+// Retains reports whether a dotted path is left to the member, by itself or as part of another.
+func (d Delivery) Retains(path string) bool {
+	return slices.ContainsFunc(d.retainedPaths(), func(retained string) bool { return strings.HasPrefix(path+".", retained+".") })
+}
+
 // keepAllocated gives an object what the member has allocated to its copy.
 func keepAllocated(object, live *unstructured.Unstructured) {
 	for _, path := range allocated[object.GroupVersionKind().GroupKind()] {

@@ -37,7 +37,7 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 	hash, cached := t.Hash(), s.cached(t.ref)
 	if cached == nil {
 		// Of most kinds, the cache holds only what has the managed label. A create is no way to ask for what is likely to be there.
-		if last, _ := s.result(t.ref); last.Status.Occupied() || t.ref.GroupKind == resource.NamespaceKind {
+		if last, _ := s.result(t.ref); last.Status.Occupied() || t.ref.GroupKind == resource.NamespaceKind || s.mayHold(t) {
 			return s.applyUncached(ctx, t, hash)
 		}
 		return s.create(ctx, s.inOwnVersion(t), hash)
@@ -132,12 +132,16 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	if wait := s.awaitPrerequisites(t); wait > 0 {
 		return outcome{after: wait}
 	}
+	if later, held := s.holdRepair(t, hash, damage{deleted: true}); held {
+		return later
+	}
 
 	t.StartAtScale(wanted, func(member string) *unstructured.Unstructured {
 		return s.State(member, t.ref, t.Federated).Copy.Decode()
 	})
 	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: resource.FieldManager})
 	if err == nil {
+		s.noteRepair(t, hash, damage{deleted: true})
 		return s.accept(t, hash, created)
 	}
 	// A member validates, admits and allocates before it notices that the name is taken.
@@ -180,7 +184,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 
 	last, past := s.recall(t, hash, live)
 	t.past = past
-	wanted, _, err := s.merge(t, live)
+	wanted, reverts, err := s.merge(t, live)
 	switch {
 	case err != nil:
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
@@ -189,12 +193,19 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	case t.fromCache:
 		return s.applyUncached(ctx, t, hash)
 	}
+	found := damageOf(reverts)
+	if later, held := s.holdRepair(t, hash, found); held {
+		return later
+	}
 	updated, err := s.write(ctx, t, live, wanted)
 	if apierrors.IsNotFound(err) {
 		return outcome{err: err}
 	}
 	if err != nil {
 		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, redact.Error(err, wanted, live))
+	}
+	if !decide.SameCopy(updated, live) {
+		s.noteRepair(t, hash, found)
 	}
 	return s.accept(t, hash, updated)
 }

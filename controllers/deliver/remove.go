@@ -156,9 +156,16 @@ func (s *session) willBeDeleted(object memberObject) bool {
 
 // event tells of a copy on its source, which may have gone.
 func (s *session) event(t task, eventType, reason, action, format string, args ...any) {
-	source := &corev1.ObjectReference{
+	s.eventOn(sourceReference(t), t, eventType, reason, action, format, args...)
+}
+
+func sourceReference(t task) *corev1.ObjectReference {
+	return &corev1.ObjectReference{
 		APIVersion: t.Type.GVK().GroupVersion().String(), Kind: t.ref.Kind, Namespace: t.ref.Namespace, Name: t.ref.Name, UID: resource.SourceUID(t.Federated),
 	}
+}
+
+func (s *session) eventOn(source *corev1.ObjectReference, t task, eventType, reason, action, format string, args ...any) {
 	if cluster := s.Catalog.Member(t.Member); cluster != nil {
 		s.Events.Eventf(source, cluster, eventType, reason, action, format, args...)
 	}

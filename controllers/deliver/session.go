@@ -39,6 +39,7 @@ type session struct {
 	caches   map[schema.GroupKind]*copyCache
 	results  map[resource.Ref]Result
 	accepted map[resource.Ref]acceptance
+	fights   map[resource.Ref]*fight
 	// changedSince is when each undelivered change was stored, heldSince when a copy
 	// first waited for its prerequisites, and straySince when a stray was first seen.
 	changedSince, heldSince, straySince map[resource.Ref]time.Time
@@ -65,7 +66,7 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s := &session{
 		Deliverer: d, member: m, queue: queue.New(ctx, queue.Options[resource.Ref]{Name: "deliver", Group: resource.Ref.GetNamespace}),
 		strays: queue.New(ctx, queue.Options[schema.GroupKind]{Name: "strays"}),
-		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{}, accepted: map[resource.Ref]acceptance{},
+		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{}, accepted: map[resource.Ref]acceptance{}, fights: map[resource.Ref]*fight{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{}, readings: map[string]*usersReading{},
 	}
 	d.sessions.Store(m.Name, s)
@@ -159,10 +160,12 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	}
 	var outcome outcome
 	if remove {
+		s.endFight(ref)
 		outcome = s.remove(operation, t, cluster)
 		s.watchBlocker(ctx, ref, outcome.blocker)
 	} else {
-		outcome = s.apply(operation, t, copies)
+		s.resumeFight(t)
+		outcome = s.showFight(t, s.apply(operation, t, copies))
 	}
 	if errors.Is(outcome.err, member.ErrPaused) {
 		outcome = awaitingResume(s.member.Name, remove)
@@ -201,13 +204,15 @@ func (s *session) publish(ref resource.Ref, result Result, priority queue.Priori
 	previous := s.results[ref]
 	s.results[ref] = result
 	since, waited := s.changedSince[ref]
-	if result.Status == corev1alpha1.ClusterPropagationOK || result.Gone {
+	// An edit reaches a contested copy like any other.
+	arrived := result.Status == corev1alpha1.ClusterPropagationOK || result.Status == corev1alpha1.Contested
+	if arrived || result.Gone {
 		delete(s.changedSince, ref)
 		delete(s.heldSince, ref)
 	}
 	s.mu.Unlock()
 
-	if waited && result.Status == corev1alpha1.ClusterPropagationOK && result.Hash != previous.Hash {
+	if waited && arrived && result.Hash != previous.Hash {
 		s.Delay.Observe(time.Since(since).Seconds())
 	}
 	if !reflect.DeepEqual(result, previous) {
@@ -220,6 +225,7 @@ func (s *session) forget(ref resource.Ref) {
 	defer s.mu.Unlock()
 	delete(s.results, ref)
 	delete(s.accepted, ref)
+	delete(s.fights, ref)
 	delete(s.changedSince, ref)
 	delete(s.heldSince, ref)
 }
