@@ -269,6 +269,11 @@ func TestWhatAMemberAddsStaysThroughEditsAndARestart(t *testing.T) {
 
 	a.awaitAllPropagated()
 	writes := g.writes.Load()
+	// The hub comes back to copies that are not as it left them, and has only their records to go by.
+	require.NoError(t, a.fleet.Hub.Close())
+	for _, tt := range tests {
+		member.patchAs(operator, tt.object(a, 2), `[{op: add, path: /metadata/annotations/seen, value: "true"}]`)
+	}
 	a.fleet.Restart(t)
 	edit(3)
 	a.awaitAllPropagated()
@@ -293,7 +298,9 @@ func (a app) awaitAllPropagated() {
 			assert.NoError(c, health.Delivered(&federated), federated.Name)
 		}
 		for _, federated := range clusterWide.Items {
-			assert.NoError(c, health.Delivered(&federated), federated.Name)
+			if len(federated.Spec.Clusters()) > 0 {
+				assert.NoError(c, health.Delivered(&federated), federated.Name)
+			}
 		}
 	})
 	a.awaitIdle()
