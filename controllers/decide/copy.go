@@ -60,8 +60,8 @@ type Past struct {
 	Accepted *unstructured.Unstructured
 	// Unchanged says that Hash is what it was at the last write.
 	Unchanged bool
-	// Refused says that the member finds the merged object invalid. Then nothing stays that was added within a field which the hub has stopped sending.
-	Refused bool
+	// Refused are the fields for which the member has just found the merged object invalid.
+	Refused []string
 }
 
 // Merge is Copy with a knowledge of the past. It also returns the changes by others that a write would undo.
@@ -194,13 +194,10 @@ func (d Delivery) mergeWith(object, live *unstructured.Unstructured, rules merge
 	notes := live.GetAnnotations()
 	theirs := merge.Live{
 		Object: mergeable(live), ManagedFields: live.GetManagedFields(), Record: notes[corev1alpha1.SentFieldsAnnotation],
-		Unchanged: past.Unchanged, Adopted: corev1alpha1.AnnotationIsTrue(notes, corev1alpha1.AdoptedAnnotation) || !d.Owns(live),
+		Unchanged: past.Unchanged, Refused: past.Refused, Adopted: corev1alpha1.AnnotationIsTrue(notes, corev1alpha1.AdoptedAnnotation) || !d.Owns(live),
 	}
 	if past.Accepted != nil && past.Accepted.GetAPIVersion() == live.GetAPIVersion() {
 		theirs.Accepted = mergeable(past.Accepted)
-	}
-	if past.Refused {
-		rules.Orphans = merge.DropOrphans
 	}
 	for name, record := range keyRecords {
 		for key := range strings.SplitSeq(notes[record], ",") {

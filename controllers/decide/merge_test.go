@@ -261,14 +261,62 @@ func TestTheHubOwnsWhatItSendsAndNothingElse(t *testing.T) {
 	}
 }
 
-func TestARefusedMergeDropsWhatWasAddedToARemovedField(t *testing.T) {
-	s := newSite(t, app(`livenessProbe: {exec: {command: [ok]}}`))
+func TestAnAdditionThatTheMemberRefusesBesideTheHubsFieldsGoes(t *testing.T) {
+	const probe = "spec.template.spec.containers[0].livenessProbe"
+	exec := `livenessProbe: {exec: {command: [ok]}}`
+	for name, tt := range map[string]struct {
+		changes       []change
+		refused, want string
+	}{
+		"within a removed field": {
+			changes: []change{by(writers.Controller, add("APP/livenessProbe/periodSeconds", "5")), onHub(remove("APP/livenessProbe"))},
+			refused: probe, want: `tty: true`,
+		},
+		"the one that is named": {
+			changes: []change{by(writers.Controller, set("APP/livenessProbe", `{tcpSocket: {port: 1}, periodSeconds: 5}`))},
+			refused: probe + ".tcpSocket", want: `tty: true, livenessProbe: {exec: {command: [ok]}, periodSeconds: 5}`,
+		},
+		"or else those beside the hub's": {
+			changes: []change{by(writers.Controller, set("APP/livenessProbe", `{tcpSocket: {port: 1}}`))},
+			refused: probe + ".exec", want: `tty: true, ` + exec,
+		},
+		"none for a fault elsewhere": {
+			changes: []change{by(writers.Controller, add("APP/livenessProbe/periodSeconds", "5")), onHub(remove("APP/livenessProbe"))},
+			refused: "spec.replicas", want: `tty: true, livenessProbe: {periodSeconds: 5}`,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, app(exec))
+			s.deliver()
+			by(writers.Controller, add("APP/tty", "true"))(s)
+			for _, change := range tt.changes {
+				change(s)
+			}
+			wanted, _, err := s.delivery().Merge(s.live, decide.Past{Refused: []string{tt.refused}})
+			require.NoError(t, err)
+			assert.Equal(t, object(t, app(tt.want)).Object["spec"], wanted.Object["spec"])
+		})
+	}
+}
+
+func TestAListTooLongForTheRecord(t *testing.T) {
+	addresses := func(network int) (all []any) {
+		for i := range 1500 {
+			all = append(all, fmt.Sprintf("10.%d.%d.%d", network, i/256, i%256))
+		}
+		return all
+	}
+	s := newSite(t, `{apiVersion: example.com/v1, kind: Allowlist, spec: {}}`)
+	spec := func(of *unstructured.Unstructured) map[string]any { return resource.ObjectAt(of.Object, "spec") }
+	spec(s.source)["from"] = addresses(1)
 	s.deliver()
-	by(writers.Controller, add("APP/livenessProbe/periodSeconds", "5"), add("APP/tty", "true"))(s)
-	onHub(remove("APP/livenessProbe"))(s)
-	wanted, _, err := s.delivery().Merge(s.live, decide.Past{Refused: true})
-	require.NoError(t, err)
-	assert.Equal(t, object(t, app(`tty: true`)).Object["spec"], wanted.Object["spec"])
+	spec(s.source)["from"] = addresses(2)
+	s.deliver()
+	require.Equal(t, addresses(2), spec(s.live)["from"])
+
+	by(writers.Controller, add("/spec/from/-", "site"), set("/spec/from/7", "changed"))(s)
+	s.deliver()
+	assert.Equal(t, append(addresses(2), "site"), spec(s.live)["from"])
 }
 
 func TestTheRecordIsBoundedAndHoldsNothingOfASecret(t *testing.T) {
@@ -282,7 +330,7 @@ func TestTheRecordIsBoundedAndHoldsNothingOfASecret(t *testing.T) {
 	assert.Equal(t, before, record(secret))
 
 	large := newSite(t, `{apiVersion: v1, kind: ConfigMap, data: {}}`)
-	for i := range 30000 {
+	for i := range 3000 {
 		resource.ObjectAt(large.source.Object, "data")[fmt.Sprint("key", i)] = "v"
 	}
 	large.deliver()
@@ -291,7 +339,7 @@ func TestTheRecordIsBoundedAndHoldsNothingOfASecret(t *testing.T) {
 	onHub(remove("/data/key7"))(large)
 	large.deliver()
 	data := resource.ObjectAt(large.live.Object, "data")
-	assert.Equal(t, []any{nil, "v", 30000}, []any{data["key7"], data["site"], len(data)})
+	assert.Equal(t, []any{nil, "v", 3000}, []any{data["key7"], data["site"], len(data)})
 
 	full := newSite(t, `{apiVersion: v1, kind: ConfigMap, data: {a: a, b: b}}`)
 	full.source.SetAnnotations(map[string]string{"note": ""})

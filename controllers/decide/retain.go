@@ -59,9 +59,7 @@ func (d Delivery) rules(object *unstructured.Unstructured) merge.Rules {
 		rules.Retained = append(rules.Retained, "rules")
 	}
 	// An operator's webhook fills in each section of a custom resource, and what it filled in would keep the section switched on.
-	if resource.MayHaveCRD(kind) {
-		rules.Orphans = merge.DropInjectedOrphans
-	}
+	rules.Sectioned = resource.MayHaveCRD(kind)
 	rules.Stays = func(fields []string) bool {
 		name := fields[len(fields)-1]
 		inMetadata := len(fields) > 1 && fields[len(fields)-2] == "metadata"

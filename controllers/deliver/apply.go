@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -226,20 +227,29 @@ func (s *session) merge(t task, live *unstructured.Unstructured) (*unstructured.
 	return wanted, reverts, nil
 }
 
-// write updates a copy. What others added within a field that the hub has stopped sending may be invalid alone, and then goes with it.
+// write updates a copy. If the member refuses what others have added beside the hub's fields, it is tried once more without that.
 func (s *session) write(ctx context.Context, t task, live, wanted *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if err := s.prepareUpdate(ctx, t, live, wanted); err != nil {
 		return nil, err
 	}
 	updated, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: resource.FieldManager})
-	if apierrors.IsInvalid(err) && !t.past.Refused {
+	if refused := invalidFields(err); len(refused) > 0 && t.past.Refused == nil {
 		kept, _, _ := s.merge(t, live)
-		t.past.Refused = true
+		t.past.Refused = refused
 		if pruned, _, mergeErr := s.merge(t, live); mergeErr == nil && !decide.SameContent(pruned, kept) {
 			return s.write(ctx, t, live, pruned)
 		}
 	}
 	return updated, err
+}
+
+func invalidFields(err error) (fields []string) {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsInvalid(err) && status.Status().Details != nil {
+		for _, cause := range status.Status().Details.Causes {
+			fields = append(fields, cause.Field)
+		}
+	}
+	return fields
 }
 
 // useNamespace reports on a namespace of the member's own, and on which of the source's labels it goes without.

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -92,4 +94,21 @@ func hasSeen(c *assert.CollectT, a app, live *unstructured.Unstructured) {
 		want = fmt.Sprint("gen:", live.GetGeneration())
 	}
 	assert.Equal(c, []string{want}, seen)
+}
+
+func TestAFieldThatAControllerSwapsForItsRivalIsPutBack(t *testing.T) {
+	a := sharedApp(t)
+	a.apply(appPolicy("Duplicate", 1), strings.Replace(appDeployment("web", 0, "volumes: [{name: data, emptyDir: {}}]"), "replicas: 0", "replicas: 0, strategy: {type: Recreate}", 1))
+	site := a.in(1)
+	site.client = client.WithFieldOwner(site.client, writers.Controller)
+	editObject(site, "web", func(d *appsv1.Deployment) {
+		d.Spec.Strategy.Type = appsv1.RollingUpdateDeploymentStrategyType
+		d.Spec.Template.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "other"}}
+		d.Spec.Template.Spec.Hostname = "site"
+	})
+	awaitObject(site, "web", func(c *assert.CollectT, d *appsv1.Deployment) {
+		assert.Equal(c, appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}, d.Spec.Strategy)
+		assert.Equal(c, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}, d.Spec.Template.Spec.Volumes[0].VolumeSource)
+		assert.Equal(c, "site", d.Spec.Template.Spec.Hostname)
+	})
 }

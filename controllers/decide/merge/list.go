@@ -11,7 +11,7 @@ func (m *merger) entries(at place) []any {
 	p := m.pair(at)
 	wanted, live, accepted := at.wanted.entries(), at.live.entries(), at.accepted.entries()
 	child := func(w, l, a int) place {
-		c := place{wanted: entryAt(wanted, w), live: entryAt(live, l), accepted: entryAt(accepted, a), stays: at.stays, orphaned: at.orphaned}
+		c := place{wanted: entryAt(wanted, w), live: entryAt(live, l), accepted: entryAt(accepted, a), stays: at.stays, orphanOf: at.orphanOf}
 		if c.live.present {
 			c.path, c.sent = at.path.entry(c.live.value), p.sentLive[l]
 			var element fieldpath.PathElement
@@ -64,13 +64,13 @@ func (m *merger) unsentEntry(at place) maybe {
 	switch {
 	case m.retains(at.path):
 		return at.live
-	case m.withdrawn(at), at.orphaned && m.dropsOrphan(at):
+	case m.withdrawn(at), m.dropsOrphan(at):
 		return maybe{}
 	case foreign && !at.accepted.present && !at.stays:
 		m.revert(at, true)
 		return maybe{}
 	}
-	at.sent, at.orphaned = nil, false
+	at.sent, at.orphanOf = nil, nil
 	return m.unsent(at)
 }
 

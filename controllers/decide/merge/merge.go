@@ -28,8 +28,8 @@ type Rules struct {
 	Stays func(fields []string) bool
 	// Yields reports whether the member's value beats the hub's. It may be nil.
 	Yields func(Clash) bool
-	// Orphans says what goes along with a map that the hub stops sending.
-	Orphans Orphans
+	// Sectioned says that what a webhook filled into a map goes when the hub stops sending that map.
+	Sectioned bool
 }
 
 // Clash is a field that the hub sends, and that has another value in the member.
@@ -39,18 +39,6 @@ type Clash struct {
 	// Resent says that the hub has sent this value before, and ByHand that a person has changed it.
 	Resent, ByHand bool
 }
-
-// Orphans are what others have added within a map that the hub stops sending.
-type Orphans int
-
-const (
-	// KeepOrphans keeps them, and the map around them.
-	KeepOrphans Orphans = iota
-	// DropInjectedOrphans keeps only those that a controller has written.
-	DropInjectedOrphans
-	// DropOrphans keeps none but what stays.
-	DropOrphans
-)
 
 // Live is the copy in the member, and what is known of how it came to be so.
 type Live struct {
@@ -65,6 +53,8 @@ type Live struct {
 	Unchanged bool
 	// Adopted says that someone else made the object. Until there is a record, that author's fields count as a person's.
 	Adopted bool
+	// Refused are the fields, as an API server names them, for which the member has found the merged object invalid.
+	Refused []string
 }
 
 // Revert is a change by someone else that a merge undoes.
@@ -79,7 +69,7 @@ type Revert struct {
 
 // Merge returns what the member should hold. The result shares values with the arguments, and changes neither.
 func (r Rules) Merge(wanted map[string]any, live Live) (map[string]any, []Revert) {
-	m := &merger{Rules: r, unchanged: live.Unchanged}
+	m := &merger{Rules: r, unchanged: live.Unchanged, refused: withoutIndexes(live.Refused)}
 	root := place{wanted: some(wanted), live: some(live.Object), owners: ownersOf(live.ManagedFields)}
 	m.untracked = len(root.owners) == 0
 
@@ -140,8 +130,10 @@ type place struct {
 	wanted, live, accepted maybe
 	sent                   *node
 	owners                 owners
-	// stays says that this or a field around it passes Rules.Stays, and orphaned that the hub has stopped sending a map around it.
-	stays, orphaned bool
+	// stays says that this or a field around it passes Rules.Stays.
+	stays bool
+	// orphanOf is the outermost map around it that the hub has stopped sending, or nil.
+	orphanOf *path
 }
 
 type merger struct {
@@ -150,13 +142,16 @@ type merger struct {
 	// untracked says that the copy has no managed fields.
 	untracked bool
 	author    string
+	refused   []string
 	reverts   []Revert
 }
 
 func (r Rules) retains(at path) bool { return !at.ended && slices.Contains(r.Retained, at.dotted) }
 
 func (m *merger) revert(at place, added bool) {
-	if revert := (Revert{Path: at.path.dotted, Manager: at.owners.writer(), Added: added}); !slices.Contains(m.reverts, revert) {
+	// The entries of a list without names share one path.
+	revert := Revert{Path: at.path.dotted, Manager: at.owners.writer(), Added: added}
+	if len(m.reverts) == 0 || m.reverts[len(m.reverts)-1] != revert {
 		m.reverts = append(m.reverts, revert)
 	}
 }
@@ -226,13 +221,14 @@ func (m *merger) fields(at place) map[string]any {
 	for _, name := range slices.Compact(names) {
 		child := place{
 			path: at.path.field(name), wanted: at.wanted.field(name), live: at.live.field(name), accepted: at.accepted.field(name),
-			sent: at.sent.field(name), owners: at.owners.field(name), orphaned: at.orphaned,
+			sent: at.sent.field(name), owners: at.owners.field(name), orphanOf: at.orphanOf,
 		}
 		child.stays = at.stays || (m.Stays != nil && m.Stays(child.path.fields))
 		if result := m.merge(child); result.present {
 			merged[name] = result.value
 		}
 	}
+	m.dropRivals(at, merged)
 	return merged
 }
 
@@ -244,7 +240,9 @@ func (m *merger) unsent(at place) maybe {
 	before := len(m.reverts)
 	var kept maybe
 	if at.live.fields() != nil {
-		at.orphaned = at.orphaned || m.withdrawn(at)
+		if at.orphanOf == nil && m.withdrawn(at) {
+			at.orphanOf = &at.path
+		}
 		kept = some(m.fields(at))
 	} else {
 		kept = some(m.entries(at))
@@ -261,7 +259,7 @@ func (m *merger) unsent(at place) maybe {
 
 func (m *merger) unsentValue(at place) maybe {
 	switch {
-	case m.withdrawn(at), at.orphaned && m.dropsOrphan(at):
+	case m.withdrawn(at), m.dropsOrphan(at):
 		return maybe{}
 	case at.stays, at.live.value == nil:
 		return at.live
@@ -292,15 +290,16 @@ func (m *merger) withdrawn(at place) bool {
 	return at.owners.only(isHub)
 }
 
+// dropsOrphan reports whether someone's addition goes along with a map that the hub has stopped sending.
 func (m *merger) dropsOrphan(at place) bool {
 	switch {
-	case at.stays:
+	case at.orphanOf == nil, at.stays:
 		return false
-	case m.Orphans == DropOrphans, at.owners.only(isHubExactly):
+	case m.refusedAround(*at.orphanOf), at.owners.only(isHubExactly):
 		// What is under the hub's name and was not sent is a default.
 		return true
 	}
-	return m.Orphans == DropInjectedOrphans && len(at.owners) == 0
+	return m.Sectioned && len(at.owners) == 0
 }
 
 func (m *merger) byHand(o owner) bool {

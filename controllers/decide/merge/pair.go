@@ -1,16 +1,20 @@
 package merge
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"strconv"
 
 	"github.com/pmezard/go-difflib/difflib"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
 // none is the index of an entry that has no counterpart.
 const none = -1
+
+// mostComparisons bounds the search for changed entries in a very long list. Past it, such an entry counts as one removed and one added.
+const mostComparisons = 200_000
 
 // pairing says which entries are the same entry in the versions of one list.
 type pairing struct {
@@ -69,16 +73,19 @@ func (m *merger) pair(at place) pairing {
 func newVersion(list maybe) version {
 	v := version{entries: list.entries()}
 	for _, entry := range v.entries {
-		v.prints = append(v.prints, strconv.FormatUint(uint64(checksum(entry)), 36))
+		v.prints = append(v.prints, printOf(checksum(entry)))
 	}
 	return v
 }
 
+func printOf(sum uint32) string { return strconv.FormatUint(uint64(sum), 36) }
+
 // additions are the prints of the entries that the hub did not send.
-func (v version) additions() (prints []string) {
+func (v version) additions() sets.Set[string] {
+	prints := sets.New[string]()
 	for i, s := range v.sent {
 		if s == none {
-			prints = append(prints, v.prints[i])
+			prints.Insert(v.prints[i])
 		}
 	}
 	return prints
@@ -86,9 +93,13 @@ func (v version) additions() (prints []string) {
 
 // align finds each sent entry: as it was, or else in the entry of the same name, or of none, that is most like it.
 // An entry among additions is known to be someone else's.
-func (v *version) align(sent []*node, additions []string) {
+func (v *version) align(sent []*node, additions sets.Set[string]) {
 	sentPrints := make([]string, len(sent))
 	for s, n := range sent {
+		if len(n.children) == 0 || n.whole != 0 {
+			sentPrints[s] = printOf(cmp.Or(n.whole, n.sum))
+			continue
+		}
 		// Lists seldom move, so the search starts at the entry's own place.
 		for offset := range v.entries {
 			if i := (s + offset) % len(v.entries); n.key == keyOf(nameOf(v.entries[i])) && n.is(v.entries[i], false) {
@@ -104,13 +115,17 @@ func (v *version) align(sent []*node, additions []string) {
 		v.intact[i] = s != none
 	}
 
+	comparisons := 0
 	for s, found := range invert(v.sent, len(sent)) {
 		if found != none {
 			continue
 		}
+		if comparisons += len(v.entries); comparisons > mostComparisons {
+			return
+		}
 		best, bestLikeness := none, -1
 		for i, entry := range v.entries {
-			if v.sent[i] != none || sent[s].key != keyOf(nameOf(entry)) || slices.Contains(additions, v.prints[i]) {
+			if v.sent[i] != none || sent[s].key != keyOf(nameOf(entry)) || additions.Has(v.prints[i]) {
 				continue
 			}
 			if likeness := sent[s].likeness(entry); likeness > bestLikeness || (likeness == bestLikeness && i <= s) {
@@ -140,7 +155,7 @@ func (p pairing) match(x, y version, byContent bool) []int {
 		if v.sent[i] == none {
 			return ""
 		}
-		return fmt.Sprint(v.sent[i])
+		return strconv.Itoa(v.sent[i])
 	}
 
 	if p.key != nil {
@@ -186,12 +201,13 @@ func matchEqual(matches []int, xs, ys []string) {
 			matches[run.A+offset], ys[run.B+offset] = run.B+offset, "\x00y"
 		}
 	}
+	moved := map[string][]int{}
+	for j, label := range ys {
+		moved[label] = append(moved[label], j)
+	}
 	for i, label := range xs {
-		if matches[i] != none {
-			continue
-		}
-		if j := slices.Index(ys, label); j != none {
-			matches[i], ys[j] = j, "\x00y"
+		if places := moved[label]; matches[i] == none && len(places) > 0 {
+			matches[i], moved[label] = places[0], places[1:]
 		}
 	}
 }

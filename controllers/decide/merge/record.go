@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
@@ -19,8 +20,11 @@ type node struct {
 	// sum is of a value without children. It is zero if the value was not recorded.
 	sum uint32
 	// cut says that the value has children which were not recorded.
-	cut      bool
+	cut bool
+	// children are a list's entries in their order, or a map's fields in the order of their keys.
 	children []*node
+	// whole is the checksum of a list's entry. It is not stored, so only a node that was made in full from a value has it.
+	whole uint32
 }
 
 // unrecorded stands for a value of which nothing is known.
@@ -36,6 +40,10 @@ func checksum(value any) uint32 {
 
 func keyOf(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) }
 
+func byKey(fields map[string]any) []string {
+	return slices.SortedFunc(maps.Keys(fields), func(a, b string) int { return cmp.Or(cmp.Compare(keyOf(a), keyOf(b)), cmp.Compare(a, b)) })
+}
+
 // Record says what the hub sends, for a later Merge.
 func (r Rules) Record(wanted map[string]any) string {
 	encoded := binary.BigEndian.AppendUint32(nil, r.retainedSum())
@@ -47,7 +55,7 @@ func (r Rules) retainedSum() uint32 { return checksum(slices.Sorted(slices.Value
 func (r Rules) tree(wanted map[string]any) *node {
 	root := &node{}
 	depth := fittingDepth(wanted)
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+	for _, name := range byKey(wanted) {
 		child := &node{cut: true}
 		// Labels and annotations have records of their own, which people can read.
 		if name != "metadata" {
@@ -100,12 +108,14 @@ func (r Rules) node(value any, at path, depth int) *node {
 	}
 	switch value := value.(type) {
 	case map[string]any:
-		for _, name := range slices.Sorted(maps.Keys(value)) {
+		for _, name := range byKey(value) {
 			add(name, value[name], at.field(name))
 		}
 	case []any:
 		for _, entry := range value {
-			add(nameOf(entry), entry, at.entry(entry))
+			if add(nameOf(entry), entry, at.entry(entry)); depth < 0 {
+				n.children[len(n.children)-1].whole = checksum(entry)
+			}
 		}
 	}
 	return n
@@ -176,11 +186,8 @@ func (n *node) field(name string) *node {
 	if n.cut {
 		return unrecorded
 	}
-	key := keyOf(name)
-	for _, child := range n.children {
-		if child.key == key {
-			return child
-		}
+	if i, found := slices.BinarySearchFunc(n.children, keyOf(name), func(child *node, key uint32) int { return cmp.Compare(child.key, key) }); found {
+		return n.children[i]
 	}
 	return nil
 }
