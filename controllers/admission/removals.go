@@ -136,7 +136,7 @@ func inTrialOrder(users []corev1alpha1.GenericFederatedObject) []resource.Ref {
 func (h *hubState) deletedAmong(members sets.Set[string], stored, next corev1alpha1.GenericFederatedObject) sets.Set[string] {
 	deleted := sets.New[string]()
 	for member := range members {
-		if !resource.IsPlaced(stored.GetSpec(), member) || resource.DryRun(stored) || health.Delivery(stored, member).Status.Occupied() {
+		if !resource.IsPlaced(stored.GetSpec(), member) || resource.DryRun(stored) || health.LacksCopy(stored, member) {
 			continue
 		}
 		// Only the copy itself says whether it was adopted. It is costly to decode, so it is read only if that matters.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -17,6 +18,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -133,7 +135,7 @@ func (coreValidator) cluster(_ context.Context, r *typed.Request[corev1alpha1.Fe
 	return nil
 }
 
-func (v coreValidator) typeConfig(_ context.Context, r *typed.Request[corev1alpha1.FederatedTypeConfig]) error {
+func (v coreValidator) typeConfig(ctx context.Context, r *typed.Request[corev1alpha1.FederatedTypeConfig]) error {
 	source, path := r.Object.Spec.SourceType, specPath.Child("sourceType")
 	if source.Group == corev1alpha1.GroupName {
 		r.Errors = append(r.Errors, field.Invalid(path.Child("group"), source.Group, "the hub's own kinds cannot be propagated"))
@@ -146,8 +148,22 @@ func (v coreValidator) typeConfig(_ context.Context, r *typed.Request[corev1alph
 			r.Errors = append(r.Errors, field.Required(path.Child(name), ""))
 		}
 	}
+	templates := r.Object.Spec.PathDefinition.PodTemplates
+	for i, template := range templates {
+		if slices.Contains(strings.Split(template, "."), "") || strings.ContainsAny(template, "[]{}$, ") {
+			r.Errors = append(r.Errors, field.Invalid(specPath.Child("pathDefinition", "podTemplates").Index(i), template,
+				"must be a dotted path, with * for every entry of a list or a map, such as spec.workers.*.template"))
+		}
+	}
+	if len(templates) > 0 && !r.Object.IsNamespaced() {
+		r.Warnf("spec.pathDefinition.podTemplates has no effect on a cluster-scoped kind, since what pods use is in a namespace.")
+	}
 	if v.state == nil {
 		return nil
+	}
+	crd := &apiextensionsv1.CustomResourceDefinition{}
+	if len(templates) > 0 && len(r.Errors) == 0 && v.state.live.Get(ctx, client.ObjectKey{Name: resource.CRDRef(r.Object).Name}, crd) == nil {
+		r.Warnings = append(r.Warnings, kinds.PodTemplateMistakes(r.Object, crd)...)
 	}
 	if inForce := v.state.Type(r.Object.GVK().GroupKind()); inForce != nil && inForce.Name != r.Object.Name {
 		r.Warnf("FederatedTypeConfig %s covers %s already, so this one has no effect. Edit or delete that one.", inForce.Name, source.Kind)

@@ -171,6 +171,14 @@ func (c *Catalog) Stored(ref resource.Ref) *Object {
 // AllStored returns the sources of a kind.
 func (c *Catalog) AllStored(kind schema.GroupKind) []*Object { return c.watched(kind).sources.List() }
 
+// SourcesOfKind names the sources of a kind.
+func (c *Catalog) SourcesOfKind(kind schema.GroupKind) (refs []resource.Ref) {
+	for _, source := range c.AllStored(kind) {
+		refs = append(refs, source.Ref)
+	}
+	return refs
+}
+
 // Source returns a source, which the caller may keep.
 func (c *Catalog) Source(ref resource.Ref) *unstructured.Unstructured {
 	return c.Stored(ref).Decode()

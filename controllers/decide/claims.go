@@ -84,6 +84,10 @@ func (f *federation) ownClaims(member string, seen Claims) (own []corev1alpha1.B
 		return nil
 	}
 	users := f.versionsIn(member)
+	var usedByTemplates []resource.Ref
+	for _, version := range users {
+		usedByTemplates = append(usedByTemplates, resource.UsedByPodTemplates(version, f.config)...)
+	}
 	for _, set := range seen.OwnedStatefulSets {
 		if f.owns(set) {
 			users = append(users, set)
@@ -100,8 +104,9 @@ func (f *federation) ownClaims(member string, seen Claims) (own []corev1alpha1.B
 	var movable []corev1alpha1.BoundClaim
 	for _, claim := range seen.Bound {
 		uses := func(user *unstructured.Unstructured) bool { return resource.UsesClaim(user, claim.Name) }
+		inTemplate := slices.Contains(usedByTemplates, resource.Ref{GroupKind: resource.PVCKind, Namespace: f.ref.Namespace, Name: claim.Name})
 		switch {
-		case !left.Has(claim.Name) && !f.owns(claim) && !slices.ContainsFunc(users, uses):
+		case !left.Has(claim.Name) && !f.owns(claim) && !inTemplate && !slices.ContainsFunc(users, uses):
 		case resource.Movable(claim):
 			movable = append(movable, corev1alpha1.BoundClaim{Name: claim.Name, Movable: true})
 		default:

@@ -48,7 +48,8 @@ func (f *federation) frozenAhead(leader corev1alpha1.GenericFederatedObject) set
 		world: f.world, settings: f.settings, ref: ref, config: f.world.Type(ref.GroupKind), source: f.world.Source(ref),
 		stored: leader, previous: spec, annotations: map[string]string{}, ahead: f.ahead,
 	}
-	if next.config == nil || next.source == nil {
+	// One that is being deleted stops following too, but that freezes nothing.
+	if next.config == nil || next.source == nil || next.source.GetDeletionTimestamp() != nil {
 		return stored.Insert(unmatched...)
 	}
 	own := placement{frozen: stored.Clone().Insert(unmatched...)}

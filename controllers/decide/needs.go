@@ -22,7 +22,7 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 	}
 	// Each need maps to the members that have it; nil stands for all.
 	needs, listed := map[resource.Ref][]string{}, f.listedFollowers()
-	for _, ref := range slices.Concat(resource.UsedByPods(template), listed, f.definitions(boundByNamespace)) {
+	for _, ref := range slices.Concat(f.used(template), listed, f.definitions(boundByNamespace)) {
 		needs[ref] = nil
 	}
 	neededIn := func(member string, ref resource.Ref) {
@@ -32,7 +32,7 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 	}
 	// What only an override refers to, such as one site's pull secret, goes to that site alone.
 	for _, group := range overrides {
-		if _, hasPods := podspec.Path(f.ref.GroupKind); !hasPods || group.Controller == corev1alpha1.SchedulerController {
+		if !f.mayUseOthers() || group.Controller == corev1alpha1.SchedulerController {
 			continue
 		}
 		for _, member := range group.Override {
@@ -40,7 +40,7 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 			if frozen.Has(member.Cluster) || override.Apply(patched, member.Patches) != nil {
 				continue // Delivery reports a patch that fails.
 			}
-			for _, ref := range resource.UsedByPods(patched) {
+			for _, ref := range f.used(patched) {
 				neededIn(member.Cluster, ref)
 			}
 		}
@@ -69,6 +69,18 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 		list = append(list, corev1alpha1.Need{Group: ref.Group, Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, Clusters: needs[ref], Unresolved: unresolved.Has(ref)})
 	}
 	return list
+}
+
+// used returns what one version of the source cannot work without.
+func (f *federation) used(version *unstructured.Unstructured) []resource.Ref {
+	return slices.Concat(resource.UsedByPods(version), resource.UsedByPodTemplates(version, f.config), f.usedByRole(version))
+}
+
+// mayUseOthers is false for a kind of which used never returns anything.
+func (f *federation) mayUseOthers() bool {
+	kind := f.ref.GroupKind
+	_, hasPods := podspec.Path(kind)
+	return hasPods || len(f.config.Spec.PathDefinition.PodTemplates) > 0 || kind == resource.RoleKind || kind == resource.ClusterRoleKind
 }
 
 // neededAmong returns those of some members that have a need.

@@ -32,9 +32,15 @@ func (d Delivery) Owns(live metav1.Object) bool {
 	return ofThisSource
 }
 
-// UsesAsItIs reports whether an object is a namespace of the member's own, which the hub delivers into and never writes to.
-// Its labels decide what may run in it. That covers one which an earlier release adopted without being asked.
+// UsesAsItIs reports whether an object of the member's own stands in for the copy, and is never written to. A namespace
+// does, since its labels decide what may run in it. That covers one which an earlier release adopted without being asked.
+// So does a CRD, if the hub's only follows: its leaders need the kind to be served, whoever has defined it.
 func (d Delivery) UsesAsItIs(live metav1.Object) bool {
+	if d.Type.GVK().GroupKind() == resource.CRDKind {
+		spec := d.Federated.GetSpec()
+		onlyFollows := resource.Generated(d.Federated) && !union(ownMembers(spec)).Has(d.Member)
+		return onlyFollows && !d.Owns(live) && d.Adopts(live) != nil
+	}
 	if d.Type.GVK().GroupKind() != resource.NamespaceKind || optedOut(live) {
 		return false
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// mostPasses bounds Settle. The longest chain of followers is workload, ServiceAccount, binding, role.
+// mostPasses bounds Settle. The longest chain of followers is workload, ServiceAccount, binding, role, aggregated role, CRD.
 const mostPasses = 12
 
 // Snapshot is a World held in plain values, on which changes can be tried out.
@@ -152,6 +152,15 @@ func (s *Snapshot) MultiClusterService(namespace, name string) *networkingv1alph
 func (s *Snapshot) Source(ref resource.Ref) *unstructured.Unstructured { return s.Sources[ref] }
 
 func (s *Snapshot) HasSource(ref resource.Ref) bool { return s.Sources[ref] != nil }
+
+func (s *Snapshot) SourcesOfKind(kind schema.GroupKind) (refs []resource.Ref) {
+	for ref := range s.Sources {
+		if ref.GroupKind == kind {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
+}
 
 func (s *Snapshot) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
 	return s.Objects[ref]

@@ -41,6 +41,8 @@ type HubState interface {
 	Source(ref resource.Ref) *unstructured.Unstructured
 	// HasSource reports whether a source exists, without the cost of decoding it.
 	HasSource(ref resource.Ref) bool
+	// SourcesOfKind names the sources of a kind, in no order.
+	SourcesOfKind(kind schema.GroupKind) []resource.Ref
 	Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject
 	// Needing returns the federated objects that list ref among their needs.
 	Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject

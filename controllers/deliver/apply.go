@@ -38,7 +38,8 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 	hash, cached := t.Hash(), s.cached(t.ref)
 	if cached == nil {
 		// Of most kinds, the cache holds only what has the managed label. A create is no way to ask for what is likely to be there.
-		if last, _ := s.result(t.ref); last.Status.Occupied() || t.ref.GroupKind == resource.NamespaceKind || s.mayHold(t) {
+		mayBeTheirs := t.ref.GroupKind == resource.NamespaceKind || t.ref.GroupKind == resource.CRDKind
+		if last, _ := s.result(t.ref); last.Status.Occupied() || mayBeTheirs || s.mayHold(t) {
 			return s.applyUncached(ctx, t, hash)
 		}
 		return s.create(ctx, s.inOwnVersion(t), hash)
@@ -158,6 +159,9 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 
 func (s *session) update(ctx context.Context, t task, hash string, live *unstructured.Unstructured) outcome {
 	if t.UsesAsItIs(live) {
+		if t.ref.GroupKind == resource.CRDKind {
+			return useCRD(t, live)
+		}
 		return useNamespace(t, live)
 	}
 	if !t.Owns(live) {

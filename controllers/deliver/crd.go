@@ -3,8 +3,10 @@ package deliver
 import (
 	"context"
 	"fmt"
+	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -12,6 +14,22 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
+
+// ownCRDPoll is how often the hub looks whether a member still has a CRD of its own. No watch tells, and a CRD can be large.
+const ownCRDPoll = time.Minute
+
+// useCRD reports on a CRD of the member's own, which stands in for one that only follows.
+func useCRD(t task, live *unstructured.Unstructured) outcome {
+	if live.GetDeletionTimestamp() != nil {
+		return beingDeleted
+	}
+	text := "The CRD is the member's own, and gets no edits."
+	wanted, err := t.Copy(nil)
+	if err == nil && !equality.Semantic.DeepEqual(resource.ValueAt(wanted.Object, "spec", "versions"), resource.ValueAt(live.Object, "spec", "versions")) {
+		text += " Its versions or schemas differ from the hub's."
+	}
+	return waiting(corev1alpha1.ClusterPropagationOK, text, ownCRDPoll)
+}
 
 // spareCustomResources releases a CRD whose deletion would destroy resources of the member's own.
 func (s *session) spareCustomResources(ctx context.Context, t task, crd *unstructured.Unstructured, why cause) (*outcome, error) {

@@ -36,7 +36,8 @@ func (s *session) pendingPrerequisite(t task) (resource.Ref, bool) {
 		return namespace, true
 	}
 	binding := t.Federated.GetSpec().Binding
-	if _, hasPods := podspec.Path(t.ref.GroupKind); hasPods && binding != nil && binding.Namespace != "" {
+	_, hasPods := podspec.Path(t.ref.GroupKind)
+	if (hasPods || len(t.Type.Spec.PathDefinition.PodTemplates) > 0) && binding != nil && binding.Namespace != "" {
 		for _, ref := range s.Catalog.Prerequisites(t.ref.Namespace) {
 			if !s.attempted(ref) && (s.pendingHere(ref) || s.followsHere(ref)) {
 				return ref, true

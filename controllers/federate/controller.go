@@ -114,9 +114,7 @@ func (c *Controller) add(priority queue.Priority, refs []resource.Ref) {
 
 func (c *Controller) addKind(kind schema.GroupKind) {
 	c.addTypeConfig(c.Catalog.Type(kind))
-	for _, source := range c.Catalog.AllStored(kind) {
-		c.queue.Add(queue.Backlog, source.Ref)
-	}
+	c.queue.Add(queue.Backlog, c.Catalog.SourcesOfKind(kind)...)
 	c.queue.Add(queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(kind))...)
 }
 
@@ -139,6 +137,7 @@ func (c *Controller) hubChanged(change catalog.Change) {
 	switch change.Topic {
 	case catalog.Source:
 		c.queue.Add(change.Priority, change.Ref)
+		c.queue.Add(change.Priority, c.readers.Of(catalog.Source, resource.Ref{GroupKind: change.Ref.GroupKind})...)
 		if change.Ref.GroupKind == resource.CRDKind {
 			c.addTypeConfig(c.Catalog.TypeDefinedBy(change.Ref))
 		}

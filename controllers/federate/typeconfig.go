@@ -16,6 +16,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -25,6 +26,8 @@ const (
 	disownPoll = 250 * time.Millisecond
 	// crdPoll serves a hub whose catalog has no CRDs, because their type config was deleted.
 	crdPoll = 15 * time.Second
+
+	mostMistakesNamed = 3
 )
 
 // reconcileTypeConfig keeps a type config usable or says why it is not, and lets it go if it was deleted.
@@ -40,19 +43,28 @@ func (c *Controller) reconcileTypeConfig(ctx context.Context, name string, _ que
 	if config.DeletionTimestamp != nil {
 		return c.finalizeTypeConfig(ctx, config, inForce)
 	}
-	unserved := inForce && apierrors.IsNotFound(c.Catalog.SourceState(kind).Err)
-	if unserved {
-		c.Problems.Set(problem.About(corev1alpha1.GroupVersion.WithKind(ref.Kind), config), Reporter, "KindNotServed", fmt.Sprintf(
+
+	// The CRD stays empty for a kind that has none, and then says nothing of the type config.
+	crd, poll := &apiextensionsv1.CustomResourceDefinition{}, time.Duration(0)
+	if inForce && resource.MayHaveCRD(kind) && c.Catalog.Type(resource.CRDKind) == nil {
+		poll = crdPoll
+	}
+	if poll > 0 || c.Catalog.HasSource(resource.CRDRef(config)) {
+		if err := c.Hub.Get(ctx, client.ObjectKey{Name: resource.CRDRef(config).Name}, crd); client.IgnoreNotFound(err) != nil {
+			return 0, err
+		}
+	}
+	about := problem.About(corev1alpha1.GroupVersion.WithKind(ref.Kind), config)
+	switch mistakes := kinds.PodTemplateMistakes(config, crd); {
+	case inForce && apierrors.IsNotFound(c.Catalog.SourceState(kind).Err):
+		c.Problems.Set(about, Reporter, "KindNotServed", fmt.Sprintf(
 			"The hub does not serve %s in %s. Install its CRD, correct spec.sourceType, or delete this type config.", config.GVR().Resource, config.GVR().GroupVersion()))
-	} else {
+	case inForce && len(mistakes) > 0:
+		c.Problems.Set(about, Reporter, "PodTemplateNotFound", message.Sentences(mistakes, mostMistakesNamed))
+	default:
 		c.Problems.Clear(ref, Reporter)
 	}
-	if inForce && resource.MayHaveCRD(kind) && c.Catalog.Type(resource.CRDKind) == nil {
-		return crdPoll, c.followCRD(ctx, config)
-	} else if c.Catalog.HasSource(resource.CRDRef(config)) {
-		return 0, c.followCRD(ctx, config)
-	}
-	return 0, nil
+	return poll, c.followCRD(ctx, config, crd)
 }
 
 // awaitsMove reports whether a type config has yet to follow its CRD to the only version that the hub can write.
@@ -63,12 +75,8 @@ func (c *Controller) awaitsMove(config *corev1alpha1.FederatedTypeConfig) bool {
 }
 
 // followCRD moves a type config off a version that its CRD no longer serves, or that the hub cannot write.
-func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.FederatedTypeConfig) error {
-	var crd apiextensionsv1.CustomResourceDefinition
-	if err := c.Hub.Get(ctx, client.ObjectKey{Name: resource.CRDRef(config).Name}, &crd); err != nil {
-		return client.IgnoreNotFound(err)
-	}
-	moved := kinds.FollowCRD(config, &crd)
+func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.FederatedTypeConfig, crd *apiextensionsv1.CustomResourceDefinition) error {
+	moved := kinds.FollowCRD(config, crd)
 	if moved == nil {
 		return nil
 	}
@@ -76,7 +84,7 @@ func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.Federat
 		return fmt.Errorf("move type config %s to version %s: %w", config.Name, moved.Spec.SourceType.Version, err)
 	}
 	why := "Its CRD no longer serves"
-	if apihelpers.HasServedCRDVersion(&crd, config.Spec.SourceType.Version) {
+	if apihelpers.HasServedCRDVersion(crd, config.Spec.SourceType.Version) {
 		why = "The hub cannot call the conversion webhook for"
 	}
 	c.Events.Eventf(moved, nil, corev1.EventTypeNormal, "VersionChanged", "FollowCRD", "%s %s, so it now uses %s.",

@@ -146,6 +146,10 @@ func (w *world) Source(ref resource.Ref) *unstructured.Unstructured {
 
 func (w *world) HasSource(ref resource.Ref) bool { return w.read(catalog.Source, ref).HasSource(ref) }
 
+func (w *world) SourcesOfKind(kind schema.GroupKind) []resource.Ref {
+	return w.read(catalog.Source, resource.Ref{GroupKind: kind}).SourcesOfKind(kind)
+}
+
 func (w *world) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
 	if ref == w.ref {
 		return cmp.Or(w.stored, w.tombstone)

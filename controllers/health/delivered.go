@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // The reasons for Propagated=False that are no failure. Any other, except CheckClusters, is one.
@@ -52,6 +53,15 @@ func Delivery(federated corev1alpha1.GenericFederatedObject, member string) core
 		}
 	}
 	return corev1alpha1.PropagationStatus{}
+}
+
+// LacksCopy reports whether a member where an object is placed is known to hold no copy of it:
+// the name is taken there, or it is a CRD that the member has no need of the hub for.
+func LacksCopy(federated corev1alpha1.GenericFederatedObject, member string) bool {
+	entry := Delivery(federated, member)
+	// A CRD that has been delivered has no message.
+	unneeded := resource.SourceRef(federated).GroupKind == resource.CRDKind && entry.Status == corev1alpha1.ClusterPropagationOK && entry.Message != ""
+	return entry.Status.Occupied() || unneeded
 }
 
 // Delivered returns nil if the stored version of an object has reached the named

@@ -34,6 +34,7 @@ func For(mapping *meta.RESTMapping, crd *apiextensionsv1.CustomResourceDefinitio
 	if crd == nil {
 		return c
 	}
+	AddPodTemplates(c, crd)
 	// Both calls fail only for a version that the CRD lacks, which then has neither.
 	subresources, _ := apihelpers.GetSubresourcesForVersion(crd, gvk.Version)
 	validation, _ := apihelpers.GetSchemaForVersion(crd, gvk.Version)
@@ -90,6 +91,12 @@ func FollowCRD(c *corev1alpha1.FederatedTypeConfig, crd *apiextensionsv1.CustomR
 		if collection := c.Spec.StatusCollection; collection != nil && slices.Contains(collection.Fields, was) {
 			collection.Fields[slices.Index(collection.Fields, was)] = paths.ReplicasSpec
 		}
+	}
+	// So may the pod templates.
+	paths := &c.Spec.PathDefinition
+	if moved := func(path string) bool { return MatchPodTemplate(crd, best.Name, path) == NoTemplate }; slices.ContainsFunc(paths.PodTemplates, moved) {
+		paths.PodTemplates = slices.DeleteFunc(paths.PodTemplates, moved)
+		AddPodTemplates(c, crd)
 	}
 	return c
 }

@@ -5,6 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
@@ -14,10 +15,24 @@ func UsedByPods(workload *unstructured.Unstructured) []Ref {
 	if spec == nil || err != nil {
 		return nil
 	}
-	var used []Ref
+	return usedByPod(spec, workload.GetNamespace())
+}
+
+// UsedByPodTemplates is UsedByPods for a custom workload, whose type config says where its pod templates are.
+func UsedByPodTemplates(workload *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) (used []Ref) {
+	if workload.GetNamespace() == "" {
+		return nil
+	}
+	for _, spec := range podspec.At(workload.Object, config.Spec.PathDefinition.PodTemplates) {
+		used = append(used, usedByPod(spec, workload.GetNamespace())...)
+	}
+	return used
+}
+
+func usedByPod(spec *corev1.PodSpec, namespace string) (used []Ref) {
 	add := func(kind schema.GroupKind, name string) {
 		if name != "" {
-			used = append(used, Ref{GroupKind: kind, Namespace: workload.GetNamespace(), Name: name})
+			used = append(used, Ref{GroupKind: kind, Namespace: namespace, Name: name})
 		}
 	}
 	if spec.ServiceAccountName != "default" {

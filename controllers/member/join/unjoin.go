@@ -189,7 +189,7 @@ func copiesIn(ctx context.Context, hub Client, name string) ([]string, error) {
 	add := func(object corev1alpha1.GenericFederatedObject) {
 		spec := object.GetSpec()
 		placed := resource.IsInvolved(spec, name) || slices.ContainsFunc(spec.Held, func(h corev1alpha1.HeldReplicas) bool { return h.Cluster == name })
-		if !placed || health.Delivery(object, name).Status.Occupied() {
+		if !placed || health.LacksCopy(object, name) {
 			return
 		}
 		source := resource.SourceRef(object)

@@ -75,7 +75,7 @@ func hasCopy(federated corev1alpha1.GenericFederatedObject, member string) bool 
 func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	effect.Member = member
 	var old *unstructured.Unstructured
-	if hasCopy(c.before, member) && !health.Delivery(c.before, member).Status.Occupied() {
+	if hasCopy(c.before, member) && !health.LacksCopy(c.before, member) {
 		// A copy whose overrides fail today is compared as if it were not there.
 		old, _ = decide.Delivery{Federated: c.before, Type: c.typeBefore, Member: member, HubID: c.hub.HubID()}.Copy(nil)
 	}
