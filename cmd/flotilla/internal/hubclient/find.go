@@ -3,6 +3,7 @@ package hubclient
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -22,6 +23,9 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
+// ErrNoKind is FindKind's error for a name that means no kind.
+var ErrNoKind = errors.New("there is no kind")
+
 // FindKind resolves a kind as kubectl would: singular, plural or short, with or without its group.
 func (c *Client) FindKind(typed string) (*meta.RESTMapping, error) {
 	served := memory.NewMemCacheClient(c.Kube.Discovery())
@@ -32,11 +36,15 @@ func (c *Client) FindKind(typed string) (*meta.RESTMapping, error) {
 		var known []string
 		lists, _ := served.ServerPreferredResources() // A partial answer is enough for a suggestion.
 		for _, list := range lists {
+			version, _ := schema.ParseGroupVersion(list.GroupVersion) // Discovery has parsed it already.
 			for _, api := range list.APIResources {
 				known = append(known, strings.ToLower(api.Kind))
+				if strings.Contains(typed, ".") {
+					known = append(known, version.WithResource(api.Name).GroupResource().String(), strings.ToLower(version.WithKind(api.Kind).GroupKind().String()))
+				}
 			}
 		}
-		return nil, fmt.Errorf("there is no kind %q.%s", typed, message.Hint(typed, known))
+		return nil, fmt.Errorf("%w %q.%s", ErrNoKind, typed, message.Hint(typed, known))
 	} else if err != nil {
 		return nil, fmt.Errorf("look up kind %q: %w", typed, err)
 	}
