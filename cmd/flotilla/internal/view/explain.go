@@ -154,6 +154,8 @@ func (s state) explainUnpropagated(ctx context.Context, hub client.Reader, ref o
 	case slices.ContainsFunc(problems, isOfPlacement):
 		e.Summary = "It is in no member: the Placement of its namespace has none."
 		e.next("To see what is wrong with its Placement:", explainCommand(problems[slices.IndexFunc(problems, isOfPlacement)].Object))
+	case ref.GroupKind() == resource.CRDKind:
+		s.explainUnsentCRD(ctx, hub, e, ref, source)
 	default:
 		e.Summary = "It is in no member: it has no policy label, its namespace has no default policy or Placement that takes it, and no workload needs it."
 		s.adviseBinding(e, ref, source)

@@ -44,6 +44,7 @@ func (s state) explainPropagated(ctx context.Context, hub *hubclient.Client, o *
 	e.note("Data", dataLines(o)...)
 	adviseNext(e, o, w, lagging, len(podSteps) > 0)
 	e.Next = append(e.Next, podSteps...)
+	s.noteUnsentCRD(ctx, hub, e, o)
 	if source.GetName() == "" || s.Type(o.GroupKind()) == nil {
 		return e
 	}
@@ -108,6 +109,13 @@ func summarize(o *overview.Object, w overview.Workload) string {
 	case o.RunsPods:
 		return fmt.Sprintf("It is complete in %d of %s%s.", delivered, plural(staying, "member"), by)
 	}
+	// These members are well, but what they have is not the hub's version.
+	withoutCopy := slices.DeleteFunc(slices.Clone(w.Copies), func(c overview.Copy) bool {
+		return c.Leaving || c.Frozen || c.Health != overview.Healthy || !health.LacksCopy(o.Federated, c.Member)
+	})
+	if len(withoutCopy) > 0 {
+		return fmt.Sprintf("It is up to date in %d of %s%s, and not needed in %d.", delivered-len(withoutCopy), plural(staying, "member"), by, len(withoutCopy))
+	}
 	return fmt.Sprintf("It is up to date in %d of %s%s.", delivered, plural(staying, "member"), by)
 }
 
@@ -144,6 +152,9 @@ func (s state) verdict(o *overview.Object, w overview.Workload, member string) V
 			reason, why = "Handover", "stays until its replacement is ready"
 		case resource.RetainController:
 			reason, why = "Retained", "kept, because its data is there"
+			if o.GroupKind() == resource.CRDKind {
+				why = "kept, because deleting a CRD deletes its resources"
+			}
 		}
 		if lost := unbound(o) || (o.Spec.LostBinding != nil && o.Frozen.Has(member)); lost && controller != corev1alpha1.FollowerController {
 			reason, why = decide.ReasonUnbound, "kept, though it has lost its binding"
@@ -181,6 +192,8 @@ func (s state) verdict(o *overview.Object, w overview.Workload, member string) V
 		reasons = append(reasons, "its copy is yet to be removed")
 	case delivery.Status == corev1alpha1.ClusterPropagationOK && delivery.Message != "" && resource.SourceRef(o.Federated).GroupKind == resource.NamespaceKind:
 		reasons = append(reasons, "it is used as it is: "+delivery.Message)
+	case delivery.Status == corev1alpha1.ClusterPropagationOK && health.LacksCopy(o.Federated, member):
+		reasons = append(reasons, "it has no copy: "+delivery.Message)
 	}
 	v.Why = strings.Join(reasons, "; ")
 	return v
