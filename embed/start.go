@@ -200,7 +200,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	if !h.catalog.Wait(ctx) {
 		return ctx.Err()
 	}
-	plugin.Connect(h.catalog, deliverer, h.client, settings)
+	plugin.Connect(h.catalog, deliverer, admission.APIServer{Reader: h.client, Discovery: kube.Discovery()}, settings)
 	if err := serviceController.AwaitSimulated(ctx); err != nil {
 		return err
 	}

@@ -66,14 +66,17 @@ func sourceBindingWarnings(ref resource.Ref, before, now annotation.Metadata, st
 func (p *preview) namespaceWarnings(name string, before, now annotation.Metadata) []string {
 	warnings := messages(decide.DefaultPolicyProblems(p, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: now.Labels}}))
 	stored := p.Namespace(name)
-	if stored == nil || resource.ReservedNamespace(name) {
+	if stored == nil || !resource.TakesDefaultPolicies(name) {
 		return warnings
 	}
 	bound := func(m annotation.Metadata) bool {
 		if policy := m.Labels[corev1alpha1.DefaultPropagationPolicyLabel]; policy != "" {
 			return p.PropagationPolicy(name, policy) != nil || p.PropagationPolicy("", policy) != nil
 		}
-		return selected(m.Labels, p.Placements()...)
+		return !resource.ReservedNamespace(name) && selected(m.Labels, p.Placements()...)
+	}
+	if bound(now) && !bound(before) {
+		warnings = append(warnings, p.contentsWarnings(p.ctx, stored, now.Labels)...)
 	}
 	switch {
 	case !bound(now):

@@ -46,6 +46,8 @@ type testHub struct {
 	placements   []*schedulingv1alpha1.Placement
 	// delay is how long each read of a source takes.
 	delay time.Duration
+	// listFailure is returned with a namespace's contents.
+	listFailure error
 }
 
 // cached is a testHub as a Cache, whose members report no copies.
@@ -124,6 +126,20 @@ func (h *testHub) Get(_ context.Context, key client.ObjectKey, object client.Obj
 		return yaml.Unmarshal([]byte(manifest), object)
 	}
 	return apierrors.NewNotFound(schema.GroupResource{}, key.Name)
+}
+
+func (h *testHub) Contents(_ context.Context, namespace string, skip func(schema.GroupKind) bool) (contents []*unstructured.Unstructured, err error) {
+	for ref, source := range h.Sources {
+		if ref.Namespace == namespace && !skip(ref.GroupKind) {
+			contents = append(contents, source)
+		}
+	}
+	return contents, h.listFailure
+}
+
+func (c cached) SourcesIn(namespace string) []*unstructured.Unstructured {
+	sources, _ := c.Contents(context.Background(), namespace, func(kind schema.GroupKind) bool { return c.Type(kind) == nil })
+	return sources
 }
 
 // parse reads a manifest in which BOUND stands for the label of policy "main".

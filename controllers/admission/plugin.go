@@ -30,11 +30,6 @@ type Plugin struct {
 	state atomic.Pointer[hubState]
 }
 
-// Getter reads one object from the API server, past any cache.
-type Getter interface {
-	Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error
-}
-
 // Cache is the hub's state in memory, with the lists that tell which objects a request affects.
 type Cache interface {
 	decide.HubState
@@ -42,6 +37,7 @@ type Cache interface {
 	Namespaces() []*corev1.Namespace
 	Placements() []*schedulingv1alpha1.Placement
 	BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObject
+	SourcesIn(namespace string) []*unstructured.Unstructured
 	FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject
 }
 
@@ -54,12 +50,12 @@ type Copies interface {
 type hubState struct {
 	Cache
 	copies   Copies
-	live     Getter
+	live     Live
 	settings decide.Settings
 }
 
 // Connect gives the plugin the hub's state, whose caches must have synced.
-func (p *Plugin) Connect(cached Cache, copies Copies, live Getter, settings decide.Settings) {
+func (p *Plugin) Connect(cached Cache, copies Copies, live Live, settings decide.Settings) {
 	// A request must not wait for a scheduler webhook.
 	settings.SkipWebhooks = true
 	p.state.Store(&hubState{cached, copies, live, settings})
@@ -125,6 +121,7 @@ func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admissi
 		err = typed.Validating(state.validatePlacement, schedulingv1alpha1.Resource("placements")).Validate(ctx, a, o)
 	default:
 		warnings, err = state.validateSource(ctx, a, o, object)
+		warnings = append(warnings, state.leftBehindWarnings(ctx, a, o, object)...)
 	}
 	// A mistake that stalls a source is among its problems too, with the consequence added.
 	mistakes = slices.DeleteFunc(mistakes, func(mistake string) bool {

@@ -29,6 +29,10 @@ var reviewGroups = []string{"authentication.k8s.io", "authorization.k8s.io"}
 
 const withheldNamed = 6
 
+func isStored(kind schema.GroupKind) bool {
+	return !slices.Contains(reviewGroups, kind.Group) && kind.Kind != "Binding"
+}
+
 // isBound reports whether a source is propagated on its own account, and not only as another's follower.
 func (h *hubState) isBound(source *unstructured.Unstructured) bool {
 	isNamespace := source.GroupVersionKind().GroupKind() == resource.NamespaceKind
@@ -92,7 +96,7 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	kind := a.GetKind().GroupKind()
 	config := h.Type(kind)
 	if config == nil {
-		canBeEnabled := !slices.Contains(reviewGroups, kind.Group) && !resource.HubGroup(kind.Group) && kind.Kind != "Binding"
+		canBeEnabled := isStored(kind) && !resource.HubGroup(kind.Group)
 		if canBeEnabled && h.isBound(metadataOnly(a, object)) {
 			return []string{NotEnabled(kind)}, nil
 		}

@@ -184,6 +184,18 @@ func (c *Catalog) Source(ref resource.Ref) *unstructured.Unstructured {
 	return c.Stored(ref).Decode()
 }
 
+// SourcesIn returns the sources in a namespace. It has no index to go by, so it is for rare questions.
+func (c *Catalog) SourcesIn(namespace string) (sources []*unstructured.Unstructured) {
+	for _, t := range c.watchedTypes() {
+		for _, source := range t.sources.List() {
+			if source.Namespace == namespace {
+				sources = append(sources, source.Decode())
+			}
+		}
+	}
+	return sources
+}
+
 // HasSource reports whether a source exists.
 func (c *Catalog) HasSource(ref resource.Ref) bool { return c.Stored(ref) != nil }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -37,7 +38,7 @@ func Bind(world HubState, source *unstructured.Unstructured) corev1alpha1.Bindin
 
 	for _, name := range candidateNamespaces(source) {
 		namespace := world.Namespace(name)
-		if !placedAsWhole(namespace) || !inheritsBinding(world, source) {
+		if !takesAlong(namespace, source) || !inheritsBinding(world, source) {
 			continue
 		}
 		binding.Via, binding.Namespace = corev1alpha1.BoundByPlacement, name
@@ -52,7 +53,7 @@ func Bind(world HubState, source *unstructured.Unstructured) corev1alpha1.Bindin
 // candidateNamespaces are the namespaces whose application an object may be part of, nearest first.
 func candidateNamespaces(source *unstructured.Unstructured) []string {
 	names := []string{source.GetNamespace(), source.GetAnnotations()[releaseNamespaceAnnotation]}
-	// The default ServiceAccount is never propagated, so a binding to it cannot follow it.
+	// The hub seldom has a default ServiceAccount for a binding to follow.
 	for _, subject := range resource.ServiceAccountSubjects(source) {
 		if subject.Name == "default" {
 			names = append(names, subject.Namespace)
@@ -68,6 +69,24 @@ func placedAsWhole(namespace *corev1.Namespace) bool {
 	}
 	_, placed := namespace.Annotations[schedulingv1alpha1.PlacementAnnotationKey]
 	return placed || namespace.Labels[corev1alpha1.DefaultPropagationPolicyLabel] != "" || hasMarks(namespace)
+}
+
+// bindsReleases reports whether a namespace is kube-system with a default policy. The hub keeps
+// objects of its own there, so that policy binds only what Helm has installed in it.
+func bindsReleases(namespace *corev1.Namespace) bool {
+	return namespace != nil && namespace.Name == metav1.NamespaceSystem && namespace.Labels[corev1alpha1.DefaultPropagationPolicyLabel] != ""
+}
+
+// ofSystemRelease reports whether an object is part of a Helm release in kube-system. Helm does not say whose a hook is.
+func ofSystemRelease(object metav1.Object) bool {
+	annotations := object.GetAnnotations()
+	release := annotations[releaseNamespaceAnnotation]
+	return release == metav1.NamespaceSystem || (release == "" && annotations[resource.HelmHookAnnotation] != "")
+}
+
+// takesAlong reports whether a namespace, which may be nil, has a binding that is meant for an object.
+func takesAlong(namespace *corev1.Namespace, object metav1.Object) bool {
+	return placedAsWhole(namespace) || (bindsReleases(namespace) && ofSystemRelease(object))
 }
 
 func defaultPolicy(world HubState, namespace *corev1.Namespace) *corev1alpha1.PolicyReference {
@@ -98,7 +117,8 @@ func overridePolicies(world HubState, source *unstructured.Unstructured) []corev
 	if name := labels[corev1alpha1.OverridePolicyNameLabel]; name != "" && namespace != "" {
 		policies = append(policies, policyReference("OverridePolicy", namespace, name))
 	}
-	if len(policies) > 0 || namespace == "" || resource.ReservedNamespace(namespace) {
+	takesDefault := !resource.ReservedNamespace(namespace) || (namespace == metav1.NamespaceSystem && ofSystemRelease(source))
+	if len(policies) > 0 || namespace == "" || !takesDefault {
 		return policies
 	}
 	if own := world.Namespace(namespace); own != nil {
@@ -128,7 +148,7 @@ func policyName(policy corev1alpha1.PolicyReference) string {
 func DefaultPolicyProblems(world HubState, namespace *corev1.Namespace) []corev1alpha1.Problem {
 	var problems []corev1alpha1.Problem
 	policy, overrides := defaultPolicy(world, namespace), defaultOverridePolicy(world, namespace)
-	if resource.ReservedNamespace(namespace.Name) && (policy != nil || overrides != nil) {
+	if !resource.TakesDefaultPolicies(namespace.Name) && (policy != nil || overrides != nil) {
 		return []corev1alpha1.Problem{{Reason: ReasonUnsupported, Message: fmt.Sprintf(
 			"Namespace %s is reserved, so its default policy has no effect. Label the objects in it instead.", namespace.Name)}}
 	}

@@ -78,7 +78,10 @@ func (d Delivery) Merge(live *unstructured.Unstructured, past Past) (*unstructur
 	rules := d.rules(object)
 	record := rules.Record(mergeable(object))
 	var reverts []merge.Revert
-	if live != nil {
+	switch {
+	case d.IsDefaultAccount():
+		object, reverts = d.mergeAccount(object, live, rules, past)
+	case live != nil:
 		object, reverts = d.mergeWith(object, live, rules, past)
 	}
 	// A copy whose annotations leave no room for the record goes by its managed fields.
@@ -143,7 +146,7 @@ func (d Delivery) sent(live *unstructured.Unstructured) (*unstructured.Unstructu
 var Bookkeeping = []string{
 	corev1alpha1.HubIDAnnotation, corev1alpha1.SourceUIDAnnotation, corev1alpha1.SourceGenerationAnnotation,
 	corev1alpha1.PropagatedLabelKeysAnnotation, corev1alpha1.PropagatedAnnotationKeysAnnotation,
-	corev1alpha1.SentFieldsAnnotation, HubReplicasAnnotation, podResourcesAnnotation,
+	corev1alpha1.SentFieldsAnnotation, HubReplicasAnnotation, podResourcesAnnotation, replacedSettingsAnnotation,
 }
 
 // addHubMetadata marks a copy as the hub's, and records which labels and annotations the hub sent.

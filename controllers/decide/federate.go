@@ -179,7 +179,7 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	leads := own.leads && !f.dryRun()
 	if leads && !resource.Finished(f.source) {
 		spec.Needs = f.needs(template, spec.Overrides, edited, frozen, boundByNamespace)
-		f.checkSecrets(spec.Needs, edited, binding)
+		f.checkSecrets(spec, edited, binding)
 	}
 
 	// 8. Order the copies removed from the members that are not chosen any more.

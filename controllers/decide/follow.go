@@ -90,6 +90,9 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 		follow(leader, members, stopped)
 	}
 	referenced := resource.ReferencedLeaders(f.source, f.config)
+	if f.staysApartFromService(binding) {
+		referenced = nil
+	}
 	for _, named := range referenced {
 		leader := f.world.Federated(named)
 		if leader == nil || leader.GetAnnotations()[corev1alpha1.EnableFollowerSchedulingAnnotation] != "true" || !found.admit(leader) {
@@ -97,7 +100,7 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 		}
 		lost := stopped
 		if resource.IsPrerequisite(named) {
-			if !placedAsWhole(f.world.Namespace(named.Namespace)) {
+			if !f.takenAlong(named.Namespace, leader) {
 				if !listsLeader(f.previous, named) {
 					continue
 				}
@@ -123,6 +126,22 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 		}
 	}
 	return found
+}
+
+// takenAlong is takesAlong for a leader, whose template is read only if that can matter.
+func (f *federation) takenAlong(name string, leader corev1alpha1.GenericFederatedObject) bool {
+	namespace := f.world.Namespace(name)
+	return placedAsWhole(namespace) || (bindsReleases(namespace) && ofSystemRelease(resource.TemplateHead(leader)))
+}
+
+// staysApartFromService reports whether the source is an EndpointSlice that must not follow its Service.
+// One with a binding of its own, present or lost, may hold one site's addresses.
+func (f *federation) staysApartFromService(binding corev1alpha1.Binding) bool {
+	if f.ref.GroupKind != resource.EndpointSliceKind {
+		return false
+	}
+	hasOwn := scope{binding, f.source.GetAnnotations()}.isOwn() || (f.stored != nil && scopeOf(f.stored).isOwn())
+	return hasOwn || !inheritsBinding(f.world, f.source)
 }
 
 // referredTo reports whether the stored version of the source refers to a leader.
@@ -167,7 +186,7 @@ func (f *federation) hasFollowers() bool {
 // MayFollow reports whether a source can follow a leader to its members at all.
 func MayFollow(source *unstructured.Unstructured) bool {
 	return !corev1alpha1.AnnotationMayBeTrue(source.GetAnnotations(), corev1alpha1.DisableFollowingAnnotation) && !resource.KeptOnHub(source) &&
-		!resource.Builtin(resource.RefOf(source), source) && source.GetDeletionTimestamp() == nil
+		!membersHaveOwn(source) && source.GetDeletionTimestamp() == nil
 }
 
 // Follows reports whether a source follows a leader that needs it.

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -73,14 +74,38 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 
 // used returns what one version of the source cannot work without.
 func (f *federation) used(version *unstructured.Unstructured) []resource.Ref {
-	return slices.Concat(resource.UsedByPods(version), resource.UsedByPodTemplates(version, f.config), f.usedByRole(version))
+	return slices.Concat(resource.UsedByPods(version), resource.UsedByPodTemplates(version, f.config), resource.NamedSecrets(version), f.defaultAccount(version), f.usedByRole(version))
 }
 
 // mayUseOthers is false for a kind of which used never returns anything.
 func (f *federation) mayUseOthers() bool {
 	kind := f.ref.GroupKind
-	_, hasPods := podspec.Path(kind)
-	return hasPods || len(f.config.Spec.PathDefinition.PodTemplates) > 0 || kind == resource.RoleKind || kind == resource.ClusterRoleKind
+	return f.hasPods() || resource.NamesSecrets(kind) || kind == resource.RoleKind || kind == resource.ClusterRoleKind
+}
+
+func (f *federation) hasPods() bool {
+	_, builtin := podspec.Path(f.ref.GroupKind)
+	return builtin || len(f.config.Spec.PathDefinition.PodTemplates) > 0
+}
+
+// defaultAccount returns the hub's default ServiceAccount, if a workload's pods may run under it in a namespace that is
+// placed as a whole. A pod gets its account's pull Secrets only when it is created, so the settings must be there first.
+func (f *federation) defaultAccount(workload *unstructured.Unstructured) []resource.Ref {
+	if !f.hasPods() || f.ref.Namespace == "" {
+		return nil
+	}
+	account := resource.DefaultAccount(f.ref.Namespace)
+	neededBefore := slices.ContainsFunc(f.previous.Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == account })
+	// A namespace's lost binding is no order to take the settings from a workload that has its own.
+	travels := placedAsWhole(f.world.Namespace(f.ref.Namespace)) || (neededBefore && !f.withdrawOrdered(""))
+	if !travels || !f.world.HasSource(account) {
+		return nil
+	}
+	// Only its operator knows which account a custom workload's pods get.
+	if pod, _ := podspec.Of(workload); pod != nil && cmp.Or(pod.ServiceAccountName, account.Name) != account.Name {
+		return nil
+	}
+	return []resource.Ref{account}
 }
 
 // neededAmong returns those of some members that have a need.

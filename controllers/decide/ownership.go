@@ -56,8 +56,12 @@ func optedOut(live metav1.Object) bool {
 func (d Delivery) MarkAdopted(live metav1.Object) {
 	live.SetLabels(labels.Merge(live.GetLabels(), labels.Set{corev1alpha1.ManagedLabel: "true"}))
 	live.SetAnnotations(labels.Merge(live.GetAnnotations(), labels.Set{
-		corev1alpha1.HubIDAnnotation: d.HubID, corev1alpha1.SourceUIDAnnotation: string(resource.SourceUID(d.Federated)), corev1alpha1.AdoptedAnnotation: "true",
+		corev1alpha1.HubIDAnnotation: d.HubID, corev1alpha1.SourceUIDAnnotation: string(resource.SourceUID(d.Federated)),
 	}))
+	// A default account stays the member's own, so nothing that its author wrote is replaced.
+	if !d.IsDefaultAccount() {
+		live.SetAnnotations(labels.Merge(live.GetAnnotations(), labels.Set{corev1alpha1.AdoptedAnnotation: "true"}))
+	}
 }
 
 // adoptionAnnotation reads what asks for an adoption. Earlier releases stored the
@@ -77,7 +81,9 @@ func (d Delivery) Adopts(live metav1.Object) *Conflict {
 	}
 	// An import that the hub generated gives way to one that a user wrote, and keeps its address.
 	generatedImport := live.GetLabels()[networkingv1alpha1.GeneratedImportLabel] != "" && d.Type.GVK().GroupKind() == resource.ServiceImportKind
-	if generatedImport {
+	// The hub only adds its settings to a default account, unless another hub has.
+	membersAccount := d.IsDefaultAccount() && live.GetLabels()[corev1alpha1.ManagedLabel] != "true"
+	if generatedImport || membersAccount {
 		return nil
 	}
 	exists := func(format string, args ...any) *Conflict {

@@ -38,8 +38,7 @@ var setOnSite = map[schema.GroupKind][]string{
 
 // ownedWhole are the kinds in which any addition grants something.
 var ownedWhole = []schema.GroupKind{
-	{Group: "networking.k8s.io", Kind: "NetworkPolicy"},
-	resource.RoleKind, resource.ClusterRoleKind, resource.RoleBindingKind, resource.ClusterRoleBindingKind,
+	resource.NetworkPolicyKind, resource.RoleKind, resource.ClusterRoleKind, resource.RoleBindingKind, resource.ClusterRoleBindingKind,
 }
 
 const (

@@ -39,6 +39,21 @@ func (s scope) same(other scope) bool {
 		!slices.ContainsFunc(narrowingAnnotations, func(key string) bool { return s.annotations[key] != other.annotations[key] })
 }
 
+// sentBy returns the members that an object has from a binding with the wanted scope: its own, or
+// that of a workload which it follows, as a ServiceAccount or an Ingress may.
+func (f *federation) sentBy(wanted, own scope, spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
+	if wanted.same(own) {
+		return resource.Placed(spec)
+	}
+	members := sets.New[string]()
+	for _, named := range spec.Follows {
+		if leader := f.world.Federated(resource.LeaderRef(named)); leader != nil && wanted.same(scopeOf(leader)) {
+			maps.Copy(members, resource.Placed(leader.GetSpec()))
+		}
+	}
+	return members
+}
+
 // confineSecret keeps a Secret with a binding of its own from following a workload beyond it.
 func (f *federation) confineSecret(found *leaders, own placement, binding *corev1alpha1.Binding) {
 	secret := scope{*binding, f.source.GetAnnotations()}
@@ -53,9 +68,7 @@ func (f *federation) confineSecret(found *leaders, own placement, binding *corev
 		}
 	}
 	for _, leader := range f.world.Needing(f.ref) {
-		if secret.same(scopeOf(leader)) {
-			maps.Copy(allowed, found.members[resource.SourceRef(leader)])
-		}
+		maps.Copy(allowed, f.sentBy(secret, scopeOf(leader), leader.GetSpec()).Intersection(found.members[resource.SourceRef(leader)]))
 	}
 
 	// An earlier release let it follow anywhere. Those copies get no new data, and go when the user says so.
@@ -82,19 +95,20 @@ func (f *federation) rebalanceOrdered() bool {
 	return token != "" && token != f.storedAnnotation(corev1alpha1.RebalanceAnnotation)
 }
 
-// checkSecrets reports the Secrets that a workload needs in members where their own bindings do not let them go.
-func (f *federation) checkSecrets(needs []corev1alpha1.Need, members sets.Set[string], binding corev1alpha1.Binding) {
-	for _, need := range needs {
+// checkSecrets reports the Secrets that an object needs in members where their own bindings do not let them go.
+func (f *federation) checkSecrets(spec *corev1alpha1.GenericFederatedObjectSpec, members sets.Set[string], binding corev1alpha1.Binding) {
+	for _, need := range spec.Needs {
 		ref := resource.NeedRef(need)
 		if ref.GroupKind != resource.SecretKind {
 			continue
 		}
 		secret := f.world.Federated(ref)
-		if secret == nil || !scopeOf(secret).isOwn() || scopeOf(secret).same(scope{binding, f.source.GetAnnotations()}) {
+		if secret == nil || !scopeOf(secret).isOwn() {
 			continue
 		}
-		if lacking := neededAmong(need, members).Difference(resource.Placed(secret.GetSpec())); len(lacking) > 0 {
-			f.problem(ReasonSecretNotAllowed, "It needs Secret %s in %s, but that Secret has a binding of its own, which does not send it there. Widen that binding, or keep this workload away.",
+		allowed := resource.Placed(secret.GetSpec()).Union(f.sentBy(scopeOf(secret), scope{binding, f.source.GetAnnotations()}, spec))
+		if lacking := neededAmong(need, members).Difference(allowed); len(lacking) > 0 {
+			f.problem(ReasonSecretNotAllowed, "It needs Secret %s in %s, but that Secret has a binding of its own, which does not send it there. Widen that binding, or keep this object away.",
 				need.Name, memberNames(lacking))
 		}
 	}

@@ -96,7 +96,8 @@ func (s *session) awaitChange(ctx context.Context, b *blocker) bool {
 			continue
 		}
 		edited := now.GetGeneration() != b.GetGeneration() || !maps.Equal(now.GetLabels(), b.GetLabels()) || len(now.GetOwnerReferences()) != len(b.GetOwnerReferences())
-		if change.Type == watch.Deleted || resource.Finished(now) || edited {
+		// A ServiceAccount has no generation to tell of an edit.
+		if change.Type == watch.Deleted || resource.Finished(now) || edited || b.ref.GroupKind == resource.ServiceAccountKind {
 			return true
 		}
 	}

@@ -58,7 +58,8 @@ func (s *session) pendingPrerequisite(t task) (resource.Ref, bool) {
 
 func (s *session) followsHere(ref resource.Ref) bool {
 	source := s.Catalog.Stored(ref)
-	return source != nil && slices.ContainsFunc(source.Leaders, s.placedHere) && decide.MayFollow(source.Decode())
+	// Not every EndpointSlice follows its Service, and no pod needs one to start.
+	return source != nil && ref.GroupKind != resource.EndpointSliceKind && slices.ContainsFunc(source.Leaders, s.placedHere) && decide.MayFollow(source.Decode())
 }
 
 func (s *session) placedHere(ref resource.Ref) bool {

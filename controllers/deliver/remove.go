@@ -74,6 +74,8 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		return s.release(ctx, t, live)
 	case t.ref.GroupKind == resource.NamespaceKind:
 		return s.removeNamespace(ctx, t, live, why)
+	case t.IsDefaultAccount():
+		return s.withdrawSettings(ctx, t, live, why)
 	case live.GetDeletionTimestamp() == nil:
 		if instead, err := s.prepareDeletion(ctx, t, live, why); err != nil {
 			return deletionFailed(err)

@@ -31,14 +31,11 @@ const (
 	stuckAfter = 30 * time.Second
 )
 
-var (
-	pods              = corev1.SchemeGroupVersion.WithResource("pods")
-	networkPolicyKind = schema.GroupKind{Group: "networking.k8s.io", Kind: "NetworkPolicy"}
-)
+var pods = corev1.SchemeGroupVersion.WithResource("pods")
 
 // userResources are listed row by row, owners first, so that what is handed from one row to the next is never missed.
 var userResources = [][]schema.GroupVersionResource{
-	{appsv1.SchemeGroupVersion.WithResource("deployments"), batchv1.SchemeGroupVersion.WithResource("cronjobs")},
+	append([]schema.GroupVersionResource{appsv1.SchemeGroupVersion.WithResource("deployments"), batchv1.SchemeGroupVersion.WithResource("cronjobs")}, secretUserResources...),
 	{
 		appsv1.SchemeGroupVersion.WithResource("replicasets"), appsv1.SchemeGroupVersion.WithResource("daemonsets"),
 		corev1.SchemeGroupVersion.WithResource("replicationcontrollers"), statefulSets, jobs,
@@ -46,7 +43,7 @@ var userResources = [][]schema.GroupVersionResource{
 	{pods},
 }
 
-// user is an unfinished pod, or a workload that can start one.
+// user is an unfinished pod, a workload that can start one, or one of the secretUsers.
 type user struct {
 	*blocker
 	// uses includes the default ServiceAccount.
@@ -63,6 +60,9 @@ func (s *session) awaitUsers(ctx context.Context, t task, live *unstructured.Uns
 	}
 	if err != nil || len(users) == 0 {
 		return nil, err
+	}
+	if released := s.releaseWithOrphan(ctx, t, live, users); released != nil {
+		return released, nil
 	}
 	if why == unjoined {
 		leaving, err := s.leavingUsers(ctx, t.ref.Namespace, users)
@@ -105,12 +105,17 @@ func isStuck(u user) bool {
 func (s *session) usersOf(ctx context.Context, t task, live *unstructured.Unstructured) ([]user, error) {
 	switch t.ref.GroupKind {
 	case resource.ConfigMapKind, resource.SecretKind, resource.ServiceAccountKind:
-		return s.findUsers(ctx, t, t.ref.Namespace, func(u user) bool { return slices.Contains(u.uses, t.ref) })
+		users, err := s.findUsers(ctx, t, t.ref.Namespace, func(u user) bool { return slices.Contains(u.uses, t.ref) })
+		// The member's own pods keep their default account in any case, and have no claim to the hub's settings.
+		if err == nil && resource.IsDefaultAccount(t.ref) {
+			return s.leavingUsers(ctx, t.ref.Namespace, users)
+		}
+		return users, err
 	case resource.ServiceKind:
 		if selector, found := resource.PodSelector(live, "spec.selector"); found {
 			return s.leavingMatches(ctx, t, selector)
 		}
-	case networkPolicyKind:
+	case resource.NetworkPolicyKind:
 		if selector, found := resource.PodSelector(live, "spec.podSelector"); found {
 			return s.leavingMatches(ctx, t, selector)
 		}
@@ -147,7 +152,7 @@ func (s *session) usersOfListed(ctx context.Context, t task) ([]user, error) {
 // leavingMatches returns the leaving users whose pods a selector matches. Pods that stay hold nothing in this way, or it could never be taken from them.
 func (s *session) leavingMatches(ctx context.Context, t task, selectors ...labels.Selector) ([]user, error) {
 	selected, err := s.findUsers(ctx, t, t.ref.Namespace, func(u user) bool {
-		return slices.ContainsFunc(selectors, func(selector labels.Selector) bool { return selector.Matches(u.podLabels) })
+		return !resource.NamesSecrets(u.ref.GroupKind) && slices.ContainsFunc(selectors, func(selector labels.Selector) bool { return selector.Matches(u.podLabels) })
 	})
 	if err != nil {
 		return nil, err
@@ -159,7 +164,7 @@ func (s *session) leavingMatches(ctx context.Context, t task, selectors ...label
 func (s *session) usersOfBinding(ctx context.Context, t task, binding *unstructured.Unstructured) (all []user, err error) {
 	for _, account := range resource.ServiceAccountSubjects(binding) {
 		users, err := s.findUsers(ctx, t, account.Namespace, func(u user) bool { return slices.Contains(u.uses, account) })
-		if err == nil && !s.leaves(s.Catalog.Federated(account)) {
+		if accountStays := resource.IsDefaultAccount(account) || !s.leaves(s.Catalog.Federated(account)); err == nil && accountStays {
 			users, err = s.leavingUsers(ctx, account.Namespace, users)
 		}
 		if err != nil {
@@ -264,6 +269,9 @@ func (s *session) listUsers(ctx context.Context, gvr schema.GroupVersionResource
 	objects, version, err := s.listWhole(ctx, gvr, namespace)
 	if err != nil {
 		return nil, err
+	}
+	if slices.Contains(secretUserResources, gvr) {
+		return s.secretUsers(gvr, objects, version), nil
 	}
 	for _, object := range objects {
 		if !mayRunPods(object) {

@@ -24,11 +24,8 @@ const (
 	ReasonMisplacedLabel = "MisplacedLabel"
 )
 
-const (
-	helmHookAnnotation = "helm.sh/hook"
-	// mostGets is how many sources of a kind are read one by one. For more, the kind is listed.
-	mostGets = 10
-)
+// mostGets is how many sources of a kind are read one by one. For more, the kind is listed.
+const mostGets = 10
 
 // workloadTypes are the type configs of the kinds that run pods.
 func workloadTypes(contents *snapshot.Contents) (configs []*corev1alpha1.FederatedTypeConfig) {
@@ -43,7 +40,7 @@ func workloadTypes(contents *snapshot.Contents) (configs []*corev1alpha1.Federat
 // standsAlone reports whether a source is a workload in its own right. What a controller made is
 // part of its owner, and Helm leaves the Jobs and Pods of its hooks behind.
 func standsAlone(source metav1.Object) bool {
-	return source.GetDeletionTimestamp() == nil && metav1.GetControllerOfNoCopy(source) == nil && source.GetAnnotations()[helmHookAnnotation] == ""
+	return source.GetDeletionTimestamp() == nil && metav1.GetControllerOfNoCopy(source) == nil && source.GetAnnotations()[resource.HelmHookAnnotation] == ""
 }
 
 // readUndecided returns the workloads that have no federated object. It leaves out a kind that
@@ -137,7 +134,7 @@ func nearMisses(ref Ref, source *unstructured.Unstructured) []Problem {
 
 func (s *State) namespaceNearMisses(name string) []Problem {
 	namespace := s.Namespaces[name]
-	if namespace == nil || resource.ReservedNamespace(name) {
+	if namespace == nil || !resource.TakesDefaultPolicies(name) {
 		return nil
 	}
 	const effect, objectLabel = "Its workloads are placed nowhere.", corev1alpha1.PropagationPolicyNameLabel

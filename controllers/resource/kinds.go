@@ -39,6 +39,9 @@ var (
 	MutatingWebhookKind    = schema.GroupKind{Group: "admissionregistration.k8s.io", Kind: "MutatingWebhookConfiguration"}
 	ValidatingWebhookKind  = schema.GroupKind{Group: "admissionregistration.k8s.io", Kind: "ValidatingWebhookConfiguration"}
 	APIServiceKind         = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
+	EndpointsKind          = schema.GroupKind{Kind: "Endpoints"}
+	EndpointSliceKind      = schema.GroupKind{Group: "discovery.k8s.io", Kind: "EndpointSlice"}
+	NetworkPolicyKind      = schema.GroupKind{Group: "networking.k8s.io", Kind: "NetworkPolicy"}
 	ServiceImportKind      = schema.GroupKind{Group: "multicluster.x-k8s.io", Kind: "ServiceImport"}
 )
 
@@ -47,10 +50,21 @@ func HubGroup(group string) bool {
 	return slices.Contains([]string{corev1alpha1.GroupName, infrastructurev1alpha1.GroupName, networkingv1alpha1.GroupName, schedulingv1alpha1.GroupName}, group)
 }
 
-// ReservedNamespace reports whether a namespace is a system one, on which default policies and Placements have no effect.
+// ReservedNamespace reports whether a namespace is a system one, which is never placed as a whole.
 func ReservedNamespace(name string) bool {
 	return strings.HasPrefix(name, "kube-") || name == "kcp-system" || name == corev1alpha1.SystemNamespace
 }
+
+// TakesDefaultPolicies reports whether the labels that name a namespace's default policies have any effect on it.
+func TakesDefaultPolicies(name string) bool {
+	return !ReservedNamespace(name) || name == metav1.NamespaceSystem
+}
+
+// DefaultAccount is the ServiceAccount that every cluster makes in each namespace.
+func DefaultAccount(namespace string) Ref { return Ref{ServiceAccountKind, namespace, "default"} }
+
+// IsDefaultAccount reports whether an object is its namespace's DefaultAccount.
+func IsDefaultAccount(ref Ref) bool { return ref == DefaultAccount(ref.Namespace) }
 
 // Builtin reports whether Kubernetes or the hub made an object, so that every cluster has its own.
 func Builtin(ref Ref, object metav1.Object) bool {
@@ -62,7 +76,7 @@ func Builtin(ref Ref, object metav1.Object) bool {
 	case ConfigMapKind:
 		return ref.Name == "kube-root-ca.crt"
 	case ServiceAccountKind:
-		return ref.Name == "default"
+		return IsDefaultAccount(ref)
 	case ServiceKind:
 		return ref.Key() == "default/kubernetes"
 	case ClusterRoleKind, ClusterRoleBindingKind:

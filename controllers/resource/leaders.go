@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -12,7 +13,7 @@ import (
 )
 
 // ReferencedLeaders are the objects that a source names and follows to members: a role
-// binding's ServiceAccounts, a webhook's Service, an autoscaler's target, and
+// binding's ServiceAccounts, a webhook's or an EndpointSlice's Service, an autoscaler's target, and
 // the CronJob that a Job was made from.
 func ReferencedLeaders(source *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) []Ref {
 	ref := RefOf(source)
@@ -29,6 +30,10 @@ func ReferencedLeaders(source *unstructured.Unstructured, config *corev1alpha1.F
 	case JobKind:
 		if owner := metav1.GetControllerOfNoCopy(source); owner != nil && owner.Kind == CronJobKind.Kind {
 			return []Ref{{CronJobKind, ref.Namespace, owner.Name}}
+		}
+	case EndpointSliceKind:
+		if name := source.GetLabels()[discoveryv1.LabelServiceName]; name != "" {
+			return []Ref{{ServiceKind, ref.Namespace, name}}
 		}
 	case MutatingWebhookKind, ValidatingWebhookKind:
 		for _, webhook := range ListAt(source.Object, "webhooks") {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -34,28 +35,44 @@ func Provided(ref Ref, object, namespace metav1.Object) bool {
 	}
 	switch ref.GroupKind {
 	case ConfigMapKind:
-		return labels[trustBundleLabel] != ""
+		// Istio's root certificate can be given another name, but keeps this label.
+		return labels[trustBundleLabel] != "" || labels["istio.io/config"] == "true"
+	case RoleBindingKind, NetworkPolicyKind, networkAttachmentKind:
+		// OpenShift Service Mesh copies these into each namespace of a mesh.
+		return labels["maistra.io/member-of"] != ""
 	case SecretKind:
 		// A ServiceAccount's tokens and pull secrets go with it, and it counts for itself.
 		return annotations["kubernetes.io/service-account.name"] != "" || annotations["openshift.io/internal-registry-auth-token.service-account"] != "" || labels[trustBundleLabel] != ""
 	case ServiceImportKind:
 		return labels[networkingv1alpha1.GeneratedImportLabel] != ""
-	case schema.GroupKind{Group: "discovery.k8s.io", Kind: "EndpointSlice"}:
-		manager := labels["endpointslice.kubernetes.io/managed-by"]
-		return strings.HasSuffix(manager, "-controller.k8s.io") || manager == networkingv1alpha1.EndpointSliceDispatchController
+	case EndpointSliceKind:
+		return GeneratedSlice(object)
 	case schema.GroupKind{Group: "operators.coreos.com", Kind: "ClusterServiceVersion"}:
 		return labels["olm.copiedFrom"] != ""
 	}
 	return false
 }
 
+// GeneratedSlice reports whether Kubernetes or the hub's networking made an EndpointSlice, as they do in each member.
+func GeneratedSlice(slice metav1.Object) bool {
+	manager := slice.GetLabels()[discoveryv1.LabelManagedBy]
+	return strings.HasSuffix(manager, "-controller.k8s.io") || manager == networkingv1alpha1.EndpointSliceDispatchController
+}
+
 // trustBundleLabel is on the CA bundles that trust-manager writes to every namespace.
 const trustBundleLabel = "trust.cert-manager.io/bundle"
 
 var (
-	providedAnywhere = map[schema.GroupKind][]string{ConfigMapKind: {"istio-ca-root-cert", "istio-ca-crl", "openshift-service-ca.crt"}}
+	networkAttachmentKind = schema.GroupKind{Group: "k8s.cni.cncf.io", Kind: "NetworkAttachmentDefinition"}
+
+	providedAnywhere = map[schema.GroupKind][]string{
+		ConfigMapKind: {"istio-ca-root-cert", "istio-ca-crl", "openshift-service-ca.crt"},
+		// Under Multus, a mesh's network plugin needs one of these in each namespace.
+		networkAttachmentKind: {"istio-cni", "kuma-cni", "linkerd-cni"},
+	}
 
 	providedByOpenShift = map[schema.GroupKind][]string{
+		ConfigMapKind:      {"odh-trusted-ca-bundle", "odh-kserve-custom-ca-bundle"},
 		ServiceAccountKind: {"builder", "deployer", "pipeline"},
 		RoleBindingKind:    {"system:image-pullers", "system:image-builders", "system:deployers", "openshift-pipelines-edit", "pipelines-scc-rolebinding"},
 	}
@@ -67,6 +84,9 @@ const (
 	// KeptAnnotation on a member that has been unjoined with its copies lists what stays in it, one object a line.
 	KeptAnnotation = "flotilla.sh/kept"
 )
+
+// HelmHookAnnotation is on the objects that Helm makes around a release's installation, upgrade, test or deletion.
+const HelmHookAnnotation = "helm.sh/hook"
 
 // ProblemLabel marks a Warning event that is kept for as long as the hub cannot
 // read or write the event's object, and so cannot report that in its status.

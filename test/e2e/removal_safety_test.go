@@ -260,6 +260,8 @@ func TestANamespaceStaysForWhatBelongsToAMembersOwnOwner(t *testing.T) {
 	tenant := removalCreate(a.in(1).clusterWide(), `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: `+a.namespace+`}}`)
 	removalCreate(a.in(1), removalClaim("theirs"), removalOwner(tenant.GetAPIVersion(), tenant.GetKind(), tenant))
 	removalCreate(a.in(2), `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio-ca-root-cert}}`)
+	removalCreate(a.in(2), `{apiVersion: v1, kind: ConfigMap, metadata: {name: renamed-root-cert, labels: {istio.io/config: "true"}}}`)
+	removalCreate(a.in(2), `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: istio-mesh, labels: {maistra.io/member-of: istio-system}}}`)
 
 	deleteObject[corev1.Namespace](a.clusterWide(), a.namespace)
 	awaitAbsent[corev1.Namespace](a.in(2).clusterWide(), a.namespace)

@@ -125,6 +125,22 @@ func TestHelmRunsUnmodifiedChartsAcrossTheFleet(t *testing.T) {
 		})
 	}
 
+	t.Run("kube-system", func(t *testing.T) {
+		t.Parallel()
+		r := release{t, hub, "kube-system"}
+		hub.Kubectl("apply", "-f", "-").Input(helmPolicy(r.namespace, "schedulingMode: Duplicate, placement: [{cluster: member-3}]")).Must(t)
+		hub.Kubectl("create", "configmap", "plain", "--namespace", r.namespace).Must(t)
+
+		r.helm("install", "web", chart, "--wait", "--set", "image.tag=v1")
+		assert.Equal(t, []string{"-", "-", "1×v1"}, r.running(members))
+		assert.Contains(t, r.helm("test", "web"), "Succeeded")
+		r.kubectl(3, "get", "configmap/plain").Fails(t)
+		assert.Contains(t, hub.Flotilla("explain", "configmap/plain", "--namespace", r.namespace).Must(t), "only the objects of Helm releases")
+
+		r.helm("uninstall", "web", "--wait")
+		assert.Equal(t, []string{"-", "-", "-"}, r.running(members))
+	})
+
 	t.Run("awkward", func(t *testing.T) {
 		t.Parallel()
 		r := release{t, hub, "awkward"}

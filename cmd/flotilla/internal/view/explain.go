@@ -121,13 +121,17 @@ func annotationLines(source *unstructured.Unstructured) []string {
 
 func (s state) explainUnpropagated(ctx context.Context, hub client.Reader, ref overview.Ref, source *unstructured.Unstructured, problems []overview.Problem) *Explanation {
 	e := &Explanation{Health: overview.Unplaced, Problems: problems}
-	binding := decide.Bind(s.World(ctx, hub), source)
+	world := s.World(ctx, hub)
+	binding, leftBehind := decide.Bind(world, source), decide.LeftBehind(world, source)
 	switch {
 	case resource.HubGroup(ref.Group):
 		e.Health, e.Summary = overview.Healthy, fmt.Sprintf("A %s instructs the hub, and stays there.", ref.Kind)
 		if strings.HasSuffix(ref.Kind, "Policy") {
 			e.note("Objects that it applies to", shortList(s.boundTo(ref)))
 		}
+		e.next("To see it:", kubectl(ref, "get", "-o", "yaml"))
+	case leftBehind != "":
+		e.Summary = leftBehind
 		e.next("To see it:", kubectl(ref, "get", "-o", "yaml"))
 	case resource.KeptOnHub(source) || resource.Builtin(ref.Source(), source) && binding.Via == "":
 		e.Health, e.Summary = overview.Healthy, "It stays on the hub: every cluster has its own, or it belongs to the hub."
