@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // memoryAPI is as much of a member's API server as the controller uses. It is a
@@ -40,6 +41,8 @@ type memoryAPI struct {
 	// hang makes writes wait for ever, and watchLag delays each event.
 	hang     bool
 	watchLag time.Duration
+	// onlyPreferClose makes it refuse any other trafficDistribution, as Kubernetes 1.31 to 1.33 do.
+	onlyPreferClose bool
 	// writes are the hub's, as "METHOD resource/namespace/name".
 	writes []string
 }
@@ -156,7 +159,11 @@ func (a *memoryAPI) serveObject(r *http.Request, prefix, name string) (any, erro
 	}
 	key := prefix + sent.GetName()
 	a.writes = append(a.writes, r.Method+" "+key)
+	distribution, _, _ := unstructured.NestedString(sent.Object, "spec", "trafficDistribution")
 	switch {
+	case a.onlyPreferClose && prefix == "services/"+web.Namespace+"/" && distribution != "" && distribution != "PreferClose":
+		unsupported := field.NotSupported(field.NewPath("spec", "trafficDistribution"), distribution, []string{"PreferClose"})
+		return apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, key, field.ErrorList{unsupported}), nil
 	case r.Method == http.MethodPost && a.objects[key] != nil:
 		return apierrors.NewAlreadyExists(schema.GroupResource{}, key), nil
 	case r.Method != http.MethodPost && sent.GetResourceVersion() != before.GetResourceVersion():

@@ -3,6 +3,7 @@ package services
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,11 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/services/plan"
 )
 
 const (
@@ -250,6 +253,43 @@ func TestExportsAndImports(t *testing.T) {
 		for _, resource := range []string{"serviceimports", "services", "endpointslices"} {
 			assert.Empty(t, objectsIn[metav1.PartialObjectMetadata](f, "pune", resource))
 		}
+	})
+
+	withFleet(t, "an older member gets the nearest trafficDistribution that it knows", func(t *testing.T, f *testFleet) {
+		pune := f.apis["pune"]
+		pune.locked(func() { pune.onlyPreferClose = true })
+		export := func(distribution string) {
+			f.put("lima", `{apiVersion: v1, kind: Service, metadata: {namespace: shop, name: web}, spec: {ports: [{name: http, port: 80, protocol: TCP}], trafficDistribution: `+distribution+`}}`)
+			advance(time.Second)
+		}
+		derived := func(member string) string {
+			services := objectsIn[corev1.Service](f, member, "services")
+			i := slices.IndexFunc(services, func(s corev1.Service) bool { return plan.IsDerived(&s) })
+			require.GreaterOrEqual(t, i, 0)
+			assert.True(t, meta.IsStatusConditionTrue(objectsIn[mcsv1beta1.ServiceImport](f, member, "serviceimports")[0].Status.Conditions, "Ready"))
+			return ptr.Deref(services[i].Spec.TrafficDistribution, "")
+		}
+		export("PreferSameZone")
+		f.put("lima", `{apiVersion: multicluster.x-k8s.io/v1beta1, kind: ServiceExport, metadata: {namespace: shop, name: web}}`)
+		f.publish("lima", limaPod)
+		f.start()
+		assert.Equal(t, "PreferSameZone", derived("lima"))
+		assert.Equal(t, "PreferClose", derived("pune"))
+		export("PreferSameRack")
+		assert.Empty(t, derived("pune"))
+		export("PreferSameNode")
+		assert.Equal(t, "PreferClose", derived("pune"))
+
+		f.stop()
+		pune.takeWrites()
+		f.start()
+		assert.Empty(t, pune.takeWrites(), "a restart does not ask again")
+
+		pune.locked(func() { pune.onlyPreferClose = false })
+		f.stop()
+		f.clusters["pune"].Status.KubernetesVersion = "v1.34.0"
+		f.start()
+		assert.Equal(t, "PreferSameNode", derived("pune"))
 	})
 
 	for _, refused := range []string{"serviceimports", "serviceexports"} {

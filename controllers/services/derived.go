@@ -41,16 +41,41 @@ func (r *memberReconciler) reconcileDerived(ctx context.Context, service types.N
 	if live == nil {
 		return r.createDerived(ctx, wanted, imp)
 	}
-	next := plan.DerivedUpdate(wanted, live)
-	if next == nil {
+	updated, err := r.withFallback(plan.AsAccepted(wanted, live, r.version()), func(wanted *corev1.Service) (*corev1.Service, error) {
+		if next := plan.DerivedUpdate(wanted, live); next != nil {
+			return r.member.Kube.CoreV1().Services(service.Namespace).Update(ctx, next, metav1.UpdateOptions{})
+		}
 		return live, nil
-	}
-	updated, err := r.member.Kube.CoreV1().Services(service.Namespace).Update(ctx, next, metav1.UpdateOptions{})
+	})
 	if err != nil {
 		return live, fmt.Errorf("update Service %s: %w", live.Name, err)
 	}
-	awaitCache(ctx, r.services.WaitFor, updated)
+	if updated != live {
+		awaitCache(ctx, r.services.WaitFor, updated)
+	}
 	return updated, nil
+}
+
+// withFallback writes a derived Service, and again with an older trafficDistribution if the member refuses its own.
+// The member's version does not tell, since a feature gate decides.
+func (r *memberReconciler) withFallback(wanted *corev1.Service, write func(*corev1.Service) (*corev1.Service, error)) (*corev1.Service, error) {
+	written, err := write(wanted)
+	if apierrors.IsInvalid(err) && strings.Contains(err.Error(), "trafficDistribution") {
+		if older := plan.Fallback(wanted, r.version()); older != nil {
+			return write(older)
+		}
+	}
+	return written, err
+}
+
+// version is the member's Kubernetes version, or empty while that is not known.
+func (r *memberReconciler) version() string {
+	for _, cluster := range r.controller.Catalog.Members() {
+		if cluster.Name == r.member.Name {
+			return cluster.Status.KubernetesVersion
+		}
+	}
+	return ""
 }
 
 // dryRunReplacement checks that the member would accept the addresses and families of an import that a user wrote, before the working Service is deleted.
@@ -63,7 +88,7 @@ func (r *memberReconciler) dryRunReplacement(ctx context.Context, wanted, workin
 	if len(trial.Spec.ClusterIPs) > 0 && (plan.OwnsIPs(imp) || slices.ContainsFunc(trial.Spec.ClusterIPs, func(ip string) bool { return slices.Contains(working.Spec.ClusterIPs, ip) })) {
 		trial.Spec.ClusterIP, trial.Spec.ClusterIPs = "", nil
 	}
-	if _, err := r.member.Kube.CoreV1().Services(trial.Namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+	if _, err := r.createService(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 		return fmt.Errorf("replace Service %s, which stays: %w", working.Name, err)
 	}
 	return nil
@@ -79,18 +104,23 @@ func (r *memberReconciler) createDerived(ctx context.Context, wanted *corev1.Ser
 	if other := r.services.Get(watch.NameOf(wanted)); other != nil && !plan.IsDerived(other) {
 		return nil, fmt.Errorf("create Service %s: somebody else's has that name", wanted.Name)
 	}
-	services := r.member.Kube.CoreV1().Services(wanted.Namespace)
-	created, err := services.Create(ctx, wanted, metav1.CreateOptions{})
+	created, err := r.createService(ctx, wanted, metav1.CreateOptions{})
 	if apierrors.IsInvalid(err) && len(wanted.Spec.ClusterIPs) > 0 && plan.OwnsIPs(imp) {
 		// The import's old address has gone to another Service, so let the member choose a new one.
 		wanted.Spec.ClusterIP, wanted.Spec.ClusterIPs = "", nil
-		created, err = services.Create(ctx, wanted, metav1.CreateOptions{})
+		created, err = r.createService(ctx, wanted, metav1.CreateOptions{})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("create Service %s: %w", wanted.Name, err)
 	}
 	awaitCache(ctx, r.services.WaitFor, created)
 	return created, nil
+}
+
+func (r *memberReconciler) createService(ctx context.Context, wanted *corev1.Service, options metav1.CreateOptions) (*corev1.Service, error) {
+	return r.withFallback(wanted, func(service *corev1.Service) (*corev1.Service, error) {
+		return r.member.Kube.CoreV1().Services(service.Namespace).Create(ctx, service, options)
+	})
 }
 
 func (r *memberReconciler) deleteDerived(ctx context.Context, derived *corev1.Service) error {

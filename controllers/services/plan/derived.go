@@ -145,6 +145,7 @@ func CanUpdate(wanted, live *corev1.Service, imp *mcsv1beta1.ServiceImport) bool
 func DerivedUpdate(wanted, live *corev1.Service) *corev1.Service {
 	next := live.DeepCopy()
 	next.OwnerReferences = wanted.OwnerReferences
+	delete(next.Annotations, fallbackAnnotation)
 	next.Labels, next.Annotations = labels.Merge(next.Labels, wanted.Labels), labels.Merge(next.Annotations, wanted.Annotations)
 	to, from := &next.Spec, wanted.Spec.DeepCopy()
 	to.Type, to.Selector, to.Ports = from.Type, nil, from.Ports

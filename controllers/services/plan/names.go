@@ -31,6 +31,8 @@ const (
 	markedUnreadyAnnotation = "flotilla.sh/silenced"
 	// digestAnnotation fingerprints what was sent, which an older member may not store whole.
 	digestAnnotation = "flotilla.sh/digest"
+	// fallbackAnnotation fingerprints the value that a member refused in a derived Service, and the member's version then.
+	fallbackAnnotation = "flotilla.sh/fallback"
 	// allocatedAnnotation holds the spec.ips that the hub gave an import.
 	allocatedAnnotation      = "flotilla.sh/allocated-ips"
 	labelKeysAnnotation      = "flotilla.sh/exported-labels"
