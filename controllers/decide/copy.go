@@ -121,8 +121,12 @@ func (d Delivery) sent(live *unstructured.Unstructured) (*unstructured.Unstructu
 	if live != nil {
 		object.SetFinalizers(live.GetFinalizers())
 	}
-	if err := override.Apply(object, patchesFor(spec, d.Type, d.Member)); err != nil {
+	patches := patchesFor(spec, d.Type, d.Member)
+	if err := override.Apply(object, patches); err != nil {
 		return nil, err
+	}
+	if len(patches) > 0 {
+		dropOutdatedDefaults(object, template.Raw)
 	}
 
 	finalizers := sets.New(object.GetFinalizers()...)

@@ -98,6 +98,7 @@ var dropAllocated = map[schema.GroupKind]func(template, source *unstructured.Uns
 	resource.JobKind:     dropJobSelector,
 	resource.PodKind: func(template, _ *unstructured.Unstructured) {
 		unstructured.RemoveNestedField(template.Object, "spec", "ephemeralContainers")
+		dropMergedLabelKeys(template)
 	},
 	resource.ClusterRoleKind: func(template, _ *unstructured.Unstructured) {
 		if template.Object["aggregationRule"] != nil {
