@@ -64,6 +64,11 @@ func (p *Plane) builtInResources(generic *genericserver.Config, api *apiServer) 
 		case provider.GroupName() == "":
 			// Listing these would probe a scheduler's and a controller manager's ports.
 			delete(versions["v1"], "componentstatuses")
+			if p.config.Role == Hub {
+				if err := allowShrinkingClaims(versions["v1"]["persistentvolumeclaims"]); err != nil {
+					return err
+				}
+			}
 			if _, api.repairServices, err = provider.(genericserver.PostStartHookProvider).PostStartHook(); err != nil {
 				return err
 			}

@@ -103,6 +103,9 @@ func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admissi
 	if !ok || a.GetSubresource() != "" {
 		return nil
 	}
+	if err := validateShrink(ctx, a, state); err != nil {
+		return err
+	}
 	var mistakes, warnings []string
 	var err error
 	// Skipping this grants nothing, since a stored value that cannot be read stalls its object.

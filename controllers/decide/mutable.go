@@ -6,6 +6,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -35,6 +36,7 @@ func holdBack(object, live *unstructured.Unstructured) {
 	switch object.GroupVersionKind().GroupKind() {
 	case resource.PVCKind:
 		keepUnboundSize(object.Object, live.Object)
+		keepExpandedSize(object.Object, live.Object)
 	case resource.JobKind:
 		// A Job that was adopted in a member older than Kubernetes 1.27 lacks this label.
 		if path := []string{"spec", "template", "metadata", "labels", batchv1.JobNameLabel}; resource.ValueAt(live.Object, path...) == nil {
@@ -49,6 +51,19 @@ func keepUnboundSize(object, live map[string]any) {
 		keep(object, live, "spec.resources.requests.storage")
 		unstructured.RemoveNestedField(object, "spec", "volumeAttributesClassName")
 		keep(object, live, "spec.volumeAttributesClassName")
+	}
+}
+
+// keepExpandedSize serves an expansion that is taken back because another member refused it. A member that has accepted it
+// lets the request go down only as far as it stays above the volume's capacity.
+func keepExpandedSize(object, live map[string]any) {
+	size := func(claim map[string]any, path ...string) *apiresource.Quantity {
+		quantity, _ := apiresource.ParseQuantity(resource.StringAt(claim, append(path, "storage")...)) // It is zero if there is none.
+		return &quantity
+	}
+	wanted := size(object, "spec", "resources", "requests")
+	if !wanted.IsZero() && wanted.Cmp(*size(live, "spec", "resources", "requests")) < 0 && wanted.Cmp(*size(live, "status", "capacity")) <= 0 {
+		keep(object, live, "spec.resources.requests.storage")
 	}
 }
 
