@@ -15,6 +15,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/merge"
+	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/redact"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -95,7 +96,7 @@ func (s *session) applyUnwatched(ctx context.Context, t task, failure error) out
 	}
 	attempt := s.applyAhead(ctx, t)
 	o := resultOf(corev1alpha1.CachedRetrievalFailed, "The hub cannot watch this kind there, so it sees neither the copy's health nor changes to it: "+failure.Error())
-	o.Written, o.err = attempt.Written, attempt.err
+	o.Written, o.err, o.noticed = attempt.Written, attempt.err, attempt.noticed
 	if attempt.after > 0 {
 		o.after = unwatchedPoll
 	}
@@ -141,10 +142,11 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	t.StartAtScale(wanted, func(member string) *unstructured.Unstructured {
 		return s.State(member, t.ref, t.Federated).Copy.Decode()
 	})
-	created, err := t.client.Create(ctx, wanted, metav1.CreateOptions{FieldManager: resource.FieldManager})
+	writing, warnings := member.WithWarnings(ctx)
+	created, err := t.client.Create(writing, wanted, metav1.CreateOptions{FieldManager: resource.FieldManager})
 	if err == nil {
 		s.noteRepair(t, hash, damage{deleted: true})
-		return s.accept(t, hash, created)
+		return s.afterCreate(t, s.accept(t, hash, created), reply{wanted, created, *warnings})
 	}
 	// A member validates, admits and allocates before it notices that the name is taken.
 	live, getErr := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
@@ -194,7 +196,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	case err != nil:
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
 	case last.Matches(hash, wanted, live):
-		return s.accept(t, hash, live)
+		return s.withUnreported(t, s.accept(t, hash, live), live)
 	case t.fromCache:
 		return s.applyUncached(ctx, t, hash)
 	}
@@ -202,7 +204,8 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	if later, held := s.holdRepair(t, hash, found); held {
 		return later
 	}
-	updated, err := s.write(ctx, t, live, wanted)
+	writing, warnings := member.WithWarnings(ctx)
+	updated, err := s.write(writing, t, live, wanted)
 	if apierrors.IsNotFound(err) {
 		return outcome{err: err}
 	}
@@ -212,7 +215,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	if !decide.SameCopy(updated, live) {
 		s.noteRepair(t, hash, found)
 	}
-	return s.accept(t, hash, updated)
+	return s.afterUpdate(t, s.accept(t, hash, updated), reply{wanted, updated, *warnings})
 }
 
 // merge returns what to write over a copy, or over an object that is being adopted, and what that would undo.

@@ -109,6 +109,8 @@ type Deliverer struct {
 	Delay   prometheus.Observer
 	HubID   string
 
+	// served holds the UID of each member that has had a session.
+	served sync.Map
 	// sessions holds a *session by member name.
 	sessions    sync.Map
 	mu          sync.RWMutex

@@ -60,6 +60,7 @@ func (f *testFleet) Each(run func(context.Context, *member.Member)) {
 	for name, cluster := range f.members {
 		go run(f.t.Context(), &member.Member{
 			Name: name, UID: f.Catalog.Member(name).UID, Dynamic: cluster.Dynamic, Metadata: cluster.Metadata, Kube: discoverable{cluster.Kube}, Interrupted: f.interrupted.Load,
+			APIRevision: func(string) string { return "unchanged" },
 		})
 	}
 }

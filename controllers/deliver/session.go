@@ -46,6 +46,11 @@ type session struct {
 	// readings has the latest reading of each namespace's pods, for a moment.
 	readings map[string]*usersReading
 
+	// rechecks holds, by Ref, the recheck of each copy that has dropped fields or warnings.
+	rechecks sync.Map
+	// returned says that the member has had a session before, since the hub started.
+	returned bool
+
 	blockers  blockerWatches
 	departure departure
 }
@@ -69,6 +74,7 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{}, accepted: map[resource.Ref]acceptance{}, fights: map[resource.Ref]*fight{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{}, readings: map[string]*usersReading{},
 	}
+	_, s.returned = d.served.LoadOrStore(m.UID, true)
 	d.sessions.Store(m.Name, s)
 	defer d.sessions.Delete(m.Name)
 	all := d.Catalog.AllFederated()
@@ -165,7 +171,7 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 		s.watchBlocker(ctx, ref, outcome.blocker)
 	} else {
 		s.resumeFight(t)
-		outcome = s.showFight(t, s.apply(operation, t, copies))
+		outcome = s.withRecheck(operation, t, s.showFight(t, s.apply(operation, t, copies)))
 	}
 	if errors.Is(outcome.err, member.ErrPaused) {
 		outcome = awaitingResume(s.member.Name, remove)
@@ -223,6 +229,7 @@ func (s *session) publish(ref resource.Ref, result Result, priority queue.Priori
 func (s *session) forget(ref resource.Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.rechecks.Delete(ref)
 	delete(s.results, ref)
 	delete(s.accepted, ref)
 	delete(s.fights, ref)

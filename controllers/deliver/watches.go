@@ -128,8 +128,9 @@ func (s *session) copyChanged(before, after *catalog.Object, initial bool) {
 	s.queue.Add(queue.Normal, ref)
 	s.notify(ref, queue.Normal)
 	// What failed for want of this namespace or CRD need not wait out its backoff.
+	// A namespace's labels also decide what its member warns of.
 	switch {
-	case ref.GroupKind == resource.NamespaceKind && before == nil:
+	case ref.GroupKind == resource.NamespaceKind && after != nil && (before == nil || before.MetadataDigest != after.MetadataDigest):
 		s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedIn(ref.Name))...)
 	case ref.GroupKind == resource.CRDKind && after != nil:
 		if config := s.Catalog.TypeDefinedBy(ref); config != nil {

@@ -56,7 +56,7 @@ func newClients(name string, s settings, agent *tunnel.Server, requestFailed fun
 	}
 
 	c.guard = &guardedTransport{next: c.upstream.Transport, limit: maxReplyBytes, requestFailed: requestFailed}
-	c.config = &rest.Config{Host: config.Host, Transport: compact.Transport(c.guard), QPS: -1, UserAgent: userAgent, WarningHandler: rest.NoWarnings{}}
+	c.config = &rest.Config{Host: config.Host, Transport: compact.Transport(c.guard), QPS: -1, UserAgent: userAgent, WarningHandlerWithContext: warningHandler{}}
 	c.http = &http.Client{Transport: c.config.Transport}
 	protobuf := rest.CopyConfig(c.config)
 	protobuf.ContentType = runtime.ContentTypeProtobuf

@@ -250,7 +250,7 @@ func (c *connection) ensureSession(ctx context.Context) {
 		m.sessions.Add(1)
 		c.stopSession = m.fleet.begin(logr.NewContext(ctx, m.log), &Member{
 			Name: m.name, UID: m.uid, Metadata: c.metadata, Kube: c.kube, Dynamic: c.dynamic,
-			Interrupted: c.interrupted.Load, monitor: m, inventory: c.inventory.Load(),
+			Interrupted: c.interrupted.Load, APIRevision: c.inventory.Load().APIRevision, monitor: m, inventory: c.inventory.Load(),
 		})
 	}
 }

@@ -88,6 +88,10 @@ func (t *gatedTransport) RoundTrip(request *http.Request) (*http.Response, error
 	if request.Method == http.MethodGet || strings.HasSuffix(request.URL.Path, tokenPath) {
 		return t.next.RoundTrip(request)
 	}
+	// A dry run stores nothing, so it needs no run recorded. A pause still keeps it from the member's webhooks.
+	if request.URL.Query().Has("dryRun") && !t.gate.paused() {
+		return t.next.RoundTrip(request)
+	}
 	var err error
 	if t.beforeWrite != nil && !t.gate.paused() {
 		err = t.beforeWrite(request.Context())

@@ -29,6 +29,8 @@ type Member struct {
 	Dynamic  dynamic.Interface
 	// Interrupted reports whether a probe has failed. The member then turns not Ready, or gets a new session.
 	Interrupted func() bool
+	// APIRevision changes with the member's version, and with its CRD of that name. It is empty while either is not known.
+	APIRevision func(crd string) string
 
 	// ctx ends with the session.
 	ctx       context.Context

@@ -175,6 +175,13 @@ func (c *Cluster) Start(ctx context.Context) error {
 	})
 }
 
+// Restart starts the API server anew with more flags, which beat those that it had.
+func (c *Cluster) Restart(ctx context.Context, args ...string) error {
+	c.Stop()
+	c.command = c.command.With(args...)
+	return c.Start(ctx)
+}
+
 // Stop kills the API server, as a crash would.
 func (c *Cluster) Stop() {
 	if c.APIServer != nil {

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -28,7 +29,7 @@ type API struct {
 	Undiscovered []string
 }
 
-// apiExtensions are the resources whose changes change a member's API.
+// apiExtensions are the resources whose changes change a member's API. CRDs come first.
 var apiExtensions = []schema.GroupVersionResource{
 	{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"},
 	{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"},
@@ -58,6 +59,7 @@ func (i *Inventory) runDiscovery(ctx context.Context, running *sync.WaitGroup) {
 		running.Go(func() { cache.Run(ctx, watch.From(i.options.Metadata.Resource(resource), nameOnly)) })
 		extensions = append(extensions, cache)
 	}
+	i.crds.Store(extensions[0])
 
 	cache := discoveryCache{kinds: i.options.KnownKinds}
 	var rechecks []time.Duration
@@ -89,6 +91,19 @@ func (i *Inventory) runDiscovery(ctx context.Context, running *sync.WaitGroup) {
 			time.Sleep(100 * time.Millisecond)
 		}
 	}
+}
+
+// APIRevision changes with the member's version, and with its CRD of that name. It is empty while either is not known.
+func (i *Inventory) APIRevision(crd string) string {
+	api, crds := i.API(), i.crds.Load()
+	if api == nil || crds == nil || crds.State().Listing() {
+		return ""
+	}
+	revision := api.Version + "/"
+	if found := crds.Get(types.NamespacedName{Name: crd}); found != nil {
+		revision += found.ResourceVersion
+	}
+	return revision
 }
 
 func nameOnly(o partial) partial {

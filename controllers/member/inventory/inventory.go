@@ -55,6 +55,7 @@ type Inventory struct {
 	statefulSets    *watch.Cache[*unstructured.Unstructured]
 	capacityChanged atomic.Bool
 	api             atomic.Pointer[API]
+	crds            atomic.Pointer[watch.Cache[partial]]
 	discoveryErr    atomic.Pointer[error]
 }
 
