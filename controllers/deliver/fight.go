@@ -27,6 +27,8 @@ type damage struct {
 	deleted bool
 }
 
+func (d damage) none() bool { return len(d.reverts) == 0 && !d.deleted }
+
 // add keeps the first few reverts only, so that a report settles however many fields are fought over.
 func (d *damage) add(more damage) {
 	d.deleted = d.deleted || more.deleted
@@ -35,6 +37,19 @@ func (d *damage) add(more damage) {
 			d.reverts = append(d.reverts, revert)
 		}
 	}
+}
+
+// repeating is the part that has come back after a repair. Someone's single edit is no part of a fight that goes on beside it.
+func (d damage) repeating(earlier []repair) (again damage) {
+	for _, r := range earlier {
+		again.deleted = again.deleted || (d.deleted && r.deleted)
+		for _, revert := range d.reverts {
+			if slices.ContainsFunc(r.reverts, func(undone merge.Revert) bool { return undone.Path == revert.Path }) {
+				again.reverts = append(again.reverts, revert)
+			}
+		}
+	}
+	return again
 }
 
 type repair struct {
@@ -51,7 +66,7 @@ type fight struct {
 	repairs []repair
 
 	contested bool
-	// over is all that has been damaged since the copy became contested, and in the repairs that led to it.
+	// over is what is fought over. It only grows, so the report stands still.
 	over damage
 	// earlierReport is what an earlier session said of this fight. It stands until this one knows what is fought over.
 	earlierReport string
@@ -67,16 +82,20 @@ func (f *fight) wait(now time.Time, found damage, interval time.Duration) time.D
 			return 0
 		}
 		f.contested, f.peaceSince = true, now
-		for _, earlier := range f.repairs {
-			f.over.add(earlier.damage)
+		for i, earlier := range f.repairs {
+			f.over.add(earlier.repeating(f.repairs[:i]))
 		}
+	}
+	f.over.add(found.repeating(f.repairs))
+	if f.over.none() && f.earlierReport == "" {
+		// The other writer picks a new field each time.
+		f.over.add(found)
 	}
 	wait := f.lastRepair().Add(interval).Sub(now)
 	if wait <= 0 {
 		return 0
 	}
 	f.held = true
-	f.over.add(found)
 	return wait
 }
 
@@ -97,9 +116,6 @@ func (f *fight) repaired(now time.Time, undone damage) {
 	f.repairs = append(f.repairs, repair{now, undone})
 	f.repairs = f.repairs[max(0, len(f.repairs)-quickRepairs):]
 	f.held, f.peaceSince = false, now
-	if f.contested {
-		f.over.add(undone)
-	}
 }
 
 // whole notes that the copy is as it should be, and returns how much longer the fight is worth remembering.

@@ -117,6 +117,36 @@ func TestAFightIsSlowedAndReportedUntilItIsOver(t *testing.T) {
 	}
 }
 
+func TestASingleEditIsNotBlamedForAFightBesideIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newArena(t, settingsTemplate, changeValue)
+		editOnce := func() {
+			memory.Edit(a.oslo, "fought", func(m *corev1.ConfigMap) { m.Data["other"] = "once" })
+			memory.Pass(time.Second)
+		}
+		editOnce()
+		a.fightFor(6*time.Minute, time.Second)
+		editOnce()
+		_, reports := a.fightFor(2*time.Minute, time.Second)
+		require.Len(t, reports, 1)
+		assert.Contains(t, reports[0], "keeps changing data.value, so")
+	})
+}
+
+func TestAWriterThatPicksANewFieldEachTimeIsSlowedToo(t *testing.T) {
+	var f fight
+	now := time.Now()
+	change := func(n int) damage { return damage{reverts: []merge.Revert{{Path: fmt.Sprint("spec.field", n)}}} }
+	for n := range quickRepairs {
+		require.Zero(t, f.wait(now, change(n), slowRepair))
+		f.repaired(now, change(n))
+	}
+	for n := range 3 {
+		assert.Equal(t, slowRepair, f.wait(now, change(quickRepairs+n), slowRepair))
+		assert.Equal(t, change(quickRepairs), f.over)
+	}
+}
+
 func TestRepairsThatAreFarApartAreNoFight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newArena(t, settingsTemplate, changeValue)

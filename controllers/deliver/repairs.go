@@ -20,8 +20,6 @@ func damageOf(reverts []merge.Revert) damage {
 	return damage{reverts: slices.DeleteFunc(slices.Clone(reverts), func(revert merge.Revert) bool { return revert.Manager == resource.FieldManager })}
 }
 
-func (d damage) none() bool { return len(d.reverts) == 0 && !d.deleted }
-
 // fightOver returns nil for a copy that has not been repaired lately. Only the worker that handles a copy touches its fight.
 func (s *session) fightOver(t task) *fight {
 	s.mu.RLock()
