@@ -23,7 +23,7 @@ func (s *session) accept(t task, hash string, live *unstructured.Unstructured) o
 		object = catalog.Encode(live.DeepCopy(), t.Type)
 	}
 	s.noteAccepted(t, acceptance{o.Written, object})
-	return o
+	return withAdditions(o, t, live)
 }
 
 func (s *session) noteAccepted(t task, accepted acceptance) {

@@ -54,7 +54,7 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 	// The cache lacks the managed fields. They tell who has changed a copy, and an earlier source's copy from an object that has inherited its marks.
 	if last.Hash == hash && cached.SourceUID == resource.SourceUID(t.Federated) && t.Version() == t.Type.Spec.SourceType.Version {
 		live := cached.Decode()
-		if written, _ := s.recall(t, hash, live); written.untouched(live) {
+		if written, _ := s.recall(t, hash, live); written.untouched(live) && !needsManagers(t, live) {
 			t.fromCache = true
 			return s.update(ctx, t, hash, live)
 		}
@@ -146,6 +146,7 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	created, err := t.client.Create(writing, wanted, metav1.CreateOptions{FieldManager: resource.FieldManager})
 	if err == nil {
 		s.noteRepair(t, hash, damage{deleted: true})
+		s.announceInjected(t, created)
 		return s.afterCreate(t, s.accept(t, hash, created), reply{wanted, created, *warnings})
 	}
 	// A member validates, admits and allocates before it notices that the name is taken.
@@ -202,7 +203,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	}
 	found := damageOf(reverts)
 	if later, held := s.holdRepair(t, hash, found); held {
-		return later
+		return withAdditions(later, t, live)
 	}
 	writing, warnings := member.WithWarnings(ctx)
 	updated, err := s.write(writing, t, live, wanted)

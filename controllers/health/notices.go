@@ -12,9 +12,11 @@ const (
 	ReasonFieldDropped = "FieldDropped"
 	// ReasonMemberWarning is for the warnings with which the member accepted the last write.
 	ReasonMemberWarning = "MemberWarning"
+	// ReasonWorkloadExtended is for the containers, host paths and privileges that someone else has added to a workload.
+	ReasonWorkloadExtended = "WorkloadExtended"
 )
 
-var noticeReasons = []string{ReasonFieldDropped, ReasonMemberWarning}
+var noticeReasons = []string{ReasonFieldDropped, ReasonMemberWarning, ReasonWorkloadExtended}
 
 // IsNotice reports whether a copy's problem is a notice.
 func IsNotice(p corev1alpha1.CopyProblem) bool {
