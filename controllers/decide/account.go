@@ -97,6 +97,7 @@ func (s accountSettings) writeTo(account, live *unstructured.Unstructured) {
 
 // IsDefaultAccount reports whether the copy is the member's default ServiceAccount, which the hub never deletes.
 func (d Delivery) IsDefaultAccount() bool {
+	// The kind comes first, since SourceRef reads the template.
 	return d.Type.GVK().GroupKind() == resource.ServiceAccountKind && resource.IsDefaultAccount(resource.SourceRef(d.Federated))
 }
 

@@ -109,6 +109,9 @@ func TestTheDefaultAccountsSettingsMoveWithItsNamespace(t *testing.T) {
 	a.apply(appDeployment("web", 1, ""))
 	awaitObject(a.spot, "web", isRolledOut)
 
+	plan, _ := a.flotilla("plan", "-f", "-").Input(a.manifest(appPolicy("Duplicate", 0, 1))).Run(t.Context())
+	assert.Contains(t, plan.Stdout, "the account stays, without the hub's settings")
+
 	a.apply(appPolicy("Duplicate", 0, 1))
 	awaitAbsent[corev1.Secret](member, "registry")
 	left := awaitObject(member, "default", pullsWith("site"))

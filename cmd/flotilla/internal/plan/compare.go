@@ -84,14 +84,17 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 		if old == nil {
 			return effect, 0
 		}
-		live := c.lookup(member, c.typeAfter, c.ref)
+		before, live := decide.Delivery{Federated: c.before, HubID: c.hub.HubID()}, c.lookup(member, c.typeAfter, c.ref)
 		if live == nil {
 			live = old
-		} else if !(decide.Delivery{Federated: c.before, HubID: c.hub.HubID()}).Owns(live) {
+		} else if !before.Owns(live) {
 			return effect, 0
 		}
 		if effect = removal(c.after, c.ref, member, live); effect.Action == Release {
 			return effect, 0
+		}
+		if resource.IsDefaultAccount(c.ref) {
+			return settingsWithdrawn(before, member, live), 0
 		}
 		effect.Diff = diff(old, nil)
 		return effect, -1
@@ -106,7 +109,7 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 			if conflict := delivery.Adopts(old); conflict != nil {
 				return Copy{Member: member, Action: Blocked, Message: conflict.Message}, 0
 			}
-			effect.Message = "adopts the object that is there"
+			effect.Message = takeover(delivery)
 		}
 	}
 	next, err := delivery.Copy(old)
@@ -122,6 +125,19 @@ func (c comparison) copyIn(member string) (effect Copy, gain int64) {
 	}
 	replicas := c.typeAfter.Spec.PathDefinition.ReplicasSpec
 	return effect, resource.CountAt(next, replicas) - resource.CountAt(old, replicas)
+}
+
+// takeover says what becomes of an object in the member that the hub may write to and does not own.
+func takeover(delivery decide.Delivery) string {
+	if delivery.IsDefaultAccount() {
+		return "adds settings to the member's own account"
+	}
+	return "adopts the object that is there"
+}
+
+// settingsWithdrawn is what happens to a default ServiceAccount in place of a deletion.
+func settingsWithdrawn(delivery decide.Delivery, member string, live *unstructured.Unstructured) Copy {
+	return Copy{Member: member, Action: Change, Message: "the account stays, without the hub's settings", Diff: diff(live, delivery.WithoutSettings(live))}
 }
 
 // removal says whether a copy that leaves a member is deleted or left there. federated is nil if it goes with its source.

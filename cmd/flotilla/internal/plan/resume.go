@@ -143,6 +143,9 @@ func pendingRemoval(delivery decide.Delivery, live *unstructured.Unstructured) C
 		return Copy{}
 	}
 	effect := removal(delivery.Federated, resource.RefOf(live), delivery.Member, live)
+	if effect.Action == Delete && delivery.IsDefaultAccount() {
+		return settingsWithdrawn(delivery, delivery.Member, live)
+	}
 	if effect.Action == Delete {
 		effect.Diff = diff(live, nil)
 	}
@@ -159,7 +162,7 @@ func (d *Decided) pendingWrite(ctx context.Context, delivery decide.Delivery, li
 		if conflict := delivery.Adopts(live); conflict != nil {
 			return Copy{Action: Blocked, Message: conflict.Message}, nil
 		}
-		effect.Message = "adopts the object that is there"
+		effect.Message = takeover(delivery)
 	}
 	var last deliver.Written
 	for _, version := range d.versions[client.ObjectKeyFromObject(federated)] {
