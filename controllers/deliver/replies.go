@@ -85,7 +85,14 @@ func droppedText(t task, fields []string) string {
 	if t.ref.GroupKind == resource.PodKind || t.ref.GroupKind == resource.JobKind {
 		cure += " and create the " + t.ref.Kind + " again"
 	}
-	return fmt.Sprintf("The member drops %s, so the copy goes without. %s, or take out what it drops with an override.", message.List(fields, ", ", droppedNamed), cure)
+	text := fmt.Sprintf("The member drops %s, so the copy goes without. %s, or take out what it drops with an override.", message.List(fields, ", ", droppedNamed), cure)
+	byPolicy := func(o corev1alpha1.OverrideWithController) bool {
+		return o.Controller == corev1alpha1.OverridePolicyController
+	}
+	if slices.ContainsFunc(t.Federated.GetSpec().Overrides, byPolicy) {
+		text += " If an override sets it, check the spelling there first."
+	}
+	return text
 }
 
 // warningText leaves out the warnings of unknown fields. Those that the user set are among the dropped ones.

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -50,4 +51,29 @@ func TestOnlyReadsAndTokenRenewalsPassAShutGate(t *testing.T) {
 	assert.NoError(t, send(http.MethodGet, "/api/v1/namespaces/shop"))
 	assert.NoError(t, send(http.MethodPost, tokenPath))
 	assert.EqualValues(t, 2, arrived.Load())
+}
+
+func TestADryRunIsNoWriteButStopsAtAShutGate(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer server.Close()
+	paused, runs := false, 0
+	transport := &gatedTransport{next: server.Client().Transport, gate: &gate{paused: func() bool { return paused }}, beforeWrite: func(context.Context) error {
+		runs++
+		return nil
+	}}
+	send := func(query string) error {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, server.URL+"/api/v1/namespaces/shop"+query, nil)
+		require.NoError(t, err)
+		response, err := transport.RoundTrip(request)
+		if err != nil {
+			return err
+		}
+		return response.Body.Close()
+	}
+	require.NoError(t, send("?dryRun=All"))
+	assert.Zero(t, runs)
+	require.NoError(t, send(""))
+	assert.Equal(t, 1, runs)
+	paused = true
+	assert.ErrorIs(t, send("?dryRun=All"), ErrPaused)
 }

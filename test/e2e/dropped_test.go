@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/test/fleet"
 )
 
@@ -119,7 +120,7 @@ func TestAMembersWarningQuotesNoSecret(t *testing.T) {
 	fleet.Eventually(t, func(c *assert.CollectT) {
 		federated := &corev1alpha1.FederatedObject{}
 		if a.client.Get(t.Context(), client.ObjectKey{Namespace: a.namespace, Name: "login-secrets"}, federated) != nil ||
-			(federated.Status.SyncedGeneration == federated.Generation && len(federated.Status.Clusters[0].Problems) == 0) {
+			(federated.Status.SyncedGeneration == federated.Generation && len(health.Delivery(federated, "member-1").Problems) == 0) {
 			edits++
 			a.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: login, labels: {BOUND, edit: "%d"}}, stringData: {password: open-sesame}}`, edits))
 		}

@@ -71,3 +71,12 @@ func TestFields(t *testing.T) {
 		})
 	}
 }
+
+func TestRegained(t *testing.T) {
+	widget := func(spec string) *unstructured.Unstructured {
+		return object(t, "apiVersion: example.com/v1, kind: Widget", "spec: {"+spec+"}")
+	}
+	sent, stored := widget("a: 1, b: 2, c: 3"), widget("a: 1")
+	assert.False(t, Regained(sent, stored, widget("a: 1, d: 4")))
+	assert.True(t, Regained(sent, stored, widget("a: 1, b: 2")), "one of two is enough")
+}
