@@ -55,7 +55,7 @@ func TestEveryClientReportsAReplyThatIsTooLarge(t *testing.T) {
 	defer server.Close()
 	c, err := newClients("oslo", settings{endpoint: server.URL, bootstrapToken: "token"}, nil, func() {})
 	require.NoError(t, err)
-	c.http.Transport.(*guardedTransport).limit = 1 << 10
+	c.guard.limit = 1 << 10
 
 	ctx, pods, all := t.Context(), corev1.SchemeGroupVersion.WithResource("pods"), metav1.ListOptions{}
 	_, err = c.kube.CoreV1().Pods("").List(ctx, all)
