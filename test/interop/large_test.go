@@ -2,7 +2,6 @@ package interop
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -35,7 +34,8 @@ func protobufConfigMaps(config *rest.Config) corev1client.ConfigMapInterface {
 	return kubernetes.NewForConfigOrDie(config).CoreV1().ConfigMaps("shop")
 }
 
-func TestAFullConfigMapReachesAStockMemberFromEveryDatastore(t *testing.T) {
+// Of the datastores, etcd has the lowest limit.
+func TestAFullConfigMapPassesThroughEtcdToAStockMember(t *testing.T) {
 	t.Parallel()
 	controls, random := make([]byte, corev1.MaxSecretSize), rand.New(rand.NewPCG(1, 0))
 	for i := range controls {
@@ -43,61 +43,52 @@ func TestAFullConfigMapReachesAStockMemberFromEveryDatastore(t *testing.T) {
 	}
 	markup := strings.Repeat("<\u2028", corev1.MaxSecretSize/4)
 
-	datastores := maps.Clone(datastoreServers)
-	datastores["SQLite"] = nil
-	for name, start := range datastores {
-		t.Run(name, func(t *testing.T) {
-			ctx, options := t.Context(), stock.HubOptions{Binary: fleet.Binary(t)}
-			if start != nil {
-				options.Args = []string{"--datastore", start(t).url}
-			}
-			hub, cluster := stock.TestHub(t, options), stock.TestCluster(t, stock.ClusterOptions{})
-			require.NoError(t, cluster.StartControllers("serviceaccount", "serviceaccount-token"))
-			hub.Join("stock", cluster).Must(t)
-			for _, kubectl := range []stock.Command{cluster.Kubectl(), hub.Kubectl()} {
-				kubectl.With("create", "namespace", "shop").Must(t)
-			}
-			hub.Kubectl("apply", "-f", "-").Input(joinPolicy + fmt.Sprintf(sitePolicy, "north")).Must(t)
+	ctx, options := t.Context(), stock.HubOptions{Binary: fleet.Binary(t), Args: []string{"--datastore", datastoreEtcd(t).url}}
+	hub, cluster := stock.TestHub(t, options), stock.TestCluster(t, stock.ClusterOptions{})
+	require.NoError(t, cluster.StartControllers("serviceaccount", "serviceaccount-token"))
+	hub.Join("stock", cluster).Must(t)
+	for _, kubectl := range []stock.Command{cluster.Kubectl(), hub.Kubectl()} {
+		kubectl.With("create", "namespace", "shop").Must(t)
+	}
+	hub.Kubectl("apply", "-f", "-").Input(joinPolicy + fmt.Sprintf(sitePolicy, "north")).Must(t)
 
-			sources, copies := protobufConfigMaps(hub.Config), protobufConfigMaps(cluster.Config)
-			holding := func(value string) *corev1.ConfigMap {
-				labels := map[string]string{corev1alpha1.PropagationPolicyNameLabel: "everywhere", corev1alpha1.OverridePolicyNameLabel: "site"}
-				return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "big", Labels: labels}, Data: map[string]string{"value": value}}
-			}
-			arrives := func(value string) {
-				t.Helper()
-				joinEventually(t, func(c *assert.CollectT) {
-					live, err := copies.Get(ctx, "big", metav1.GetOptions{})
-					require.NoError(c, err)
-					assert.Equal(c, "north", live.Labels["site"])
-					assert.True(c, live.Data["value"] == value, "the data differs")
-				})
-			}
-
-			t.Log("the member's own object is adopted, and updated")
-			_, err := copies.Create(ctx, holding(markup), metav1.CreateOptions{})
-			require.NoError(t, err)
-			_, err = sources.Create(ctx, holding(string(controls)), metav1.CreateOptions{})
-			require.NoError(t, err)
-			hub.Kubectl("-n", "shop", "wait", "--timeout", stock.Patience.String(), "--for", "create", "federatedobject/big-configmaps").Must(t)
-			assert.Contains(t, hub.Flotilla("adopt", "-n", "shop").Must(t), "data.value")
-			arrives(string(controls))
-
-			t.Log("plan reads it")
-			planned, _ := hub.Flotilla("plan", "-f", "-").Input(fmt.Sprintf(sitePolicy, "south")).Run(ctx) // It exits 1 for a change.
-			assert.Contains(t, planned.Stdout, "south", planned.Stderr)
-
-			t.Log("a copy that is frozen at an older version is created again")
-			_, err = sources.Update(ctx, holding(markup), metav1.UpdateOptions{})
-			require.NoError(t, err)
-			arrives(markup)
-			unbound := holding(string(controls))
-			unbound.Labels = nil
-			_, err = sources.Update(ctx, unbound, metav1.UpdateOptions{})
-			require.NoError(t, err)
-			awaitOutput(t, hub.Kubectl("-n", "shop", "get", "federatedobject/big-configmaps", "-o", "jsonpath={.spec.frozen[*].clusters[*]}"), "stock")
-			require.NoError(t, copies.Delete(ctx, "big", metav1.DeleteOptions{}))
-			arrives(markup)
+	sources, copies := protobufConfigMaps(hub.Config), protobufConfigMaps(cluster.Config)
+	holding := func(value string) *corev1.ConfigMap {
+		labels := map[string]string{corev1alpha1.PropagationPolicyNameLabel: "everywhere", corev1alpha1.OverridePolicyNameLabel: "site"}
+		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "big", Labels: labels}, Data: map[string]string{"value": value}}
+	}
+	arrives := func(value string) {
+		t.Helper()
+		joinEventually(t, func(c *assert.CollectT) {
+			live, err := copies.Get(ctx, "big", metav1.GetOptions{})
+			require.NoError(c, err)
+			assert.Equal(c, "north", live.Labels["site"])
+			assert.True(c, live.Data["value"] == value, "the data differs")
 		})
 	}
+
+	t.Log("the member's own object is adopted, and updated")
+	_, err := copies.Create(ctx, holding(markup), metav1.CreateOptions{})
+	require.NoError(t, err)
+	_, err = sources.Create(ctx, holding(string(controls)), metav1.CreateOptions{})
+	require.NoError(t, err)
+	hub.Kubectl("-n", "shop", "wait", "--timeout", stock.Patience.String(), "--for", "create", "federatedobject/big-configmaps").Must(t)
+	assert.Contains(t, hub.Flotilla("adopt", "-n", "shop").Must(t), "data.value")
+	arrives(string(controls))
+
+	t.Log("plan reads it")
+	planned, _ := hub.Flotilla("plan", "-f", "-").Input(fmt.Sprintf(sitePolicy, "south")).Run(ctx) // It exits 1 for a change.
+	assert.Contains(t, planned.Stdout, "south", planned.Stderr)
+
+	t.Log("a copy that is frozen at an older version is created again")
+	_, err = sources.Update(ctx, holding(markup), metav1.UpdateOptions{})
+	require.NoError(t, err)
+	arrives(markup)
+	unbound := holding(string(controls))
+	unbound.Labels = nil
+	_, err = sources.Update(ctx, unbound, metav1.UpdateOptions{})
+	require.NoError(t, err)
+	awaitOutput(t, hub.Kubectl("-n", "shop", "get", "federatedobject/big-configmaps", "-o", "jsonpath={.spec.frozen[*].clusters[*]}"), "stock")
+	require.NoError(t, copies.Delete(ctx, "big", metav1.DeleteOptions{}))
+	arrives(markup)
 }
