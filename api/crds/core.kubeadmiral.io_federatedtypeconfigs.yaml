@@ -77,7 +77,8 @@ spec:
                     type: string
                   podTemplates:
                     description: The pod templates or pod specs of a custom workload.
-                      What they use follows it.
+                      What they use follows it. A `*` stands for every entry of a
+                      list or a map.
                     items:
                       type: string
                     type: array

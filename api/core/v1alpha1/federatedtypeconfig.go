@@ -81,7 +81,7 @@ type PathDefinition struct {
 	AvailableReplicasStatus string `json:"availableReplicasStatus,omitempty"`
 	// The count of ready replicas.
 	ReadyReplicasStatus string `json:"readyReplicasStatus,omitempty"`
-	// The pod templates or pod specs of a custom workload. What they use follows it.
+	// The pod templates or pod specs of a custom workload. What they use follows it. A `*` stands for every entry of a list or a map.
 	PodTemplates []string `json:"podTemplates,omitempty"`
 }
 
