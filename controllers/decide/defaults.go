@@ -104,6 +104,13 @@ func dropDefaultsOfServiceType(object, template map[string]any) {
 	if serviceType != corev1.ServiceTypeLoadBalancer {
 		dropInherited(object, template, "spec", "allocateLoadBalancerNodePorts")
 	}
+	// A member clears these two itself, and they would then count as fields that it drops.
+	if serviceType == corev1.ServiceTypeExternalName {
+		dropInherited(object, template, "spec", "internalTrafficPolicy")
+	}
+	if resource.StringAt(object, "spec", "sessionAffinity") == string(corev1.ServiceAffinityNone) {
+		dropInherited(object, template, "spec", "sessionAffinityConfig")
+	}
 	externalIPs, _ := resource.ValueAt(object, "spec", "externalIPs").([]any)
 	external := serviceType == corev1.ServiceTypeLoadBalancer || serviceType == corev1.ServiceTypeNodePort ||
 		(serviceType != corev1.ServiceTypeExternalName && len(externalIPs) > 0)

@@ -58,6 +58,8 @@ func TestADefaultThatAnOverrideOutdatesIsNotSent(t *testing.T) {
 		"a load balancer's fields":   {service, balanced, "/spec/type", "ClusterIP", "type: ClusterIP"},
 		"but not a node port's":      {service, balanced, "/spec/type", "NodePort", "type: NodePort, externalTrafficPolicy: Cluster"},
 		"nor for another override":   {service, balanced, "/spec/loadBalancerClass", "a", balanced + ", loadBalancerClass: a"},
+		"an affinity's timeout":      {service, "sessionAffinity: ClientIP, sessionAffinityConfig: {clientIP: {timeoutSeconds: 9}}", "/spec/sessionAffinity", "None", "sessionAffinity: None"},
+		"an alias's traffic policy":  {service, "type: ClusterIP, internalTrafficPolicy: Local", "/spec/type", "ExternalName", "type: ExternalName"},
 		"a claim's dataSourceRef":    {claim, mirrored, "/spec/dataSource/name", "b", "dataSource: {name: b}"},
 		"a claim's dataSource":       {claim, mirrored, "/spec/dataSourceRef/name", "b", "dataSourceRef: {name: b}"},
 		"a request over its limit": {pod, limited, "/spec/containers/0/resources/limits/cpu", "100m",
