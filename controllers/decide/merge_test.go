@@ -50,6 +50,22 @@ func injected(operations ...string) change {
 	}
 }
 
+// defaulted is what the API server adds to the hub's last write. Defaults come before the managed fields are made.
+func defaulted(operations ...string) change {
+	return func(s *site) {
+		by(resource.FieldManager, operations...)(s)
+		s.accepted = s.live.DeepCopy()
+	}
+}
+
+// adopted makes the copy one that helm wrote as the source has it, and that the hub took over.
+func adopted(s *site) {
+	s.live, s.accepted, s.hash = nil, nil, ""
+	s.write("helm", s.source)
+	by(resource.FieldManager, add("/metadata/annotations", "{"+corev1alpha1.AdoptedAnnotation+`: "true"}`))(s)
+	s.deliver()
+}
+
 func seen(s *site)      { s.deliver() }
 func restarted(s *site) { s.accepted = nil }
 
@@ -165,6 +181,35 @@ func TestTheHubOwnsWhatItSendsAndNothingElse(t *testing.T) {
 			source:  `{apiVersion: v1, kind: Service, spec: {ports: [{name: http, port: 80, protocol: TCP}]}}`,
 			changes: []change{injected(add("/spec/ports/0/nodePort", "30001")), onHub(set("/spec/ports/0/name", "web"))},
 			want:    `{apiVersion: v1, kind: Service, spec: {ports: [{name: web, port: 80, protocol: TCP, nodePort: 30001}]}}`,
+		},
+		"a default follows the value that it was copied from": {
+			source:  `{apiVersion: v1, kind: Service, spec: {ports: [{name: http, port: 80, protocol: TCP}]}}`,
+			changes: []change{defaulted(add("/spec/ports/0/targetPort", "80")), onHub(set("/spec/ports/0/port", "81"))},
+			want:    `{apiVersion: v1, kind: Service, spec: {ports: [{name: http, port: 81, protocol: TCP}]}}`,
+		},
+		"and goes with it": {
+			source:  podTemplate(`{serviceAccountName: admin, hostname: a}`),
+			changes: []change{defaulted(add("POD/serviceAccount", "admin"), add("POD/dnsPolicy", "ClusterFirst")), by(operator, add("POD/subdomain", "admin")), onHub(remove("POD/serviceAccountName"))},
+			want:    podTemplate(`{hostname: a, dnsPolicy: ClusterFirst, subdomain: admin}`),
+		},
+		"a certificate outlasts the placeholder": {
+			source:  webhook(`clientConfig: {caBundle: Cg==}`),
+			changes: []change{by(operator, set("/webhooks/0/clientConfig/caBundle", certificate)), seen, onHub(remove("/webhooks/0/clientConfig/caBundle"))},
+			want:    webhook(`clientConfig: {caBundle: ` + certificate + `}`),
+		},
+		"a filled key outlasts the empty one": {
+			source: `{` + secret + `, data: {key: "", a: YQ==}}`, changes: []change{by(operator, set("/data/key", "Yg==")), seen, onHub(remove("/data"))},
+			want: `{` + secret + `, data: {key: Yg==}}`,
+		},
+		"a Secret's edit is taken back after a write whose answer was lost": {
+			source:  `{` + secret + `, data: {a: YQ==}}`,
+			changes: []change{by(resource.FieldManager, set("/data/a", "Yg==")), restarted},
+			reverts: []merge.Revert{{Path: "data.a", Manager: resource.FieldManager}},
+		},
+		"without a record, a field goes that is still under its first author's name": {
+			source:  app(`tty: true, env: [{name: A}, {name: B}]`),
+			changes: []change{adopted, injected(add("APP/env/-", `{name: SITE}`)), unrecorded, onHub(remove("APP/tty"), remove("APP/env/0"))},
+			want:    app(`env: [{name: B}, {name: SITE}]`),
 		},
 		"a cloud's selector": {
 			source:  webhook(`namespaceSelector: {}`),
@@ -317,6 +362,11 @@ func TestAListTooLongForTheRecord(t *testing.T) {
 	by(writers.Controller, add("/spec/from/-", "site"), set("/spec/from/7", "changed"))(s)
 	s.deliver()
 	assert.Equal(t, append(addresses(2), "site"), spec(s.live)["from"])
+
+	adopted(s)
+	spec(s.source)["from"] = addresses(2)[1:]
+	s.deliver()
+	assert.Equal(t, addresses(2)[1:], spec(s.live)["from"], "an adopted list is the hub's too")
 }
 
 func TestTheRecordIsBoundedAndHoldsNothingOfASecret(t *testing.T) {

@@ -72,6 +72,9 @@ func (r Rules) Merge(wanted map[string]any, live Live) (map[string]any, []Revert
 	m := &merger{Rules: r, unchanged: live.Unchanged, refused: withoutIndexes(live.Refused)}
 	root := place{wanted: some(wanted), live: some(live.Object), owners: ownersOf(live.ManagedFields)}
 	m.untracked = len(root.owners) == 0
+	if live.Adopted {
+		m.formerAuthor = root.owners.author()
+	}
 
 	sent, retainedSum := parseRecord(live.Record)
 	switch {
@@ -81,9 +84,7 @@ func (r Rules) Merge(wanted map[string]any, live Live) (map[string]any, []Revert
 		root.sent, retainedSum = r.tree(wanted), r.retainedSum()
 	default:
 		root.sent, retainedSum = unrecorded, r.retainedSum()
-		if live.Adopted {
-			m.author = root.owners.author()
-		}
+		m.author = m.formerAuthor
 	}
 	// What was in order while a path was retained need not be so now. An edit of an object that the hub owns whole sets all of it.
 	if live.Accepted != nil && retainedSum == r.retainedSum() && (live.Unchanged || !r.Whole) {
@@ -141,9 +142,10 @@ type merger struct {
 	unchanged, hasRecord, hasAccepted bool
 	// untracked says that the copy has no managed fields.
 	untracked bool
-	author    string
-	refused   []string
-	reverts   []Revert
+	// formerAuthor made an object that was adopted. author is the same while there is no record, and empty after that.
+	formerAuthor, author string
+	refused              []string
+	reverts              []Revert
 }
 
 func (r Rules) retains(at path) bool { return !at.ended && slices.Contains(r.Retained, at.dotted) }
@@ -211,25 +213,49 @@ func (m *merger) admitted(at place) bool {
 	}
 	// Admission leaves a field under its writer's name. So does "kubectl scale" before Kubernetes 1.22, which is why only text counts.
 	_, text := at.live.value.(string)
-	return text && !m.Whole && at.owners.only(isHubExactly)
+	// Without a checksum, as in a Secret, the value may be from a write that the hub never heard the answer to.
+	return text && !m.Whole && at.owners.only(isHubExactly) && at.sent.is(at.wanted.value, false)
 }
 
 func (m *merger) fields(at place) map[string]any {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(at.wanted.fields())), maps.Keys(at.live.fields()))
 	slices.Sort(names)
-	merged := map[string]any{}
+	merged, replaced := map[string]any{}, m.replacedValues(at)
 	for _, name := range slices.Compact(names) {
 		child := place{
 			path: at.path.field(name), wanted: at.wanted.field(name), live: at.live.field(name), accepted: at.accepted.field(name),
 			sent: at.sent.field(name), owners: at.owners.field(name), orphanOf: at.orphanOf,
 		}
 		child.stays = at.stays || (m.Stays != nil && m.Stays(child.path.fields))
+		if m.derivedFrom(replaced, child) {
+			continue
+		}
 		if result := m.merge(child); result.present {
 			merged[name] = result.value
 		}
 	}
 	m.dropRivals(at, merged)
 	return merged
+}
+
+// replacedValues returns the texts and numbers in a map that an edit on the hub changes or removes.
+func (m *merger) replacedValues(at place) (replaced []any) {
+	for name, value := range at.live.fields() {
+		switch value.(type) {
+		case string, int64:
+			if sent, wanted := at.sent.field(name), at.wanted.field(name); sent != nil && !sent.cut && sent.is(value, false) && !wanted.equal(some(value)) {
+				replaced = append(replaced, value)
+			}
+		}
+	}
+	return replaced
+}
+
+// derivedFrom reports whether a field is a default that the member copied from a replaced value beside it, as it does a port's
+// targetPort, and serviceAccount from serviceAccountName. If it stayed, the old value would go on counting.
+func (m *merger) derivedFrom(replaced []any, at place) bool {
+	isDefault := !at.wanted.present && !at.stays && at.owners.only(isHubExactly) && !m.retains(at.path)
+	return isDefault && slices.Contains(replaced, at.live.value)
 }
 
 // unsent says what becomes of a value in the member that the hub does not send.
@@ -259,6 +285,8 @@ func (m *merger) unsent(at place) maybe {
 
 func (m *merger) unsentValue(at place) maybe {
 	switch {
+	case m.yielded(at):
+		return at.live
 	case m.withdrawn(at), m.dropsOrphan(at):
 		return maybe{}
 	case at.stays, at.live.value == nil:
@@ -277,6 +305,15 @@ func (m *merger) unsentValue(at place) maybe {
 	return at.live
 }
 
+// yielded reports whether a controller's value has been standing in place of the hub's. It outlasts that placeholder.
+func (m *merger) yielded(at place) bool {
+	if !at.stays || at.sent == nil || at.sent.cut || at.sent.is(at.live.value, true) {
+		return false
+	}
+	byController := at.owners.only(func(o owner) bool { return !isHub(o) && !m.byHand(o) && !o.lumped })
+	return byController && at.live.equal(at.accepted)
+}
+
 // withdrawn reports whether the hub sent a value that it no longer sends. Without a record, the managed fields have to tell.
 func (m *merger) withdrawn(at place) bool {
 	switch {
@@ -286,6 +323,9 @@ func (m *merger) withdrawn(at place) bool {
 		return false
 	case m.untracked:
 		return !at.stays || m.hasRecord
+	case m.formerAuthor != "" && !at.stays && at.accepted.present:
+		// The adoption removed what the hub did not send, and left the rest under the names of those who first wrote it.
+		return at.owners.only(func(o owner) bool { return isHub(o) || o.manager == m.formerAuthor || ByHand(o.manager) })
 	}
 	return at.owners.only(isHub)
 }
