@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,6 +61,8 @@ type Past struct {
 	Accepted *unstructured.Unstructured
 	// Unchanged says that Hash is what it was at the last write.
 	Unchanged bool
+	// Record says what was sent to a copy that was written without a record. It may be empty.
+	Record string
 	// Refused are the fields for which the member has just found the merged object invalid.
 	Refused []string
 }
@@ -200,7 +203,7 @@ func (d Delivery) mergeWith(object, live *unstructured.Unstructured, rules merge
 	}
 	notes := live.GetAnnotations()
 	theirs := merge.Live{
-		Object: mergeable(live), ManagedFields: live.GetManagedFields(), Record: notes[corev1alpha1.SentFieldsAnnotation],
+		Object: mergeable(live), ManagedFields: live.GetManagedFields(), Record: cmp.Or(notes[corev1alpha1.SentFieldsAnnotation], past.Record),
 		Unchanged: past.Unchanged, Refused: past.Refused, Adopted: corev1alpha1.AnnotationIsTrue(notes, corev1alpha1.AdoptedAnnotation) || !d.Owns(live),
 	}
 	if past.Accepted != nil && past.Accepted.GetAPIVersion() == live.GetAPIVersion() {

@@ -48,7 +48,8 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 	last := s.lastAccepted(t, cached)
 	if last.Hash == hash && last.Version == version(t.ref.GroupKind, cached) && last.metadataDigest == cached.MetadataDigest &&
 		cached.DeletionTimestamp == nil && !retained(cached) {
-		s.noteAccepted(t, acceptance{last.Written, cached})
+		last.copy = cached
+		s.noteAccepted(t, last)
 		return outcome{Result: Result{Status: corev1alpha1.ClusterPropagationOK, Written: last.Written}}
 	}
 	// The cache lacks the managed fields. They tell who has changed a copy, and an earlier source's copy from an object that has inherited its marks.
@@ -197,7 +198,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	case err != nil:
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
 	case last.Matches(hash, wanted, live):
-		return s.withUnreported(t, s.accept(t, hash, live), live)
+		return s.withUnreported(t, s.acceptUnwritten(t, hash, live, wanted), live)
 	case t.fromCache:
 		return s.applyUncached(ctx, t, hash)
 	}
