@@ -42,16 +42,22 @@ func (s scope) same(other scope) bool {
 // sentBy returns the members that an object has from a binding with the wanted scope: its own, or
 // that of a workload which it follows, as a ServiceAccount or an Ingress may.
 func (f *federation) sentBy(wanted, own scope, spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
-	if wanted.same(own) {
-		return resource.Placed(spec)
-	}
 	members := sets.New[string]()
+	if wanted.same(own) {
+		members = placedUnled(spec)
+	}
 	for _, named := range spec.Follows {
 		if leader := f.world.Federated(resource.LeaderRef(named)); leader != nil && wanted.same(scopeOf(leader)) {
-			maps.Copy(members, resource.Placed(leader.GetSpec()))
+			maps.Copy(members, placedUnled(leader.GetSpec()))
 		}
 	}
 	return members
+}
+
+// placedUnled returns an object's members, except those where it is only because it follows another.
+func placedUnled(spec *corev1alpha1.GenericFederatedObjectSpec) sets.Set[string] {
+	led := resource.PlacedBy(spec, corev1alpha1.FollowerController).Difference(union(ownMembers(spec)))
+	return resource.Placed(spec).Difference(led)
 }
 
 // confineSecret keeps a Secret with a binding of its own from following a workload beyond it.

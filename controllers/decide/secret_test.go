@@ -88,6 +88,18 @@ func TestASecretFollowsWhatNamesIt(t *testing.T) {
 	}
 }
 
+func TestAnAccountThatSharesASecretsPolicyDoesNotTakeItAfterAWorkload(t *testing.T) {
+	const narrow = "kubeadmiral.io/propagation-policy-name: narrow"
+	h := newHub(t)
+	h.policy("main", "Duplicate", "lima", "oslo")
+	h.policy("narrow", "Duplicate", "lima")
+	h.add(deployment(bound, "serviceAccountName: app"))
+	account, key := h.add(pullingAccount(narrow)), h.add(keySecret(narrow))
+	require.Equal(t, "lima oslo", h.settle().placed(account))
+	assert.Equal(t, "lima", h.placed(key))
+	assert.Equal(t, []string{decide.ReasonSecretNotAllowed}, h.problems(account))
+}
+
 func TestACertificateThatOnlyAnOverrideNamesGoesToThatMember(t *testing.T) {
 	h := newHub(t)
 	h.policy("main", "Duplicate", "lima", "oslo")
