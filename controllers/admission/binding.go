@@ -76,7 +76,7 @@ func (p *preview) namespaceWarnings(name string, before, now annotation.Metadata
 		return !resource.ReservedNamespace(name) && selected(m.Labels, p.Placements()...)
 	}
 	if bound(now) && !bound(before) {
-		warnings = append(warnings, p.contentsWarnings(p.ctx, stored, now.Labels)...)
+		warnings = append(warnings, p.contentsWarnings(p.ctx, stored, now.Labels, p.Placements()...)...)
 	}
 	switch {
 	case !bound(now):
@@ -140,15 +140,16 @@ func selected(namespace labels.Set, placements ...*schedulingv1alpha1.Placement)
 	})
 }
 
-func (h *hubState) validatePlacement(_ context.Context, r *typed.Request[schedulingv1alpha1.Placement]) error {
-	if r.Old == nil || equality.Semantic.DeepEqual(r.Old.Spec.NamespaceSelector, r.Object.Spec.NamespaceSelector) {
+func (h *hubState) validatePlacement(ctx context.Context, r *typed.Request[schedulingv1alpha1.Placement]) error {
+	if r.Old != nil && equality.Semantic.DeepEqual(r.Old.Spec.NamespaceSelector, r.Object.Spec.NamespaceSelector) {
 		return nil
 	}
 	// While a new selector matches no namespace, the last one stays in force.
 	next := &schedulingv1alpha1.Placement{Spec: r.Object.Spec}
-	if slices.ContainsFunc(h.Namespaces(), func(namespace *corev1.Namespace) bool { return selected(namespace.Labels, next) }) {
+	if r.Old != nil && slices.ContainsFunc(h.Namespaces(), func(namespace *corev1.Namespace) bool { return selected(namespace.Labels, next) }) {
 		r.Warnings = h.deselectionWarnings(r.Object.Name, next)
 	}
+	r.Warnings = append(r.Warnings, h.selectionWarnings(ctx, next)...)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,11 +13,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
+
+// mostNamespacesChecked bounds the work for one Placement, since each namespace costs a list of every kind that is not enabled.
+const mostNamespacesChecked = 10
 
 // leftBehindWarnings say that a new object does not go where the rest of its namespace does.
 // An update gets none, since a controller may renew a Lease every few seconds.
@@ -51,11 +56,27 @@ func (h *hubState) leftBehind(ctx context.Context, world decide.World, source *u
 	return text
 }
 
+// selectionWarnings are the contentsWarnings of the first few namespaces that a Placement is about to bind.
+func (h *hubState) selectionWarnings(ctx context.Context, next *schedulingv1alpha1.Placement) (warnings []string) {
+	placements := h.Placements()
+	namespaces := slices.DeleteFunc(slices.Clone(h.Namespaces()), func(namespace *corev1.Namespace) bool {
+		bound := namespace.Labels[corev1alpha1.DefaultPropagationPolicyLabel] != "" || selected(namespace.Labels, placements...)
+		return bound || namespace.DeletionTimestamp != nil || resource.ReservedNamespace(namespace.Name) || !selected(namespace.Labels, next)
+	})
+	slices.SortFunc(namespaces, func(a, b *corev1.Namespace) int { return cmp.Compare(a.Name, b.Name) })
+	ctx, cancel := context.WithTimeout(ctx, contentsTime)
+	defer cancel()
+	for _, namespace := range namespaces[:min(len(namespaces), mostNamespacesChecked)] {
+		warnings = append(warnings, h.contentsWarnings(ctx, namespace, namespace.Labels, next)...)
+	}
+	return warnings
+}
+
 // contentsWarnings name what a namespace already holds that its new binding does not take along.
-func (h *hubState) contentsWarnings(ctx context.Context, stored *corev1.Namespace, newLabels map[string]string) []string {
+func (h *hubState) contentsWarnings(ctx context.Context, stored *corev1.Namespace, newLabels map[string]string, placements ...*schedulingv1alpha1.Placement) []string {
 	next := stored.DeepCopy()
 	next.Labels = newLabels
-	if selected(newLabels, h.Placements()...) {
+	if selected(newLabels, placements...) {
 		// The Placement is about to mark it so.
 		next.Annotations = labels.Merge(next.Annotations, labels.Set{schedulingv1alpha1.PlacementAnnotationKey: ""})
 	}

@@ -20,7 +20,7 @@ const handWrittenEndpoints = `{apiVersion: v1, kind: Endpoints, metadata: {name:
 
 func TestWhatStaysBehindInAPlacedNamespaceGetsAWarning(t *testing.T) {
 	placed := func(h *testHub) {
-		for _, name := range []string{"shop", "kube-system"} {
+		for _, name := range []string{"shop", "default", "kube-system"} {
 			h.Namespaces[name] = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1alpha1.DefaultPropagationPolicyLabel: "main"}}}
 			h.PropagationPolicies[types.NamespacedName{Namespace: name, Name: "main"}] = h.PropagationPolicies[mainPolicy]
 		}
@@ -46,6 +46,7 @@ func TestWhatStaysBehindInAPlacedNamespaceGetsAWarning(t *testing.T) {
 		"a Cluster API object":         {object: `{apiVersion: cluster.x-k8s.io/v1beta1, kind: Cluster, metadata: {name: a, namespace: shop}}`, warning: "acted on in the hub"},
 		"an exported slice":            {object: `{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: a, namespace: shop, labels: {endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io}}}`, warning: "managed-by"},
 		"a kind that is not enabled":   {object: `{apiVersion: example.com/v1, kind: Widget, metadata: {name: a, namespace: shop}}`, warning: "flotilla enable"},
+		"not the hub's own Service":    {object: `{apiVersion: v1, kind: Service, metadata: {name: kubernetes, namespace: default}}`},
 		"not an event":                 {object: `{apiVersion: v1, kind: Event, metadata: {name: a, namespace: shop}}`},
 		"not what goes along":          {object: configMap("", "")},
 		"nothing in another namespace": {object: secret("namespace: lab", token)},
@@ -81,6 +82,21 @@ func TestBindingANamespaceNamesWhatItLeavesBehind(t *testing.T) {
 		"a list that fails":          {given: func(h *testHub) { h.listFailure = errors.New("list Widget: no answer") }, old: bare, object: bound, warning: "list Widget: no answer"},
 	} {
 		t.Run(name, tt.run)
+	}
+
+	for name, tt := range map[string]struct{ site, selects, warning string }{
+		"by a new Placement":          {"two", "two", "Endpoints vault stays on the hub"},
+		"not one that selects others": {"two", "three", ""},
+		"not a second Placement":      {"one", "one", ""},
+	} {
+		t.Run(name, validation{
+			given: func(h *testHub) {
+				holding(handWrittenEndpoints)(h)
+				h.Namespaces["shop"].Labels = map[string]string{"site": tt.site}
+			},
+			object:  `{apiVersion: scheduling.kcp.io/v1alpha1, kind: Placement, metadata: {name: new}, spec: {namespaceSelector: {matchLabels: {site: ` + tt.selects + `}}}}`,
+			warning: tt.warning,
+		}.run)
 	}
 
 	t.Run("many", func(t *testing.T) {

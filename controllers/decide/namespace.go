@@ -59,7 +59,8 @@ func LeftBehind(world HubState, source *unstructured.Unstructured) string {
 		return ""
 	}
 	meantForHub := resource.HubGroup(ref.Group) || ref.Kind == "Event" || (hubSecret(source) && resource.StringAt(source.Object, "type") == helmRecordType)
-	if meantForHub || resource.KeptOnHub(source) || Bind(world, source).Via != "" {
+	isHubsService := ref.GroupKind == resource.ServiceKind && resource.Builtin(ref, source)
+	if meantForHub || isHubsService || resource.KeptOnHub(source) || Bind(world, source).Via != "" {
 		return ""
 	}
 	why, wayOut := whyNotInherited(world, source), "To send it all the same, give it label "+corev1alpha1.PropagationPolicyNameLabel+"."
