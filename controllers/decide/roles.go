@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -35,8 +36,8 @@ func (f *federation) usedByRole(object *unstructured.Unstructured) (used []resou
 	return used
 }
 
-// aggregatedBy returns the ClusterRoles from which a member fills in an aggregated one. It leaves out
-// those that aggregate this one in turn, since roles that follow each other would never leave a member.
+// aggregatedBy returns the ClusterRoles from which a member fills in an aggregated one. It leaves out those that would
+// widen the member's default roles, and those that aggregate this one in turn, since roles that follow each other would never leave.
 func (f *federation) aggregatedBy(role *rbacv1.ClusterRole) (parts []resource.Ref) {
 	var all []*rbacv1.ClusterRole
 	for _, ref := range f.world.SourcesOfKind(resource.ClusterRoleKind) {
@@ -54,9 +55,20 @@ func (f *federation) aggregatedBy(role *rbacv1.ClusterRole) (parts []resource.Re
 		}
 	}
 	for _, part := range slices.DeleteFunc(all, func(other *rbacv1.ClusterRole) bool {
-		return above.Has(other.Name) || !resource.Aggregates(role, other)
+		return above.Has(other.Name) || resource.WidensDefaultRoles(other) || !resource.Aggregates(role, other)
 	}) {
 		parts = append(parts, resource.Ref{GroupKind: resource.ClusterRoleKind, Name: part.Name})
 	}
 	return parts
+}
+
+// IsOnlyAPart reports whether the copy is a ClusterRole that nothing sends to the member but the roles
+// that aggregate it. needing are the objects that need it.
+func (d Delivery) IsOnlyAPart(needing []corev1alpha1.GenericFederatedObject) bool {
+	if d.Type.GVK().GroupKind() != resource.ClusterRoleKind || placedUnled(d.Federated.GetSpec()).Has(d.Member) {
+		return false
+	}
+	return !slices.ContainsFunc(needing, func(leader corev1alpha1.GenericFederatedObject) bool {
+		return resource.SourceRef(leader).GroupKind != resource.ClusterRoleKind && resource.IsPlaced(leader.GetSpec(), d.Member)
+	})
 }

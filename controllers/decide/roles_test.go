@@ -117,7 +117,7 @@ func TestNoChangeOfARoleRemovesACRD(t *testing.T) {
 
 func TestAnAggregatedRoleBringsItsPartsAndTheirCRDs(t *testing.T) {
 	aggregating := func(label string) string {
-		return `aggregationRule: {clusterRoleSelectors: [{}, {matchLabels: {part: ` + label + `}}]}`
+		return `aggregationRule: {clusterRoleSelectors: [{}, {matchExpressions: [{key: other, operator: DoesNotExist}]}, {matchLabels: {part: ` + label + `}}]}`
 	}
 	h := newHub(t)
 	binding, herds, barns := h.addOperator(), h.addCRD("herds.farm.example"), h.addCRD("barns.farm.example")
@@ -127,8 +127,11 @@ func TestAnAggregatedRoleBringsItsPartsAndTheirCRDs(t *testing.T) {
 	circular := h.addRBAC("ClusterRole", "name: circular, labels: {part: top}", aggregating("top"))
 	builtin := h.addRBAC("ClusterRole", "name: view, labels: {part: top, kubernetes.io/bootstrapping: rbac-defaults}", "rules: []")
 	unrelated := h.addRBAC("ClusterRole", "name: unrelated", `rules: [{apiGroups: [farm.example], resources: [barns]}]`)
+	widening := h.addRBAC("ClusterRole", `name: viewers, labels: {part: top, rbac.authorization.k8s.io/aggregate-to-view: "true"}`, `rules: [{apiGroups: [farm.example], resources: [barns]}]`)
 	h.settle()
-	for ref, want := range map[resource.Ref]string{top: "lima", middle: "lima", leaf: "lima", herds: "lima", circular: "", builtin: "", unrelated: "", barns: ""} {
+	assert.True(t, h.delivery(leaf, "lima").IsOnlyAPart(h.Needing(leaf)))
+	assert.False(t, h.delivery(top, "lima").IsOnlyAPart(h.Needing(top)), "a binding asks for it")
+	for ref, want := range map[resource.Ref]string{widening: "", top: "lima", middle: "lima", leaf: "lima", herds: "lima", circular: "", builtin: "", unrelated: "", barns: ""} {
 		assert.Equal(t, want, h.placed(ref), ref)
 	}
 

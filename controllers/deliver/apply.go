@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -37,10 +38,12 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 		return s.applyAhead(ctx, t)
 	}
 	hash, cached := t.Hash(), s.cached(t.ref)
+	if cached == nil && t.ref.GroupKind == resource.CRDKind {
+		return s.applyUncachedCRD(ctx, t, hash)
+	}
 	if cached == nil {
 		// Of most kinds, the cache holds only what has the managed label. A create is no way to ask for what is likely to be there.
-		mayBeTheirs := t.ref.GroupKind == resource.NamespaceKind || t.ref.GroupKind == resource.CRDKind
-		if last, _ := s.result(t.ref); last.Status.Occupied() || mayBeTheirs || s.mayHold(t) {
+		if last, _ := s.result(t.ref); last.Status.Occupied() || t.ref.GroupKind == resource.NamespaceKind || s.mayHold(t) {
 			return s.applyUncached(ctx, t, hash)
 		}
 		return s.create(ctx, s.inOwnVersion(t), hash)
@@ -90,7 +93,7 @@ func (s *session) applyUnwatched(ctx context.Context, t task, failure error) out
 			return outcome{after: wait}
 		}
 		cure := "Install or propagate its CRD."
-		if !resource.MayHaveCRD(t.Type.GVK().GroupKind()) {
+		if kind := t.Type.GVK().GroupKind(); !resource.MayHaveCRD(kind) || scheme.Scheme.IsGroupRegistered(kind.Group) {
 			cure = "Upgrade the member's Kubernetes, or keep the object out of this member."
 		}
 		return resultOf(corev1alpha1.CreationFailed, fmt.Sprintf("The member does not serve %s in %s. %s", t.Type.GVR().Resource, t.Type.GVR().GroupVersion(), cure))
@@ -135,6 +138,9 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	}
 	if wait := s.awaitPrerequisites(t); wait > 0 {
 		return outcome{after: wait}
+	}
+	if instead := s.spareOwnRoles(ctx, t, wanted); instead != nil {
+		return *instead
 	}
 	if later, held := s.holdRepair(t, hash, damage{deleted: true}); held {
 		return later

@@ -15,8 +15,25 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// ownCRDPoll is how often the hub looks whether a member still has a CRD of its own. No watch tells, and a CRD can be large.
+// ownCRDPoll is how often the hub looks whether a member still has a CRD of its own.
 const ownCRDPoll = time.Minute
+
+// applyUncachedCRD is applyUncached for a CRD. One can be large, so the member's own is read again only once it or the hub's has changed.
+func (s *session) applyUncachedCRD(ctx context.Context, t task, hash string) outcome {
+	revision := s.member.APIRevision(t.ref.Name)
+	if revision == "" {
+		return s.applyUncached(ctx, t, hash)
+	}
+	revision += " " + t.Federated.GetResourceVersion()
+	if last, _ := s.result(t.ref); last.ownCRDRevision == revision {
+		return outcome{Result: last, after: ownCRDPoll}
+	}
+	o := s.applyUncached(ctx, t, hash)
+	if membersOwn := o.Status == corev1alpha1.ClusterPropagationOK && o.after == ownCRDPoll && o.Hash == ""; membersOwn {
+		o.ownCRDRevision = revision
+	}
+	return o
+}
 
 // useCRD reports on a CRD of the member's own, which stands in for one that only follows.
 func useCRD(t task, live *unstructured.Unstructured) outcome {

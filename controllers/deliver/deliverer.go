@@ -43,6 +43,8 @@ type Result struct {
 
 	// Written is set while the member holds a copy that matches.
 	Written
+	// ownCRDRevision is set while a CRD of the member's own stands in for the copy. It changes with that and with the federated object.
+	ownCRDRevision string
 }
 
 // Written identifies a copy as the hub left it.

@@ -39,6 +39,8 @@ type testFleet struct {
 	t         *testing.T
 	// interrupted says that every member fails its probes.
 	interrupted atomic.Bool
+	// apiChanges counts the changes to the members' CRDs.
+	apiChanges atomic.Int64
 }
 
 func newFleet(t *testing.T, names ...string) *testFleet {
@@ -60,7 +62,7 @@ func (f *testFleet) Each(run func(context.Context, *member.Member)) {
 	for name, cluster := range f.members {
 		go run(f.t.Context(), &member.Member{
 			Name: name, UID: f.Catalog.Member(name).UID, Dynamic: cluster.Dynamic, Metadata: cluster.Metadata, Kube: discoverable{cluster.Kube}, Interrupted: f.interrupted.Load,
-			APIRevision: func(string) string { return "unchanged" },
+			APIRevision: func(string) string { return fmt.Sprint(f.apiChanges.Load()) },
 		})
 	}
 }

@@ -54,10 +54,18 @@ func NamesCRD(named schema.GroupResource, crd string) bool {
 	return named == defined || (named.Resource == rbacv1.ResourceAll && named.Group == defined.Group)
 }
 
-// Aggregates reports whether a ClusterRole takes the rules of another by its labels. An empty selector names none.
+// Aggregates reports whether a ClusterRole takes the rules of another by its labels.
+// A selector that needs no label, as an empty one or one with only NotIn, names none.
 func Aggregates(role *rbacv1.ClusterRole, part metav1.Object) bool {
 	return role.AggregationRule != nil && slices.ContainsFunc(role.AggregationRule.ClusterRoleSelectors, func(selector metav1.LabelSelector) bool {
 		parsed, err := metav1.LabelSelectorAsSelector(&selector)
-		return err == nil && !parsed.Empty() && parsed.Matches(labels.Set(part.GetLabels()))
+		return err == nil && !parsed.Matches(labels.Set{}) && parsed.Matches(labels.Set(part.GetLabels()))
+	})
+}
+
+// WidensDefaultRoles reports whether every cluster adds a ClusterRole's rules to its own view, edit or admin.
+func WidensDefaultRoles(role metav1.Object) bool {
+	return slices.ContainsFunc([]string{"view", "edit", "admin"}, func(name string) bool {
+		return role.GetLabels()[rbacv1.GroupName+"/aggregate-to-"+name] == "true"
 	})
 }
