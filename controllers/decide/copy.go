@@ -198,6 +198,7 @@ var keyRecords = map[string]string{"labels": corev1alpha1.PropagatedLabelKeysAnn
 // mergeWith writes an object that the hub sends over its copy.
 func (d Delivery) mergeWith(object, live *unstructured.Unstructured, rules merge.Rules, past Past) (*unstructured.Unstructured, []merge.Revert) {
 	keepAllocated(object, live)
+	keepIssued(object, live)
 	if object.GroupVersionKind().GroupKind() == resource.PodKind {
 		keepPodSpec(object.Object, live.Object)
 	}
@@ -234,6 +235,8 @@ func (d Delivery) mergeWith(object, live *unstructured.Unstructured, rules merge
 	}
 	merged.SetUID(live.GetUID())
 	merged.SetResourceVersion(live.GetResourceVersion())
+
+	dropOutdatedBinding(merged, live)
 
 	// Without a status subresource, an update would wipe the status.
 	keep(merged.Object, object.Object, "status")

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -8,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -17,8 +17,8 @@ import (
 // valid in no other. A source has them from a controller that works on the hub, or from an exported manifest.
 type issuedValues struct {
 	template map[string]any
-	// removed has their dotted paths, without positions in lists.
-	removed sets.Set[string]
+	// removed has their paths, without positions in lists, by the dotted form of each.
+	removed map[string][]string
 }
 
 var issuedByKind = map[schema.GroupKind]func(issuedValues){
@@ -51,7 +51,7 @@ const boundByControllerAnnotation = "pv.kubernetes.io/bound-by-controller"
 
 // dropIssued returns the sorted paths of what it has removed from the template.
 func dropIssued(template, source *unstructured.Unstructured) []string {
-	v := issuedValues{template.Object, sets.New[string]()}
+	v := issuedValues{template.Object, map[string][]string{}}
 	if rule := issuedByKind[source.GroupVersionKind().GroupKind()]; rule != nil {
 		rule(v)
 	}
@@ -59,7 +59,38 @@ func dropIssued(template, source *unstructured.Unstructured) []string {
 		v.dropValue("metadata.labels", uid)
 		v.dropValue("metadata.annotations", uid)
 	}
-	return sets.List(v.removed)
+	return slices.Sorted(maps.Keys(v.removed))
+}
+
+// keepIssued gives an object the issued values that its copy has and it lacks, whoever wrote them. Taking
+// a token out of a copy would revoke it, and taking out a binding would offer the volume to another claim.
+func keepIssued(object, live *unstructured.Unstructured) {
+	rule := issuedByKind[object.GroupVersionKind().GroupKind()]
+	if rule == nil {
+		return
+	}
+	v := issuedValues{live.DeepCopy().Object, map[string][]string{}}
+	rule(v)
+	for _, path := range v.removed {
+		// What is within a list is left to the merge.
+		value, isText := resource.ValueAt(live.Object, path...).(string)
+		if isText && resource.ValueAt(object.Object, path...) == nil {
+			_ = unstructured.SetNestedField(object.Object, value, path...) // As in keep.
+		}
+	}
+}
+
+// dropOutdatedBinding serves a volume that is now reserved for another claim. With the UID
+// of the earlier one, the member would take the new claim for deleted, and reclaim the volume.
+func dropOutdatedBinding(merged, live *unstructured.Unstructured) {
+	if merged.GroupVersionKind().GroupKind() != resource.PVKind {
+		return
+	}
+	now, before := resource.ObjectAt(merged.Object, "spec", "claimRef"), resource.ObjectAt(live.Object, "spec", "claimRef")
+	if now["uid"] == before["uid"] && (now["namespace"] != before["namespace"] || now["name"] != before["name"]) {
+		delete(now, "uid")
+		delete(now, "resourceVersion")
+	}
 }
 
 // dropToken leaves a service-account token Secret for the member's token controller to fill.
@@ -90,7 +121,7 @@ func (v issuedValues) dropTokenNames() {
 		v.drop("", "secrets")
 	default:
 		v.template["secrets"] = kept
-		v.removed.Insert("secrets")
+		v.removed["secrets"] = []string{"secrets"}
 	}
 	v.dropIdentity("secrets")
 }
@@ -113,8 +144,8 @@ func (v issuedValues) dropValue(dotted, unwanted string) {
 func (v issuedValues) drop(dotted string, keys ...string) {
 	path := strings.FieldsFunc(dotted, func(r rune) bool { return r == '.' })
 	for _, key := range keys {
-		if removeField(v.template, slices.Concat(path, []string{key})) {
-			v.removed.Insert(strings.TrimPrefix(dotted+"."+key, "."))
+		if field := slices.Concat(path, []string{key}); removeField(v.template, field) {
+			v.removed[strings.Join(field, ".")] = field
 		}
 	}
 }

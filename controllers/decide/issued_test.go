@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func TestWhatIsValidInOneClusterIsNotSent(t *testing.T) {
@@ -80,4 +81,47 @@ func TestWhatIsValidInOneClusterIsNotSent(t *testing.T) {
 			assert.Equal(t, object(t, "{"+tt.source+"}"), source, "the source must stay as it is")
 		})
 	}
+}
+
+func TestACopyKeepsTheTokenOrBindingThatItWasOnceSent(t *testing.T) {
+	for name, manifest := range map[string]string{
+		"a token": `apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, data: {token: YQ==, ca.crt: YQ==},
+			metadata: {annotations: {kubernetes.io/service-account.name: robot, kubernetes.io/service-account.uid: "1"}}`,
+		"a volume": `apiVersion: v1, kind: PersistentVolume, spec: {claimRef: {namespace: shop, name: data, uid: "1", resourceVersion: "2"}}`,
+		"a claim":  `apiVersion: v1, kind: PersistentVolumeClaim, metadata: {annotations: {pv.kubernetes.io/bind-completed: "yes"}}, spec: {volumeName: a}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, "{"+manifest+"}")
+			s.deliver()
+			unrecorded(s)
+			restarted(s)
+			before, whole := s.live.DeepCopy(), s.source
+
+			s.source = decide.Template(whole)
+			for _, edit := range []string{"one", "two"} {
+				s.source.SetLabels(map[string]string{"edit": edit})
+				reverts, _ := s.deliver()
+				assert.Empty(t, reverts)
+				assert.Equal(t, edit, s.live.GetLabels()["edit"])
+				assert.Equal(t, []any{before.Object["data"], before.Object["spec"]}, []any{s.live.Object["data"], s.live.Object["spec"]})
+				for key, value := range whole.GetAnnotations() {
+					assert.Equal(t, value, s.live.GetAnnotations()[key], key)
+				}
+			}
+			_, wrote := s.deliver()
+			assert.False(t, wrote, "it has come to rest")
+		})
+	}
+}
+
+func TestAVolumeThatIsReservedForAnotherClaimLosesTheUIDOfTheFirst(t *testing.T) {
+	s := newSite(t, `{apiVersion: v1, kind: PersistentVolume, spec: {claimRef: {namespace: shop, name: first}}}`)
+	s.deliver()
+	by("kube-controller-manager", add("/spec/claimRef/uid", `"1"`), add("/spec/claimRef/resourceVersion", `"2"`))(s)
+	s.deliver()
+	assert.Equal(t, "1", resource.StringAt(s.live.Object, "spec", "claimRef", "uid"))
+
+	onHub(set("/spec/claimRef/name", "second"))(s)
+	s.deliver()
+	assert.Equal(t, map[string]any{"namespace": "shop", "name": "second"}, resource.ObjectAt(s.live.Object, "spec", "claimRef"))
 }
