@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"fmt"
 	"reflect"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pmezard/go-difflib/difflib"
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +21,30 @@ import (
 func diff(before, after *unstructured.Unstructured) string {
 	// Comparing into a buffer does not fail.
 	text, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: yamlLines(before, after, "before"), B: yamlLines(after, before, "after"), Context: 3})
-	return text
+	var shown strings.Builder
+	for line := range strings.Lines(text) {
+		shown.WriteString(shortened(line))
+	}
+	return shown.String()
+}
+
+// A value without line breaks is one line, which may be a megabyte long. These are the characters that are shown of one.
+const (
+	longestContextLine = 200
+	longestChangedLine = 4000
+)
+
+// shortened cuts a line of a diff. The mark has a digest of the whole, so that two cut lines which differ still look different.
+func shortened(line string) string {
+	most := longestChangedLine
+	if strings.HasPrefix(line, " ") {
+		most = longestContextLine
+	}
+	whole := strings.TrimSuffix(line, "\n")
+	if length := utf8.RuneCountInString(whole); length > most {
+		return fmt.Sprintf("%.*s... (%d more characters, digest %.8s)\n", most, whole, length-most, resource.Digest(whole[1:]))
+	}
+	return line
 }
 
 // yamlLines shows a copy without the hub's bookkeeping. A Secret's value shows only whether it differs from other's.

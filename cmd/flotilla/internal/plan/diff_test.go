@@ -44,6 +44,20 @@ func TestADiffShowsWhatIsNoSecret(t *testing.T) {
 	}
 }
 
+func TestADiffCutsLongLines(t *testing.T) {
+	long := strings.Repeat("é", 100_000)
+	configMap := func(data, value string) *unstructured.Unstructured {
+		return objectWith(t, `apiVersion: v1, kind: ConfigMap, data: {`+data+`}`, value)
+	}
+	beside := diff(configMap("a: "+long+", b: VALUE", "one"), configMap("a: "+long+", b: VALUE", "two"))
+	assert.Regexp(t, `\n   a: é{194}\.\.\. \(99806 more characters, digest \w+\)\n-  b: one\n\+  b: two\n`, beside)
+
+	lines := strings.Split(diff(configMap("a: VALUE", long+"1"), configMap("a: VALUE", long+"2")), "\n")
+	before, after := lines[3], lines[4]
+	assert.Regexp(t, `^-  a: é+\.\.\. \(96007 more characters`, before)
+	assert.NotEqual(t, before[1:], after[1:], "the change is past the cut")
+}
+
 func objectWith(t *testing.T, fields, value string) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
 	require.NoError(t, yaml.Unmarshal([]byte("{"+strings.ReplaceAll(fields, "VALUE", value)+"}"), &object.Object))
