@@ -67,7 +67,7 @@ func (d Delivery) rules(object *unstructured.Unstructured) merge.Rules {
 	rules.Yields = func(clash merge.Clash) bool {
 		switch name := clash.Fields[len(clash.Fields)-1]; {
 		case name == caBundleField:
-			return !holdsCertificate(clash.Wanted) && holdsCertificate(clash.Live)
+			return !HoldsCertificate(clash.Wanted) && HoldsCertificate(clash.Live)
 		case name == restartedAtAnnotation:
 			// The later restart counts, wherever it was ordered.
 			return clash.Resent
@@ -78,8 +78,9 @@ func (d Delivery) rules(object *unstructured.Unstructured) merge.Rules {
 	return rules
 }
 
-func holdsCertificate(caBundle any) bool {
-	text, _ := caBundle.(string)
+// HoldsCertificate reports whether a value is PEM in base64, as a caBundle or a Secret has it.
+func HoldsCertificate(value any) bool {
+	text, _ := value.(string)
 	bundle, _ := base64.StdEncoding.DecodeString(text) // What cannot be decoded holds none.
 	block, _ := pem.Decode(bundle)
 	return block != nil

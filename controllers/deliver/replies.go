@@ -6,9 +6,11 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver/dropped"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member"
@@ -95,11 +97,28 @@ func droppedText(t task, fields []string) string {
 	return text
 }
 
+// isFalseAlarm reports whether a warning is about nothing that the user could or should change.
+func (r reply) isFalseAlarm(text string) bool {
+	switch text {
+	case `unrecognized format "int32"`, `unrecognized format "int64"`, `unrecognized format "float"`, `unrecognized format "double"`:
+		// Kubernetes 1.34.0 says this of nearly every CRD.
+		return true
+	case "spec.SessionAffinity is ignored for headless services":
+		// The first releases of Kubernetes 1.34 say this of the default too.
+		return resource.StringAt(r.stored.Object, "spec", "sessionAffinity") == string(corev1.ServiceAffinityNone)
+	case "tls: failed to find any PEM data in certificate input":
+		// A TLS Secret must have its keys before a controller can fill them. The dry run of a create repeats this after it has.
+		certificate := resource.StringAt(r.stored.Object, "data", corev1.TLSCertKey)
+		return certificate == "" || decide.HoldsCertificate(certificate)
+	}
+	return strings.HasPrefix(text, aboutToken)
+}
+
 // warningText leaves out the warnings of unknown fields. Those that the user set are among the dropped ones.
 func (r reply) warningText() string {
 	var sentences []string
 	for _, text := range r.warnings {
-		if !strings.HasPrefix(text, unknownField) && !strings.HasPrefix(text, aboutToken) {
+		if !strings.HasPrefix(text, unknownField) && !r.isFalseAlarm(text) {
 			sentences = append(sentences, strings.TrimSuffix(redact.Text(text, r.sent, r.stored), ".")+".")
 		}
 	}
