@@ -1,7 +1,9 @@
 package decide
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -17,6 +20,8 @@ import (
 
 // podResourcesAnnotation on a Pod's copy is a digest of the resources that the hub sent, which the member may have changed since.
 const podResourcesAnnotation = "flotilla.sh/propagated-resources"
+
+const claimSizePath = "spec.resources.requests.storage"
 
 // recordPodResources adds podResourcesAnnotation to the annotations of a Pod's copy.
 func recordPodResources(object *unstructured.Unstructured, annotations map[string]string) {
@@ -48,23 +53,42 @@ func holdBack(object, live *unstructured.Unstructured) {
 // keepUnboundSize holds an expansion back until the member's claim is bound. A member refuses it before that, and a claim that nothing uses may never bind.
 func keepUnboundSize(object, live map[string]any) {
 	if resource.StringAt(live, "status", "phase") == string(corev1.ClaimPending) {
-		keep(object, live, "spec.resources.requests.storage")
+		keep(object, live, claimSizePath)
 		unstructured.RemoveNestedField(object, "spec", "volumeAttributesClassName")
 		keep(object, live, "spec.volumeAttributesClassName")
 	}
 }
 
-// keepExpandedSize serves an expansion that is taken back because another member refused it. A member that has accepted it
-// lets the request go down only as far as it stays above the volume's capacity.
+// keepExpandedSize serves an expansion that is taken back because another member refused it.
 func keepExpandedSize(object, live map[string]any) {
+	if cannotShrink(object, live) {
+		keep(object, live, claimSizePath)
+	}
+}
+
+// cannotShrink reports whether a member would refuse a claim's smaller request. That may go down only as far as it stays above the volume's capacity.
+func cannotShrink(object, live map[string]any) bool {
 	size := func(claim map[string]any, path ...string) *apiresource.Quantity {
 		quantity, _ := apiresource.ParseQuantity(resource.StringAt(claim, append(path, "storage")...)) // It is zero if there is none.
 		return &quantity
 	}
 	wanted := size(object, "spec", "resources", "requests")
-	if !wanted.IsZero() && wanted.Cmp(*size(live, "spec", "resources", "requests")) < 0 && wanted.Cmp(*size(live, "status", "capacity")) <= 0 {
-		keep(object, live, "spec.resources.requests.storage")
+	return !wanted.IsZero() && wanted.Cmp(*size(live, "spec", "resources", "requests")) < 0 && wanted.Cmp(*size(live, "status", "capacity")) <= 0
+}
+
+// SizeKept says why a volume claim's copy asks for more than the hub sends. It is empty for any other copy.
+func (d Delivery) SizeKept(live *unstructured.Unstructured) string {
+	if d.Type.GVK().GroupKind() != resource.PVCKind || d.Retains(claimSizePath) {
+		return ""
 	}
+	sent, err := d.sent(nil)
+	if err != nil || !cannotShrink(sent.Object, live.Object) {
+		return ""
+	}
+	path := strings.Split(claimSizePath, ".")
+	kept := resource.StringAt(live.Object, path...)
+	return fmt.Sprintf("The claim stays at %s, not %s, since a volume does not shrink. Ask for %s in this member with an override, or add %s to the source's annotation %s.",
+		kept, resource.StringAt(sent.Object, path...), kept, claimSizePath, corev1alpha1.RetainFieldsAnnotation)
 }
 
 // Resized returns a member's Pod with the CPU and memory that its source now asks for. Unless those have

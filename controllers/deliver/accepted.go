@@ -7,6 +7,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -27,7 +28,7 @@ func (s *session) accept(t task, hash string, live *unstructured.Unstructured) o
 		object = catalog.Encode(live.DeepCopy(), t.Type)
 	}
 	s.noteAccepted(t, acceptance{Written: o.Written, copy: object})
-	return withAdditions(o, t, live)
+	return withAdditions(o, t, live).withNotice(health.ReasonClaimNotShrunk, t.SizeKept(live))
 }
 
 // acceptUnwritten is accept for a copy that needs no write. One that has no record of what was sent is not written to

@@ -14,9 +14,11 @@ const (
 	ReasonMemberWarning = "MemberWarning"
 	// ReasonWorkloadExtended is for the containers, host paths and privileges that someone else has added to a workload.
 	ReasonWorkloadExtended = "WorkloadExtended"
+	// ReasonClaimNotShrunk is for a volume claim that keeps a larger size than the hub sends.
+	ReasonClaimNotShrunk = "ClaimNotShrunk"
 )
 
-var noticeReasons = []string{ReasonFieldDropped, ReasonMemberWarning, ReasonWorkloadExtended}
+var noticeReasons = []string{ReasonFieldDropped, ReasonMemberWarning, ReasonWorkloadExtended, ReasonClaimNotShrunk}
 
 // IsNotice reports whether a copy's problem is a notice.
 func IsNotice(p corev1alpha1.CopyProblem) bool {

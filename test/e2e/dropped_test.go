@@ -177,7 +177,7 @@ func TestAnExpansionThatAMemberRefusesCanBeTakenBack(t *testing.T) {
 	warnings := a.apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, labels: {BOUND}},
 		spec: {storageClassName: NS, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
 	assert.Contains(t, warnings, "stays at 2Gi in member-2")
-	awaitObject(a.spot, "data-persistentvolumeclaims", hasEntries("member-1=OK member-2=OK"))
+	awaitObject(a.spot, "data-persistentvolumeclaims", hasEntries("member-1=OK member-2=OK"), hasNotices("member-2 ClaimNotShrunk: The claim stays at 2Gi, not 1Gi, .*"))
 	for n, want := range map[int]string{1: "1Gi", 2: "2Gi"} {
 		assert.Equal(t, want, awaitObject[corev1.PersistentVolumeClaim](a.in(n), "data").Spec.Resources.Requests.Storage().String())
 	}
