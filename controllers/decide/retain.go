@@ -65,10 +65,10 @@ func (d Delivery) rules(object *unstructured.Unstructured) merge.Rules {
 		return (inMetadata && (name == "labels" || name == "annotations")) || name == caBundleField || slices.Contains(setOnSite[kind], strings.Join(fields, "."))
 	}
 	rules.Yields = func(clash merge.Clash) bool {
-		switch name := clash.Fields[len(clash.Fields)-1]; {
-		case name == caBundleField:
+		switch clash.Fields[len(clash.Fields)-1] {
+		case caBundleField:
 			return !HoldsCertificate(clash.Wanted) && HoldsCertificate(clash.Live)
-		case name == restartedAtAnnotation:
+		case restartedAtAnnotation:
 			// The later restart counts, wherever it was ordered.
 			return clash.Resent
 		}
