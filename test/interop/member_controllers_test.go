@@ -67,7 +67,9 @@ func TestCopiesLiveInPeaceWithStockControllersAndKubectl(t *testing.T) {
 
 	t.Log("the controllers fill in tokens and rules")
 	// A token controller deletes a Secret whose account is missing, so the account goes first.
-	send(1, filledIn[:strings.Index(filledIn, "---\n{apiVersion: v1, kind: Secret")])
+	beforeSecret, _, found := strings.Cut(filledIn, "---\n{apiVersion: v1, kind: Secret")
+	require.True(t, found)
+	send(1, beforeSecret)
 	for _, cluster := range members {
 		awaitOutput(t, get(cluster, "{.metadata.name}", "serviceaccount/listed"), "listed")
 	}
