@@ -47,7 +47,12 @@ func propagation(ctx context.Context, l *lab) error {
 	l.report(figure{name: "Hub writes for each object", value: ours.writes, goal: atMost(7.5)})
 	l.report(figure{"Hub CPU for each object", "ms", ms(ours.cpu), "direct", ms(direct.cpu), atMost(8)})
 
-	repair, err := medianOf(ctx, federated.repair)
+	// Changing one copy again and again would be a fight, which the hub slows.
+	var victim int64
+	repair, err := medianOf(ctx, func(ctx context.Context) (time.Duration, error) {
+		victim++
+		return federated.repair(ctx, deploymentName(victim))
+	})
 	if err != nil {
 		return err
 	}
@@ -79,9 +84,9 @@ func (f *fleet) cost(ctx context.Context, load *load) (c cost, err error) {
 }
 
 // repair changes a copy in the first member, and returns how long it stayed changed.
-func (l *load) repair(ctx context.Context) (time.Duration, error) {
+func (l *load) repair(ctx context.Context, name string) (time.Duration, error) {
 	deployments := l.members[0].AppsV1().Deployments(l.namespace)
-	victim, err := deployments.Get(ctx, deploymentName(1), metav1.GetOptions{})
+	victim, err := deployments.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return 0, err
 	}
