@@ -39,8 +39,8 @@ var issuedByKind = map[schema.GroupKind]func(issuedValues){
 		v.drop("metadata.annotations", "pv.kubernetes.io/bind-completed", boundByControllerAnnotation, "volume.kubernetes.io/selected-node",
 			"volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner")
 	},
-	{Group: "discovery.k8s.io", Kind: "EndpointSlice"}: func(v issuedValues) { v.dropIdentity("endpoints.targetRef") },
-	{Kind: "Endpoints"}: func(v issuedValues) {
+	resource.EndpointSliceKind: func(v issuedValues) { v.dropIdentity("endpoints.targetRef") },
+	resource.EndpointsKind: func(v issuedValues) {
 		v.dropIdentity("subsets.addresses.targetRef")
 		v.dropIdentity("subsets.notReadyAddresses.targetRef")
 	},

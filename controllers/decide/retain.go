@@ -101,7 +101,7 @@ func (d Delivery) retainedPaths() []string {
 
 // Retains reports whether a dotted path is left to the member, by itself or as part of another.
 func (d Delivery) Retains(path string) bool {
-	return slices.ContainsFunc(d.retainedPaths(), func(retained string) bool { return strings.HasPrefix(path+".", retained+".") })
+	return covers(d.retainedPaths(), path)
 }
 
 // keepAllocated gives an object what the member has allocated to its copy.

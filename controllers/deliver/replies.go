@@ -66,7 +66,7 @@ func (s *session) withDropped(t task, o outcome, r reply) outcome {
 
 func (s *session) droppedFields(t task, r reply) []string {
 	write := dropped.Write{Sent: r.sent, Stored: r.stored, CRD: func() *unstructured.Unstructured {
-		return s.Catalog.Source(resource.Ref{GroupKind: resource.CRDKind, Name: t.Type.GVR().GroupResource().String()})
+		return s.Catalog.Source(resource.CRDRef(t.Type))
 	}}
 	for _, text := range r.warnings {
 		if path, err := strconv.Unquote(strings.TrimPrefix(text, unknownField)); err == nil {
