@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 api=github.com/flotilla-sh/flotilla/api
-groups="core networking scheduling infrastructure"
+groups="core fleet networking scheduling infrastructure"
 packages= paths= inputs=
 for group in $groups; do
 	packages="$packages $api/$group/v1alpha1"

@@ -10,6 +10,7 @@ import (
 	mcsv1beta1 "sigs.k8s.io/mcs-api/pkg/apis/v1beta1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	infrav1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
@@ -21,7 +22,7 @@ func Scheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(
 		clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, apiregistrationv1.AddToScheme,
-		corev1alpha1.Install, infrav1.Install, networkingv1alpha1.Install, schedulingv1alpha1.Install,
+		corev1alpha1.Install, fleetv1alpha1.Install, infrav1.Install, networkingv1alpha1.Install, schedulingv1alpha1.Install,
 		mcsv1alpha1.Install, mcsv1beta1.Install,
 	)
 	utilruntime.Must(builder.AddToScheme(scheme))

@@ -18,7 +18,7 @@ import (
 // version writes. It reads every format up to this one.
 //
 // Format 2 has the layout of format 1. A hub that knows only format 1 would
-// misread its objects: it would remove unbound copies, and write to paused members.
+// misread its objects: it would remove unbound copies, write to paused members, and drop removals and owed Jobs.
 const Format = 2
 
 // What a data directory holds, beside the kubeconfigs.

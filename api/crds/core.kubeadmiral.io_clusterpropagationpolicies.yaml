@@ -47,6 +47,13 @@ spec:
           spec:
             description: Which members, and how many replicas in each.
             properties:
+              absentMembers:
+                description: Under Duplicate, whether a source's status waits for
+                  members that are not ready or are paused. Unset means Skip.
+                enum:
+                - Skip
+                - Wait
+                type: string
               autoMigration:
                 description: If set, replicas that a member cannot schedule move elsewhere.
                 properties:

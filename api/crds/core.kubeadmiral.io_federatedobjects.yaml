@@ -97,6 +97,22 @@ spec:
                       only accompanies others.
                     type: string
                 type: object
+              changed:
+                description: When a Job was made, or when what another workload runs
+                  last changed.
+                properties:
+                  revision:
+                    description: The hub's resource version then, which orders writes
+                      that are close together.
+                    format: int64
+                    type: integer
+                  time:
+                    description: When it was, to the second.
+                    format: date-time
+                    type: string
+                required:
+                - time
+                type: object
               decision:
                 description: The scheduler's last decision, with its reasons.
                 properties:
@@ -488,6 +504,26 @@ spec:
                   description: PropagationStatus is the outcome of delivery to one
                     member.
                   properties:
+                    behind:
+                      description: Set while the hub's changes do not reach the member.
+                      properties:
+                        outdated:
+                          description: That version is not the present one.
+                          type: boolean
+                        reason:
+                          description: NotReady or Paused.
+                          type: string
+                        since:
+                          description: When the member fell behind.
+                          format: date-time
+                          type: string
+                        version:
+                          description: The version of the object that the member last
+                            got, for people.
+                          type: string
+                      required:
+                      - reason
+                      type: object
                     cluster:
                       description: The member's name.
                       type: string

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
@@ -49,7 +50,7 @@ type Catalog struct {
 	federated, propagation, overrides, collected, versions  scopedStores
 	clusters, configs, namespaces, profiles, webhookConfigs *store
 	networkingStores
-	placements, locations *store
+	placements, locations, removals, owed *store
 	// stores has every store by the name of its list's Go type, and sources says what fills it.
 	stores  map[string]*store
 	sources map[*store]watch.Source[client.Object]
@@ -92,6 +93,8 @@ func New(hub watch.KindClient, sources dynamic.Interface) *Catalog {
 	c.addNetworkingStores()
 	c.placements = c.newStore(&schedulingv1alpha1.PlacementList{}, c.publisher(Scheduling, schema.GroupKind{}), nil)
 	c.locations = c.newStore(&schedulingv1alpha1.LocationList{}, c.publisher(Scheduling, schema.GroupKind{}), nil)
+	c.removals = c.newStore(&fleetv1alpha1.RemovalList{}, c.removalChanged, removalIndex)
+	c.owed = c.newStore(&fleetv1alpha1.OwedJobList{}, c.owedChanged, owedIndex)
 	return c
 }
 

@@ -39,6 +39,10 @@ const (
 	Capacity
 	// Scheduling is any Placement or Location, its status included.
 	Scheduling
+	// Removal is an order to remove the copies of a deleted object, which the Ref names.
+	Removal
+	// Owed is a Job that members owe, which the Ref names.
+	Owed
 )
 
 // The kinds in a Setting's Ref. A cluster-wide policy has the same kind and no namespace.

@@ -42,6 +42,7 @@ func DeliveryFailed(entry corev1alpha1.PropagationStatus) bool {
 	return !slices.Contains([]corev1alpha1.PropagationStatusType{
 		corev1alpha1.ClusterPropagationOK, corev1alpha1.PendingCreate, corev1alpha1.WaitingForRemoval,
 		corev1alpha1.WaitingForCascadingDeletion, corev1alpha1.ClusterNotReady, corev1alpha1.ClusterTerminating, corev1alpha1.WaitingForResume,
+		corev1alpha1.WaitingForTurn,
 	}, entry.Status)
 }
 

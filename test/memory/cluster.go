@@ -35,6 +35,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 )
@@ -42,13 +43,13 @@ import (
 var scheme = sync.OnceValue(func() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, discoveryv1.AddToScheme, networkingv1.AddToScheme,
-		apiextensionsv1.AddToScheme, corev1alpha1.Install, networkingv1alpha1.Install, schedulingv1alpha1.Install)
+		apiextensionsv1.AddToScheme, corev1alpha1.Install, fleetv1alpha1.Install, networkingv1alpha1.Install, schedulingv1alpha1.Install)
 	utilruntime.Must(builder.AddToScheme(scheme))
 	return scheme
 })
 
 var mapper = sync.OnceValue(func() meta.RESTMapper {
-	clusterScoped := sets.New("Namespace", "Node", "CustomResourceDefinition", "FederatedCluster", "FederatedTypeConfig", "SchedulingProfile", "SchedulerPluginWebhookConfiguration", "Location", "Placement")
+	clusterScoped := sets.New("Namespace", "Node", "CustomResourceDefinition", "FederatedCluster", "FederatedTypeConfig", "SchedulingProfile", "SchedulerPluginWebhookConfiguration", "Location", "Placement", "Removal")
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for kind := range scheme().AllKnownTypes() {
 		if clusterScoped.Has(kind.Kind) || strings.HasPrefix(kind.Kind, "Cluster") {

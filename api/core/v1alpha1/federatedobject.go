@@ -131,6 +131,8 @@ type GenericFederatedObjectSpec struct {
 	Frozen []FrozenCopies `json:"frozen,omitempty"`
 	// Members whose copy is yet to be removed or released.
 	Withdrawn []Withdrawal `json:"withdrawn,omitempty"`
+	// When a Job was made, or when what another workload runs last changed.
+	Changed *Moment `json:"changed,omitempty"`
 	// What keeps the object from being placed or patched as asked.
 	Problems []Problem `json:"problems,omitempty"`
 }

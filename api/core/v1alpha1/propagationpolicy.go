@@ -146,7 +146,20 @@ type PropagationPolicySpec struct {
 	ReschedulePolicy *ReschedulePolicy `json:"reschedulePolicy,omitempty"`
 	// If set, work moves away from a member that stays not ready.
 	Failover *Failover `json:"failover,omitempty"`
+	// Under Duplicate, whether a source's status waits for members that are not ready or are paused. Unset means Skip.
+	AbsentMembers AbsentMembers `json:"absentMembers,omitempty"`
 }
+
+// AbsentMembers says whether a rollout is complete without the members that are behind.
+//
+// +kubebuilder:validation:Enum=Skip;Wait
+type AbsentMembers string
+
+// The ways to treat a member that is behind.
+const (
+	AbsentMembersSkip AbsentMembers = "Skip"
+	AbsentMembersWait AbsentMembers = "Wait"
+)
 
 // DesiredPlacement allows one member.
 type DesiredPlacement struct {

@@ -52,7 +52,30 @@ type PropagationStatus struct {
 	Message string `json:"message,omitempty"`
 	// What is wrong with a copy that has been delivered, one entry for each reason.
 	Problems []CopyProblem `json:"problems,omitempty"`
+	// Set while the hub's changes do not reach the member.
+	Behind *Behind `json:"behind,omitempty"`
 }
+
+// Behind says why a member gets no changes, and which version it was left with.
+type Behind struct {
+	// NotReady or Paused.
+	Reason BehindReason `json:"reason"`
+	// When the member fell behind.
+	Since metav1.Time `json:"since,omitzero"`
+	// The version of the object that the member last got, for people.
+	Version string `json:"version,omitempty"`
+	// That version is not the present one.
+	Outdated bool `json:"outdated,omitempty"`
+}
+
+// BehindReason is why a member is behind.
+type BehindReason string
+
+// The reasons for which a member is behind.
+const (
+	BehindNotReady BehindReason = "NotReady"
+	BehindPaused   BehindReason = "Paused"
+)
 
 // CopyProblem is a fault that a member reports of a copy, or of its pods.
 type CopyProblem struct {
@@ -84,6 +107,7 @@ const (
 	ClusterPropagationOK        PropagationStatusType = "OK"
 	ClusterNotReady             PropagationStatusType = "ClusterNotReady"
 	WaitingForResume            PropagationStatusType = "WaitingForResume"
+	WaitingForTurn              PropagationStatusType = "WaitingForTurn"
 	Contested                   PropagationStatusType = "Contested"
 	ClusterTerminating          PropagationStatusType = "ClusterTerminating"
 	PendingCreate               PropagationStatusType = "PendingCreate"

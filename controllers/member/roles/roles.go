@@ -16,6 +16,7 @@ import (
 
 const (
 	core           = "core.kubeadmiral.io"
+	fleet          = "fleet.flotilla.sh"
 	networking     = "networking.karmada.io"
 	multicluster   = "multicluster.x-k8s.io"
 	scheduling     = "scheduling.kcp.io"
@@ -40,11 +41,13 @@ func aggregated() map[string][]rbacv1.PolicyRule {
 			read(infrastructure, "kinkclusters", "kinkclustertemplates", "kinkmachines", "kinkmachinetemplates"),
 			// These are cluster-scoped, so they take a ClusterRoleBinding.
 			read(core, "federatedclusters", "federatedtypeconfigs", "schedulingprofiles", "clusterpropagationpolicies", "clustercollectedstatuses"),
+			read(fleet, "removals"),
 			read(scheduling, "locations", "placements"),
 		},
 		"edit": {
 			// A template holds a Secret's data, an override can set it, and a version is a hash of it.
 			read(core, "federatedobjects", "overridepolicies", "propagatedversions"),
+			read(fleet, "owedjobs"),
 			write(core, "propagationpolicies", "overridepolicies"),
 			write(networking, "multiclusterservices", "multiclusteringresses"),
 			write(multicluster, "serviceexports", "serviceimports"),

@@ -7,6 +7,7 @@ import (
 	http "net/http"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/fleet/v1alpha1"
 	infrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/infrastructure/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/scheduling/v1alpha1"
@@ -18,6 +19,7 @@ import (
 type Interface interface {
 	Discovery() discovery.DiscoveryInterfaces
 	CoreV1alpha1() corev1alpha1.CoreV1alpha1Interface
+	FleetV1alpha1() fleetv1alpha1.FleetV1alpha1Interface
 	InfrastructureV1alpha1() infrastructurev1alpha1.InfrastructureV1alpha1Interface
 	NetworkingV1alpha1() networkingv1alpha1.NetworkingV1alpha1Interface
 	SchedulingV1alpha1() schedulingv1alpha1.SchedulingV1alpha1Interface
@@ -27,6 +29,7 @@ type Interface interface {
 type Clientset struct {
 	*discovery.DiscoveryClient
 	coreV1alpha1           *corev1alpha1.CoreV1alpha1Client
+	fleetV1alpha1          *fleetv1alpha1.FleetV1alpha1Client
 	infrastructureV1alpha1 *infrastructurev1alpha1.InfrastructureV1alpha1Client
 	networkingV1alpha1     *networkingv1alpha1.NetworkingV1alpha1Client
 	schedulingV1alpha1     *schedulingv1alpha1.SchedulingV1alpha1Client
@@ -35,6 +38,11 @@ type Clientset struct {
 // CoreV1alpha1 retrieves the CoreV1alpha1Client
 func (c *Clientset) CoreV1alpha1() corev1alpha1.CoreV1alpha1Interface {
 	return c.coreV1alpha1
+}
+
+// FleetV1alpha1 retrieves the FleetV1alpha1Client
+func (c *Clientset) FleetV1alpha1() fleetv1alpha1.FleetV1alpha1Interface {
+	return c.fleetV1alpha1
 }
 
 // InfrastructureV1alpha1 retrieves the InfrastructureV1alpha1Client
@@ -100,6 +108,10 @@ func NewForConfigAndClient(c *rest.Config, httpClient *http.Client) (*Clientset,
 	if err != nil {
 		return nil, err
 	}
+	cs.fleetV1alpha1, err = fleetv1alpha1.NewForConfigAndClient(&configShallowCopy, httpClient)
+	if err != nil {
+		return nil, err
+	}
 	cs.infrastructureV1alpha1, err = infrastructurev1alpha1.NewForConfigAndClient(&configShallowCopy, httpClient)
 	if err != nil {
 		return nil, err
@@ -134,6 +146,7 @@ func NewForConfigOrDie(c *rest.Config) *Clientset {
 func New(c rest.Interface) *Clientset {
 	var cs Clientset
 	cs.coreV1alpha1 = corev1alpha1.New(c)
+	cs.fleetV1alpha1 = fleetv1alpha1.New(c)
 	cs.infrastructureV1alpha1 = infrastructurev1alpha1.New(c)
 	cs.networkingV1alpha1 = networkingv1alpha1.New(c)
 	cs.schedulingV1alpha1 = schedulingv1alpha1.New(c)

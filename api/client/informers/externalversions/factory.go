@@ -10,6 +10,7 @@ import (
 
 	versioned "github.com/flotilla-sh/flotilla/api/client/clientset/versioned"
 	core "github.com/flotilla-sh/flotilla/api/client/informers/externalversions/core"
+	fleet "github.com/flotilla-sh/flotilla/api/client/informers/externalversions/fleet"
 	infrastructure "github.com/flotilla-sh/flotilla/api/client/informers/externalversions/infrastructure"
 	internalinterfaces "github.com/flotilla-sh/flotilla/api/client/informers/externalversions/internalinterfaces"
 	networking "github.com/flotilla-sh/flotilla/api/client/informers/externalversions/networking"
@@ -313,6 +314,7 @@ type SharedInformerFactory interface {
 	InformerFor(obj runtime.Object, newFunc internalinterfaces.NewInformerFunc) cache.SharedIndexInformer
 
 	Core() core.Interface
+	Fleet() fleet.Interface
 	Infrastructure() infrastructure.Interface
 	Networking() networking.Interface
 	Scheduling() scheduling.Interface
@@ -320,6 +322,10 @@ type SharedInformerFactory interface {
 
 func (f *sharedInformerFactory) Core() core.Interface {
 	return core.New(f, f.namespace, f.tweakListOptions)
+}
+
+func (f *sharedInformerFactory) Fleet() fleet.Interface {
+	return fleet.New(f, f.namespace, f.tweakListOptions)
 }
 
 func (f *sharedInformerFactory) Infrastructure() infrastructure.Interface {

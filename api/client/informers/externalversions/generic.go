@@ -6,6 +6,7 @@ import (
 	fmt "fmt"
 
 	v1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	infrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
@@ -68,6 +69,12 @@ func (f *sharedInformerFactory) ForResource(resource schema.GroupVersionResource
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Core().V1alpha1().SchedulerPluginWebhookConfigurations().Informer()}, nil
 	case v1alpha1.SchemeGroupVersion.WithResource("schedulingprofiles"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Core().V1alpha1().SchedulingProfiles().Informer()}, nil
+
+		// Group=fleet.flotilla.sh, Version=v1alpha1
+	case fleetv1alpha1.SchemeGroupVersion.WithResource("owedjobs"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Fleet().V1alpha1().OwedJobs().Informer()}, nil
+	case fleetv1alpha1.SchemeGroupVersion.WithResource("removals"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Fleet().V1alpha1().Removals().Informer()}, nil
 
 		// Group=infrastructure.cluster.x-k8s.io, Version=v1alpha1
 	case infrastructurev1alpha1.SchemeGroupVersion.WithResource("kinkclusters"):

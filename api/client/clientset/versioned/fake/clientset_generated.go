@@ -6,6 +6,8 @@ import (
 	clientset "github.com/flotilla-sh/flotilla/api/client/clientset/versioned"
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/core/v1alpha1"
 	fakecorev1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/core/v1alpha1/fake"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/fleet/v1alpha1"
+	fakefleetv1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/fleet/v1alpha1/fake"
 	infrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/infrastructure/v1alpha1"
 	fakeinfrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/infrastructure/v1alpha1/fake"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/client/clientset/versioned/typed/networking/v1alpha1"
@@ -88,6 +90,11 @@ var (
 // CoreV1alpha1 retrieves the CoreV1alpha1Client
 func (c *Clientset) CoreV1alpha1() corev1alpha1.CoreV1alpha1Interface {
 	return &fakecorev1alpha1.FakeCoreV1alpha1{Fake: &c.Fake}
+}
+
+// FleetV1alpha1 retrieves the FleetV1alpha1Client
+func (c *Clientset) FleetV1alpha1() fleetv1alpha1.FleetV1alpha1Interface {
+	return &fakefleetv1alpha1.FakeFleetV1alpha1{Fake: &c.Fake}
 }
 
 // InfrastructureV1alpha1 retrieves the InfrastructureV1alpha1Client
