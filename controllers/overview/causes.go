@@ -28,6 +28,9 @@ type Diagnosis struct {
 	Problems []Problem
 	// Effects say what a member's failure means for the object. They are no problems of their own.
 	Effects []string
+	// Removals and OwedJobs are those of the object, or of all objects if it is a member.
+	Removals []Removal
+	OwedJobs []OwedJob
 }
 
 // Diagnose picks from the fleet's problems, and finds none itself, so an explanation cannot disagree with the fleet.
@@ -39,6 +42,9 @@ func (s *State) Diagnose(ref Ref) (d Diagnosis) {
 	if i := slices.IndexFunc(f.Services, func(x Service) bool { return x.Ref == ref && x.Type == "Export" && x.Health != Healthy }); i >= 0 {
 		d.Health = f.Services[i].Health
 	}
+	about := func(object Ref, member string) bool { return object == ref || RefTo(MemberKind, "", member) == ref }
+	d.Removals = slices.DeleteFunc(f.Removals, func(r Removal) bool { return !about(r.Ref, r.Member) })
+	d.OwedJobs = slices.DeleteFunc(f.OwedJobs, func(job OwedJob) bool { return !about(job.Ref, job.Member) })
 	dependencies, shared := s.dependencies(ref), sets.New[Problem]()
 	for _, found := range s.servicesWithoutPods() {
 		if slices.Contains(found.workloads, ref) {
@@ -58,7 +64,7 @@ func (s *State) Diagnose(ref Ref) (d Diagnosis) {
 			d.Effects = append(d.Effects, p.Message)
 		case p.Object == ref:
 			d.Problems = append(d.Problems, p)
-		case !isEffect && (dependencies.Has(p.Object) || shared.Has(p)):
+		case !isEffect && (dependencies.Has(p.Object) || shared.Has(p) || s.holdsUp(p, ref)):
 			causes = append(causes, p)
 		}
 	}

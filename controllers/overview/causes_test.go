@@ -145,7 +145,7 @@ func TestARemovalThatWaitsIsListedAndAProblemOnlyIfBlocked(t *testing.T) {
 	entry := &hub.federated.Status.Clusters[0]
 	entry.Status, entry.Message = corev1alpha1.WaitingForRemoval, "It stays while pod/a there may still use it."
 	fleet := hub.state(t).Fleet()
-	assert.Equal(t, []Removal{{web, "oslo", entry.Message}}, fleet.Removals)
+	assert.Equal(t, []Removal{{Ref: web, Member: "oslo", Message: entry.Message}}, fleet.Removals)
 	assert.Empty(t, fleet.Problems)
 
 	entry.Problems = []corev1alpha1.CopyProblem{{Reason: health.ReasonRemovalBlocked, Message: "why"}}

@@ -81,6 +81,7 @@ func memberProblems(cluster *corev1alpha1.FederatedCluster) []Problem {
 		}
 		toldElsewhere := slices.Contains([]corev1alpha1.ClusterConditionType{
 			corev1alpha1.ClusterOffline, corev1alpha1.ClusterPaused, corev1alpha1.ClusterNodesReady, member.ConditionAPIsDiscovered,
+			member.ConditionPendingRemovals, member.ConditionOwedJobs,
 		}, c.Type)
 		if c.Status == wrong && !toldElsewhere {
 			problems = append(problems, Problem{Warning, ref, cluster.Name, c.Reason, c.Message})

@@ -18,6 +18,7 @@ type Fleet struct {
 	Locations  []Location  `json:"locations"`
 	Placements []Placement `json:"placements"`
 	Removals   []Removal   `json:"removals"`
+	OwedJobs   []OwedJob   `json:"owedJobs"`
 }
 
 // Ref names an object on the hub.
@@ -125,11 +126,23 @@ type Copy struct {
 	Images []string `json:"images,omitempty"`
 }
 
-// Removal is a copy, of any kind, that has been ordered removed and is still in its member.
+// Removal is a copy, of any kind, that has been ordered removed and that its member has yet to remove.
 type Removal struct {
 	Ref
 	Member string `json:"member"`
 	// Message says what it waits for.
+	Message string `json:"message"`
+	// Deleted says that the object has been deleted on the hub. Another may have its name by now.
+	Deleted bool `json:"deleted,omitempty"`
+}
+
+// OwedJob is a run that a member has missed, and makes up for when it catches up. The Job may have left the hub.
+type OwedJob struct {
+	Ref
+	Member string    `json:"member"`
+	Made   time.Time `json:"made"`
+	// State is Waiting, Running, Suspended, Stalled or Failed.
+	State   string `json:"state"`
 	Message string `json:"message"`
 }
 

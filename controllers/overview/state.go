@@ -106,7 +106,7 @@ func (s *State) Fleet() *Fleet {
 
 // survey is the fleet with the effects of failed members still among its problems.
 func (s *State) survey() *Fleet {
-	f := &Fleet{Problems: []Problem{}, Members: []Member{}, Workloads: []Workload{}, Services: []Service{}, Locations: []Location{}, Placements: []Placement{}, Removals: []Removal{}}
+	f := &Fleet{Problems: []Problem{}, Members: []Member{}, Workloads: []Workload{}, Services: []Service{}, Locations: []Location{}, Placements: []Placement{}, Removals: []Removal{}, OwedJobs: []OwedJob{}}
 	for _, cluster := range s.Clusters {
 		f.Members = append(f.Members, MemberOf(cluster))
 		f.Problems = append(f.Problems, memberProblems(cluster)...)
@@ -114,11 +114,15 @@ func (s *State) survey() *Fleet {
 	}
 	for _, o := range s.Decoded {
 		workload, problems := s.Workload(o)
-		f.Problems, f.Removals = append(f.Problems, problems...), append(f.Removals, removals(o)...)
+		f.Problems, f.Removals = append(f.Problems, problems...), append(f.Removals, withdrawals(o)...)
 		if o.RunsPods {
 			f.Workloads = append(f.Workloads, workload)
 		}
 	}
+	deletions, stuck := s.deletions()
+	owed, failed := s.owedJobs()
+	f.Removals, f.OwedJobs, f.Problems = append(f.Removals, deletions...), append(f.OwedJobs, owed...), append(append(f.Problems, failed...), stuck...)
+	slices.SortStableFunc(f.Removals, func(a, b Removal) int { return a.compare(b.Ref) })
 	for _, source := range s.Undecided {
 		workload, problems := s.unplaced(source)
 		f.Workloads, f.Problems = append(f.Workloads, workload), append(f.Problems, problems...)

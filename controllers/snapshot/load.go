@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -37,12 +38,25 @@ func bindingKinds() []client.ObjectList {
 
 // StatusKinds are the kinds that describe a fleet. No source is among them, so a kind that cannot be listed does no harm.
 func StatusKinds() []client.ObjectList {
-	return append(bindingKinds(), &corev1alpha1.CollectedStatusList{}, &corev1alpha1.ClusterCollectedStatusList{}, &networkingv1alpha1.MultiClusterIngressList{})
+	return append(bindingKinds(), &corev1alpha1.CollectedStatusList{}, &corev1alpha1.ClusterCollectedStatusList{}, &networkingv1alpha1.MultiClusterIngressList{},
+		&fleetv1alpha1.RemovalList{}, &fleetv1alpha1.OwedJobList{})
+}
+
+// Dispensable reports whether a fleet can be described without a kind whose list has failed: the hub does not serve it, or
+// it tells what members have yet to catch up on and the caller may not read it. The members' conditions sum that up.
+func Dispensable(kind client.ObjectList, err error) bool {
+	switch kind.(type) {
+	case *fleetv1alpha1.RemovalList, *fleetv1alpha1.OwedJobList:
+		if apierrors.IsForbidden(err) {
+			return true
+		}
+	}
+	return meta.IsNoMatchError(err) || apierrors.IsNotFound(err)
 }
 
 // Load lists the given kinds. An empty namespace means all; cluster-scoped kinds are always listed whole.
 func Load(ctx context.Context, hub client.Reader, namespace string, kinds ...client.ObjectList) (*Contents, error) {
-	c := New()
+	c := NewIn(namespace)
 	return c, c.load(ctx, hub, namespace, kinds)
 }
 
@@ -71,8 +85,7 @@ func (c *Contents) load(ctx context.Context, hub client.Reader, namespace string
 	reads, ctx := errgroup.WithContext(ctx)
 	for _, list := range lists {
 		reads.Go(func() error {
-			// A type config may name a kind that the hub does not serve yet.
-			if err := hub.List(ctx, list, client.InNamespace(namespace)); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
+			if err := hub.List(ctx, list, client.InNamespace(namespace)); err != nil && !Dispensable(list, err) {
 				return fmt.Errorf("read the hub: %w", err)
 			}
 			return nil

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
@@ -24,7 +25,11 @@ import (
 // Contents is what was loaded from a hub. Changing it changes nothing on the hub.
 type Contents struct {
 	decide.Snapshot
-	// These three are sorted by namespace and name.
+	// namespace is the one that was loaded, or empty for all.
+	namespace string
+	// These lists are sorted by namespace and name.
+	Removals   []*fleetv1alpha1.Removal
+	OwedJobs   []*fleetv1alpha1.OwedJob
 	Locations  []*schedulingv1alpha1.Location
 	Placements []*schedulingv1alpha1.Placement
 	Ingresses  []*networkingv1alpha1.MultiClusterIngress
@@ -37,8 +42,12 @@ type Contents struct {
 }
 
 // New returns the contents of an empty hub.
-func New() *Contents {
+func New() *Contents { return NewIn("") }
+
+// NewIn is New for the contents of one namespace, and what is cluster-scoped.
+func NewIn(namespace string) *Contents {
 	return &Contents{
+		namespace: namespace,
 		Snapshot: decide.Snapshot{
 			Namespaces:           map[string]*corev1.Namespace{},
 			PropagationPolicies:  map[types.NamespacedName]*corev1alpha1.PropagationPolicySpec{},
@@ -85,6 +94,13 @@ func (c *Contents) Set(object client.Object, exists bool) error {
 		set(c.MultiClusterServices, key, o, exists)
 	case *networkingv1alpha1.MultiClusterIngress:
 		setSorted(&c.Ingresses, o, exists)
+	case *fleetv1alpha1.Removal:
+		// The order is cluster-scoped, whatever its object was.
+		if was := o.Spec.Object.Namespace; c.namespace == "" || was == "" || was == c.namespace {
+			setSorted(&c.Removals, o, exists)
+		}
+	case *fleetv1alpha1.OwedJob:
+		setSorted(&c.OwedJobs, o, exists)
 	case *schedulingv1alpha1.Location:
 		setSorted(&c.Locations, o, exists)
 	case *schedulingv1alpha1.Placement:

@@ -54,6 +54,8 @@ type Controller struct {
 	Problems *problem.Recorder
 
 	queue, policies, jobs *queue.Queue[resource.Ref]
+	// pending has one key, which stands for the conditions of all members.
+	pending *queue.Queue[struct{}]
 	// deferredSince holds, by Ref, when a report was first delayed.
 	deferredSince sync.Map
 	// lastDecision is when a federated object last changed, in Unix nanoseconds.
@@ -68,6 +70,7 @@ func (c *Controller) Start(ctx context.Context) error {
 	c.queue = queue.New(ctx, queue.Options[resource.Ref]{Name: reporter, Group: resource.Ref.GetNamespace})
 	c.policies = queue.New(ctx, queue.Options[resource.Ref]{Name: reporter})
 	c.jobs = queue.New(ctx, queue.Options[resource.Ref]{Name: reporter})
+	c.pending = queue.New(ctx, queue.Options[struct{}]{Name: reporter})
 	add := func(ref resource.Ref, priority queue.Priority) {
 		if c.Catalog.Federated(ref) != nil {
 			c.queue.AddAfter(batch, priority, ref)
@@ -83,7 +86,10 @@ func (c *Controller) Start(ctx context.Context) error {
 		c.jobs.Add(queue.Backlog, job.Ref)
 	}
 
+	c.pending.AddAfter(pendingBatch, queue.Backlog, struct{}{})
+
 	var running sync.WaitGroup
+	running.Go(func() { c.pending.Run(ctx, 1, c.reportPending) })
 	running.Go(func() { c.policies.Run(ctx, 1, c.countBound) })
 	running.Go(func() { c.jobs.Run(ctx, 1, c.expire) })
 	c.queue.Run(ctx, workers, c.handle)
@@ -110,7 +116,10 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		}
 	case catalog.Type:
 		c.queue.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.FederatedOfKind(change.Ref.GroupKind))...)
+	case catalog.Removal, catalog.Owed, catalog.Capacity: // A member's other conditions change under Capacity too.
+		c.pending.AddAfter(pendingBatch, queue.Backlog, struct{}{})
 	case catalog.Members:
+		c.pending.AddAfter(pendingBatch, queue.Backlog, struct{}{})
 		c.queue.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
 	case catalog.Setting:
 		if kind := change.Ref.GroupKind; kind == catalog.PropagationPolicyKind || kind == catalog.OverridePolicyKind {

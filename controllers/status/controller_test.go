@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 
@@ -36,6 +37,7 @@ func (delivered) Get(string) (*member.Member, bool)            { return nil, fal
 func (delivered) Claims(_, _ string) decide.Claims             { return decide.Claims{State: decide.ClaimsUnknown} }
 func (delivered) OnClaims(func(_, _ string))                   {}
 func (delivered) OnUnschedulable(func(_, _ string))            {}
+func (delivered) Report(string, metav1.Condition)              {}
 func (delivered) OnFindings(func(string, resource.Ref))        {}
 func (delivered) Findings(string, resource.Ref, types.UID) (health.Findings, bool) {
 	return health.Findings{}, true

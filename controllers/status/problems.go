@@ -3,6 +3,7 @@ package status
 import (
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -15,6 +16,7 @@ import (
 type Fleet interface {
 	Findings(member string, ref resource.Ref, uid types.UID) (found health.Findings, complete bool)
 	OnFindings(func(member string, ref resource.Ref))
+	Report(member string, condition metav1.Condition)
 }
 
 // observe gathers what is known of one federated object in one member.

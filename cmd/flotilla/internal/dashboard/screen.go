@@ -13,7 +13,7 @@ import (
 )
 
 // pageSizes has the lists that can grow without bound.
-var pageSizes = map[string]int{"problems": 5, "workloads": 40, "services": 12, "placements": 20}
+var pageSizes = map[string]int{"problems": 5, "workloads": 40, "services": 12, "placements": 20, "owed": 20, "removals": 20}
 
 // query is what the user has asked to see.
 type query struct {
@@ -36,6 +36,8 @@ type screen struct {
 	Workloads  page[overview.Workload]  `json:"workloads"`
 	Services   page[overview.Service]   `json:"services"`
 	Placements page[overview.Placement] `json:"placements"`
+	Owed       page[overview.OwedJob]   `json:"owed"`
+	Removals   page[overview.Removal]   `json:"removals"`
 }
 
 // totals are of the whole fleet, so that no filter can hide trouble.
@@ -89,6 +91,8 @@ func (q query) screen(fleet *overview.Fleet) screen {
 		}),
 		Workloads: paginate(q, "workloads", fleet.Workloads, func(w overview.Workload) bool { return q.matches(w.Ref, w.Health) }),
 		Services:  paginate(q, "services", fleet.Services, func(s overview.Service) bool { return q.matches(s.Ref, s.Health) }),
+		Owed:      paginate(q, "owed", fleet.OwedJobs, func(job overview.OwedJob) bool { return q.matches(job.Ref, overview.Progressing) }),
+		Removals:  paginate(q, "removals", fleet.Removals, func(r overview.Removal) bool { return q.matches(r.Ref, overview.Progressing) }),
 		Placements: paginate(q, "placements", fleet.Placements, func(p overview.Placement) bool {
 			// A Placement counts as being in each namespace that it sends.
 			matchesIn := func(namespace string) bool {

@@ -42,6 +42,7 @@ func (s state) explain(ctx context.Context, hub *hubclient.Client, ref overview.
 		e.Health = overview.Degraded
 	}
 	e.Health, e.Problems = cmp.Or(d.Health, e.Health), d.Problems
+	e.notePending(ref, d)
 	if len(d.Effects) > 0 {
 		e.Notes = slices.Insert(e.Notes, 0, Note{"While a member is failing", d.Effects})
 	}
@@ -70,6 +71,8 @@ func (s state) explainSource(ctx context.Context, hub *hubclient.Client, ref ove
 	case exported >= 0:
 		e = &Explanation{Health: overview.Healthy, Summary: "It is not on the hub, but members export it."}
 		e.next("To see its import:", ShellWords("kubectl", "--context", s.Exports[exported].Consumers[0], "describe", "serviceimport/"+ref.Name)+namespaceFlag(ref))
+	case len(d.Removals)+len(d.OwedJobs) > 0:
+		e = explainDeleted(d)
 	default:
 		return nil, hub.NotFound(ctx, ref.Source())
 	}

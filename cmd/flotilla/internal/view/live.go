@@ -95,7 +95,8 @@ func (l *Live) follow(ctx context.Context) error {
 		}
 	}
 	var caches []*watch.Cache[client.Object]
-	for _, kind := range snapshot.StatusKinds() {
+	kinds := snapshot.StatusKinds()
+	for _, kind := range kinds {
 		cache := watch.New(watch.Options[client.Object]{Changed: func(_, _ client.Object, _ bool) { signal() }, StateChanged: signal})
 		go cache.Run(ctx, watch.Of[client.Object](watch.Kind{Client: l.hub, Empty: kind, Namespace: l.namespace}))
 		caches = append(caches, cache)
@@ -112,9 +113,12 @@ func (l *Live) follow(ctx context.Context) error {
 
 	for ctx.Err() == nil {
 		began := time.Now()
-		contents, listed := snapshot.New(), true
-		for _, cache := range caches {
+		contents, listed := snapshot.NewIn(l.namespace), true
+		for i, cache := range caches {
 			state := cache.State()
+			if !state.Listed && snapshot.Dispensable(kinds[i], state.Err) {
+				continue
+			}
 			// For a caller who may list but not watch, the cache keeps listing.
 			if state.Err != nil && (!state.Listed || !apierrors.IsForbidden(state.Err)) {
 				return state.Err

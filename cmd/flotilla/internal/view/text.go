@@ -153,6 +153,7 @@ func fleetText(f *overview.Fleet, now time.Time, wide bool) string {
 		placements = append(placements, []string{p.Name, p.Phase, p.Location, p.Member, shortList(p.Namespaces)})
 	}
 	s.table(placements)
+	s.owedJobs(f.OwedJobs, now)
 	s.removals(f.Removals)
 
 	switch {
@@ -167,17 +168,6 @@ func fleetText(f *overview.Fleet, now time.Time, wide bool) string {
 		s.step(Step{"To see why it is placed nowhere:", explainCommand(f.Workloads[first].Ref)})
 	}
 	return s.String()
-}
-
-func (s *textBuilder) removals(removals []overview.Removal) {
-	rows := [][]string{{"NAMESPACE", "REMOVING", "FROM", "WHY IT IS STILL THERE"}}
-	for _, r := range removals[:min(len(removals), maxProblems)] {
-		rows = append(rows, []string{r.Namespace, r.Argument(), r.Member, r.Message})
-	}
-	s.table(rows)
-	if len(removals) > maxProblems {
-		s.line("and %d more; -o json lists them all", len(removals)-maxProblems)
-	}
 }
 
 func (s *textBuilder) step(step Step) {

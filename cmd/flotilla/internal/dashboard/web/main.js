@@ -5,6 +5,7 @@ import { addressOf, endpoint, explained, filters } from "./address.js";
 import { h, update } from "./dom.js";
 import * as explanation from "./explanation.js";
 import { members, problems, summary } from "./overview.js";
+import { owed, removals } from "./pending.js";
 import { locations, placements } from "./placements.js";
 import { services } from "./services.js";
 import { workloads } from "./workloads.js";
@@ -59,8 +60,8 @@ function draw() {
   // What a filter finds comes first: on a phone, the members alone fill several screens.
   const filtered = ["name", "namespace", "unhealthy"].some((filter) => query.has(filter));
   const sections = filtered
-    ? [summary, workloads, services, placements, problems, members, locations]
-    : [summary, problems, members, workloads, services, placements, locations];
+    ? [summary, workloads, services, placements, owed, removals, problems, members, locations]
+    : [summary, problems, members, workloads, owed, removals, services, placements, locations];
   byId("screen").classList.toggle("filtered", filtered);
   update(byId("screen"), sections.map((section) => section(shown)).filter((node) => node !== false));
 }

@@ -17,6 +17,7 @@
  *   blocked?: string[], hosts?: string[], addresses?: string[]}} Service
  * @typedef {{name: string, description?: string, labels?: Record<string, string>, members: string[]?, available: number}} Location
  * @typedef {{name: string, health: Health, phase: string, location?: string, member?: string, namespaces: string[]?}} Placement
+ * @typedef {Ref & {member: string, message: string}} Pending a removal or an owed Job
  * @typedef {{member: string, chosen: boolean, replicas?: Replicas, stale?: boolean, why: string}} Verdict
  * @typedef {{object: Ref, health: Health, summary: string, members: Verdict[]?, problems?: Problem[],
  *   notes?: {title: string, lines: string[]?}[], next?: {why: string, command: string}[]}} Explanation
@@ -30,7 +31,8 @@
 /**
  * @typedef {{hubError?: string, namespaces: string[], members: Member[], locations: Location[],
  *   totals: {problems: number, workloads: number, healthyWorkloads: number, replicas: Replicas},
- *   problems: Page<Problem>, workloads: Page<Workload>, services: Page<Service>, placements: Page<Placement>}} Screen
+ *   problems: Page<Problem>, workloads: Page<Workload>, services: Page<Service>, placements: Page<Placement>,
+ *   owed: Page<Pending>, removals: Page<Pending>}} Screen
  */
 
 export {};
