@@ -86,8 +86,11 @@ func (f *federation) count(of shares, member string) int64 {
 // holdReplicas lets a member that loses replicas to another keep them until the new ones are ready.
 func (f *federation) holdReplicas(target shares) (held []corev1alpha1.HeldReplicas) {
 	before, gaining := f.previousShares(), sets.New[string]()
-	for member := range target {
-		if f.count(target, member) > f.count(before, member) {
+	anyReady := slices.ContainsFunc(slices.Collect(maps.Keys(target)), f.isReady)
+	for member, share := range target {
+		// A member that is away gets a whole copy only to catch up with, and the others do not wait for that.
+		catchesUp := share == nil && anyReady && !f.isReady(member)
+		if f.count(target, member) > f.count(before, member) && !catchesUp {
 			gaining.Insert(member)
 		}
 	}
@@ -126,6 +129,11 @@ func (f *federation) holdReplicas(target shares) (held []corev1alpha1.HeldReplic
 			slowHandover.Minutes(), memberNames(successors), memberNames(slow))
 	}
 	return held
+}
+
+func (f *federation) isReady(name string) bool {
+	member := f.member(name)
+	return member != nil && health.MemberReady(member)
 }
 
 // holdForNodes adds holds that keep a DaemonSet in the members which it was failed over from, until they have a ready node.

@@ -137,7 +137,8 @@ func (f *federation) assumeServed(members []*corev1alpha1.FederatedCluster) []*c
 	assumed := make([]*corev1alpha1.FederatedCluster, len(members))
 	for i, member := range members {
 		assumed[i] = member
-		if served := member.Status.APIResourceTypes; !slices.Contains(served, f.config.Spec.SourceType) {
+		served := member.Status.APIResourceTypes
+		if neverSeen := len(served) == 0 && !member.IsReady(); !neverSeen && !slices.Contains(served, f.config.Spec.SourceType) {
 			assumed[i] = new(*member)
 			assumed[i].Status.APIResourceTypes = append(slices.Clip(served), f.config.Spec.SourceType)
 		}

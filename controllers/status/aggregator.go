@@ -40,6 +40,8 @@ type memberState struct {
 	// findings are about the pods and Jobs of Copy.
 	findings         health.Findings
 	findingsComplete bool
+	// skipped says that the source's status does not wait for this member.
+	skipped bool
 }
 
 // awaited reports whether a Ready member has yet to report on this generation, or the hub's write to it has yet to reach the watch.
@@ -72,7 +74,11 @@ func (a aggregator) notDelivered() (reason, message string) {
 
 func (a aggregator) incomplete() bool {
 	reason, _ := a.notDelivered()
-	return reason == "" && slices.ContainsFunc(a.members, memberState.awaited)
+	return reason == "" && slices.ContainsFunc(a.members, func(m memberState) bool {
+		// A skipped member delays no change. After a restart it is awaited like any other, which saves a write.
+		_, current := a.storedEntry(m)
+		return m.awaited() && (!m.skipped || current && health.Delivery(a.federated, m.cluster.Name).Status == corev1alpha1.ClusterPropagationOK)
+	})
 }
 
 // storedEntry returns a member's stored entry, if that is about the current generation.

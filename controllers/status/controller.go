@@ -22,6 +22,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/federate"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -104,6 +105,9 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		c.queue.AddAfter(batch, change.Priority, change.Ref)
 		if before, after := catalog.BoundPolicies(change.Before), catalog.BoundPolicies(change.After); !slices.Equal(before, after) {
 			c.policies.AddAfter(countBatch, queue.Backlog, append(before, after...)...)
+			if change.Before != nil && change.After != nil {
+				c.policyChanged()
+			}
 		}
 	case catalog.Status:
 		// Someone else may have written it. After this controller's own write, the pass finds nothing to do.
@@ -125,6 +129,16 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		if kind := change.Ref.GroupKind; kind == catalog.PropagationPolicyKind || kind == catalog.OverridePolicyKind {
 			c.policies.AddAfter(countBatch, queue.Backlog, change.Ref)
 		}
+		if change.Ref.GroupKind == catalog.PropagationPolicyKind {
+			c.policyChanged()
+		}
+	}
+}
+
+// policyChanged reports again while a member is behind, since a policy says whether its objects and their followers wait for that.
+func (c *Controller) policyChanged() {
+	if slices.ContainsFunc(c.Catalog.Members(), health.IsBehind) {
+		c.queue.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
 	}
 }
 
@@ -153,9 +167,12 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 		federated: federated, config: config, now: metav1.Now().Rfc3339Copy(),
 		unreadable: c.Catalog.SourceState(ref.GroupKind).Err, failure: c.Problems.Get(ref, federate.Reporter),
 	}
+	skipped := health.Skipped(c.Catalog, federated)
 	for _, cluster := range c.Catalog.Members() {
 		if a.involves(cluster) {
-			a.members = append(a.members, c.observe(cluster, ref, federated))
+			m := c.observe(cluster, ref, federated)
+			m.skipped = skipped.Has(cluster.Name)
+			a.members = append(a.members, m)
 		}
 	}
 	if !a.incomplete() {

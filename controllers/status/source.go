@@ -53,7 +53,11 @@ func (a aggregator) rollupInput(source *unstructured.Unstructured) (rollup.Input
 		if report.Copy != nil && (resource.Interrupted(report.Copy) || a.countsLostPods(m, report.Copy)) {
 			report.Copy, report.Current = nil, false
 		}
-		in.Reports = append(in.Reports, report)
+		if m.skipped {
+			in.Skipped = append(in.Skipped, report)
+		} else {
+			in.Reports = append(in.Reports, report)
+		}
 	}
 	return in, true
 }

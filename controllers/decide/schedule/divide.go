@@ -76,7 +76,7 @@ func (d *draft) divide(w *workload, candidates []candidate, rebalance bool) {
 		return
 	}
 
-	result := w.splitAroundUnreadyNodes(f, members, func(w *workload, members []split.Candidate) split.Result { return w.split(members, rebalance) })
+	result := w.splitAroundAbsent(f, members, func(w *workload, members []split.Candidate) split.Result { return w.split(members, rebalance) })
 	for i, m := range members {
 		v := explainShare(w, members, i, f[i], result)
 		if n := result.Replicas[m.Name]; n > 0 {
@@ -126,7 +126,7 @@ func (d *draft) scaleToZero(w *workload, f fleet, members []split.Candidate) {
 	if len(keep) == 0 && w.retainedMembers == 0 {
 		one := *w
 		one.total = 1
-		keep = one.split(members, true).Replicas
+		keep = one.splitAroundAbsent(f, members, func(w *workload, members []split.Candidate) split.Result { return w.split(members, true) }).Replicas
 	}
 	for _, m := range f {
 		if keep[m.Name] > 0 {
@@ -181,7 +181,7 @@ func (w *workload) splitAmongKept(current fleet, rebalance bool) split.Counts {
 			members[i].Weight = 1
 		}
 	}
-	return w.splitAroundUnreadyNodes(current, members, func(w *workload, members []split.Candidate) split.Result {
+	return w.splitAroundAbsent(current, members, func(w *workload, members []split.Candidate) split.Result {
 		o := split.Options{Total: w.total, Key: w.key, AvoidDisruption: !rebalance}
 		if !w.binpack() {
 			return split.Spread(members, o)
@@ -218,8 +218,8 @@ func explainShare(w *workload, members []split.Candidate, i int, cluster *member
 		v.message += fmt.Sprintf(", but it has room for only %d", m.Estimate)
 	case n == m.Limit:
 		v.message += fmt.Sprintf(", limited to %d by annotation %s", m.Limit, corev1alpha1.MigrationConfigurationAnnotation)
-	case cluster.lacksNodes && n == m.Current:
-		v.message += ", but it had no ready node to take more"
+	case cluster.whyNoNewReplicas() != "" && n == m.Current:
+		v.message += ", but it " + cluster.whyNoNewReplicas() + " to take more"
 	case cluster.taints.noSchedule != nil && n == m.Max:
 		v.message += ", and a NoSchedule taint allows no more"
 	case n == m.Max:

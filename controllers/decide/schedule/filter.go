@@ -80,9 +80,13 @@ func filterAffinity(_ *workload, m *member) verdict {
 	return verdict{}
 }
 
-func filterReady(_ *workload, m *member) verdict {
-	if !m.ready && !m.running {
-		return verdict{ReasonNotReady, "not ready"}
+var notReadyVerdict = verdict{ReasonNotReady, "not ready"}
+
+// filterReady passes a member that is away where every fitting member gets a copy, so that it can catch up when it returns.
+func filterReady(w *workload, m *member) verdict {
+	catchesUp := !w.choosesAmongMembers() && len(m.Status.APIResourceTypes) > 0
+	if !m.ready && !m.running && !catchesUp {
+		return notReadyVerdict
 	}
 	return verdict{}
 }

@@ -24,6 +24,8 @@ type member struct {
 	// running is true if leaving the member would stop something that runs.
 	running bool
 	ready   bool
+	// behind is true if it is not ready or is paused, so that it gets no writes.
+	behind bool
 	// lacksNodes is true if it is ready, so that it gets writes, but none of its nodes is.
 	lacksNodes bool
 	// failsAt is when failover gives up on the member; zero if it does not apply.
@@ -63,7 +65,7 @@ func readFleet(w *workload) fleet {
 
 // assess describes a cluster, given its part in the decision in force.
 func assess(w *workload, cluster *corev1alpha1.FederatedCluster, before corev1alpha1.MemberDecision) *member {
-	m := &member{FederatedCluster: cluster, before: before, ready: health.MemberReady(cluster)}
+	m := &member{FederatedCluster: cluster, before: before, ready: health.MemberReady(cluster), behind: health.IsBehind(cluster)}
 	m.lacksNodes = m.ready && health.LacksReadyNodes(cluster)
 	if before.Chosen {
 		m.current = ptr.Deref(before.Replicas, w.total)

@@ -24,13 +24,26 @@ func (f fleet) withLastResorts() (lenient fleet, found bool) {
 	return lenient, found
 }
 
-// splitAroundUnreadyNodes divides the replicas so that a member without a ready node gains only those which no other can take.
-// Left unplaced, they would not start when its nodes return, and a drain would stop them with no handover. members are in the order of f.
-func (w *workload) splitAroundUnreadyNodes(f fleet, members []split.Candidate, divide func(*workload, []split.Candidate) split.Result) split.Result {
+// whyNoNewReplicas says why a replica that a member gains would not start now; "" if it would.
+func (m *member) whyNoNewReplicas() string {
+	switch {
+	case !m.ready:
+		return "was not ready"
+	case m.behind:
+		return "was paused and not able"
+	case m.lacksNodes:
+		return "had no ready node"
+	}
+	return ""
+}
+
+// splitAroundAbsent divides the replicas so that a member which is behind, or has no ready node, gains only those which no other can take.
+// Left unplaced, they would not start when it returns, and a drain would stop them with no handover. members are in the order of f.
+func (w *workload) splitAroundAbsent(f fleet, members []split.Candidate, divide func(*workload, []split.Candidate) split.Result) split.Result {
 	capped := slices.Clone(members)
 	var avoided []split.Candidate
 	for i, m := range members {
-		if f[i].lacksNodes {
+		if f[i].whyNoNewReplicas() != "" {
 			capped[i].Max, capped[i].Min = min(m.Max, m.Current), min(m.Min, m.Current)
 			avoided = append(avoided, m)
 		}

@@ -87,6 +87,9 @@ func placeAround(ctx context.Context, w *workload, f, retained fleet, why *trigg
 	if err := s.run(ctx, others); err != nil {
 		return nil, err
 	}
+	if len(current) > 0 {
+		s.rejectIfAllAway()
+	}
 	for name, v := range s.rejected {
 		d.skip(name, v)
 	}

@@ -51,7 +51,7 @@ func TestFilters(t *testing.T) {
 			arrange: func(*world) {},
 			want:    "LabelsMismatch: has no label tier, policy wants a label tier",
 		},
-		"not ready": {arrange: func(w *world) { w.down("a") }, want: "NotReady: not ready", spared: true},
+		"not ready, where members are picked": {policy: "maxClusters: 2", arrange: func(w *world) { w.down("a") }, want: "NotReady: not ready", spared: true},
 		"never reached, so its APIs are unknown": {
 			arrange: func(w *world) {
 				w.down("a")

@@ -113,9 +113,10 @@ func HasRebalanced(decision *corev1alpha1.Decision, request string) bool {
 }
 
 // hashPolicy leaves out auto-migration and failover. They act on what they observe, so changing them is not a policy edit.
+// Nor is changing absentMembers, which only the status reads.
 func (w *workload) hashPolicy() string {
 	policy := *w.Policy
-	policy.AutoMigration, policy.Failover = nil, nil
+	policy.AutoMigration, policy.Failover, policy.AbsentMembers = nil, nil, ""
 	return hash(policy)
 }
 

@@ -70,6 +70,17 @@ func (s *selection) run(ctx context.Context, f fleet) error {
 	return nil
 }
 
+// rejectIfAllAway keeps running work from moving to members of which none could start it.
+func (s *selection) rejectIfAllAway() {
+	if s.choosesAmongMembers() || slices.ContainsFunc(s.candidates, func(c candidate) bool { return c.ready || c.before.Chosen }) {
+		return
+	}
+	for _, c := range s.candidates {
+		s.rejected[c.Name] = notReadyVerdict
+	}
+	s.candidates = nil
+}
+
 func (s *selection) sortByPriority() {
 	if priorities := s.priorities(); len(priorities) > 0 || s.binpack() {
 		for i := range s.candidates {
@@ -93,6 +104,7 @@ func (s *selection) cutToMaxClusters() {
 			trueFirst(s.canHoldReplicas(a.member), s.canHoldReplicas(b.member)),
 			trueFirst(s.stay && a.incumbent(), s.stay && b.incumbent()),
 			trueFirst(!a.lacksNodes, !b.lacksNodes),
+			trueFirst(!s.passesOver(a.member), !s.passesOver(b.member)),
 			cmp.Compare(b.score, a.score),
 			trueFirst(a.before.Chosen, b.before.Chosen),
 		)
@@ -106,6 +118,10 @@ func (s *selection) cutToMaxClusters() {
 	}
 	s.candidates = slices.DeleteFunc(s.candidates, func(c candidate) bool { return s.rejected[c.Name].reason != "" })
 }
+
+// passesOver reports whether a member ranks low for being behind. That must not take its place from one that runs the workload,
+// which only failover may do. With stay, those that hold a place are ranked first anyway.
+func (s *selection) passesOver(m *member) bool { return m.behind && (s.stay || !m.running) }
 
 func (w *workload) canHoldReplicas(m *member) bool {
 	if !w.divide {

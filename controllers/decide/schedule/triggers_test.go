@@ -136,9 +136,10 @@ func TestTriggers(t *testing.T) {
 		"Duplicate reaches a member that recovers or gains the API": func(t *testing.T) {
 			w := newWorld(t, duplicate, 1, "a", "b", "c")
 			w.down("b")
-			w.member("c").Status.APIResourceTypes = nil
+			w.member("b").Status.APIResourceTypes, w.member("c").Status.APIResourceTypes = nil, nil
 			w.expect(placed{"a": whole})
 			w.up("b")
+			w.member("b").Status.APIResourceTypes = w.member("a").Status.APIResourceTypes
 			w.expect(placed{"a": whole, "b": whole})
 			w.member("c").Status.APIResourceTypes = w.member("a").Status.APIResourceTypes
 			w.expect(placed{"a": whole, "b": whole, "c": whole})
@@ -212,7 +213,7 @@ func TestFailover(t *testing.T) {
 			w := failed(t, twoToOne)
 			assert.Zero(t, w.expectNoWrite().RecheckAt)
 			w.scale(9)
-			w.expect(placed{"a": 6, "b": 3})
+			w.expect(placed{"a": 4, "b": 5})
 		},
 		"it waits, and a restart starts the wait again": func(t *testing.T) {
 			w := failed(t, twoToOne+"failover: {after: 1m}")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
@@ -51,7 +52,7 @@ func TestWebhooks(t *testing.T) {
 		"a filter is asked once for each decision, about members that passed": func(t *testing.T) {
 			j := &judge{scores: map[string]int64{"a": 1, "c": 1}}
 			w := judged(t, duplicate+followAll, "filter", j)
-			w.down("c")
+			w.taint("c", corev1.TaintEffectNoSchedule)
 			w.expect(placed{"a": whole})
 			assert.Equal(t, "WebhookRejected: rejected by webhook judge", w.why("b"))
 			assert.EqualValues(t, 2, j.calls.Load())

@@ -48,6 +48,9 @@ func disruptionBudget(in Input, source *policyv1.PodDisruptionBudget, reports []
 		}
 	}
 	// To evict a Pod of the hub takes a pod from every member at once.
+	if in.GuardsPods && len(in.Skipped) > 0 {
+		fewest = 0 // Those that are behind would lose theirs too, whatever their budgets say by then.
+	}
 	if fewest == 0 || in.GuardsPods {
 		status.DisruptionsAllowed = fewest
 	}

@@ -10,10 +10,12 @@ import (
 
 // volumeClaim is Bound once it is bound wherever a workload uses it. Elsewhere a
 // volume that waits for its first consumer never binds.
-func volumeClaim(_ Input, source *corev1.PersistentVolumeClaim, reports []report[corev1.PersistentVolumeClaim]) corev1.PersistentVolumeClaimStatus {
+func volumeClaim(in Input, source *corev1.PersistentVolumeClaim, reports []report[corev1.PersistentVolumeClaim]) corev1.PersistentVolumeClaimStatus {
 	unused := func(r report[corev1.PersistentVolumeClaim]) bool { return !r.used }
 	if used := slices.DeleteFunc(slices.Clone(reports), unused); len(used) > 0 {
 		reports = used
+	} else if source.Status.Phase == corev1.ClaimBound && slices.ContainsFunc(in.Skipped, func(r Report) bool { return r.Used }) {
+		return source.Status // Only members that are behind use it, and they have not unbound their volumes.
 	}
 
 	if slices.ContainsFunc(reports, func(r report[corev1.PersistentVolumeClaim]) bool { return r.copy.Status.Phase == corev1.ClaimLost }) {
@@ -42,7 +44,7 @@ func volumeClaim(_ Input, source *corev1.PersistentVolumeClaim, reports []report
 }
 
 // volume shows the first of these phases that any copy is in. Like a claim, it is Bound if it is wherever it is used.
-func volume(_ Input, source *corev1.PersistentVolume, reports []report[corev1.PersistentVolume]) corev1.PersistentVolumeStatus {
+func volume(in Input, source *corev1.PersistentVolume, reports []report[corev1.PersistentVolume]) corev1.PersistentVolumeStatus {
 	if slices.ContainsFunc(reports, func(r report[corev1.PersistentVolume]) bool { return !r.present }) {
 		return source.Status
 	}
@@ -52,6 +54,10 @@ func volume(_ Input, source *corev1.PersistentVolume, reports []report[corev1.Pe
 			status = reports[i].copy.Status
 			break
 		}
+	}
+	// It may be bound in a member that is behind.
+	if len(in.Skipped) > 0 && source.Status.Phase == corev1.VolumeBound && status.Phase == corev1.VolumeAvailable {
+		return source.Status
 	}
 	// Left empty, the time is set by the API server.
 	if status.LastPhaseTransitionTime = nil; status.Phase == source.Status.Phase {

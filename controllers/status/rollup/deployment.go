@@ -10,8 +10,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
-const idleMessage = "An override or an autoscaler has it at zero replicas in every member."
-
 // deployment gives its conditions the reasons that kubectl and Helm recognise.
 func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Deployment]) appsv1.DeploymentStatus {
 	var unavailable, timedOut, paused []string
@@ -36,6 +34,11 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 	progressing := appsv1.DeploymentCondition{
 		Type: appsv1.DeploymentProgressing, Status: corev1.ConditionTrue,
 		Reason: "NewReplicaSetAvailable", Message: "Every member runs the current version.",
+	}
+	idleMessage := "An override or an autoscaler has it at zero replicas in every member."
+	if len(in.Skipped) > 0 {
+		progressing.Message = "Every member that is not behind runs the current version."
+		idleMessage = "An override or an autoscaler has it at zero replicas in every member that is not behind."
 	}
 	if total.done && total.pods < want {
 		progressing.Message += fmt.Sprintf(" Overrides or autoscalers set their replicas, which come to %d.", total.pods)
@@ -67,6 +70,9 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 	if len(paused) > 0 && len(timedOut) == 0 {
 		progressing.Status, progressing.Reason = corev1.ConditionUnknown, reasonPaused
 		progressing.Message = fmt.Sprintf("The rollout is paused in %s.", names(paused))
+	}
+	if len(in.Skipped) > 0 {
+		progressing.Message += fmt.Sprintf(" Not waiting for %s.", in.skippedNames())
 	}
 	conditions := []appsv1.DeploymentCondition{withTimes(available, source.Status, in.Now), withTimes(progressing, source.Status, in.Now)}
 	for _, r := range reports {

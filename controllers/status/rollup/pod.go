@@ -12,9 +12,11 @@ import (
 )
 
 func pod(in Input, source *corev1.Pod, reports []report[corev1.Pod]) corev1.PodStatus {
-	// An end is final, since its copies may go afterwards. One that a running copy belies was written by someone else.
+	// An end is final, since its copies may go afterwards. One that a running copy belies was written by someone else,
+	// unless its message is the hub's: the copy is then in a member that was behind.
 	running := slices.ContainsFunc(in.Reports, func(r Report) bool { return r.Copy != nil && !resource.Finished(r.Copy) })
-	if resource.Finished(in.Source) && !running || len(reports) == 0 {
+	endedByHub := strings.HasPrefix(source.Status.Message, string(source.Status.Phase)+" in ")
+	if resource.Finished(in.Source) && (!running || endedByHub) || len(reports) == 0 {
 		return source.Status
 	}
 

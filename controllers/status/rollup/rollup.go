@@ -2,13 +2,15 @@
 // copies report.
 //
 // kubectl, Helm, Flux and Argo CD all take a rollout as done when the counts
-// equal the spec. So they do here exactly when every copy is current and
-// complete, and some pod runs; the true totals are in the CollectedStatus. It does no I/O and
+// equal the spec. So they do here exactly when every copy that is waited for is current
+// and complete, and some pod runs; the true totals are in the CollectedStatus. It does no I/O and
 // reads no clock, and an unchanged fleet gives an unchanged status.
 package rollup
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -44,9 +47,26 @@ type Input struct {
 	Divided bool
 	// Decided says that the decision reflects the source's generation and places all of it.
 	Decided bool
-	// Reports are sorted by member.
-	Reports []Report
-	Now     metav1.Time
+	// Reports are of the members that the status waits for, and Skipped of those that it does not. Both are sorted by member.
+	Reports, Skipped []Report
+	Now              metav1.Time
+}
+
+func (in Input) skippedNames() string {
+	members := make([]string, len(in.Skipped))
+	for i, r := range in.Skipped {
+		members[i] = r.Member
+	}
+	return message.List(members, ", ", mostNamed)
+}
+
+// withSkipped makes a rule that reads the skipped members too. It is for what no tool waits on: a paused member's address still serves.
+func withSkipped(next rule) rule {
+	return func(in Input) (map[string]any, error) {
+		in.Reports = slices.SortedFunc(slices.Values(slices.Concat(in.Reports, in.Skipped)), func(a, b Report) int { return cmp.Compare(a.Member, b.Member) })
+		in.Skipped = nil
+		return next(in)
+	}
 }
 
 // A rule returns the source's next status, or nil to leave it.
@@ -58,12 +78,12 @@ var rules = map[schema.GroupKind]rule{
 	{Group: "apps", Kind: "ReplicaSet"}:           typed(replicaSet),
 	{Group: "apps", Kind: "DaemonSet"}:            typed(daemonSet),
 	{Group: "batch", Kind: "Job"}:                 typed(job),
-	{Group: "batch", Kind: "CronJob"}:             typed(cronJob),
-	{Group: "networking.k8s.io", Kind: "Ingress"}: typed(ingress),
+	{Group: "batch", Kind: "CronJob"}:             withSkipped(typed(cronJob)),
+	{Group: "networking.k8s.io", Kind: "Ingress"}: withSkipped(typed(ingress)),
 	{Kind: "ReplicationController"}:               typed(replicaSet),
 	{Kind: "Pod"}:                                 typed(pod),
 	{Kind: "PersistentVolumeClaim"}:               typed(volumeClaim),
-	{Kind: "Service"}:                             typed(service),
+	{Kind: "Service"}:                             withSkipped(typed(service)),
 	resource.PVKind:                               typed(volume),
 	resource.AutoscalerKind:                       typed(autoscaler),
 	resource.BudgetKind:                           typed(disruptionBudget),
