@@ -19,7 +19,8 @@ import (
 
 // WaitDelivered returns when the hub's current version of object has reached
 // the named members or, with none named, every member that it is placed in, of
-// which there must be one. It does not wait for pods.
+// which there must be one. It does not wait for pods, nor, unless its policy says
+// so, for a member that is not ready and has never had the object.
 //
 // Only object's kind, namespace and name are read. Give a kind that Scheme does
 // not know as unstructured, or with its TypeMeta set. If ctx ends first, the
@@ -65,8 +66,24 @@ func (h *Hub) WaitDelivered(ctx context.Context, object client.Object, members .
 		if !describes(federated, source) {
 			return errors.New(cmp.Or(health.Propagation(federated).Message, "the hub has not caught up with its last change"))
 		}
-		return cmp.Or(blockingProblem(federated, members), health.Delivered(federated, members...))
+		if len(members) > 0 {
+			return cmp.Or(blockingProblem(federated, members), health.Delivered(federated, members...))
+		}
+		return cmp.Or(blockingProblem(federated, nil), health.Delivered(federated, h.awaitedMembers(federated)...))
 	})
+}
+
+// awaitedMembers leaves out the members that have been away since before an object was placed. It returns nil to wait for all.
+func (h *Hub) awaitedMembers(federated corev1alpha1.GenericFederatedObject) []string {
+	placed, skipped := federated.GetSpec().Clusters(), health.Skipped(h.catalog, federated)
+	awaited := slices.DeleteFunc(slices.Clone(placed), func(member string) bool {
+		behind := health.Delivery(federated, member).Behind
+		return skipped.Has(member) && behind != nil && behind.Reason == corev1alpha1.BehindNotReady && behind.Version == health.NeverDelivered
+	})
+	if len(awaited) == len(placed) {
+		return nil
+	}
+	return awaited
 }
 
 // describes reports whether federated was made from this version of source.

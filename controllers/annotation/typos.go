@@ -16,7 +16,7 @@ import (
 
 // lookalikes are real keys of the hub's or KubeAdmiral's that are near one which users write.
 var lookalikes = []string{
-	corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, "kubeadmiral.io/scheduling-triggers",
+	corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, "kubeadmiral.io/scheduling-triggers", Behind,
 	corev1alpha1.InternalOrphanAnnotation, corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.InternalClustersToAdoptAnnotation,
 }
 

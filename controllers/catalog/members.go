@@ -65,12 +65,14 @@ func (c *Catalog) memberChanged(before, after client.Object, initial bool) {
 	c.publish(Change{Topic: topic, Priority: queue.PriorityOf(initial)})
 }
 
-// sameButForCapacity reports whether a member has changed in nothing that can cause a new decision.
+// sameButForCapacity reports whether a member has changed in nothing that can cause a new decision or status.
 func sameButForCapacity(was, is *corev1alpha1.FederatedCluster) bool {
 	if was == is {
 		return true
 	}
 	sameState := was.IsJoined() == is.IsJoined() && was.IsReady() == is.IsReady() && was.IsPaused() == is.IsPaused()
 	sameNodes := health.LacksReadyNodes(was) == health.LacksReadyNodes(is)
-	return sameState && sameNodes && sameSpec(was, is) && equality.Semantic.DeepEqual(was.Status.APIResourceTypes, is.Status.APIResourceTypes)
+	_, wasBehindSince := health.Behind(was)
+	_, behindSince := health.Behind(is)
+	return sameState && sameNodes && wasBehindSince.Equal(behindSince) && sameSpec(was, is) && equality.Semantic.DeepEqual(was.Status.APIResourceTypes, is.Status.APIResourceTypes)
 }

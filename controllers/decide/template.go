@@ -12,6 +12,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -34,7 +35,7 @@ var (
 var hubOnlyKeys = slices.Concat(movedLabels, movedAnnotations,
 	prefixed("kubeadmiral.io/", "scheduling", "applied-migration-configuration", "latest-replicaset-digests", "managed", "adopted"),
 	[]string{
-		corev1alpha1.DefaultPropagationPolicyLabel, corev1alpha1.DefaultOverridePolicyLabel, HubReplicasAnnotation,
+		corev1alpha1.DefaultPropagationPolicyLabel, corev1alpha1.DefaultOverridePolicyLabel, HubReplicasAnnotation, annotation.Behind,
 		"kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation", "deployment.kubernetes.io/revision",
 		"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "applyset.kubernetes.io/part-of", "config.k8s.io/owning-inventory",
 		"scheduling.kcp.io/placement", schedulingv1alpha1.RecordAnnotation, "resourcetemplate.karmada.io/claimed-by",

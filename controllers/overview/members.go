@@ -34,6 +34,9 @@ func MemberOf(cluster *corev1alpha1.FederatedCluster) Member {
 	if pause := cluster.Spec.Pause; pause != nil {
 		m.Paused, m.PauseReason = true, pause.Reason
 	}
+	if reason, since := health.Behind(cluster); reason != "" && cluster.IsJoined() {
+		m.BehindSince = since.UTC()
+	}
 	switch failed := failedCondition(cluster); {
 	case failed != nil:
 		m.Health, m.Message = Failed, failed.Message

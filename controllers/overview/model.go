@@ -13,6 +13,7 @@ import "time"
 type Fleet struct {
 	Problems   []Problem   `json:"problems"`
 	Members    []Member    `json:"members"`
+	Behind     []Absence   `json:"behind"`
 	Workloads  []Workload  `json:"workloads"`
 	Services   []Service   `json:"services"`
 	Locations  []Location  `json:"locations"`
@@ -85,6 +86,8 @@ type Member struct {
 	MemoryBytes Capacity `json:"memoryBytes"`
 	// StaleSince is set while the member is not ready: its figures date from then.
 	StaleSince time.Time `json:"staleSince,omitzero"`
+	// BehindSince is set while the member is not ready or is paused: it has got no change since.
+	BehindSince time.Time `json:"behindSince,omitzero"`
 }
 
 // Capacity is how much of a resource pods may request, and how much is left.
@@ -122,6 +125,9 @@ type Copy struct {
 	Leaving bool `json:"leaving,omitempty"`
 	// Frozen says that the copy gets no edits.
 	Frozen bool `json:"frozen,omitempty"`
+	// Behind is a sentence, set while the member is behind. Outdated says that it lacks the current version.
+	Behind   string `json:"behind,omitempty"`
+	Outdated bool   `json:"outdated,omitempty"`
 	// Images are those of the copy's containers, as the member last reported them.
 	Images []string `json:"images,omitempty"`
 }

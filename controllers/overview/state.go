@@ -101,6 +101,7 @@ func NewState(contents *snapshot.Contents, p Polled, decoded map[resource.Ref]*O
 func (s *State) Fleet() *Fleet {
 	f := s.survey()
 	f.Problems = slices.DeleteFunc(f.Problems, s.isEffect)
+	f.Behind = s.Absences()
 	return f
 }
 

@@ -96,6 +96,9 @@ func (s *State) copyIn(o *Object, member string) (Copy, []Problem) {
 	r, reported := o.reports[member]
 	c := Copy{Member: member, Health: Unknown, Stale: !s.isReady(member), Frozen: o.Frozen.Has(member), Images: r.images}
 	c.Leaving = !slices.ContainsFunc(o.Placers(member), func(controller string) bool { return controller != resource.HandoverController })
+	if behind := s.Behind(o, member); behind != nil {
+		c.Behind, c.Outdated = health.DescribeBehind(member, behind), behind.Outdated
+	}
 	if r.Replicas != nil {
 		c.Replicas = &Replicas{r.Replicas.Ready, r.Replicas.Desired}
 	} else if share := cmp.Or(o.Decision(member).Replicas, o.Replicas); !reported && o.reports != nil && share != nil && !c.Leaving {

@@ -28,7 +28,10 @@ type aggregator struct {
 	// config is nil if the kind has none.
 	config  *corev1alpha1.FederatedTypeConfig
 	members []memberState
-	now     metav1.Time
+	// storedVersion and storedReports are its records, and may be nil.
+	storedVersion corev1alpha1.GenericPropagatedVersion
+	storedReports corev1alpha1.GenericCollectedStatus
+	now           metav1.Time
 	// unreadable is why the hub cannot watch the sources of the kind, and failure why it cannot act on this one's changes.
 	unreadable error
 	failure    problem.Problem
@@ -128,6 +131,7 @@ func (a aggregator) status() corev1alpha1.GenericFederatedObjectStatus {
 			}
 			entry := a.entry(m)
 			entry.Problems = slices.Concat(a.failures(m), a.notices(m))
+			entry.Behind = a.behind(m, entry)
 			next.Clusters = append(next.Clusters, entry)
 			if entry.Status != corev1alpha1.ClusterPropagationOK {
 				troubles = append(troubles, describe(entry))

@@ -165,6 +165,7 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 	// 2. Gather what the members say, and wait a while for those that have yet to.
 	a := aggregator{
 		federated: federated, config: config, now: metav1.Now().Rfc3339Copy(),
+		storedVersion: c.Catalog.Version(federated), storedReports: c.Catalog.Collected(federated),
 		unreadable: c.Catalog.SourceState(ref.GroupKind).Err, failure: c.Problems.Get(ref, federate.Reporter),
 	}
 	skipped := health.Skipped(c.Catalog, federated)
@@ -193,7 +194,7 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 		c.Problems.Clear(ref, problem.FromStatus)
 	}
 	var failure error
-	for _, err := range []error{c.writeVersion(ctx, a), c.writeFederated(ctx, federated, next), c.writeCollected(ctx, a), c.writeSource(ctx, a, source)} {
+	for _, err := range []error{c.writeVersion(ctx, a), c.writeFederated(ctx, federated, next), c.writeCollected(ctx, a), c.writeSource(ctx, a, source, next)} {
 		// A refusal must not hide behind a lost race.
 		if err = resource.IgnoreDeleted(err); err != nil && (failure == nil || apierrors.IsConflict(failure)) {
 			failure = err

@@ -68,7 +68,7 @@ func (c *Controller) writeVersion(ctx context.Context, a aggregator) error {
 	if !a.recorded() {
 		return nil
 	}
-	meta, stored := recordMeta(a.federated), c.Catalog.Version(a.federated)
+	meta, stored := recordMeta(a.federated), a.storedVersion
 	var next corev1alpha1.GenericPropagatedVersion = &corev1alpha1.PropagatedVersion{ObjectMeta: meta}
 	if meta.Namespace == "" {
 		next = &corev1alpha1.ClusterPropagatedVersion{ObjectMeta: meta}
@@ -143,7 +143,7 @@ func (c *Controller) writeCollected(ctx context.Context, a aggregator) error {
 	if !a.recorded() {
 		return nil
 	}
-	stored := c.Catalog.Collected(a.federated)
+	stored := a.storedReports
 	if !a.config.IsStatusCollectionEnabled() {
 		if stored != nil && metav1.IsControlledBy(stored, a.federated) {
 			return c.Hub.Delete(ctx, stored)

@@ -13,14 +13,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/status/rollup"
 )
 
-// mirrored are the federated object's annotations that its source shows too.
-var mirrored = []string{corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation}
+// noted are the annotations in which the hub reports on a source. All but the last are its federated object's.
+var noted = []string{corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, annotation.Behind}
 
 // rollupInput reports false while a member's stored report has yet to be confirmed, as after a restart.
 func (a aggregator) rollupInput(source *unstructured.Unstructured) (rollup.Input, bool) {
@@ -71,7 +72,7 @@ func (a aggregator) countsLostPods(m memberState, live *unstructured.Unstructure
 	return replicas != nil && replicas.Desired > 0
 }
 
-func (c *Controller) writeSource(ctx context.Context, a aggregator, source *unstructured.Unstructured) error {
+func (c *Controller) writeSource(ctx context.Context, a aggregator, source *unstructured.Unstructured, status corev1alpha1.GenericFederatedObjectStatus) error {
 	if source == nil || source.GetDeletionTimestamp() != nil || a.config == nil {
 		return nil
 	}
@@ -83,7 +84,8 @@ func (c *Controller) writeSource(ctx context.Context, a aggregator, source *unst
 	}
 	in, known := a.rollupInput(source)
 	in.GuardsPods = c.guardsPods(source)
-	return c.updateSource(ctx, a.config, in, known, a.federated.GetAnnotations())
+	notes := labels.Merge(a.federated.GetAnnotations(), labels.Set{annotation.Behind: a.behindNote(status)})
+	return c.updateSource(ctx, a.config, in, known, notes)
 }
 
 // clearSource takes the hub's status and annotations off a source that is no longer propagated.
@@ -116,7 +118,7 @@ func (c *Controller) updateSource(ctx context.Context, config *corev1alpha1.Fede
 
 	changes := map[string]*string{}
 	annotations := labels.Merge(source.GetAnnotations(), nil)
-	for _, key := range mirrored {
+	for _, key := range noted {
 		if value := notes[key]; value != annotations[key] {
 			changes[key] = nil
 			delete(annotations, key)

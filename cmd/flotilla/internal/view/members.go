@@ -37,6 +37,7 @@ func (s state) explainMember(cluster *corev1alpha1.FederatedCluster) *Explanatio
 	if len(runs) > 0 {
 		e.note("Workloads", shortList(runs))
 	}
+	e.note("Behind", s.memberBehindLines(m.Name)...)
 	e.note("Conditions", conditions...)
 	e.note("Labels", labels...)
 	e.note("Taints", m.Taints...)

@@ -37,6 +37,7 @@ func (s state) explainPropagated(ctx context.Context, hub *hubclient.Client, o *
 
 	podSteps := explainPods(ctx, hub, e, faultyPods(o, w))
 	world := s.World(ctx, hub)
+	e.note("Behind", s.behindLines(world, o)...)
 	e.note("Binding", bindingLine(o.Spec.Binding), replicasLine(o))
 	e.note("Overrides", s.overrideLines(world, o)...)
 	e.note("Brings along", s.followerLines(o)...)

@@ -133,6 +133,8 @@ func fleetText(f *overview.Fleet, now time.Time, wide bool) string {
 		s.table(copyRows(f.Workloads))
 	}
 
+	s.absences(f.Behind)
+
 	services := [][]string{{"NAMESPACE", "SERVICE", "TYPE", "HEALTH", "PROVIDERS", "CONSUMERS"}}
 	for _, service := range f.Services {
 		providers := slices.Clone(service.Providers)
@@ -251,6 +253,8 @@ func copyCell(c overview.Copy) string {
 		cell += " leaving"
 	} else if c.Frozen && !c.Stale {
 		cell += " frozen"
+	} else if c.Outdated && !c.Stale {
+		cell += " behind"
 	}
 	return cell
 }

@@ -157,5 +157,5 @@ addEventListener("popstate", followAddress);
 // Another tab has opened the link of a new run on this port.
 addEventListener("storage", ({ key }) => key === "root" && connect());
 // Ages go on growing while nothing else changes.
-setInterval(() => screen?.members.some((member) => member.staleSince) && draw(), 5000);
+setInterval(() => screen?.members.some((member) => member.staleSince || member.behindSince) && draw(), 5000);
 followAddress();

@@ -46,6 +46,7 @@ function card(member) {
     gauge("CPU", member.milliCPU, 1000, "cores"),
     gauge("Memory", member.memoryBytes, 2 ** 30, "GiB"),
     member.staleSince && h("small.age", {}, `Stale for ${age(member.staleSince)}`),
+    member.behindSince && member.behindSince !== member.staleSince && h("small.age", {}, `Behind for ${age(member.behindSince)}`),
     member.message && h("small.message", { title: member.message }, member.message),
     h("div.chips", {}, chips(member.taints ?? [], "taint", 2), chips(labels, "", 4)));
 }

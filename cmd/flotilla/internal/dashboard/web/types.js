@@ -10,8 +10,9 @@
  * @typedef {{severity: "Error"|"Warning", object: Ref, member?: string, reason: string, message: string}} Problem
  * @typedef {{name: string, health: Health, message?: string, version?: string, connection: string,
  *   labels?: Record<string, string>, taints?: string[], drained?: boolean, paused?: boolean, nodes: number,
- *   milliCPU: Capacity, memoryBytes: Capacity, staleSince?: string}} Member
- * @typedef {{member: string, health: Health, replicas?: Replicas, stale?: boolean, leaving?: boolean, frozen?: boolean, images?: string[]}} Copy
+ *   milliCPU: Capacity, memoryBytes: Capacity, staleSince?: string, behindSince?: string}} Member
+ * @typedef {{member: string, health: Health, replicas?: Replicas, stale?: boolean, leaving?: boolean, frozen?: boolean,
+ *   behind?: string, outdated?: boolean, images?: string[]}} Copy
  * @typedef {Ref & {health: Health, boundBy?: Ref, replicas?: Replicas, copies: Copy[]?}} Workload
  * @typedef {Ref & {type: string, health: Health, providers: string[]?, consumers: string[]?,
  *   blocked?: string[], hosts?: string[], addresses?: string[]}} Service
