@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
@@ -38,6 +39,11 @@ func (c *Catalog) Removals(ref resource.Ref) []*fleetv1alpha1.Removal {
 // RemovalsIn returns the orders for the objects that were in a namespace.
 func (c *Catalog) RemovalsIn(namespace string) []*fleetv1alpha1.Removal {
 	return all[*fleetv1alpha1.Removal](c.removals.ByIndex("namespace " + namespace))
+}
+
+// RemovalsOfKind returns the orders for the deleted objects of a kind.
+func (c *Catalog) RemovalsOfKind(kind schema.GroupKind) []*fleetv1alpha1.Removal {
+	return all[*fleetv1alpha1.Removal](c.removals.ByIndex("kind " + kind.String()))
 }
 
 func owedIndex(object client.Object) []string {

@@ -28,7 +28,7 @@ func (s *session) accept(t task, hash string, live *unstructured.Unstructured) o
 		object = catalog.Encode(live.DeepCopy(), t.Type)
 	}
 	s.noteAccepted(t, acceptance{Written: o.Written, copy: object})
-	return withAdditions(o, t, live).withNotice(health.ReasonClaimNotShrunk, t.SizeKept(live))
+	return withAdditions(o, t, live).withNotice(health.ReasonClaimNotShrunk, t.SizeKept(live)).withNotice(health.ReasonDataKept, keptDataNotice(live))
 }
 
 // acceptUnwritten is accept for a copy that needs no write. One that has no record of what was sent is not written to

@@ -13,7 +13,7 @@ import (
 // withdrawSettings takes the hub's settings off a member's default ServiceAccount. Deleting the
 // account would lose the member's own, and void the tokens of every pod that runs under it.
 func (s *session) withdrawSettings(ctx context.Context, t task, live *unstructured.Unstructured, why cause) outcome {
-	if why != sourceDeleted {
+	if why == moved || why == unjoined {
 		if instead, err := s.awaitUsers(ctx, t, live, why); err != nil {
 			return deletionFailed(err)
 		} else if instead != nil {

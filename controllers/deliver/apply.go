@@ -132,6 +132,9 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	if resource.PlacedBy(t.Federated.GetSpec(), resource.RetainController).Has(t.Member) {
 		return resultOf(corev1alpha1.ClusterPropagationOK, "Nothing there uses it, so it is not created again.")
 	}
+	if instead := s.awaitDeleted(t, wanted); instead != nil {
+		return *instead
+	}
 	if wait := s.awaitPrerequisites(t); wait > 0 {
 		return outcome{after: wait}
 	}

@@ -1,9 +1,9 @@
 // Package deliver makes each member hold what the federated objects call for.
 //
 // Every member has a queue and workers of its own, so a slow one delays only
-// itself. A copy is removed only because a stored federated object withdraws
-// it, or its member is unjoined with its copies. Results are published in
-// memory; of the hub's objects this package writes only that member's finalizer.
+// itself. A copy is removed only because a stored federated object withdraws it,
+// a Removal orders it, or its member is unjoined with its copies. Results are published
+// in memory; of the hub's objects this package writes only that member's finalizer.
 package deliver
 
 import (
@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/member"
@@ -92,6 +93,7 @@ func (s CopyState) Current() bool {
 // Copies is what the other controllers ask of a Deliverer.
 type Copies interface {
 	State(member string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) CopyState
+	Removal(member string, removal *fleetv1alpha1.Removal) CopyState
 	Subscribe(notify func(resource.Ref, queue.Priority))
 	Backlog() int
 }

@@ -41,6 +41,8 @@ type testFleet struct {
 	interrupted atomic.Bool
 	// apiChanges counts the changes to the members' CRDs.
 	apiChanges atomic.Int64
+	// stopSessions ends what Each has last started.
+	stopSessions context.CancelFunc
 }
 
 func newFleet(t *testing.T, names ...string) *testFleet {
@@ -59,8 +61,10 @@ func newFleet(t *testing.T, names ...string) *testFleet {
 }
 
 func (f *testFleet) Each(run func(context.Context, *member.Member)) {
+	var ctx context.Context
+	ctx, f.stopSessions = context.WithCancel(f.t.Context())
 	for name, cluster := range f.members {
-		go run(f.t.Context(), &member.Member{
+		go run(ctx, &member.Member{
 			Name: name, UID: f.Catalog.Member(name).UID, Dynamic: cluster.Dynamic, Metadata: cluster.Metadata, Kube: discoverable{cluster.Kube}, Interrupted: f.interrupted.Load,
 			APIRevision: func(string) string { return fmt.Sprint(f.apiChanges.Load()) },
 		})

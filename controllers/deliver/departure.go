@@ -79,7 +79,7 @@ func leavingSince(cluster *corev1alpha1.FederatedCluster) time.Time {
 // emptied reports whether every copy has gone, and queues those that have not had the order.
 func (s *session) emptied() bool {
 	// What was waiting when the unjoin began may not have to wait any more.
-	empty, first := true, !s.departure.begun.Swap(true)
+	empty, first := len(s.unfinished(s.Catalog.AllRemovals())) == 0, !s.departure.begun.Swap(true)
 	for _, federated := range s.Catalog.AllFederated() {
 		ref := resource.SourceRef(federated)
 		if !s.involved(federated) || s.Catalog.Type(ref.GroupKind) == nil {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -28,7 +29,7 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	if live.GetDeletionTimestamp() != nil {
 		return gone
 	}
-	if s.contentsRemain(t, s.Catalog.FederatedIn(t.ref.Name), why) {
+	if s.contentsRemain(t, s.Catalog.FederatedIn(t.ref.Name), s.Catalog.RemovalsIn(t.ref.Name), why) {
 		return awaitingContents
 	}
 	held, err := s.heldInNamespace(ctx, live, why)
@@ -48,16 +49,27 @@ var awaitingContents = waiting(corev1alpha1.WaitingForRemoval, "Its contents are
 
 // contentsRemain reports whether a namespace or CRD has to wait for its contents, some of which may be orphaned or leave claims
 // behind. In an unjoin it waits for every other kind of copy, since any of them may own something in it.
-func (s *session) contentsRemain(t task, contents []corev1alpha1.GenericFederatedObject, why cause) bool {
+func (s *session) contentsRemain(t task, contents []corev1alpha1.GenericFederatedObject, removals []*fleetv1alpha1.Removal, why cause) bool {
+	if why == unjoined {
+		contents, removals = s.Catalog.AllFederated(), s.Catalog.AllRemovals()
+	}
+	// What a new namespace or CRD of the same name holds waits for this one to go.
+	if t.order != nil && s.remadeAs(t) != "" {
+		contents = slices.DeleteFunc(contents, func(federated corev1alpha1.GenericFederatedObject) bool { return !s.outlivesSource(federated) })
+	}
+	isHolder := func(ref resource.Ref) bool {
+		return ref.GroupKind == resource.NamespaceKind || ref.GroupKind == resource.CRDKind
+	}
 	remains := func(federated corev1alpha1.GenericFederatedObject) bool {
 		ref := resource.SourceRef(federated)
-		isContent := ref.GroupKind != resource.NamespaceKind && ref.GroupKind != resource.CRDKind && s.Catalog.Type(ref.GroupKind) != nil
+		isContent := !isHolder(ref) && s.Catalog.Type(ref.GroupKind) != nil
 		// The source of a copy that is still placed is about to be deleted too. A hand-written federated object outlives its kind's CRD.
 		deletedWithIt := why == sourceDeleted && (resource.Generated(federated) || t.ref.GroupKind == resource.NamespaceKind)
 		goes := s.leaves(federated) || (deletedWithIt && s.involved(federated))
 		return isContent && goes && !s.State(s.member.Name, ref, federated).Gone
 	}
-	return slices.ContainsFunc(contents, remains) || (why == unjoined && slices.ContainsFunc(s.Catalog.AllFederated(), remains))
+	return slices.ContainsFunc(contents, remains) ||
+		slices.ContainsFunc(s.unfinished(removals), func(o order) bool { return !isHolder(resource.RemovedRef(o.Removal)) })
 }
 
 // releaseHolder leaves a namespace or CRD in the member, and says what it holds.

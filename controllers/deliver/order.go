@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
@@ -67,10 +68,11 @@ func (s *session) placedHere(ref resource.Ref) bool {
 	return federated != nil && resource.IsPlaced(federated.GetSpec(), s.member.Name)
 }
 
-// attempted reports whether delivery of an object has been tried, with or without success.
+// attempted reports whether delivery of an object has been tried, with or without success. An attempt on a deleted object of its name does not count.
 func (s *session) attempted(ref resource.Ref) bool {
 	result, tried := s.result(ref)
-	return tried && !result.Gone
+	federated := s.Catalog.Federated(ref)
+	return tried && !result.Gone && result.Status != corev1alpha1.WaitingForRemoval && federated != nil && federated.GetUID() == result.UID && !s.aboutToGo(ref)
 }
 
 // pendingHere reports whether an object is bound for this member, and its delivery has not been tried.

@@ -27,6 +27,14 @@ type outcome struct {
 	blocker *blocker
 	// noticed has a message, or none, for each reason of a notice that the attempt has looked for.
 	noticed map[string]string
+	// yields says that a removal leaves its copy for a new object to be written over.
+	yields bool
+}
+
+// conclusive reports whether there is a result to publish. A conflict only means that the
+// cache was behind, and the end of the session, whose context is given, is no fault of the copy's.
+func (o outcome) conclusive(ctx context.Context) bool {
+	return o.Gone || (o.Status != "" && ctx.Err() == nil && !apierrors.IsConflict(o.err))
 }
 
 func delivered(t task, hash string, live metav1.Object) outcome {

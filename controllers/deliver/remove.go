@@ -34,10 +34,14 @@ const (
 	unjoined
 	// sourceDeleted is the user's own order, and does in the member what the same deletion would do there.
 	sourceDeleted
+	// remade is a deletion that the member has missed, of an object that has been made again since. It takes no data.
+	remade
 )
 
-func causeOf(withdrawal corev1alpha1.Withdrawal, cluster *corev1alpha1.FederatedCluster) cause {
+func (s *session) causeOf(t task, withdrawal corev1alpha1.Withdrawal, cluster *corev1alpha1.FederatedCluster) cause {
 	switch {
+	case t.order != nil && t.order.late && s.remadeAs(t) != "":
+		return remade
 	case withdrawal.SourceDeleted:
 		return sourceDeleted
 	case cluster.DeletionTimestamp != nil:
@@ -46,13 +50,13 @@ func causeOf(withdrawal corev1alpha1.Withdrawal, cluster *corev1alpha1.Federated
 	return moved
 }
 
-// remove carries out a withdrawal. It asks the member and not the cache, which may not have seen the copy arrive.
+// remove carries out a withdrawal or a Removal. It asks the member and not the cache, which may not have seen the copy arrive.
 func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.FederatedCluster) outcome {
 	if last, ok := s.result(t.ref); ok && last.Gone && last.UID == t.Federated.GetUID() && s.cached(t.ref) == nil {
 		return gone
 	}
 	withdrawal := resource.WithdrawalFrom(t.Federated.GetSpec(), t.Member)
-	why := causeOf(withdrawal, cluster)
+	why := s.causeOf(t, withdrawal, cluster)
 	if why == moved && withdrawal.Provisional {
 		if health.LacksReadyNodes(cluster) {
 			return resultOf(corev1alpha1.WaitingForRemoval, "The member has no ready node. Its copy stays for the failback.")
@@ -65,13 +69,22 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		return gone
 	case err != nil:
 		return failed(corev1alpha1.RetrievalFailed, corev1alpha1.DeletionTimedOut, err)
-	case !t.Owns(live):
+	case !t.Owns(live), t.order != nil && s.ofAnotherSource(t, live):
 		return gone
 	case live.GetLabels()[corev1alpha1.ManagedLabel] != "true":
 		s.noteKept(t.ref) // It has been released already.
 		return gone
 	case decide.Orphans(t.Federated, t.Member, live), decide.SparesData(t.Federated, t.Member):
 		return s.release(ctx, t, live)
+	case why == remade && live.GetDeletionTimestamp() == nil:
+		if instead, err := s.passOn(ctx, t, live); err != nil {
+			return deletionFailed(err)
+		} else if instead != nil {
+			return *instead
+		}
+	}
+
+	switch {
 	case t.ref.GroupKind == resource.NamespaceKind:
 		return s.removeNamespace(ctx, t, live, why)
 	case t.IsDefaultAccount():
@@ -109,8 +122,13 @@ func (s *session) prepareDeletion(ctx context.Context, t task, live *unstructure
 			return instead, err
 		}
 	}
-	if why == sourceDeleted {
+	switch {
+	case why == sourceDeleted:
 		return nil, s.exposeClaims(ctx, live)
+	case why == remade && makesLastingClaims(live):
+		return nil, s.keepClaims(ctx, t, live)
+	case why == remade:
+		return nil, nil
 	}
 	if instead, err = s.awaitUsers(ctx, t, live, why); instead != nil || err != nil {
 		return instead, err
@@ -153,7 +171,8 @@ func (s *session) isCopy(object memberObject) bool {
 // willBeDeleted reports whether an object is a copy that leaves, and is not to be left running.
 func (s *session) willBeDeleted(object memberObject) bool {
 	federated := s.Catalog.Federated(object.ref)
-	return s.isCopy(object) && s.leaves(federated) && !decide.Orphans(federated, s.member.Name, object)
+	withdrawn := s.leaves(federated) && !decide.Orphans(federated, s.member.Name, object)
+	return s.isCopy(object) && (withdrawn || s.orderedToGo(object))
 }
 
 // event tells of a copy on its source, which may have gone.

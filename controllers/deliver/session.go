@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -40,6 +40,8 @@ type session struct {
 	results  map[resource.Ref]Result
 	accepted map[resource.Ref]acceptance
 	fights   map[resource.Ref]*fight
+	// orders has, for each name, the progress of its Removals by their UIDs.
+	orders map[resource.Ref]map[types.UID]progress
 	// changedSince is when each undelivered change was stored, heldSince when a copy
 	// first waited for its prerequisites, and straySince when a stray was first seen.
 	changedSince, heldSince, straySince map[resource.Ref]time.Time
@@ -65,6 +67,8 @@ type task struct {
 	past decide.Past
 	// fromCache says that the copy in hand has no managed fields, so nothing may be written from it.
 	fromCache bool
+	// order is set if the task carries out a Removal.
+	order *order
 }
 
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
@@ -73,10 +77,12 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 		strays: queue.New(ctx, queue.Options[schema.GroupKind]{Name: "strays"}),
 		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{}, accepted: map[resource.Ref]acceptance{}, fights: map[resource.Ref]*fight{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{}, readings: map[string]*usersReading{},
+		orders: map[resource.Ref]map[types.UID]progress{},
 	}
 	_, s.returned = d.served.LoadOrStore(m.UID, true)
 	d.sessions.Store(m.Name, s)
 	defer d.sessions.Delete(m.Name)
+	s.queueWaitingOrders()
 	all := d.Catalog.AllFederated()
 	s.queue.Add(queue.Backlog, s.involvedRefs(all)...)
 	// A change that came just before the session is as fresh as one just after.
@@ -111,10 +117,14 @@ func (s *session) hubChanged(change catalog.Change) {
 	case catalog.Federated:
 		if s.involved(change.After) {
 			s.since(s.changedSince, change.Ref)
-		} else if !s.involved(change.Before) {
+		} else if !s.involved(change.Before) && !s.concernedByOrders(change.Ref) {
 			return
 		}
 		s.queue.Add(change.Priority, change.Ref)
+	case catalog.Removal:
+		if s.concernedByOrders(change.Ref) {
+			s.queue.Add(change.Priority, change.Ref)
+		}
 	case catalog.Source:
 		// Once a Job's or Pod's result is stored on the hub, its copy no longer needs the finalizer.
 		if live := s.cached(change.Ref); live != nil && retained(live) {
@@ -132,6 +142,14 @@ func (s *session) hubChanged(change catalog.Change) {
 func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.Priority) (time.Duration, error) {
 	federated, config, cluster := s.Catalog.Federated(ref), s.Catalog.Type(ref.GroupKind), s.Catalog.Member(s.member.Name)
 	s.noteStray(ref)
+	// The Removals are read after the federated object, so that a new object is never seen without the order for the old one.
+	if s.superseded(ref, federated) {
+		federated = nil
+	}
+	if removal := s.carryOutOrders(ctx, ref, priority); removal != nil {
+		s.awaitOrder(ctx, ref, federated, *removal, priority)
+		return removal.after, removal.err
+	}
 	operation, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
 	switch {
@@ -172,13 +190,14 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	} else {
 		s.resumeFight(t)
 		outcome = s.withRecheck(operation, t, s.showFight(t, s.apply(operation, t, copies)))
+		if replacing := s.settleYielded(t, outcome); replacing {
+			return 0, nil
+		}
 	}
 	if errors.Is(outcome.err, member.ErrPaused) {
 		outcome = awaitingResume(s.member.Name, remove)
 	}
-	// A conflict only means that the cache was behind, and the end of a session is no fault of the copy's.
-	conclusive := outcome.Status != "" && ctx.Err() == nil && !apierrors.IsConflict(outcome.err)
-	if conclusive || outcome.Gone {
+	if outcome.conclusive(ctx) {
 		if !remove {
 			outcome.Notices = noticesAfter(s.lastNotices(t), outcome)
 		}

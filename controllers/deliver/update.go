@@ -12,6 +12,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/merge"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/redact"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -68,7 +69,7 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		return outcome{err: err}
 	}
 	if err != nil {
-		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, redact.Error(err, wanted, live))
+		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, redact.Error(err, wanted, live)).withNotice(health.ReasonDataKept, keptDataNotice(live))
 	}
 	if !decide.SameCopy(updated, live) {
 		s.noteRepair(t, hash, found)

@@ -164,7 +164,8 @@ func (s *session) leavingMatches(ctx context.Context, t task, selectors ...label
 func (s *session) usersOfBinding(ctx context.Context, t task, binding *unstructured.Unstructured) (all []user, err error) {
 	for _, account := range resource.ServiceAccountSubjects(binding) {
 		users, err := s.findUsers(ctx, t, account.Namespace, func(u user) bool { return slices.Contains(u.uses, account) })
-		if accountStays := resource.IsDefaultAccount(account) || !s.leaves(s.Catalog.Federated(account)); err == nil && accountStays {
+		accountGoes := s.leaves(s.Catalog.Federated(account)) || len(s.pendingOrders(account)) > 0
+		if accountStays := resource.IsDefaultAccount(account) || !accountGoes; err == nil && accountStays {
 			users, err = s.leavingUsers(ctx, account.Namespace, users)
 		}
 		if err != nil {

@@ -108,6 +108,14 @@ func (s *session) cache(kind schema.GroupKind) *copyCache {
 	return s.caches[kind]
 }
 
+// cacheFailure is why the cache of a kind cannot be believed. It is nil for a kind that is not watched.
+func (s *session) cacheFailure(kind schema.GroupKind) error {
+	if c := s.cache(kind); c != nil {
+		return c.failure()
+	}
+	return nil
+}
+
 // cached returns a copy, or nil if there is none or its cache cannot be believed.
 func (s *session) cached(ref resource.Ref) *catalog.Object {
 	if c := s.cache(ref.GroupKind); c != nil && c.failure() == nil {

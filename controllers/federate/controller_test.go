@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
@@ -39,6 +40,9 @@ type obedient struct{}
 
 func (obedient) State(name string, _ resource.Ref, federated corev1alpha1.GenericFederatedObject) deliver.CopyState {
 	return deliver.CopyState{Reachable: true, Tried: true, Result: deliver.Result{Gone: !resource.IsPlaced(federated.GetSpec(), name)}}
+}
+func (obedient) Removal(string, *fleetv1alpha1.Removal) deliver.CopyState {
+	return deliver.CopyState{Reachable: true, Tried: true, Result: deliver.Result{Gone: true}}
 }
 func (obedient) Subscribe(func(resource.Ref, queue.Priority)) {}
 func (obedient) Backlog() int                                 { return 0 }

@@ -16,9 +16,11 @@ const (
 	ReasonWorkloadExtended = "WorkloadExtended"
 	// ReasonClaimNotShrunk is for a volume claim that keeps a larger size than the hub sends.
 	ReasonClaimNotShrunk = "ClaimNotShrunk"
+	// ReasonDataKept is for a claim or a volume that was deleted and made again while its member was behind, and still holds the old data.
+	ReasonDataKept = "DataKept"
 )
 
-var noticeReasons = []string{ReasonFieldDropped, ReasonMemberWarning, ReasonWorkloadExtended, ReasonClaimNotShrunk}
+var noticeReasons = []string{ReasonFieldDropped, ReasonMemberWarning, ReasonWorkloadExtended, ReasonClaimNotShrunk, ReasonDataKept}
 
 // IsNotice reports whether a copy's problem is a notice.
 func IsNotice(p corev1alpha1.CopyProblem) bool {

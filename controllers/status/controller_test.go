@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/events"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/federate"
@@ -30,6 +31,9 @@ type delivered struct{}
 
 func (delivered) State(string, resource.Ref, corev1alpha1.GenericFederatedObject) deliver.CopyState {
 	return deliver.CopyState{Reachable: true, Tried: true, Result: deliver.Result{Status: corev1alpha1.ClusterPropagationOK}}
+}
+func (delivered) Removal(string, *fleetv1alpha1.Removal) deliver.CopyState {
+	return deliver.CopyState{Reachable: true, Tried: true, Result: deliver.Result{Gone: true}}
 }
 func (delivered) Subscribe(func(resource.Ref, queue.Priority)) {}
 func (delivered) Backlog() int                                 { return 0 }

@@ -1,0 +1,182 @@
+package deliver
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+// This file has what happens when an object is made again before a member has removed the copy of the deleted one.
+
+const (
+	// keptDataAnnotation on the copy of a claim or a volume has the UID of the deleted source whose data it still holds.
+	keptDataAnnotation = "flotilla.sh/data-of-deleted"
+	// decisionWait is how long a copy is kept for a new source that has no federated object, and may never get one.
+	decisionWait = 2 * time.Second
+	remadePoll   = 100 * time.Millisecond
+)
+
+// remadeAs returns the UID of the living object that has taken the name of a task's deleted one, or "".
+func (s *session) remadeAs(t task) types.UID {
+	deleted := resource.SourceUID(t.Federated)
+	if federated := s.Catalog.Federated(t.ref); federated != nil && !resource.Generated(federated) && federated.GetUID() != deleted {
+		return federated.GetUID()
+	}
+	if source := s.Catalog.Stored(t.ref); source != nil && source.UID != deleted && source.DeletionTimestamp == nil {
+		return source.UID
+	}
+	return ""
+}
+
+// successor returns the federated object that has taken the name of a task's deleted one, if this member is to hold its copy.
+func (s *session) successor(t task) corev1alpha1.GenericFederatedObject {
+	federated := s.Catalog.Federated(t.ref)
+	if !s.involved(federated) || resource.SourceUID(federated) != s.remadeAs(t) || s.leaves(federated) || resource.DryRun(federated) {
+		return nil
+	}
+	return federated
+}
+
+// ofAnotherSource reports whether a copy is not a task's order to take: it is that of a later source, or has an order of its own.
+// Any other is taken, since the order for an earlier source of the name may have been dropped for this one.
+func (s *session) ofAnotherSource(t task, live metav1.Object) bool {
+	uid := types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
+	if uid == resource.SourceUID(t.Federated) {
+		return false
+	}
+	federated, source := s.Catalog.Federated(t.ref), s.Catalog.Stored(t.ref)
+	living := (federated != nil && resource.SourceUID(federated) == uid) || (source != nil && source.UID == uid)
+	return living || slices.ContainsFunc(s.pendingOrders(t.ref), func(o order) bool { return o.Spec.Object.UID == uid })
+}
+
+// passOn gives the copy of a deleted object to the one that was made in its place. It returns nil if the copy has to go.
+func (s *session) passOn(ctx context.Context, t task, live *unstructured.Unstructured) (*outcome, error) {
+	uid, federated := s.remadeAs(t), s.Catalog.Federated(t.ref)
+	undecided := federated == nil && (t.order.firstTried.IsZero() || time.Since(t.order.firstTried) < decisionWait)
+	// The federated object of an earlier source is still on its way out.
+	outdated := federated != nil && resource.SourceUID(federated) != uid
+	switch {
+	case uid == "" || outdated:
+		return &outcome{after: remadePoll}, nil
+	case t.ref.GroupKind == resource.PVCKind || t.ref.GroupKind == resource.PVKind:
+		return new(s.keepData(ctx, t, live, uid)), nil
+	case undecided:
+		return &outcome{after: remadePoll}, nil
+	}
+
+	successor := s.successor(t)
+	if successor == nil || t.order.refused || s.Catalog.Type(t.ref.GroupKind) == nil {
+		return nil, nil
+	}
+	if next := (decide.Delivery{Federated: successor, Type: t.Type, Member: t.Member, HubID: t.HubID}); next.MustReplace(live) {
+		return nil, nil
+	}
+	if holds, err := s.holdsDeletedClaim(ctx, t, live); holds || err != nil {
+		return nil, err
+	}
+	o := resultOf(corev1alpha1.WaitingForRemoval, "A new object of this name is being written over it.")
+	o.yields = true
+	return &o, nil
+}
+
+// holdsDeletedClaim reports whether a workload's pods use a claim that is being deleted, and so would keep it terminating for as long as they run.
+func (s *session) holdsDeletedClaim(ctx context.Context, t task, live *unstructured.Unstructured) (bool, error) {
+	for _, ref := range claimsUsed(t, live) {
+		for _, o := range s.pendingOrders(ref) {
+			claim, err := s.member.Metadata.Resource(claimsKind.GVR()).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				continue
+			} else if err != nil {
+				return false, fmt.Errorf("read volume claim %s: %w", ref.Key(), err)
+			}
+			removal := task{Delivery: decide.Ordered(o.Removal, o.entry, s.HubID), ref: ref}
+			kept := (o.late && s.remadeAs(removal) != "") || !s.orderedToGo(memberObject{claim, ref})
+			if claim.DeletionTimestamp != nil || !kept {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}
+
+func claimsUsed(t task, workload *unstructured.Unstructured) []resource.Ref {
+	used := slices.Concat(resource.UsedByPods(workload), resource.UsedByPodTemplates(workload, t.Type))
+	return slices.DeleteFunc(used, func(ref resource.Ref) bool { return ref.GroupKind != resource.PVCKind })
+}
+
+// keepData makes a claim or a volume the copy of a new source, by its annotations alone, since the member may refuse the rest.
+func (s *session) keepData(ctx context.Context, t task, live *unstructured.Unstructured, source types.UID) outcome {
+	live.SetAnnotations(labels.Merge(live.GetAnnotations(), labels.Set{
+		keptDataAnnotation: live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation], corev1alpha1.SourceUIDAnnotation: string(source),
+	}))
+	if _, err := t.client.Update(ctx, live, metav1.UpdateOptions{FieldManager: resource.FieldManager}); err != nil {
+		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
+	}
+	regarding := sourceReference(t)
+	regarding.UID = source
+	s.eventOn(regarding, t, corev1.EventTypeWarning, health.ReasonDataKept, "Keep", "It was deleted and made again while %s was behind. Its copy there still holds the old data.", t.Member)
+	return gone
+}
+
+// keptDataNotice says that a copy holds the data of a deleted source. It is empty for any other.
+func keptDataNotice(live metav1.Object) string {
+	if live.GetAnnotations()[keptDataAnnotation] == "" {
+		return ""
+	}
+	return "It was deleted and made again while the member was behind, so its copy there still holds the old data. " +
+		"To start empty, delete it in the member. To keep the data, remove its annotation " + keptDataAnnotation + " there."
+}
+
+// awaitDeleted puts off a new copy while its namespace, its CRD or a claim that it uses is that of a deleted object. The copy
+// would go with it, or keep it from going. It returns nil if the copy may be created.
+func (s *session) awaitDeleted(t task, wanted *unstructured.Unstructured) *outcome {
+	holders := claimsUsed(t, wanted)
+	if t.ref.Namespace != "" {
+		holders = append(holders, resource.Ref{GroupKind: resource.NamespaceKind, Name: t.ref.Namespace})
+	}
+	if resource.IsCustom(t.ref.GroupKind) {
+		holders = append(holders, resource.CRDRef(t.Type))
+	}
+	i := slices.IndexFunc(holders, s.aboutToGo)
+	if i < 0 {
+		return nil
+	}
+	// Most such waits are over before they are worth a write to the hub.
+	waited := s.since(s.changedSince, t.ref)
+	if waited < time.Second {
+		return &outcome{after: remadePoll}
+	}
+	text := fmt.Sprintf("It is created once the deleted %s has gone from the member.", describe(holders[i], holders[i].Namespace))
+	return new(waiting(corev1alpha1.WaitingForRemoval, text, min(waited/10, time.Second)))
+}
+
+// aboutToGo reports whether the member may hold the copy of a deleted object under a name.
+func (s *session) aboutToGo(ref resource.Ref) bool {
+	// The catalog shows a deletion as a missing source first, and has the Removal before it loses the federated object.
+	federated := s.Catalog.Federated(ref)
+	if s.involved(federated) && s.outlivesSource(federated) || len(s.pendingOrders(ref)) > 0 {
+		return true
+	}
+	// The order for a namespace ends when its deletion begins.
+	live := s.cached(ref)
+	return live != nil && live.Managed && live.DeletionTimestamp != nil && s.involved(federated) && live.SourceUID != resource.SourceUID(federated)
+}
+
+// outlivesSource reports whether the source that a federated object was made from is known to have been deleted.
+func (s *session) outlivesSource(federated corev1alpha1.GenericFederatedObject) bool {
+	source, _, listed := s.Catalog.Lookup(resource.SourceRef(federated))
+	return resource.Generated(federated) && listed && (source == nil || source.UID != resource.SourceUID(federated) || source.DeletionTimestamp != nil)
+}
