@@ -87,7 +87,7 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding, boundByNamesp
 	in := schedule.Input{
 		Source: f.source, Type: f.config, PolicyKind: named.Kind, PolicyName: named.Name, PolicyNamespace: named.Namespace, Policy: policy,
 		CopyIn:  func(member string) *unstructured.Unstructured { return f.world.Observe(member, f.ref).Copy },
-		Members: f.world.Members(), Previous: f.previous.Decision, Migration: f.estimateCapacity(policy),
+		Members: f.world.Members(), Previous: f.previous.Decision, Migration: f.estimateCapacity(policy), Undelivered: f.undelivered(),
 		AppliedMigration: f.storedAnnotation(corev1alpha1.AppliedMigrationConfigurationAnnotation),
 		Now:              f.settings.Now, HubStarted: f.settings.HubStarted, FailoverAfter: f.settings.FailoverAfter, SkipWebhooks: f.settings.SkipWebhooks,
 	}
@@ -111,6 +111,19 @@ func (f *federation) schedulingInput(binding corev1alpha1.Binding, boundByNamesp
 		}
 	}
 	return in, true
+}
+
+// undelivered names the members that are behind, and have never received the object.
+func (f *federation) undelivered() (members []string) {
+	if f.stored == nil {
+		return nil
+	}
+	for _, entry := range f.stored.GetStatus().Clusters {
+		if entry.Behind != nil && entry.Behind.Version == health.NeverDelivered {
+			members = append(members, entry.Cluster)
+		}
+	}
+	return members
 }
 
 // policyFor returns a policy as it applies to a kind. A namespace's default covers every kind, so Divide is no mistake for one without replicas.

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 )
@@ -38,6 +39,31 @@ func TestAMemberThatIsBehind(t *testing.T) {
 			assert.Equal(t, []string{ProblemNoMemberFits}, problemReasons(w.expect(placed{"a": whole})))
 			w.up("b")
 			w.expect(placed{"b": whole})
+		},
+		"and has yet to get its copy takes nothing over": func(t *testing.T) {
+			placedWhileAway := func() *world {
+				w := newWorld(t, duplicate, 4, "a", "b")
+				w.down("b")
+				w.expect(placed{"a": whole, "b": whole})
+				w.Undelivered = []string{"b"}
+				w.expectNoWrite()
+				return w
+			}
+			drained := placedWhileAway()
+			drained.taint("a", corev1.TaintEffectNoExecute)
+			assert.Equal(t, []string{ProblemNoMemberFits}, problemReasons(drained.expect(placed{"a": whole})))
+
+			divided := placedWhileAway()
+			divided.policy(divide)
+			divided.expect(placed{"a": 4})
+		},
+		"keeps a workload that fits nowhere else": func(t *testing.T) {
+			w := newWorld(t, duplicate, 1, "a")
+			w.down("a")
+			w.decide()
+			w.Undelivered = []string{"a"}
+			w.scale(2)
+			assert.Empty(t, w.expect(placed{"a": whole}).Problems)
 		},
 		"that an earlier release left out is added on its return, not by the upgrade": func(t *testing.T) {
 			w := newWorld(t, duplicate, 1, "a", "b")

@@ -70,7 +70,9 @@ func assess(w *workload, cluster *corev1alpha1.FederatedCluster, before corev1al
 	if before.Chosen {
 		m.current = ptr.Deref(before.Replicas, w.total)
 	}
-	m.running = before.Chosen && (m.current > 0 || w.total == 0)
+	// Where members are picked, a chosen one holds its place or its replicas until it fails over.
+	undelivered := !m.ready && before.Replicas == nil && w.maxClusters == nil && slices.Contains(w.Undelivered, m.Name)
+	m.running = before.Chosen && (m.current > 0 || w.total == 0) && !undelivered
 	switch {
 	case !w.failsOver() || !m.running || health.MemberAvailable(cluster) || m.IsPaused():
 	case before.Reason == ReasonStranded:

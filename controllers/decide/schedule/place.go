@@ -87,7 +87,7 @@ func placeAround(ctx context.Context, w *workload, f, retained fleet, why *trigg
 	if err := s.run(ctx, others); err != nil {
 		return nil, err
 	}
-	if len(current) > 0 {
+	if slices.ContainsFunc(current, func(m *member) bool { return m.running }) {
 		s.rejectIfAllAway()
 	}
 	for name, v := range s.rejected {

@@ -40,6 +40,8 @@ type Input struct {
 	AvoidDisruption bool
 	// CopyIn returns the object's copy in a member, if it is known to have one. It is asked only about members that have rejoined, and may be nil.
 	CopyIn func(member string) *unstructured.Unstructured
+	// Undelivered names the members that have been away since before they were chosen, so that they run nothing yet.
+	Undelivered []string
 	// Migration is what auto-migration has observed, if anything.
 	Migration *Migration
 	// AppliedMigration is the previous Outcome's.

@@ -72,7 +72,7 @@ func (s *selection) run(ctx context.Context, f fleet) error {
 
 // rejectIfAllAway keeps running work from moving to members of which none could start it.
 func (s *selection) rejectIfAllAway() {
-	if s.choosesAmongMembers() || slices.ContainsFunc(s.candidates, func(c candidate) bool { return c.ready || c.before.Chosen }) {
+	if s.choosesAmongMembers() || slices.ContainsFunc(s.candidates, func(c candidate) bool { return c.ready || c.running }) {
 		return
 	}
 	for _, c := range s.candidates {

@@ -150,15 +150,15 @@ func jobCondition(status batchv1.JobStatus, kind batchv1.JobConditionType) batch
 
 // cronJob shows the latest runs. A last success that is older than the last run is how
 // tools see that a run has failed, so a member where that is so decides the time.
-func cronJob(_ Input, source *batchv1.CronJob, reports []report[batchv1.CronJob]) batchv1.CronJobStatus {
+func cronJob(in Input, source *batchv1.CronJob, reports []report[batchv1.CronJob]) batchv1.CronJobStatus {
 	var status batchv1.CronJobStatus
 	for _, r := range reports {
 		status.Active = append(status.Active, r.copy.Status.Active...)
 		status.LastScheduleTime = later(status.LastScheduleTime, r.copy.Status.LastScheduleTime)
 		status.LastSuccessfulTime = later(status.LastSuccessfulTime, r.copy.Status.LastSuccessfulTime)
 	}
-	// The stored times stand in for a member that does not answer, and for one that it has just moved from.
-	silent := slices.ContainsFunc(reports, func(r report[batchv1.CronJob]) bool { return !r.present })
+	// The stored times stand in for a member that does not answer or is skipped, and for one that it has just moved from.
+	silent := len(in.Skipped) > 0 || slices.ContainsFunc(reports, func(r report[batchv1.CronJob]) bool { return !r.present })
 	if silent || status.LastScheduleTime == nil {
 		status.LastScheduleTime = later(status.LastScheduleTime, source.Status.LastScheduleTime)
 	}

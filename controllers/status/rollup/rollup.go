@@ -78,7 +78,7 @@ var rules = map[schema.GroupKind]rule{
 	{Group: "apps", Kind: "ReplicaSet"}:           typed(replicaSet),
 	{Group: "apps", Kind: "DaemonSet"}:            typed(daemonSet),
 	{Group: "batch", Kind: "Job"}:                 typed(job),
-	{Group: "batch", Kind: "CronJob"}:             withSkipped(typed(cronJob)),
+	{Group: "batch", Kind: "CronJob"}:             typed(cronJob),
 	{Group: "networking.k8s.io", Kind: "Ingress"}: withSkipped(typed(ingress)),
 	{Kind: "ReplicationController"}:               typed(replicaSet),
 	{Kind: "Pod"}:                                 typed(pod),
