@@ -1,6 +1,7 @@
 package overview
 
 import (
+	"slices"
 	"time"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -14,8 +15,8 @@ type Absence struct {
 	// Reason is NotReady or Paused.
 	Reason corev1alpha1.BehindReason `json:"reason"`
 	Since  time.Time                 `json:"since,omitzero"`
-	// Outdated are the objects of which it does not have the current version, workloads first.
-	Outdated []OutdatedCopy `json:"outdated"`
+	// Outdated are the objects of which it does not have the current version, the workloads that it runs first.
+	Outdated []OutdatedCopy `json:"outdated,omitempty"`
 }
 
 // OutdatedCopy is an object as a member that is behind was left with it.
@@ -33,17 +34,19 @@ func (s *State) Absences() []Absence {
 		if reason == "" || !cluster.IsJoined() {
 			continue
 		}
-		workloads, others := []OutdatedCopy{}, []OutdatedCopy{}
+		var running, missing, others []OutdatedCopy
 		for _, o := range s.Decoded {
 			switch behind := s.Behind(o, cluster.Name); {
 			case behind == nil || !behind.Outdated:
+			case o.RunsPods && behind.Version != health.NeverDelivered:
+				running = append(running, OutdatedCopy{o.Ref, behind.Version})
 			case o.RunsPods:
-				workloads = append(workloads, OutdatedCopy{o.Ref, behind.Version})
+				missing = append(missing, OutdatedCopy{o.Ref, behind.Version})
 			default:
 				others = append(others, OutdatedCopy{o.Ref, behind.Version})
 			}
 		}
-		absences = append(absences, Absence{cluster.Name, reason, since.UTC(), append(workloads, others...)})
+		absences = append(absences, Absence{cluster.Name, reason, since.UTC(), slices.Concat(running, missing, others)})
 	}
 	return absences
 }

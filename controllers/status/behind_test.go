@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/tools/events"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	"github.com/flotilla-sh/flotilla/controllers/annotation"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
@@ -74,8 +73,8 @@ func TestASourceSaysWhichVersionAMemberWasLeftWith(t *testing.T) {
 					since := hub.Catalog.Member("lima").Condition(corev1alpha1.ClusterReady).LastTransitionTime
 					want = fmt.Sprintf("lima has been behind since %s (not ready) and %s.", since.UTC().Format(time.RFC3339), tt.want)
 				}
-				assert.Equal(t, want, memory.Get[appsv1.Deployment](hub.Cluster, "web").Annotations[annotation.Behind])
-				assert.NotContains(t, string(memory.Get[corev1alpha1.FederatedObject](hub.Cluster, webFederated).Spec.Template.Raw), annotation.Behind)
+				web := memory.Get[corev1alpha1.FederatedObject](hub.Cluster, webFederated)
+				assert.Equal(t, want, aggregator{federated: web}.behindNote(web.Status))
 			})
 		})
 	}

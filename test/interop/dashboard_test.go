@@ -13,10 +13,12 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	infrastructurev1alpha1 "github.com/flotilla-sh/flotilla/api/infrastructure/v1alpha1"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/test/fleet"
@@ -147,6 +149,14 @@ func TestDashboardInChromium(t *testing.T) {
 	do(chromedp.KeyEvent(kb.Escape))
 	shows(":focus", "^web$")
 	assert.Equal(t, "true", value(t, "window.neverReloaded"))
+
+	t.Log("a paused member is behind, and its copy says on which version")
+	paused := &corev1alpha1.FederatedCluster{ObjectMeta: metav1.ObjectMeta{Name: "member-1"}}
+	require.NoError(t, f.Client.Patch(t.Context(), paused, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"pause": {}}}`))))
+	shows(`#members [data-key="member-1"]`, "Paused.*Behind for")
+	web := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"}}
+	require.NoError(t, f.Client.Patch(t.Context(), web, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"minReadySeconds": 1}}`))))
+	shows(webCells+`[data-member="member-1"][title*="has an earlier version (generation 1"]`, "^4/4behind$")
 
 	const background = "getComputedStyle(document.body).backgroundColor"
 	before := value(t, background)
