@@ -2,9 +2,12 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
@@ -75,4 +78,17 @@ func (c *Catalog) OwedIn(namespace string) []*fleetv1alpha1.OwedJob {
 // OwedWith returns the owed Jobs that are an object, or that need it.
 func (c *Catalog) OwedWith(ref resource.Ref) []*fleetv1alpha1.OwedJob {
 	return all[*fleetv1alpha1.OwedJob](c.owed.ByIndex("keeps " + ref.String()))
+}
+
+// AwaitOwed returns once the catalog has every OwedJob that is stored now, or ctx has ended.
+// Each kind has a watch of its own, so it may otherwise see a workload's change ahead of the Job that must come first.
+func (c *Catalog) AwaitOwed(ctx context.Context) {
+	_ = wait.PollUntilContextCancel(ctx, longestLag/10, true, func(ctx context.Context) (bool, error) { // Only the end of ctx is an error.
+		var list metav1.PartialObjectMetadataList
+		list.SetGroupVersionKind(fleetv1alpha1.SchemeGroupVersion.WithKind("OwedJobList"))
+		if c.client.List(ctx, &list) != nil {
+			return false, nil
+		}
+		return !slices.ContainsFunc(list.Items, func(owed metav1.PartialObjectMetadata) bool { return c.owed.WaitFor(ctx, &owed) != nil }), nil
+	})
 }

@@ -36,7 +36,7 @@ func Encode(full *unstructured.Unstructured, config *corev1alpha1.FederatedTypeC
 	object := &Object{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: full.GetNamespace(), Name: full.GetName(), UID: full.GetUID(), ResourceVersion: full.GetResourceVersion(),
-			Generation: full.GetGeneration(), DeletionTimestamp: full.GetDeletionTimestamp(), Finalizers: full.GetFinalizers(),
+			Generation: full.GetGeneration(), CreationTimestamp: full.GetCreationTimestamp(), DeletionTimestamp: full.GetDeletionTimestamp(), Finalizers: full.GetFinalizers(),
 		},
 		Ref: resource.RefOf(full), MetadataDigest: MetadataDigest(full),
 		Leaders: resource.ReferencedLeaders(full, config), StatusVersions: resource.StatusVersions(full), OnlyVersion: resource.OnlyVersion(full.Object),

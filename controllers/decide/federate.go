@@ -190,7 +190,7 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 
 	// 9. Put it all in a federated object, unless nothing is left for one to do.
 	spec.Binding, spec.LostBinding, spec.Problems = &binding, cmp.Or(lost, own.lostBinding), f.problems
-	spec.VolumeClaims = f.claims.recorded
+	spec.VolumeClaims, spec.Changed = f.claims.recorded, f.changed(spec)
 	leaving = !wanted && len(spec.Placements) == 0
 	if leaving && len(spec.Withdrawn) == 0 {
 		return nil, true, nil

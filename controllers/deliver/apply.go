@@ -122,21 +122,8 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	if err != nil {
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
 	}
-	if resource.RunsOnce(wanted) && s.finished(t) {
-		return resultOf(corev1alpha1.ClusterPropagationOK, "It has finished and is not run again.")
-	}
-	// A source that has just been deleted may have finished. Its withdrawal is on the way.
-	if resource.RunsOnce(wanted) && resource.Generated(t.Federated) && s.source(t) == nil {
-		return outcome{after: time.Second}
-	}
-	if resource.PlacedBy(t.Federated.GetSpec(), resource.RetainController).Has(t.Member) {
-		return resultOf(corev1alpha1.ClusterPropagationOK, "Nothing there uses it, so it is not created again.")
-	}
-	if instead := s.awaitDeleted(t, wanted); instead != nil {
+	if instead := s.putOffCreate(ctx, t, hash, wanted); instead != nil {
 		return *instead
-	}
-	if wait := s.awaitPrerequisites(t); wait > 0 {
-		return outcome{after: wait}
 	}
 	if instead := s.spareOwnRoles(ctx, t, wanted); instead != nil {
 		return *instead
@@ -166,6 +153,33 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 	return s.update(ctx, t, hash, live)
 }
 
+// putOffCreate returns nil if a copy may be created now. The run of an owed Job has seen to all of this itself.
+func (s *session) putOffCreate(ctx context.Context, t task, hash string, wanted *unstructured.Unstructured) *outcome {
+	switch {
+	case t.owed:
+		return nil
+	case s.skipped(t):
+		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It was skipped there."))
+	case resource.RunsOnce(wanted) && s.finished(t):
+		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It has finished and is not run again."))
+	// A source that has just been deleted may have finished. Its withdrawal is on the way.
+	case resource.RunsOnce(wanted) && resource.Generated(t.Federated) && s.source(t) == nil:
+		return &outcome{after: time.Second}
+	case resource.PlacedBy(t.Federated.GetSpec(), resource.RetainController).Has(t.Member):
+		return new(resultOf(corev1alpha1.ClusterPropagationOK, "Nothing there uses it, so it is not created again."))
+	}
+	if instead := s.awaitTurnToWrite(ctx, t, hash, nil); instead != nil {
+		return instead
+	}
+	if instead := s.awaitDeleted(t, wanted); instead != nil {
+		return instead
+	}
+	if wait := s.awaitPrerequisites(t); wait > 0 {
+		return &outcome{after: wait}
+	}
+	return nil
+}
+
 // useNamespace reports on a namespace of the member's own, and on which of the source's labels it goes without.
 func useNamespace(t task, live *unstructured.Unstructured) outcome {
 	if live.GetDeletionTimestamp() != nil {
@@ -186,10 +200,10 @@ func useNamespace(t task, live *unstructured.Unstructured) outcome {
 	return resultOf(corev1alpha1.ClusterPropagationOK, text)
 }
 
-// finished reports whether the hub has stored the end of a Job or Pod.
+// finished reports whether the hub has stored the end of a Job or Pod. Its end in other members says nothing of an owed run.
 func (s *session) finished(t task) bool {
 	source := s.source(t)
-	return source != nil && resource.Finished(source)
+	return !t.owed && source != nil && resource.Finished(source)
 }
 
 // source returns the object that a task's federated object was made from, or nil if that has gone.

@@ -63,6 +63,9 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		}
 		return resultOf(corev1alpha1.WaitingForRemoval, "The member has returned, and the hub is deciding whether it keeps its copy.")
 	}
+	if instead := s.awaitTurnToRemove(ctx, t); instead != nil {
+		return *instead
+	}
 	live, err := s.getInAnyVersion(ctx, &t, cluster)
 	switch {
 	case apierrors.IsNotFound(err):

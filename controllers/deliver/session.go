@@ -55,6 +55,7 @@ type session struct {
 
 	blockers  blockerWatches
 	departure departure
+	catchUp   catchUp
 }
 
 // task is one attempt on one copy.
@@ -69,6 +70,8 @@ type task struct {
 	fromCache bool
 	// order is set if the task carries out a Removal.
 	order *order
+	// owed says that the task sends an owed Job or one of its needs, whose source may have finished or gone.
+	owed bool
 }
 
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
@@ -77,12 +80,13 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 		strays: queue.New(ctx, queue.Options[schema.GroupKind]{Name: "strays"}),
 		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{}, accepted: map[resource.Ref]acceptance{}, fights: map[resource.Ref]*fight{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{}, readings: map[string]*usersReading{},
-		orders: map[resource.Ref]map[types.UID]progress{},
+		orders: map[resource.Ref]map[types.UID]progress{}, catchUp: catchUp{started: time.Now()},
 	}
 	_, s.returned = d.served.LoadOrStore(m.UID, true)
 	d.sessions.Store(m.Name, s)
 	defer d.sessions.Delete(m.Name)
 	s.queueWaitingOrders()
+	s.beginCatchUp(ctx)
 	all := d.Catalog.AllFederated()
 	s.queue.Add(queue.Backlog, s.involvedRefs(all)...)
 	// A change that came just before the session is as fresh as one just after.
@@ -113,6 +117,7 @@ func (s *session) addKind(kind schema.GroupKind) {
 }
 
 func (s *session) hubChanged(change catalog.Change) {
+	s.debtsChanged(change)
 	switch change.Topic {
 	case catalog.Federated:
 		if s.involved(change.After) {
@@ -145,6 +150,9 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 	// The Removals are read after the federated object, so that a new object is never seen without the order for the old one.
 	if s.superseded(ref, federated) {
 		federated = nil
+	}
+	if after, served, err := s.serveDebts(ctx, ref, priority); served {
+		return after, err
 	}
 	if removal := s.carryOutOrders(ctx, ref, priority); removal != nil {
 		s.awaitOrder(ctx, ref, federated, *removal, priority)
@@ -194,6 +202,11 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 			return 0, nil
 		}
 	}
+	return s.conclude(ctx, t, outcome, remove)
+}
+
+// conclude publishes the outcome of an attempt, and says when to make the next.
+func (s *session) conclude(ctx context.Context, t task, outcome outcome, remove bool) (time.Duration, error) {
 	if errors.Is(outcome.err, member.ErrPaused) {
 		outcome = awaitingResume(s.member.Name, remove)
 	}
@@ -201,8 +214,8 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 		if !remove {
 			outcome.Notices = noticesAfter(s.lastNotices(t), outcome)
 		}
-		outcome.UID, outcome.Generation = federated.GetUID(), federated.GetGeneration()
-		s.publish(ref, outcome.Result, priority)
+		outcome.UID, outcome.Generation = t.Federated.GetUID(), t.Federated.GetGeneration()
+		s.publish(t.ref, outcome.Result, t.priority)
 		return outcome.after, queue.Reported(outcome.err)
 	}
 	return outcome.after, outcome.err

@@ -59,6 +59,9 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	case t.fromCache:
 		return s.applyUncached(ctx, t, hash)
 	}
+	if instead := s.awaitTurnToWrite(ctx, t, hash, live); instead != nil {
+		return *instead
+	}
 	found := damageOf(reverts)
 	if later, held := s.holdRepair(t, hash, found); held {
 		return withAdditions(later, t, live)
