@@ -94,7 +94,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 			ingress.Admission(),
 		},
 		Confine: agents.Confine, Intercept: memberProxy.Intercept, RenewalPath: enroll.RenewPath, Unreadable: kinds.ReportUnreadable(problems),
-		Propagated: admission.Propagated, OwnershipRanks: ownershipRanks, Packed: slices.Collect(maps.Keys(ownershipRanks)),
+		Propagated: plugin.Propagated, OwnershipRanks: ownershipRanks, Packed: slices.Collect(maps.Keys(ownershipRanks)),
 	})
 	if err != nil {
 		return err

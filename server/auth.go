@@ -106,14 +106,14 @@ func bootstrapTokenInformers(client kubernetes.Interface) informers.SharedInform
 // through the API, since caches of all Secrets and Pods would cost much memory.
 type tokenGetter struct {
 	client     kubernetes.Interface
-	propagated func(*corev1.ServiceAccount) bool
+	propagated func(context.Context, *corev1.ServiceAccount) bool
 }
 
 // GetServiceAccount fails for a propagated account, which voids the tokens that
 // it was given before it was propagated.
 func (s tokenGetter) GetServiceAccount(ctx context.Context, namespace, name string) (*corev1.ServiceAccount, error) {
 	account, err := s.client.CoreV1().ServiceAccounts(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err == nil && s.propagated != nil && s.propagated(account) {
+	if err == nil && s.propagated != nil && s.propagated(ctx, account) {
 		return nil, errPropagatedAccount
 	}
 	return account, err

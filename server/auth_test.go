@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -36,7 +37,9 @@ func TestAccess(t *testing.T) {
 
 	config := newConfig(t, Hub)
 	config.Metrics = metrics
-	config.Propagated = func(account *corev1.ServiceAccount) bool { return account.Labels["propagated"] != "" }
+	config.Propagated = func(_ context.Context, account *corev1.ServiceAccount) bool {
+		return account.Labels["propagated"] != ""
+	}
 	config.Intercept = func(next http.Handler) http.Handler {
 		paths := http.NewServeMux()
 		paths.Handle("/", next)

@@ -11,6 +11,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -74,7 +75,7 @@ type Config struct {
 	// Propagated reports whether a ServiceAccount is meant for other clusters.
 	// The plane neither issues nor accepts tokens for one that is. Unset means
 	// none is.
-	Propagated func(*corev1.ServiceAccount) bool
+	Propagated func(context.Context, *corev1.ServiceAccount) bool
 	// OwnershipRanks ranks the resources whose objects have owners; those not listed
 	// have rank 0. The garbage collector first reads them in that order, since it
 	// fetches every owner that it has not seen yet.

@@ -30,7 +30,7 @@ func (h *hubState) leftBehindWarnings(ctx context.Context, a admission.Attribute
 	if a.GetOperation() != admission.Create || a.GetNamespace() == "" || kind == resource.NamespaceKind || !isStored(kind) {
 		return nil
 	}
-	source := metadataOnly(a, object)
+	source := metadataOnly(a.GetKind(), a.GetNamespace(), object)
 	// Only a Secret is left behind for more than its metadata.
 	if kind == resource.SecretKind {
 		var err error

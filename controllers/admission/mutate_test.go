@@ -12,26 +12,19 @@ import (
 )
 
 func TestFinalizers(t *testing.T) {
-	const federate = corev1alpha1.FederateFinalizer
-	bound, unbound := configMap("BOUND", ""), configMap("", "")
+	bound := configMap("BOUND", "")
 	typeConfig, federated := core("FederatedTypeConfig", ""), core("FederatedObject", template)
 	for name, tt := range map[string]struct {
 		given             func(*testHub)
 		object, old, want string
 	}{
-		"a bound source":                 {object: bound, want: federate},
-		"an unbound source":              {object: unbound},
-		"a source that is replaced":      {object: unbound, old: withMetadata(unbound, "finalizers: ["+federate+"]"), want: federate},
-		"a source that the hub releases": {given: asHub, object: bound, old: withMetadata(bound, "finalizers: ["+federate+"]")},
-		"a terminating source":           {object: bound, old: withMetadata(bound, terminating)},
-		"a source while the hub starts":  {given: starting, object: bound},
-		"a source of a kind not enabled": {given: func(h *testHub) { delete(h.Types, resource.ConfigMapKind) }, object: bound},
-		"a namespace":                    {object: `{apiVersion: v1, kind: Namespace, metadata: {name: shop}}`, want: federate},
-		"a namespace that stays":         {object: `{apiVersion: v1, kind: Namespace, metadata: {name: kube-system}}`},
-		"a type config while starting":   {given: starting, object: typeConfig, want: kinds.Finalizer},
-		"a terminating type config":      {object: typeConfig, old: withMetadata(typeConfig, terminating)},
-		"a federated object by hand":     {object: federated, want: corev1alpha1.SyncFinalizer},
-		"a terminating federated object": {object: federated, old: withMetadata(federated, terminating)},
+		"a bound source":                        {object: bound},
+		"a source that an earlier release held": {object: bound, old: withMetadata(bound, "finalizers: ["+corev1alpha1.FederateFinalizer+"]")},
+		"a namespace":                           {object: `{apiVersion: v1, kind: Namespace, metadata: {name: shop}}`},
+		"a type config while starting":          {given: starting, object: typeConfig, want: kinds.Finalizer},
+		"a terminating type config":             {object: typeConfig, old: withMetadata(typeConfig, terminating)},
+		"a federated object by hand":            {object: federated, want: corev1alpha1.SyncFinalizer},
+		"a terminating federated object":        {object: federated, old: withMetadata(federated, terminating)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHub()

@@ -1,6 +1,6 @@
 // Package admission answers "kubectl apply" for the hub's core kinds and for sources.
 // It refuses what can never work, warns of what may not work yet and of the copies and data
-// that a request takes, and adds the finalizers that would otherwise cost a write each.
+// that a request takes, and lets no deletion overtake the orphan policy that it is meant to have.
 package admission
 
 import (
@@ -72,7 +72,7 @@ func (h *hubState) currentSettings() decide.Settings {
 func (*Plugin) Handles(operation admission.Operation) bool { return operation != admission.Connect }
 
 // Admit implements admission.MutationInterface.
-func (p *Plugin) Admit(_ context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+func (p *Plugin) Admit(_ context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	object, ok := a.GetObject().(client.Object)
 	switch {
 	case !ok || a.GetSubresource() != "":
@@ -81,9 +81,6 @@ func (p *Plugin) Admit(_ context.Context, a admission.Attributes, o admission.Ob
 		return mutateCoreKind(a, object.(*unstructured.Unstructured))
 	}
 	maintainAnnotations(a, object)
-	if state := p.state.Load(); state != nil && !byHub(a) && !isTerminating(a) {
-		return state.addSourceFinalizer(a, o, object)
-	}
 	return nil
 }
 
@@ -91,10 +88,13 @@ func (p *Plugin) Admit(_ context.Context, a admission.Attributes, o admission.Ob
 func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
 	state := p.state.Load()
 	if a.GetOperation() == admission.Delete {
-		if state != nil && !isTerminating(a) {
+		if isTerminating(a) {
+			return nil
+		}
+		if state != nil {
 			warn(ctx, state.deletionWarnings(ctx, a))
 		}
-		return nil
+		return p.awaitOrphanPolicy(ctx, a)
 	}
 	if state != nil && a.GetSubresource() == "scale" {
 		warn(ctx, state.scaleSubresourceWarnings(a, o))
@@ -138,11 +138,6 @@ func warn(ctx context.Context, warnings []string) {
 	for _, text := range warnings {
 		warning.AddWarning(ctx, "", text)
 	}
-}
-
-// Propagated reports whether a ServiceAccount goes to members.
-func Propagated(account *corev1.ServiceAccount) bool {
-	return slices.Contains(account.Finalizers, corev1alpha1.FederateFinalizer)
 }
 
 // byHub reports whether a request names the hub's field manager. Anyone can name it,

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -25,6 +26,21 @@ func (p *preview) Source(ref resource.Ref) *unstructured.Unstructured {
 		return p.source
 	}
 	return p.Cache.Source(ref)
+}
+
+func (p *preview) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject {
+	if p.source != nil && ref == resource.RefOf(p.source) {
+		return p.federatedOf(ref, p.source)
+	}
+	return p.Cache.Federated(ref)
+}
+
+// federatedOf leaves out the federated object of an earlier source of the same name, which is about to go.
+func (h *hubState) federatedOf(ref resource.Ref, source metav1.Object) corev1alpha1.GenericFederatedObject {
+	if stored := h.Federated(ref); stored != nil && !decide.Replaces(source, stored) {
+		return stored
+	}
+	return nil
 }
 
 func (p *preview) found(namespace, name string, object client.Object) bool {

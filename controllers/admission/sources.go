@@ -14,8 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/annotation"
@@ -40,10 +38,10 @@ func (h *hubState) isBound(source *unstructured.Unstructured) bool {
 }
 
 // metadataOnly is enough to rule out most objects that are not bound, without the cost of toUnstructured.
-func metadataOnly(a admission.Attributes, object metav1.Object) *unstructured.Unstructured {
+func metadataOnly(kind schema.GroupVersionKind, namespace string, object metav1.Object) *unstructured.Unstructured {
 	head := &unstructured.Unstructured{}
-	head.SetGroupVersionKind(a.GetKind())
-	head.SetNamespace(a.GetNamespace())
+	head.SetGroupVersionKind(kind)
+	head.SetNamespace(namespace)
 	head.SetName(object.GetName())
 	head.SetLabels(object.GetLabels())
 	head.SetAnnotations(object.GetAnnotations())
@@ -70,45 +68,24 @@ func toUnstructured(a admission.Attributes, o admission.ObjectInterfaces, object
 	return source, nil
 }
 
-// addSourceFinalizer adds the finalizer that keeps a source until its copies have gone.
-func (h *hubState) addSourceFinalizer(a admission.Attributes, o admission.ObjectInterfaces, object client.Object) error {
-	config := h.Type(a.GetKind().GroupKind())
-	if config == nil || config.DeletionTimestamp != nil || slices.Contains(object.GetFinalizers(), corev1alpha1.FederateFinalizer) {
-		return nil
-	}
-	// "kubectl replace" sends none of the finalizers that are there.
-	if old, ok := a.GetOldObject().(metav1.Object); ok && slices.Contains(old.GetFinalizers(), corev1alpha1.FederateFinalizer) {
-		controllerutil.AddFinalizer(object, corev1alpha1.FederateFinalizer)
-		return nil
-	}
-	if !h.isBound(metadataOnly(a, object)) {
-		return nil
-	}
-	source, err := toUnstructured(a, o, a.GetObject())
-	if err == nil && h.isBound(source) {
-		controllerutil.AddFinalizer(object, corev1alpha1.FederateFinalizer)
-	}
-	return err
-}
-
 // validateSource makes the decision that the hub is about to make, and returns its problems as warnings.
 func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces, object metav1.Object) ([]string, error) {
 	kind := a.GetKind().GroupKind()
 	config := h.Type(kind)
 	if config == nil {
 		canBeEnabled := isStored(kind) && !resource.HubGroup(kind.Group)
-		if canBeEnabled && h.isBound(metadataOnly(a, object)) {
+		if canBeEnabled && h.isBound(metadataOnly(a.GetKind(), a.GetNamespace(), object)) {
 			return []string{NotEnabled(kind)}, nil
 		}
 		return nil, nil
 	}
-	head, before, now := metadataOnly(a, object), metadataOf(a.GetOldObject()), annotation.Of(object)
+	head, before, now := metadataOnly(a.GetKind(), a.GetNamespace(), object), metadataOf(a.GetOldObject()), annotation.Of(object)
 	ref := resource.RefOf(head)
 	if kind == resource.NamespaceKind {
 		return (&preview{hubState: h, ctx: ctx}).namespaceWarnings(ref.Name, before, now), nil
 	}
 	// An object that is not bound may still have copies, from a binding that this write or an earlier one took away.
-	stored, relabelled := h.Federated(ref), !maps.Equal(before.Labels, now.Labels) || !maps.Equal(before.Annotations, now.Annotations)
+	stored, relabelled := h.federatedOf(ref, object), !maps.Equal(before.Labels, now.Labels) || !maps.Equal(before.Annotations, now.Annotations)
 	inDoubt := stored != nil && (relabelled || len(stored.GetSpec().Problems) > 0)
 	mayTravel := resource.IsAutoscaler(config) || h.isBound(head)
 	if !mayTravel && !inDoubt {

@@ -21,6 +21,10 @@ type Result struct {
 	Object corev1alpha1.GenericFederatedObject
 	// Leaving says that Object remains only until its copies are withdrawn.
 	Leaving bool
+	// Deleted says that the user has deleted the object. Object's withdrawals are then not stored in it, but in a Removal.
+	Deleted bool
+	// AwaitsFollowers says that a deleted Object must stay until its followers have learnt that they are to be left running.
+	AwaitsFollowers bool
 	// Deferred lists the changes that the policy does not let cause a new decision.
 	Deferred []string
 	// RecheckAt is when time alone may change the result; zero if never.
@@ -67,7 +71,8 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 	var err error
 	switch {
 	case f.deleted():
-		f.result.Object, f.result.Leaving = f.withdrawAll(), true
+		f.result.Object, f.result.AwaitsFollowers = f.withdrawAll()
+		f.result.Leaving, f.result.Deleted = true, true
 	case f.unconverted():
 		f.result.Object = f.keepUnconverted()
 	case f.source != nil && !handWritten && f.heldBack():
@@ -207,23 +212,6 @@ func (f *federation) template(stalled bool) (*unstructured.Unstructured, apiexte
 	template := Template(f.source)
 	encoded, err := EncodeTemplate(template, f.previous.Template)
 	return template, encoded, err
-}
-
-// deleted reports whether the user has deleted the object. Deleting only the
-// federated object of a living source is no order to remove anything.
-func (f *federation) deleted() bool {
-	switch {
-	case f.stored == nil:
-		return f.source != nil && f.source.GetDeletionTimestamp() != nil
-	case !resource.Generated(f.stored) || f.source == nil:
-		return f.stored.GetDeletionTimestamp() != nil
-	case f.source.GetDeletionTimestamp() != nil:
-		return true
-	case f.stored.GetDeletionTimestamp() == nil || f.ref.Namespace == "":
-		return false
-	}
-	namespace := f.world.Namespace(f.ref.Namespace)
-	return namespace != nil && namespace.DeletionTimestamp != nil
 }
 
 func (f *federation) recheckAt(when time.Time) {

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/annotation"
@@ -14,23 +15,26 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// mistakes are the source's instructions that cannot be followed: values that cannot be read, and
-// keys that an edit has replaced by a near miss. A stall keeps the former key on the federated object.
-func (f *federation) mistakes() (problems []corev1alpha1.Problem) {
+func (f *federation) mistakes() []corev1alpha1.Problem {
+	return mistakesIn(f.ref.GroupKind, annotation.Of(f.source), f.stored)
+}
+
+// mistakesIn returns a source's instructions that cannot be followed: values that cannot be read, and keys that
+// an edit has replaced by a near miss. A stall keeps the former key on the federated object, which may be nil.
+func mistakesIn(kind schema.GroupKind, metadata annotation.Metadata, stored corev1alpha1.GenericFederatedObject) (problems []corev1alpha1.Problem) {
 	add := func(what fmt.Stringer) {
 		problems = append(problems, corev1alpha1.Problem{Reason: ReasonInvalidAnnotation,
 			Message: what.String() + " Until you correct it, copies stay as they are, and are left running if this object is deleted."})
 	}
-	metadata := annotation.Of(f.source)
-	for _, bad := range annotation.Unreadable(f.ref.GroupKind, metadata) {
+	for _, bad := range annotation.Unreadable(kind, metadata) {
 		add(bad)
 	}
-	if f.stored == nil {
+	if stored == nil {
 		return problems
 	}
-	for _, typo := range annotation.Replaced(f.ref.GroupKind, annotation.Of(f.stored), metadata) {
+	for _, typo := range annotation.Replaced(kind, annotation.Of(stored), metadata) {
 		stoodBeside := false
-		if template, err := f.previous.TemplateObject(); err == nil {
+		if template, err := stored.GetSpec().TemplateObject(); err == nil {
 			_, stoodBeside = annotation.Of(template).Lookup(typo.Written)
 		}
 		// Without its policy label, the object has simply lost its binding.
@@ -84,6 +88,7 @@ func (f *federation) holdBack() (corev1alpha1.GenericFederatedObject, error) {
 	*object.GetSpec() = *spec
 	// "flotilla rebalance" waits for its request to show here, and then prints the problems.
 	object.SetAnnotations(withMoved(object.GetAnnotations(), f.source.GetAnnotations(), []string{corev1alpha1.RebalanceAnnotation}))
+	f.recordOrphanPolicy(object)
 	return object, nil
 }
 
@@ -111,18 +116,6 @@ func (f *federation) reportReinterpreted() {
 		f.problem(schedule.ProblemAwaitsRebalance, "Annotation %s is %.20q, which an earlier release did not read as written, and nothing has changed yet. Run \"flotilla rebalance %s\" to let it take effect, or change the value.",
 			key, annotations[key], f.ref.Argument())
 	}
-}
-
-// deletedWithMistake reports whether a deleted object had an instruction that cannot be followed, which may have been to keep its copies.
-func (f *federation) deletedWithMistake() bool {
-	switch {
-	case !resource.Generated(f.stored):
-		return false // It carries the values itself.
-	case f.source != nil:
-		return len(f.mistakes()) > 0
-	}
-	_, stalled := f.previousProblem(ReasonInvalidAnnotation, "")
-	return stalled
 }
 
 // handWrittenProblems are the values on a hand-written federated object that cannot be read.

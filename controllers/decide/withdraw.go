@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -83,60 +82,6 @@ func (f *federation) unfinishedWithdrawals() []corev1alpha1.Withdrawal {
 		return known
 	}
 	return unreachable
-}
-
-// withdrawAll returns the federated object of a deleted source, which withdraws every copy. It is nil once they have all gone.
-func (f *federation) withdrawAll() corev1alpha1.GenericFederatedObject {
-	if f.stored == nil {
-		return nil
-	}
-	object := clone(f.stored)
-	spec := object.GetSpec()
-	*spec = corev1alpha1.GenericFederatedObjectSpec{Template: spec.Template}
-	spec.Withdrawn = f.withdrawals(spec, nil)
-	for i := range spec.Withdrawn {
-		spec.Withdrawn[i].SourceDeleted, spec.Withdrawn[i].Provisional = true, false
-	}
-	if f.source != nil && resource.Generated(object) {
-		f.copyOrphanPolicy(object)
-	}
-	if f.deletedWithMistake() {
-		object.GetAnnotations()[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAll
-	}
-	// Followers learn from this object that they are to be left running too, so it waits for them.
-	if deadline := f.followerDeadline(); orphansAll(object) && f.settings.Now.Before(deadline) && f.hasFollowers() {
-		spec.Binding, spec.Needs = f.previous.Binding, f.previous.Needs
-		f.recheckAt(deadline)
-	} else if len(spec.Withdrawn) == 0 {
-		return nil
-	}
-	return object
-}
-
-// followerDeadline ends a deleted object's wait for its followers, one of which may never be decided again.
-func (f *federation) followerDeadline() time.Time {
-	began := f.settings.HubStarted
-	deleted := f.stored.GetDeletionTimestamp()
-	if f.source != nil {
-		deleted = cmp.Or(f.source.GetDeletionTimestamp(), deleted)
-	}
-	if deleted != nil && deleted.After(began) {
-		began = deleted.Time
-	}
-	return began.Add(30 * time.Second)
-}
-
-// copyOrphanPolicy takes the orphan policy from a deleted source, which may have been annotated too recently for any decision to see it.
-func (f *federation) copyOrphanPolicy(object corev1alpha1.GenericFederatedObject) {
-	annotations := object.GetAnnotations()
-	if orphan := f.source.GetAnnotations()[corev1alpha1.OrphanAnnotation]; orphan != "" {
-		annotations[corev1alpha1.OrphanAnnotation] = orphan
-	}
-	// "kubectl delete --cascade=orphan" asks for the same. Garbage collection may have acted on it already.
-	cascadeOrphan := slices.Contains(f.source.GetFinalizers(), metav1.FinalizerOrphanDependents) || metav1.GetControllerOfNoCopy(object) == nil
-	if cascadeOrphan || annotations[corev1alpha1.OrphanAnnotation] == corev1alpha1.OrphanAll {
-		annotations[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAll
-	}
 }
 
 // Orphans reports whether a copy is to be left running, no longer managed, instead of deleted.

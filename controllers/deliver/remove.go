@@ -2,7 +2,6 @@ package deliver
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -199,7 +198,7 @@ func (s *session) eventOn(source *corev1.ObjectReference, t task, eventType, rea
 // answers NotFound for a version that it lacks too, which would make a copy that is still there look gone.
 func (s *session) getInAnyVersion(ctx context.Context, t *task, cluster *corev1alpha1.FederatedCluster) (*unstructured.Unstructured, error) {
 	live, err := t.client.Get(ctx, t.ref.Name, metav1.GetOptions{})
-	if !isUnserved(err, t.ref.Name) {
+	if !resource.IsUnserved(err, t.ref.Name) {
 		return live, err
 	}
 	// The member's stored list of kinds lags behind its CRDs, so it serves only for a kind that has none.
@@ -221,7 +220,7 @@ func (s *session) getInAnyVersion(ctx context.Context, t *task, cluster *corev1a
 	}
 	for _, version := range versions {
 		t.client = s.member.Dynamic.Resource(t.Type.GVR().GroupResource().WithVersion(version)).Namespace(t.ref.Namespace)
-		if live, err = t.client.Get(ctx, t.ref.Name, metav1.GetOptions{}); !isUnserved(err, t.ref.Name) {
+		if live, err = t.client.Get(ctx, t.ref.Name, metav1.GetOptions{}); !resource.IsUnserved(err, t.ref.Name) {
 			return live, err
 		}
 	}
@@ -229,12 +228,6 @@ func (s *session) getInAnyVersion(ctx context.Context, t *task, cluster *corev1a
 		return nil, fmt.Errorf("the member has CRD %s, but serves no version of it", crd.GetName())
 	}
 	return nil, err
-}
-
-// isUnserved tells a NotFound for a whole resource from one that names the object.
-func isUnserved(err error, name string) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsNotFound(err) && (status.Status().Details == nil || status.Status().Details.Name != name || apierrors.IsUnexpectedServerError(err))
 }
 
 func deleteCopy(ctx context.Context, t task, live metav1.Object) error {

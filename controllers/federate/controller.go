@@ -1,6 +1,6 @@
 // Package federate keeps each source's federated object as the decide package
-// says it should be. It alone writes their specs, and writes nothing for a
-// source that nothing sends anywhere.
+// says it should be. It alone writes their specs, and the Removals that take
+// their place once a source is deleted. It writes nothing for a source that nothing sends anywhere.
 package federate
 
 import (
@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -64,6 +65,7 @@ type Controller struct {
 
 	queue       *queue.Queue[resource.Ref]
 	typeConfigs *queue.Queue[string]
+	removals    *queue.Queue[resource.Ref]
 	readers     catalog.Readers[resource.Ref]
 	tombstones  tombstones
 	// profileQueues holds, by profile name, the queue of the decisions that wait for that profile's webhooks.
@@ -80,10 +82,12 @@ func (c *Controller) Start(ctx context.Context) error {
 	}
 	c.queue = queue.New(ctx, queue.Options[resource.Ref]{Name: Reporter, Group: resource.Ref.GetNamespace})
 	c.typeConfigs = queue.New(ctx, queue.Options[string]{Name: Reporter})
+	c.removals = queue.New(ctx, queue.Options[resource.Ref]{Name: Reporter, Group: resource.Ref.GetNamespace})
 	c.tombstones.byRef = map[resource.Ref]corev1alpha1.GenericFederatedObject{}
 	c.Catalog.Subscribe(c.hubChanged)
 	c.Copies.Subscribe(func(ref resource.Ref, priority queue.Priority) {
 		c.queue.AddAfter(reportBatch, priority, c.readers.Of(topicCopies, ref)...)
+		c.addRemovalsOf(priority, ref)
 	})
 	c.Fleet.OnUnschedulable(func(_, namespace string) {
 		c.queue.AddAfter(time.Second, queue.Backlog, c.readers.Of(topicPods, resource.Ref{Namespace: namespace})...)
@@ -96,6 +100,8 @@ func (c *Controller) Start(ctx context.Context) error {
 		c.addKind(config.GVK().GroupKind())
 	}
 	c.add(queue.Backlog, catalog.Refs(c.Catalog.AllFederated()))
+	c.addAllRemovals()
+	c.running.Go(func() { c.removals.Run(ctx, workers, c.reconcileRemovals) })
 	c.running.Go(func() { c.typeConfigs.Run(ctx, workers, c.reconcileTypeConfig) })
 	c.queue.Run(ctx, workers, c.handler(false))
 	c.running.Wait()
@@ -146,6 +152,11 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		c.queue.Add(change.Priority, change.Ref)
 		c.addNeeds(change.Priority, change.Before)
 		c.addNeeds(change.Priority, change.After)
+		c.addRemovalsOf(change.Priority, change.Ref)
+	case catalog.Removal:
+		c.addRemovalsOf(change.Priority, change.Ref)
+	case catalog.Members:
+		c.addAllRemovals()
 	case catalog.Type:
 		c.addKind(change.Ref.GroupKind)
 	case catalog.Setting:
@@ -198,10 +209,19 @@ func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool)
 	if err := c.dropDuplicates(ctx, w.ref); err != nil {
 		return result, err
 	}
+	if w.config == nil {
+		return result, c.disown(ctx, w)
+	}
+	gone, err := c.confirmSource(ctx, w)
 	handWritten := w.stored != nil && !resource.Generated(w.stored)
 	switch {
-	case w.config == nil || w.config.DeletionTimestamp != nil:
+	case gone && w.stored != nil && w.stored.GetDeletionTimestamp() == nil:
+		// The garbage collector would do the same, but not for an orphan, nor for a kind that has gone, nor while the hub starts.
+		return result, c.drop(ctx, w.stored)
+	case w.config.DeletionTimestamp != nil && (err != nil || (!w.listed && !handWritten) || !decide.Deleted(w, w.ref)):
 		return result, c.disown(ctx, w)
+	case err != nil:
+		return result, err
 	case !w.listed && !handWritten:
 		// The source may exist, though the catalog lacks it. The listing queues it again.
 		return result, nil
@@ -220,18 +240,23 @@ func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool)
 	if lag, err := w.membersLag(ctx, result); lag || err != nil {
 		return result, err
 	}
+	if result.Deleted {
+		return result, c.storeDeletion(ctx, w, result)
+	}
 	return result, c.store(ctx, w, result)
 }
 
 // report shows a failed pass as the source's problem, or clears that.
 func (c *Controller) report(ctx context.Context, w *world, err error) error {
-	if w.source == nil {
-		c.Problems.Clear(w.ref, Reporter)
-		return err
+	switch {
+	case w.source != nil && w.source.GetDeletionTimestamp() == nil:
+		return c.Problems.Report(ctx, problem.About(w.source.GroupVersionKind(), w.source), Reporter, ReasonFailed, "Its changes do not reach the members", err)
+	case w.source != nil:
+		return c.Problems.Report(ctx, problem.About(w.source.GroupVersionKind(), w.source), Reporter, ReasonFailed, "Its deletion cannot finish", err)
+	case w.stored != nil && w.config != nil && (resource.Generated(w.stored) || w.stored.GetDeletionTimestamp() != nil):
+		deleted := &metav1.ObjectMeta{Namespace: w.ref.Namespace, Name: w.ref.Name, UID: resource.SourceUID(w.stored)}
+		return c.Problems.Report(ctx, problem.About(w.config.GVK(), deleted), Reporter, ReasonFailed, "Its deletion cannot finish", err)
 	}
-	effect := "Its changes do not reach the members"
-	if w.source.GetDeletionTimestamp() != nil {
-		effect = "Its deletion cannot finish"
-	}
-	return c.Problems.Report(ctx, problem.About(w.source.GroupVersionKind(), w.source), Reporter, ReasonFailed, effect, err)
+	c.Problems.Clear(w.ref, Reporter)
+	return err
 }

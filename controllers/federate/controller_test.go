@@ -100,11 +100,11 @@ func TestARefusedWriteIsTheSourcesProblemUntilItSucceeds(t *testing.T) {
 		act            func(*memory.Hub)
 		want           string
 	}{
-		"adding the finalizer":          {"deployments", "patch", func(hub *memory.Hub) { hub.Create(memory.Deployment("new")) }, "do not reach the members"},
-		"removing the finalizer":        {"deployments", "patch", func(hub *memory.Hub) { memory.Delete[appsv1.Deployment](hub.Cluster, "web") }, "deletion cannot finish"},
-		"creating the federated object": {"federatedobjects", "create", func(hub *memory.Hub) { hub.Create(memory.Deployment("new")) }, "cannot be stored"},
-		"updating it":                   {"federatedobjects", "update", scale, "cannot be stored"},
-		"deleting it":                   {"federatedobjects", "delete", func(hub *memory.Hub) { memory.Delete[appsv1.Deployment](hub.Cluster, "web") }, "deletion cannot finish"},
+		"removing an earlier release's finalizer": {"deployments", "patch", addOldFinalizer, "do not reach the members"},
+		"storing the order":                       {"removals", "create", func(hub *memory.Hub) { memory.Delete[appsv1.Deployment](hub.Cluster, "web") }, "deletion cannot finish"},
+		"creating the federated object":           {"federatedobjects", "create", func(hub *memory.Hub) { hub.Create(memory.Deployment("new")) }, "cannot be stored"},
+		"updating it":                             {"federatedobjects", "update", scale, "cannot be stored"},
+		"deleting it":                             {"federatedobjects", "delete", func(hub *memory.Hub) { memory.Delete[appsv1.Deployment](hub.Cluster, "web") }, "deletion cannot finish"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {

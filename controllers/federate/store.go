@@ -2,14 +2,11 @@ package federate
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -25,7 +22,7 @@ import (
 func (c *Controller) store(ctx context.Context, w *world, result decide.Result) error {
 	next := result.Object
 	if w.stored == nil && result.Leaving && w.tombstone != nil {
-		// Someone took the finalizer off so as not to wait for the withdrawals.
+		// Someone took its finalizer off so as not to wait for the withdrawals.
 		next = nil
 	}
 	switch {
@@ -33,12 +30,7 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 		return c.drop(ctx, w.stored)
 	case next == nil:
 		c.dropTombstone(w)
-		return c.setFinalizer(ctx, w, false)
-	}
-	if resource.Generated(next) {
-		if err := c.setFinalizer(ctx, w, true); err != nil {
-			return err
-		}
+		return c.removeOldFinalizer(ctx, w)
 	}
 
 	var err error
@@ -52,6 +44,8 @@ func (c *Controller) store(ctx context.Context, w *world, result decide.Result) 
 		if err = c.written(ctx, next, c.Hub.Update(ctx, next)); err == nil {
 			c.announceMove(w, next)
 		}
+	default:
+		return c.removeOldFinalizer(ctx, w)
 	}
 	if resource.IgnoreDeleted(err) == nil {
 		return nil
@@ -101,31 +95,6 @@ func (c *Controller) drop(ctx context.Context, stored corev1alpha1.GenericFedera
 		err = c.Hub.Update(ctx, object)
 	}
 	return client.IgnoreNotFound(err)
-}
-
-// setFinalizer adds or removes the finalizer that keeps a source for as long as it has copies. Admission has usually added it already.
-func (c *Controller) setFinalizer(ctx context.Context, w *world, wanted bool) error {
-	if w.source == nil || wanted && w.source.GetDeletionTimestamp() != nil {
-		return nil
-	}
-	if controllerutil.ContainsFinalizer(w.source, corev1alpha1.FederateFinalizer) == wanted {
-		return nil
-	}
-	finalizers := slices.DeleteFunc(w.source.GetFinalizers(), func(f string) bool { return f == corev1alpha1.FederateFinalizer })
-	if wanted {
-		finalizers = append(finalizers, corev1alpha1.FederateFinalizer)
-	}
-
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": w.source.GetResourceVersion(), "finalizers": finalizers}})
-	if err != nil {
-		return err
-	}
-	_, err = c.Catalog.Dynamic().Resource(w.config.GVR()).Namespace(w.ref.Namespace).
-		Patch(ctx, w.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
-	if client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("the hub cannot update its finalizers: %w", err)
-	}
-	return nil
 }
 
 // announceMove tells of a change of members. A first placement is not news.

@@ -10,8 +10,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-// tombstones keeps the federated object of a living source from when someone deletes it until it has been made
-// again. It holds the decision: without it, a workload would be scheduled anew, and its followers withdrawn.
+// tombstones keeps the federated object of a living source from when someone deletes it until it has been made again, or the source
+// is deleted too. It holds the decision: without it, a workload would be scheduled anew, and its followers withdrawn.
 type tombstones struct {
 	// mu is held while the catalog is read too, so that no reader misses both an object and its tombstone.
 	mu    sync.RWMutex

@@ -92,7 +92,7 @@ func (c *Controller) followCRD(ctx context.Context, config *corev1alpha1.Federat
 	return nil
 }
 
-// finalizeTypeConfig lets a deleted type config go once no source of its kind has the hub's finalizer or a federated object,
+// finalizeTypeConfig lets a deleted type config go once no source of its kind has an earlier release's finalizer or a federated object,
 // or at once if another type config is in force.
 func (c *Controller) finalizeTypeConfig(ctx context.Context, config *corev1alpha1.FederatedTypeConfig, inForce bool) (time.Duration, error) {
 	if !controllerutil.ContainsFinalizer(config, kinds.Finalizer) {
@@ -117,7 +117,7 @@ func (c *Controller) finalizeTypeConfig(ctx context.Context, config *corev1alpha
 func (c *Controller) disown(ctx context.Context, w *world) error {
 	c.dropTombstone(w)
 	if w.stored == nil {
-		return c.setFinalizer(ctx, w, false)
+		return c.removeOldFinalizer(ctx, w)
 	}
 	if w.stored.GetDeletionTimestamp() != nil || w.config != nil && resource.Generated(w.stored) {
 		return c.drop(ctx, w.stored)

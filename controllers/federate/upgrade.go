@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -77,4 +78,23 @@ func markKind(ctx context.Context, sources dynamic.Interface, config *corev1alph
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// removeOldFinalizer takes off the finalizer with which earlier releases kept a source for as long as it had copies.
+// It comes last in a pass, once all that the source has to say is stored elsewhere.
+func (c *Controller) removeOldFinalizer(ctx context.Context, w *world) error {
+	if w.source == nil || !slices.Contains(w.source.GetFinalizers(), corev1alpha1.FederateFinalizer) {
+		return nil
+	}
+	others := slices.DeleteFunc(w.source.GetFinalizers(), func(f string) bool { return f == corev1alpha1.FederateFinalizer })
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": w.source.GetResourceVersion(), "finalizers": others}})
+	if err != nil {
+		return err
+	}
+	_, err = c.Catalog.Dynamic().Resource(w.config.GVR()).Namespace(w.ref.Namespace).
+		Patch(ctx, w.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: resource.FieldManager})
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("the hub cannot remove finalizer %s: %w", corev1alpha1.FederateFinalizer, err)
+	}
+	return nil
 }

@@ -45,12 +45,8 @@ func (c *Controller) newWorld(ref resource.Ref) *world {
 	// The federated object may have been deleted before the hub started, or before its source was listed.
 	c.tombstones.observe(source, c.Catalog.Federated(ref))
 	w.stored, w.tombstone = c.tombstones.get(c.Catalog, ref)
-	if w.tombstone != nil {
-		replaced := w.stored != nil && w.stored.GetUID() != w.tombstone.GetUID()
-		sourceGone := w.listed && (w.source == nil || w.source.GetUID() != resource.SourceUID(w.tombstone))
-		if replaced || sourceGone {
-			c.dropTombstone(w)
-		}
+	if w.tombstone != nil && w.stored != nil && w.stored.GetUID() != w.tombstone.GetUID() {
+		c.dropTombstone(w)
 	}
 	return w
 }
@@ -72,7 +68,7 @@ func (w *world) finish(result decide.Result) {
 // membersLag reports whether a result would send out an edit, or make a new decision, on an outdated view of the members.
 // The change that it missed has the source decided again.
 func (w *world) membersLag(ctx context.Context, result decide.Result) (bool, error) {
-	if w.members == nil || w.source == nil || result.Object == nil {
+	if w.members == nil || w.source == nil || result.Object == nil || result.Deleted {
 		return false, nil
 	}
 	if w.stored != nil {

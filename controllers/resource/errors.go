@@ -1,6 +1,8 @@
 package resource
 
 import (
+	"errors"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -11,4 +13,10 @@ func IgnoreDeleted(err error) error {
 		return nil
 	}
 	return err
+}
+
+// IsUnserved tells a NotFound for a whole resource from one that names the object.
+func IsUnserved(err error, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && (status.Status().Details == nil || status.Status().Details.Name != name || apierrors.IsUnexpectedServerError(err))
 }
