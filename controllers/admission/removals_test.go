@@ -26,11 +26,12 @@ import (
 // request runs the validation of a write or a deletion, and returns its warnings.
 func (h *testHub) request(t *testing.T, operation admission.Operation, object *unstructured.Unstructured, next, old runtime.Object) (said warnings) {
 	plural, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	a := admission.NewAttributesRecord(next, old, object.GroupVersionKind(), object.GetNamespace(), object.GetName(), plural, "", operation, nil, false, nil)
+	a := admission.NewAttributesRecord(next, old, object.GroupVersionKind(), object.GetNamespace(), object.GetName(), plural, "", operation, nil, operation == admission.Delete, nil)
 	require.NoError(t, h.plugin().Validate(warning.WithWarningRecorder(t.Context(), &said), a, nil))
 	return said
 }
 
+// delete is a dry run, which does not wait for a decision.
 func (h *testHub) delete(t *testing.T, manifest string) warnings {
 	object := parse(t, manifest)
 	return h.request(t, admission.Delete, object, nil, object)

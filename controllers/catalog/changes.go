@@ -96,7 +96,7 @@ func (c *Catalog) federatedChanged(before, after client.Object, initial bool) {
 	if change.Ref.GroupKind == resource.ServiceKind {
 		c.publish(Change{Topic: Networking, Ref: change.Ref, Priority: change.Priority})
 	}
-	if sameSpec(before, after) && slices.Equal(before.GetFinalizers(), after.GetFinalizers()) {
+	if sameSpec(before, after) && slices.Equal(before.GetFinalizers(), after.GetFinalizers()) && len(before.GetOwnerReferences()) == len(after.GetOwnerReferences()) {
 		c.publish(Change{Topic: Status, Ref: change.Ref})
 		return
 	}

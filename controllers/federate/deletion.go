@@ -77,7 +77,7 @@ func (c *Controller) kindHasGone(ctx context.Context, w *world) (bool, error) {
 	}
 	// Some of Kubernetes' own groups are built in, and others come as CRDs.
 	if !resource.IsCustom(w.ref.GroupKind) {
-		if _, err := c.Hub.RESTMapper().RESTMapping(w.ref.GroupKind); !meta.IsNoMatchError(err) {
+		if _, err := c.Hub.RESTMapper().RESTMapping(w.ref.GroupKind); !meta.IsNoMatchError(err) || c.Hub.Scheme().IsGroupRegistered(w.ref.Group) {
 			return false, nil
 		}
 	}

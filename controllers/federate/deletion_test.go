@@ -66,6 +66,13 @@ func (f *slowFleet) Subscribe(notify func(resource.Ref, queue.Priority)) {
 	f.notify = notify
 }
 
+func (f *slowFleet) State(member string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) deliver.CopyState {
+	if !f.Catalog.Member(member).IsReady() {
+		return deliver.CopyState{}
+	}
+	return f.obedient.State(member, ref, federated)
+}
+
 func (f *slowFleet) Removal(member string, _ *fleetv1alpha1.Removal) deliver.CopyState {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -222,8 +229,9 @@ func TestWhatBecomesARemoval(t *testing.T) {
 			f.start()
 			assert.Nil(f.t, memory.Get[appsv1.Deployment](f.Cluster, "web"))
 		}},
-		"what an earlier release had yet to withdraw": {want: []string{"oslo"}, act: func(f *slowFleet) {
+		"what an earlier release had yet to withdraw": {want: []string{"oslo:behind"}, act: func(f *slowFleet) {
 			f.stop()
+			f.SetReady("oslo", corev1.ConditionFalse)
 			addOldFinalizer(f.Hub)
 			f.deleteWeb()
 			memory.Edit(f.Cluster, webFederated, func(o *corev1alpha1.FederatedObject) {
@@ -287,7 +295,7 @@ func TestTheResourcesOfACRDThatWasDeletedUnseenAreRemoved(t *testing.T) {
 				hub.Create(crds)
 			}
 			hub.Create(`{kind: FederatedTypeConfig, metadata: {name: gadgets.example.com}, spec: {sourceType: {`+gadgets+`}}}`, fmt.Sprintf(
-				`{kind: FederatedObject, metadata: {name: one, finalizers: [%s], annotations: {%s: uid}, ownerReferences: [{uid: uid, controller: true}]},
+				`{kind: FederatedObject, metadata: {name: one, finalizers: [%s], annotations: {%s: uid}, ownerReferences: [{apiVersion: example.com/v1, kind: Gadget, name: one, uid: uid, controller: true}]},
 				spec: {template: {apiVersion: example.com/v1, kind: Gadget, metadata: {name: one}}, placements: [{controller: mine, placement: [{cluster: oslo}]}]}}`,
 				corev1alpha1.SyncFinalizer, corev1alpha1.SourceUIDAnnotation))
 			f := &slowFleet{t: t, Hub: hub}

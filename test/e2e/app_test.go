@@ -11,10 +11,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/test/fleet"
 )
 
@@ -136,6 +140,49 @@ func editObject[T any, P kubeObject[T]](s spot, name string, edit func(*T)) {
 func deleteObject[T any, P kubeObject[T]](s spot, name string, options ...client.DeleteOption) {
 	s.t.Helper()
 	require.NoError(s.t, s.client.Delete(s.t.Context(), P(awaitObject[T, P](s, name)), options...))
+}
+
+// removeObject deletes a source on the hub, and waits until every member has carried that out.
+func removeObject[T any, P kubeObject[T]](s spot, name string, options ...client.DeleteOption) {
+	s.t.Helper()
+	source := P(awaitObject[T, P](s, name))
+	require.NoError(s.t, s.client.Delete(s.t.Context(), source, options...))
+	awaitAbsent[T, P](s, name)
+	fleet.Eventually(s.t, func(c *assert.CollectT) {
+		// The order passes from the federated object to a Removal, so they are read in that order.
+		var federated client.ObjectList = &corev1alpha1.FederatedObjectList{}
+		if s.namespace == "" {
+			federated = &corev1alpha1.ClusterFederatedObjectList{}
+		}
+		require.NoError(c, s.client.List(s.t.Context(), federated, client.InNamespace(s.namespace)))
+		require.NoError(c, meta.EachListItem(federated, func(item runtime.Object) error {
+			assert.NotEqual(c, source.GetUID(), resource.SourceUID(item.(client.Object)), "its federated object is still there")
+			return nil
+		}))
+		assert.Empty(c, s.ordersFor(c, source))
+	})
+}
+
+// ordersFor returns the members' entries in a deleted source's Removal.
+func (s spot) ordersFor(c require.TestingT, source client.Object) []fleetv1alpha1.RemovalMember {
+	var removals fleetv1alpha1.RemovalList
+	require.NoError(c, s.client.List(s.t.Context(), &removals))
+	for _, removal := range removals.Items {
+		if removal.Spec.Object.UID == source.GetUID() {
+			return removal.Spec.Members
+		}
+	}
+	return nil
+}
+
+// awaitOrder waits until just one member, which is behind, has yet to remove a deleted source's copy.
+func (s spot) awaitOrder(source client.Object, member string) {
+	s.t.Helper()
+	fleet.Eventually(s.t, func(c *assert.CollectT) {
+		orders := s.ordersFor(c, source)
+		require.Len(c, orders, 1)
+		assert.Equal(c, fleetv1alpha1.RemovalMember{Cluster: member, UID: orders[0].UID, Behind: true}, orders[0])
+	})
 }
 
 func holdsValue(value string) func(*assert.CollectT, *corev1.ConfigMap) {

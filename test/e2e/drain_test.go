@@ -152,14 +152,10 @@ func TestADrainSaysWhyEachThingStays(t *testing.T) {
 	awaitAbsent[appsv1.Deployment](a.in(1), "slow")
 
 	t.Log("a finished Job does not fail a drain")
-	deleteObject[batchv1.Job](a.spot, "running", client.PropagationPolicy(metav1.DeletePropagationBackground))
-	deleteObject[corev1.ConfigMap](a.spot, "unbound")
-	deleteObject[appsv1.Deployment](a.spot, "sticky")
-	deleteObject[appsv1.Deployment](a.spot, "tolerant")
-	awaitAbsent[batchv1.Job](a.spot, "running")
-	awaitAbsent[corev1.ConfigMap](a.spot, "unbound")
-	awaitAbsent[appsv1.Deployment](a.spot, "sticky")
-	awaitAbsent[appsv1.Deployment](a.spot, "tolerant")
+	removeObject[batchv1.Job](a.spot, "running", client.PropagationPolicy(metav1.DeletePropagationBackground))
+	removeObject[corev1.ConfigMap](a.spot, "unbound")
+	removeObject[appsv1.Deployment](a.spot, "sticky")
+	removeObject[appsv1.Deployment](a.spot, "tolerant")
 	assert.Contains(t, drain.Must(t), "job/done: stays: it has finished")
 }
 

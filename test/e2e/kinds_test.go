@@ -183,7 +183,7 @@ func TestACustomKindIsEnabledDividedAndDisabledAtRunTime(t *testing.T) {
 	t.Log("removing the type lets go of the sources and leaves the copies")
 	deleteObject[corev1alpha1.FederatedTypeConfig](a.clusterWide(), name)
 	awaitAbsent[corev1alpha1.FederatedTypeConfig](a.clusterWide(), name)
-	a.awaitAny(version, "Circle", "one", func(c *assert.CollectT, circle *unstructured.Unstructured) { assert.Empty(c, circle.GetFinalizers()) })
+	awaitAbsent[corev1alpha1.FederatedObject](a.spot, "one-"+name)
 	a.in(1).awaitAny(version, "Circle", "one", coloured("red"))
 
 	t.Log("when the type returns, the replicas stay where they run")

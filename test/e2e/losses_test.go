@@ -105,9 +105,8 @@ func TestTheHubWarnsOfDataThatGoesOrStays(t *testing.T) {
 	awaitObject(a.in(3), "data-db-0", func(c *assert.CollectT, claim *corev1.PersistentVolumeClaim) {
 		assert.Equal(c, corev1.ClaimBound, claim.Status.Phase)
 	})
-	deleteObject[corev1.PersistentVolumeClaim](a.spot, "files")
-	deleteObject[appsv1.StatefulSet](a.spot, "db")
-	awaitAbsent[corev1alpha1.FederatedObject](a.spot, "db-statefulsets.apps")
+	removeObject[corev1.PersistentVolumeClaim](a.spot, "files")
+	removeObject[appsv1.StatefulSet](a.spot, "db")
 	warns(fmt.Sprintf("Deleting namespace %s deletes the data of its volume claims in 3 members: member-1, member-2, member-3.", a.namespace),
 		deleting(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: a.namespace}}))
 }

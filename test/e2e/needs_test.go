@@ -70,7 +70,8 @@ func TestAnOrphanedWorkloadKeepsItsAccountsPullSecret(t *testing.T) {
 	editObject(a.spot, "web", func(web *appsv1.Deployment) {
 		web.Annotations = map[string]string{corev1alpha1.OrphanAnnotation: corev1alpha1.OrphanAll}
 	})
-	deleteObject[appsv1.Deployment](a.spot, "web")
+	removeObject[appsv1.Deployment](a.spot, "web")
+	assert.NotContains(t, awaitObject[appsv1.Deployment](a.in(1), "web").Labels, corev1alpha1.ManagedLabel)
 	awaitAbsent[corev1alpha1.FederatedObject](a.spot, "registry-secrets")
 	assert.NotContains(t, awaitObject[corev1.Secret](a.in(1), "registry").Labels, corev1alpha1.ManagedLabel)
 }

@@ -174,7 +174,7 @@ func TestOneMembersTroubleTouchesNothingElse(t *testing.T) {
 	awaitObject(a.spot, "key-secrets", hasEntries("member-1=OK member-2=CachedRetrievalFailed"))
 	assert.Equal(t, key.ResourceVersion, awaitObject[corev1.Secret](two.in(a), "key").ResourceVersion)
 
-	t.Log("an offline member's report is stale, and a deletion waits for it alone")
+	t.Log("an offline member's report is stale, and the order to remove a copy waits for it alone")
 	two.fail(everything)
 	f.Options.UnreadyAfter = 3 * time.Second
 	f.Restart(t)
@@ -183,15 +183,16 @@ func TestOneMembersTroubleTouchesNothingElse(t *testing.T) {
 		require.Len(c, s.Clusters, 2)
 		assert.Equal(c, []bool{false, true}, []bool{s.Clusters[0].Stale, s.Clusters[1].Stale})
 	})
+	doomed := awaitObject[corev1.ConfigMap](a.spot, "doomed")
 	deleteObject[corev1.ConfigMap](a.spot, "doomed")
 	awaitAbsent[corev1.ConfigMap](one.in(a), "doomed")
-	awaitObject(a.spot, "doomed-configmaps", hasEntries("member-2=ClusterNotReady"))
+	a.awaitOrder(doomed, "member-2")
 	awaitObject[corev1.ConfigMap](two.in(a), "doomed")
 
 	f.Restart(t)
 	two.fail(nil)
 	awaitAbsent[corev1.ConfigMap](two.in(a), "doomed")
-	awaitAbsent[corev1.ConfigMap](a.spot, "doomed")
+	fleet.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, a.ordersFor(c, doomed)) })
 	awaitObject(a.spot, "key-secrets", hasEntries("member-1=OK member-2=OK"))
 	a.awaitWarning("key")
 

@@ -53,8 +53,7 @@ func TestInheritedMarksAreNoOwnership(t *testing.T) {
 		awaitObject(a.spot, name+"-configmaps", hasEntries("member-1=AlreadyExists"))
 		a.awaitWarning(name, "flotilla adopt -n "+a.namespace+" --member member-1")
 
-		deleteObject[corev1.ConfigMap](a.spot, name)
-		awaitAbsent[corev1.ConfigMap](a.spot, name)
+		removeObject[corev1.ConfigMap](a.spot, name)
 		assert.Equal(t, child.ResourceVersion, awaitObject[corev1.ConfigMap](member, name).ResourceVersion)
 	}
 }
@@ -98,8 +97,7 @@ func TestAMembersOwnNamespaceIsUsedAndNeverWritten(t *testing.T) {
 		assert.NotContains(c, health.Delivery(federated, "member-2").Message, "tier=front")
 	})
 
-	deleteObject[corev1.Namespace](a.clusterWide(), a.namespace)
-	awaitAbsent[corev1.Namespace](a.clusterWide(), a.namespace)
+	removeObject[corev1.Namespace](a.clusterWide(), a.namespace)
 	for n, namespace := range theirs {
 		awaitAbsent[corev1.ConfigMap](a.in(n), "settings")
 		assert.Equal(t, namespace.ResourceVersion, awaitObject[corev1.Namespace](a.in(n).clusterWide(), a.namespace).ResourceVersion)

@@ -89,13 +89,15 @@ func TestAPausedMemberGetsNoWritesUntilItIsResumed(t *testing.T) {
 	writes := g.writes.Load() + g.claimWrites.Load()
 
 	a.apply(appConfigMap("edited", "3"), appConfigMap("created", "1"), pauseSecret("second-password"))
+	deleted := awaitObject[corev1.ConfigMap](a.spot, "deleted")
 	deleteObject[corev1.ConfigMap](a.spot, "deleted")
 	awaitObject(a.spot, "web-deployments.apps", hasEntries("member-1=OK"))
 	deleteObject[appsv1.Deployment](g.in(a), "web")
 	f.Restart(t)
-	for _, name := range []string{"web-deployments.apps", "edited-configmaps", "created-configmaps", "deleted-configmaps", "login-secrets"} {
+	for _, name := range []string{"web-deployments.apps", "edited-configmaps", "created-configmaps", "login-secrets"} {
 		awaitObject(a.spot, name, hasEntries("member-1=WaitingForResume"))
 	}
+	a.awaitOrder(deleted, "member-1")
 	a.awaitView("status", `1 problem\.`, `member-1 is paused, so the hub writes nothing to it\. etcd upgrade\.`, `Ready,Paused \(Requested\)`)
 	a.awaitWarning("edited")
 	assert.Contains(t, a.viewCommand("unjoin", "member-1").Fails(t), "is paused")
@@ -117,7 +119,7 @@ func TestAPausedMemberGetsNoWritesUntilItIsResumed(t *testing.T) {
 	awaitObject[corev1.ConfigMap](g.in(a), "created")
 	awaitObject[appsv1.Deployment](g.in(a), "web")
 	awaitAbsent[corev1.ConfigMap](g.in(a), "deleted")
-	awaitAbsent[corev1.ConfigMap](a.spot, "deleted")
+	fleet.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, a.ordersFor(c, deleted)) })
 	assert.Contains(t, a.viewCommand("resume", "--all").Must(t), "No member is paused.")
 
 	// A paused member that is deleted leaves only once it is resumed.

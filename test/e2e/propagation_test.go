@@ -42,11 +42,11 @@ func TestADeploymentIsDividedScaledAndDeleted(t *testing.T) {
 	awaitObject(a.spot, "web", isRolledOut)
 	awaitObject(a.in(3), "web", wantsReplicas(0))
 
-	deleteObject[appsv1.Deployment](a.spot, "web")
+	deleteObject[appsv1.Deployment](a.spot, "web", client.PropagationPolicy(metav1.DeletePropagationForeground))
 	awaitAbsent[appsv1.Deployment](a.spot, "web")
 	for n := 1; n <= 3; n++ {
 		assert.True(t, apierrors.IsNotFound(a.in(n).client.Get(t.Context(), client.ObjectKey{Namespace: a.namespace, Name: "web"}, &appsv1.Deployment{})),
-			"the source goes last")
+			"in the foreground, the source goes last")
 	}
 	awaitAbsent[corev1alpha1.CollectedStatus](a.spot, "web-deployments.apps")
 	awaitAbsent[corev1alpha1.PropagatedVersion](a.spot, "web-deployments.apps")
@@ -149,8 +149,7 @@ func TestTheLongestNamesPropagate(t *testing.T) {
 
 	editObject(a.spot, stem+"b", func(m *corev1.ConfigMap) { m.Labels[corev1alpha1.PropagationPolicyNameLabel] = "mian" })
 	a.awaitWarning(stem+"b", `Did you mean "main"?`)
-	deleteObject[corev1.Namespace](a.clusterWide(), a.namespace)
-	awaitAbsent[corev1.Namespace](a.clusterWide(), a.namespace)
+	removeObject[corev1.Namespace](a.clusterWide(), a.namespace)
 }
 
 func TestTheLargestObjectsPropagateAndLargerOnesAreRefused(t *testing.T) {
@@ -180,7 +179,7 @@ func TestFollowersComeFirstAndStayWhileNeeded(t *testing.T) {
 	const uses = "volumes: [{name: settings, configMap: {name: settings}}]"
 	const settings = `{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {value: %s}}`
 	a.apply(fmt.Sprintf(settings, "one"))
-	assert.Empty(t, awaitObject[corev1.ConfigMap](a.spot, "settings").Finalizers, "nothing uses it yet")
+	awaitAbsent[corev1alpha1.FederatedObject](a.spot, "settings-configmaps")
 
 	arrivals, err := a.fleet.Member(t, "member-1").Watch(t.Context(), &appsv1.DeploymentList{}, client.InNamespace(a.namespace))
 	require.NoError(t, err)
@@ -193,14 +192,13 @@ func TestFollowersComeFirstAndStayWhileNeeded(t *testing.T) {
 	awaitObject(a.in(2), "settings", holdsValue("two"))
 	awaitAbsent[corev1.ConfigMap](a.in(1), "settings")
 
-	deleteObject[appsv1.Deployment](a.spot, "web")
-	awaitAbsent[appsv1.Deployment](a.spot, "web")
+	removeObject[appsv1.Deployment](a.spot, "web")
 	a.apply(fmt.Sprintf(settings, "three"))
 	awaitObject(a.in(2), "settings", holdsValue("three"))
 
 	deleteObject[appsv1.Deployment](a.spot, "api")
 	awaitAbsent[corev1.ConfigMap](a.in(2), "settings")
-	awaitObject(a.spot, "settings", func(c *assert.CollectT, m *corev1.ConfigMap) { assert.Empty(c, m.Finalizers) })
+	awaitAbsent[corev1alpha1.FederatedObject](a.spot, "settings-configmaps")
 }
 
 func TestDryRunDecidesWithoutDelivering(t *testing.T) {

@@ -263,7 +263,7 @@ func TestANamespaceStaysForWhatBelongsToAMembersOwnOwner(t *testing.T) {
 	removalCreate(a.in(2), `{apiVersion: v1, kind: ConfigMap, metadata: {name: renamed-root-cert, labels: {istio.io/config: "true"}}}`)
 	removalCreate(a.in(2), `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: istio-mesh, labels: {maistra.io/member-of: istio-system}}}`)
 
-	deleteObject[corev1.Namespace](a.clusterWide(), a.namespace)
+	removeObject[corev1.Namespace](a.clusterWide(), a.namespace)
 	awaitAbsent[corev1.Namespace](a.in(2).clusterWide(), a.namespace)
 	a.clusterWide().awaitWarning(a.namespace, "member-1", "persistentvolumeclaim/theirs")
 	assert.Nil(t, awaitObject[corev1.Namespace](a.in(1).clusterWide(), a.namespace).DeletionTimestamp)
@@ -282,8 +282,7 @@ func TestDeletingACRDSparesAMembersOwnResources(t *testing.T) {
 	removalCreate(a.in(1), removalClaim("orders"), removalOwner(theirs.GetAPIVersion(), theirs.GetKind(), theirs))
 	removalCreate(a.in(2), database, removalOwner("v1", "ConfigMap", awaitObject[corev1.ConfigMap](a.in(2), "operator")))
 
-	deleteObject[apiextensionsv1.CustomResourceDefinition](a.clusterWide(), crd)
-	awaitAbsent[apiextensionsv1.CustomResourceDefinition](a.clusterWide(), crd)
+	removeObject[apiextensionsv1.CustomResourceDefinition](a.clusterWide(), crd)
 	awaitAbsent[apiextensionsv1.CustomResourceDefinition](a.in(2).clusterWide(), crd)
 	a.clusterWide().awaitWarning(crd, "member-1", "database/orders -n "+a.namespace)
 	kept := awaitObject[apiextensionsv1.CustomResourceDefinition](a.in(1).clusterWide(), crd)

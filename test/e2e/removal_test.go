@@ -36,8 +36,7 @@ func TestAnExistingObjectIsAdoptedOnlyOnRequestAndCanBeReleased(t *testing.T) {
 	assert.Equal(t, theirs.UID, awaitObject(member, "settings", holdsValue("ours")).UID)
 	a.awaitWarning("settings")
 
-	deleteObject[corev1.ConfigMap](a.spot, "settings")
-	awaitAbsent[corev1.ConfigMap](a.spot, "settings")
+	removeObject[corev1.ConfigMap](a.spot, "settings")
 	awaitAbsent[corev1.ConfigMap](a.in(2), "settings")
 	awaitObject(member, "settings", holdsValue("ours"), isUnmanaged)
 }
@@ -46,8 +45,7 @@ func TestDeletingWithoutCascadeLeavesCopiesRunning(t *testing.T) {
 	a := sharedApp(t)
 	a.apply(appPolicy("Duplicate", 1), appConfigMap("settings", "kept"))
 	awaitObject(a.in(1), "settings", holdsValue("kept"))
-	deleteObject[corev1.ConfigMap](a.spot, "settings", client.PropagationPolicy(metav1.DeletePropagationOrphan))
-	awaitAbsent[corev1.ConfigMap](a.spot, "settings")
+	removeObject[corev1.ConfigMap](a.spot, "settings", client.PropagationPolicy(metav1.DeletePropagationOrphan))
 	awaitObject(a.in(1), "settings", isUnmanaged)
 }
 
@@ -74,8 +72,7 @@ func TestDeletingANamespaceSparesWhatTheHubNeverMade(t *testing.T) {
 	theirs := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: a.namespace, Name: "theirs"}}
 	require.NoError(t, a.in(1).client.Create(t.Context(), theirs))
 
-	deleteObject[corev1.Namespace](a.clusterWide(), a.namespace)
-	awaitAbsent[corev1.Namespace](a.clusterWide(), a.namespace)
+	removeObject[corev1.Namespace](a.clusterWide(), a.namespace)
 	awaitAbsent[corev1.Namespace](a.in(2).clusterWide(), a.namespace)
 	awaitAbsent[appsv1.Deployment](a.in(1), "web")
 	assert.Nil(t, awaitObject[corev1.Namespace](a.in(1).clusterWide(), a.namespace).DeletionTimestamp)

@@ -132,9 +132,9 @@ func TestAnAdmissionPolicyThatRefusesTheHubsOwnUpdateIsTheObjectsProblem(t *test
 	a := newApp(t, fleet.Start(t, embed.Options{Sandboxes: 1, Logger: log}))
 	a.apply(appPolicy("Duplicate", 1), appConfigMap("settings", "one"))
 	a.awaitRecords("settings-configmaps", "member-1=OK")
-	a.apply(denialPolicy("frozen", `apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps], resourceNames: [settings]`, "false", "the shop is frozen"))
+	a.apply(denialPolicy("frozen", `apiGroups: [core.kubeadmiral.io], apiVersions: ["*"], operations: [UPDATE], resources: [federatedobjects]`, "false", "the shop is frozen"))
 	fleet.Eventually(t, func(c *assert.CollectT) {
-		assert.ErrorContains(c, a.client.Update(t.Context(), awaitObject[corev1.ConfigMap](a.spot, "settings"), client.DryRunAll), "frozen")
+		assert.ErrorContains(c, a.client.Update(t.Context(), awaitObject[corev1alpha1.FederatedObject](a.spot, "settings-configmaps"), client.DryRunAll), "frozen")
 	})
 
 	deleteObject[corev1.ConfigMap](a.spot, "settings")
@@ -142,7 +142,7 @@ func TestAnAdmissionPolicyThatRefusesTheHubsOwnUpdateIsTheObjectsProblem(t *test
 	a.awaitView("status", `settings.*\n?.*the shop is frozen`)
 
 	deleteObject[admissionv1.ValidatingAdmissionPolicyBinding](a.clusterWide(), "frozen")
-	awaitAbsent[corev1.ConfigMap](a.spot, "settings")
+	awaitAbsent[corev1alpha1.FederatedObject](a.spot, "settings-configmaps")
 	a.awaitWarning("settings")
 	assert.EqualValues(t, 1, lines.Load())
 }

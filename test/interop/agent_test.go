@@ -92,7 +92,7 @@ func TestAgentJoinsASiteThatTheHubCannotDial(t *testing.T) {
 	require.NoError(t, link.Cut(ctx))
 	put("changed", "new")
 	awaitReady("Unknown")
-	shop.With("delete", "configmap", "deleted", "--wait=false").Must(t)
+	shop.With("delete", "configmap", "deleted").Must(t)
 	require.NoError(t, link.Restore(ctx))
 	converges(map[string]string{"changed": "new"})
 	awaitReady("True")

@@ -32,7 +32,7 @@ func TestAStockMembersDefaultAccountGainsAndLosesOnlyTheHubsSettings(t *testing.
 	awaitOutput(t, account("{.imagePullSecrets[*].name}"), "site", "both", "hub")
 	assert.Equal(t, before, own.Must(t))
 
-	onHub.With("delete", "serviceaccount/default").Must(t)
+	onHub.With("delete", "serviceaccount/default", "--cascade=foreground").Must(t)
 	assert.Equal(t, "site both", account("{.imagePullSecrets[*].name}{.metadata.labels}{.metadata.annotations}").Must(t))
 	assert.Equal(t, before, own.Must(t))
 }

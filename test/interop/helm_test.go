@@ -117,7 +117,7 @@ func TestHelmRunsUnmodifiedChartsAcrossTheFleet(t *testing.T) {
 			assert.Contains(t, labels, "apps/v1")
 			assert.NotContains(t, labels, "app.kubernetes.io", "generated objects carry no ownership marks")
 
-			r.helm("uninstall", "web", "--wait")
+			r.helm("uninstall", "web", "--wait", "--cascade", "foreground")
 			assert.Equal(t, []string{"-", "-", "-"}, r.running(members))
 			for n := range members {
 				assert.Empty(t, r.kubectl(n+1, "get", "service,serviceaccount,hpa,ingress", "--selector", "app.kubernetes.io/instance=web", "-o", "name").Must(t))
@@ -137,7 +137,7 @@ func TestHelmRunsUnmodifiedChartsAcrossTheFleet(t *testing.T) {
 		r.kubectl(3, "get", "configmap/plain").Fails(t)
 		assert.Contains(t, hub.Flotilla("explain", "configmap/plain", "--namespace", r.namespace).Must(t), "only the objects of Helm releases")
 
-		r.helm("uninstall", "web", "--wait")
+		r.helm("uninstall", "web", "--wait", "--cascade", "foreground")
 		assert.Equal(t, []string{"-", "-", "-"}, r.running(members))
 	})
 

@@ -122,7 +122,7 @@ func TestJoinTwoStockClustersAndRunAChartOnThem(t *testing.T) {
 	require.NoError(t, hub.Start(ctx))
 
 	// Delete.
-	shop.With("delete", "service", "web").Must(t)
+	shop.With("delete", "service", "web", "--cascade=foreground").Must(t)
 	for _, cluster := range []*stock.Cluster{oslo, lima} {
 		_, err := cluster.Kube.CoreV1().Services("shop").Get(ctx, "web", metav1.GetOptions{})
 		assert.True(t, apierrors.IsNotFound(err), "the Service's copy: %v", err)

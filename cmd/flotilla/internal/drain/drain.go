@@ -74,6 +74,11 @@ func (in inspection) remaining(ctx context.Context) ([]Item, error) {
 		}
 		items = append(items, item)
 	}
+	for ref, item := range in.deleted() {
+		if _, remade := byRef[ref]; !remade {
+			items = append(items, item)
+		}
+	}
 	slices.SortFunc(items, func(a, b Item) int { return cmp.Compare(a.Object, b.Object) })
 	return items, nil
 }

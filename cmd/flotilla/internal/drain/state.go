@@ -64,15 +64,44 @@ func (in inspection) departure(federated corev1alpha1.GenericFederatedObject) (S
 		return Harmless, fmt.Sprintf("has left its data in %s", decide.RecordedClaims(claims))
 	case !resource.IsInvolved(spec, name):
 		return "", ""
+	}
+	if delivery := health.Delivery(federated, name); delivery.Status == corev1alpha1.WaitingForRemoval {
+		return in.removing(delivery.Message)
+	}
+	return in.removing("")
+}
+
+// removing is the state of a copy that has the order to go. awaited may say what it waits for.
+func (in inspection) removing(awaited string) (State, string) {
+	switch {
 	case in.member.IsPaused():
-		return Stays, fmt.Sprintf("stays: The member is paused. To let the hub remove it, run \"flotilla resume %s\".", name)
+		return Stays, fmt.Sprintf("stays: The member is paused. To let the hub remove it, run \"flotilla resume %s\".", in.member.Name)
 	case !in.member.IsReady():
 		return Harmless, "will be removed when the member is back"
-	}
-	if delivery := health.Delivery(federated, name); delivery.Status == corev1alpha1.WaitingForRemoval && delivery.Message != "" {
-		return Moving, "being removed: " + delivery.Message
+	case awaited != "":
+		return Moving, "being removed: " + awaited
 	}
 	return Moving, "being removed"
+}
+
+// deleted has an item for each deleted object whose copy the member has yet to remove.
+func (in inspection) deleted() map[resource.Ref]Item {
+	items := map[resource.Ref]Item{}
+	for _, removal := range in.world.Removals {
+		ref := resource.RemovedRef(removal)
+		if _, ordered := resource.OrderFor(removal, in.member); !ordered || ref.GroupKind == resource.NamespaceKind {
+			continue
+		}
+		var awaited string
+		for _, status := range removal.Status.Members {
+			if status.Cluster == in.member.Name {
+				awaited = status.Message
+			}
+		}
+		state, message := in.removing(awaited)
+		items[ref] = Item{Object: ref.Path(), State: state, Message: message}
+	}
+	return items
 }
 
 // blockage returns the state of an object with a problem that keeps it where it is, or none.

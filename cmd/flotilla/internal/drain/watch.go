@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/snapshot"
 )
@@ -97,7 +98,12 @@ func (w *Watcher) look(ctx context.Context) (report Report, err error) {
 	if err != nil {
 		return report, err
 	}
-	report.Member = w.member
+	// An order passes from a federated object to a Removal, so they are read in that order.
+	orders, err := snapshot.Load(ctx, w.hub, "", &fleetv1alpha1.RemovalList{})
+	if err != nil {
+		return report, err
+	}
+	report.Member, contents.Removals = w.member, orders.Removals
 	member := contents.Member(w.member)
 	if member == nil {
 		report.PodsUnknown = "it has left the fleet"
@@ -108,9 +114,11 @@ func (w *Watcher) look(ctx context.Context) (report Report, err error) {
 		return report, err
 	}
 
+	deleted := in.deleted()
 	for ref, before := range w.before {
 		now := contents.Objects[ref]
-		if _, noted := w.departed[ref]; now != nil && resource.IsInvolved(now.GetSpec(), w.member) {
+		_, beingRemoved := deleted[ref]
+		if _, noted := w.departed[ref]; beingRemoved || (now != nil && resource.IsInvolved(now.GetSpec(), w.member)) {
 			delete(w.departed, ref)
 		} else if !noted {
 			w.departed[ref] = departureOf(before, now, w.member, w.released(ctx, before))

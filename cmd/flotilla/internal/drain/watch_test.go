@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/test/memory"
 )
 
@@ -44,4 +45,23 @@ func TestADrainWaitsForAHubThatIsAway(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, report.Moving())
 	assert.Equal(t, []string{departed}, report.Lines())
+}
+
+func TestADrainWaitsForTheCopyOfADeletedObject(t *testing.T) {
+	hub, oslo := memory.NewCluster(t), memory.NewCluster(t)
+	hub.Create(memory.Member("oslo"), webIn("", "oslo"))
+	watcher, err := Watch(t.Context(), hub.Client, oslo.Client, "oslo")
+	require.NoError(t, err)
+	hub.Create(`{apiVersion: fleet.flotilla.sh/v1alpha1, kind: Removal, metadata: {name: web}, spec: {object: {group: apps, kind: Deployment, namespace: shop, name: web},
+		members: [{cluster: oslo, uid: "` + string(memory.Get[corev1alpha1.FederatedCluster](hub, "oslo").UID) + `"}]}, status: {members: [{cluster: oslo, message: It waits.}]}}`)
+	memory.Delete[corev1alpha1.FederatedObject](hub, "web-deployments.apps")
+	report, err := watcher.Look(t.Context())
+	require.NoError(t, err)
+	assert.True(t, report.Moving())
+	assert.Equal(t, []string{"shop/deployment/web: being removed: It waits."}, report.Lines())
+
+	memory.Delete[fleetv1alpha1.Removal](hub, "web")
+	report, err = watcher.Look(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"shop/deployment/web: removed; it is in no other member"}, report.Lines())
 }

@@ -13,11 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/overview"
@@ -46,7 +48,7 @@ type Decided struct {
 // LoadDecided reads no source but those of the Jobs and Pods that a comparison asks about.
 func LoadDecided(ctx context.Context, hub client.Reader) (*Decided, error) {
 	namespaced, clusterWide := &corev1alpha1.PropagatedVersionList{}, &corev1alpha1.ClusterPropagatedVersionList{}
-	contents, err := snapshot.Load(ctx, hub, "", append(snapshot.PlacementKinds(), &corev1.NamespaceList{}, namespaced, clusterWide)...)
+	contents, err := snapshot.Load(ctx, hub, "", append(snapshot.PlacementKinds(), &corev1.NamespaceList{}, &fleetv1alpha1.RemovalList{}, namespaced, clusterWide)...)
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +77,12 @@ func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedC
 		return nil, err
 	}
 
-	for _, ref := range slices.SortedFunc(maps.Keys(involved), inReadingOrder) {
+	orders := d.ordersFor(member)
+	for _, ref := range slices.SortedFunc(maps.Keys(sets.KeySet(involved).Union(sets.KeySet(orders))), inReadingOrder) {
 		delivery := decide.Delivery{Federated: involved[ref], Type: d.contents.Type(ref.GroupKind), Member: member.Name, HubID: d.contents.HubID()}
+		if involved[ref] == nil {
+			delivery = orders[ref]
+		}
 		live := copies[ref]
 		if live == nil {
 			// The member may have an object of its own under the name.
@@ -84,10 +90,20 @@ func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedC
 				return nil, err
 			}
 		}
+		order, ordered := orders[ref]
 		var effect Copy
-		if member.DeletionTimestamp != nil || !resource.IsPlaced(involved[ref].GetSpec(), member.Name) {
+		switch {
+		case member.DeletionTimestamp != nil || !resource.IsPlaced(delivery.Federated.GetSpec(), member.Name):
+			if ordered {
+				delivery = order
+			}
 			effect = pendingRemoval(delivery, live)
-		} else if effect, err = d.pendingWrite(ctx, delivery, live); err != nil {
+		case ordered:
+			effect, err = d.pendingReplacement(ctx, order, delivery, live)
+		default:
+			effect, err = d.pendingWrite(ctx, delivery, live)
+		}
+		if err != nil {
 			return nil, err
 		}
 		if effect.Member = member.Name; effect.Action != "" {
@@ -96,11 +112,47 @@ func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedC
 	}
 	for _, ref := range slices.SortedFunc(maps.Keys(copies), inReadingOrder) {
 		live := copies[ref]
-		if involved[ref] == nil && resource.ManagedBy(live, d.contents.HubID()) && len(live.GetOwnerReferences()) == 0 && live.GetDeletionTimestamp() == nil {
+		if _, ordered := orders[ref]; !ordered && involved[ref] == nil && resource.ManagedBy(live, d.contents.HubID()) && len(live.GetOwnerReferences()) == 0 && live.GetDeletionTimestamp() == nil {
 			pending.Unknown = append(pending.Unknown, overview.RefOf(ref))
 		}
 	}
 	return pending, nil
+}
+
+// ordersFor returns a member's order for the copy of each deleted name. Of several, one that leaves the copy running counts.
+func (d *Decided) ordersFor(member *corev1alpha1.FederatedCluster) map[resource.Ref]decide.Delivery {
+	orders := map[resource.Ref]decide.Delivery{}
+	for _, removal := range d.contents.Removals {
+		ref := resource.RemovedRef(removal)
+		if entry, ordered := resource.OrderFor(removal, member); ordered && (orders[ref].Federated == nil || entry.Release) {
+			orders[ref] = decide.Ordered(removal, entry, d.contents.HubID())
+		}
+	}
+	return orders
+}
+
+// pendingReplacement is pendingWrite for an object that was made after another of its name had been deleted.
+func (d *Decided) pendingReplacement(ctx context.Context, order, delivery decide.Delivery, live *unstructured.Unstructured) (Copy, error) {
+	removed, kind := pendingRemoval(order, live), delivery.Type.GVK().GroupKind()
+	switch {
+	case removed.Action == "" || live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(delivery.Federated)):
+		return d.pendingWrite(ctx, delivery, live)
+	case removed.Action == Release:
+		removed.Message = "it then stands in the way of the new object of its name"
+		return removed, nil
+	case delivery.MustReplace(live):
+		removed.Message = "the new object of its name takes its place"
+		return removed, nil
+	}
+	effect, err := d.pendingWrite(ctx, delivery, live)
+	switch {
+	case effect.Action != Change:
+	case kind == resource.PVCKind || kind == resource.PVKind:
+		effect.Message = "it was deleted and made again, and keeps its old data"
+	default:
+		effect.Message = "it was deleted and made again, and is replaced if the member refuses this"
+	}
+	return effect, err
 }
 
 // listCopies skips the kinds that the member does not serve or show. If one is placed there, getCopy then tells.
