@@ -27,12 +27,12 @@ type Delivery struct {
 	Member    string
 	// HubID goes on every copy, so that no other hub takes it for its own.
 	HubID string
-	// Retries is how often a user has asked the member to run an owed Job again.
-	Retries int32
+	// Try is 1 for a Job that the member starts late, and one more for each retry that a user has asked for.
+	Try int32
 }
 
-// RetriesAnnotation on the copy of an owed Job has Delivery.Retries, which tells a new try from the one that failed.
-const RetriesAnnotation = "flotilla.sh/retries"
+// TryAnnotation on the copy of an owed Job has Delivery.Try, which tells a new try from the one that failed.
+const TryAnnotation = "flotilla.sh/try"
 
 // Hash changes whenever this member's copy should, and not when only another member's should.
 func (d Delivery) Hash() string {
@@ -154,7 +154,7 @@ func (d Delivery) sent(live *unstructured.Unstructured) (*unstructured.Unstructu
 var Bookkeeping = []string{
 	corev1alpha1.HubIDAnnotation, corev1alpha1.SourceUIDAnnotation, corev1alpha1.SourceGenerationAnnotation,
 	corev1alpha1.PropagatedLabelKeysAnnotation, corev1alpha1.PropagatedAnnotationKeysAnnotation,
-	corev1alpha1.SentFieldsAnnotation, HubReplicasAnnotation, podResourcesAnnotation, replacedSettingsAnnotation, RetriesAnnotation,
+	corev1alpha1.SentFieldsAnnotation, HubReplicasAnnotation, podResourcesAnnotation, replacedSettingsAnnotation, TryAnnotation,
 }
 
 // addHubMetadata marks a copy as the hub's, and records which labels and annotations the hub sent.
@@ -169,8 +169,8 @@ func (d Delivery) addHubMetadata(object *unstructured.Unstructured, generation i
 	if d.autoscaled() {
 		annotations[HubReplicasAnnotation] = strconv.FormatInt(d.hubReplicas(object), 10)
 	}
-	if d.Retries > 0 {
-		annotations[RetriesAnnotation] = strconv.Itoa(int(d.Retries))
+	if d.Try > 0 {
+		annotations[TryAnnotation] = strconv.Itoa(int(d.Try))
 	}
 	recordPodResources(object, annotations)
 	annotations[corev1alpha1.PropagatedAnnotationKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(annotations)), ",")

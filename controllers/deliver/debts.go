@@ -45,6 +45,8 @@ type run struct {
 	retries int32
 	skipped bool
 	state   turn.State
+	// early and next are its place in the order, which a change of a workload can move.
+	early, next bool
 	// status has no reason until there is something to tell.
 	status fleetv1alpha1.MemberStatus
 	// waitingSince is when the Job first waited for other objects.
@@ -88,7 +90,7 @@ func (s *session) noteRun(d debt, r run) {
 	r.job, r.refs, r.retries, r.skipped, r.status.Cluster = d.ref(), resource.OwedRefs(d.OwedJob), d.Retries, d.Skipped, d.Cluster
 	last, known := s.runOf(d.uid())
 	s.catchUp.runs.Store(d.uid(), r)
-	if !known || last.state != r.state {
+	if !known || last.state != r.state || last.early != r.early || last.next != r.next {
 		s.wake(d.Namespace)
 	}
 	if last.status != r.status || last.retries != r.retries {

@@ -65,7 +65,7 @@ func (s *session) serveDebts(ctx context.Context, ref resource.Ref, priority que
 			version = keptVersion(d.Spec.Job, config)
 		}
 		tasks[i] = s.owedTask(ref, version, config, priority)
-		tasks[i].Retries = d.Retries
+		tasks[i].Try = d.Retries + 1
 	}
 	acted, o := s.runJobs(operation, open, tasks)
 	if acted == nil {
@@ -116,7 +116,7 @@ func (s *session) runJobs(ctx context.Context, debts []debt, tasks []task) (*tas
 	copyOf := slices.IndexFunc(tasks, func(t task) bool { return isCopyOf(live, t.Federated) })
 	switch {
 	case acting < 0 && copyOf >= 0:
-		return &tasks[copyOf], s.update(ctx, tasks[copyOf], tasks[copyOf].Hash(), live)
+		return &tasks[copyOf], s.keepInOrder(ctx, tasks[copyOf], live)
 	case acting < 0:
 		return nil, outcome{}
 	// The member has the hub's present Job of this name and does not owe it, so the end of that settles these debts.
@@ -130,16 +130,16 @@ func (s *session) runJobs(ctx context.Context, debts []debt, tasks []task) (*tas
 	var o outcome
 	switch {
 	case r.state != turn.NotStarted && isRunOf(live, t):
-		o = s.update(ctx, t, t.Hash(), live)
-		r.status = s.statusOf(d, r.state, live, owing)
+		o, r.status = s.keepInOrder(ctx, t, live), s.statusOf(d, r.state, live, owing)
 	case r.state == turn.Failed:
 		o, r.status = resultOf(corev1alpha1.ClusterPropagationOK, "It has failed and is not run again."), s.statusOf(d, r.state, nil, owing)
 	default:
 		o = s.start(ctx, d, t, &r, live, owing)
 	}
+	r.early, r.next = owing.Early(d.uid()), owing.IsNext(d.uid())
 	s.noteRun(d, r)
 	if o.after == 0 && o.err == nil {
-		o.after = unwatchedPoll
+		o.after = heldPoll
 	}
 	return &t, o
 }
@@ -162,8 +162,19 @@ func isRunOf(live *unstructured.Unstructured, t task) bool {
 	if !isCopyOf(live, t.Federated) || resource.Interrupted(live) {
 		return false
 	}
-	retries, _ := strconv.ParseInt(live.GetAnnotations()[decide.RetriesAnnotation], 10, 32) // The first try has none.
-	return int32(retries) >= t.Retries || checkJob(live).State == health.Complete
+	return max(tryOf(live), 1) >= t.Try || checkJob(live).State == health.Complete
+}
+
+// tryOf is zero for a Job that the member got before it owed it.
+func tryOf(live *unstructured.Unstructured) int32 {
+	try, _ := strconv.ParseInt(live.GetAnnotations()[decide.TryAnnotation], 10, 32) // An error leaves it zero.
+	return int32(try)
+}
+
+// keepInOrder delivers edits to a Job that has been started, and repairs it.
+func (s *session) keepInOrder(ctx context.Context, t task, live *unstructured.Unstructured) outcome {
+	t.Try = tryOf(live)
+	return s.update(ctx, t, t.Hash(), live)
 }
 
 func checkJob(live *unstructured.Unstructured) health.Status {
@@ -190,6 +201,8 @@ func (s *session) observe(d debt, t task, live *unstructured.Unstructured) run {
 		r.state, r.status = turn.Done, runStatus(fleetv1alpha1.RunComplete, "")
 	case checkJob(live).State == health.Failing:
 		r.state = turn.Failed
+	case !resource.Suspended(live) && tryOf(live) == 0 && !d.Spec.Finished:
+		r.state = turn.OnTime
 	case !resource.Suspended(live):
 		r.state = turn.Running
 	case suspended || r.suspendedAt == t.Hash():
@@ -245,7 +258,7 @@ func (s *session) awaitStart(d debt, r *run, owing owing) (_ outcome, ready bool
 	}
 	if before := owing.JobBefore(d.job(r.state)); before != nil {
 		r.waitingSince = time.Time{}
-		return waiting(corev1alpha1.WaitingForTurn, "It waits for "+describeTurn(d.Namespace, d.Cluster, *before), unwatchedPoll), false
+		return waiting(corev1alpha1.WaitingForTurn, "It waits for "+describeTurn(d.Namespace, d.Cluster, *before), heldPoll), false
 	}
 	if r.state == turn.Suspended {
 		return s.awaitNeed(resource.Ref{GroupKind: resource.NamespaceKind, Name: d.Namespace})

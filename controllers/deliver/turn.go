@@ -22,6 +22,8 @@ import (
 const (
 	// turnPoll is for the short waits, which end without a change of any Job's state.
 	turnPoll = 100 * time.Millisecond
+	// heldPoll is for the long waits, whose end is an event. It finds a Job that has run for too long.
+	heldPoll = time.Minute
 	// patience bounds every wait for other objects, which may never be delivered or complete.
 	patience = time.Minute
 	// owingLag is how long the hub may take to store that a new Job is owed.
@@ -58,7 +60,7 @@ func (s *session) awaitTurnToWrite(ctx context.Context, t task, hash string, liv
 	if !s.isWorkload(t.ref) {
 		return nil
 	}
-	if len(owing.debts) > 0 || s.isBehind() {
+	if owing.Next() != nil || s.isBehind() {
 		if expected, err := s.expectsDebt(ctx, t, owing); expected || err != nil {
 			return &outcome{after: turnPoll, err: err}
 		}
@@ -128,14 +130,14 @@ func (s *session) awaitTurnToReplace(ctx context.Context, t task, successor core
 	return s.awaitTurnToWrite(ctx, t, t.Hash(), live)
 }
 
-// waitingForJob is tried again when a Job's state changes. The poll covers a change of order, which a workload's deletion can bring.
+// waitingForJob is tried again when a Job's state or place changes.
 func (s *session) waitingForJob(namespace string, job turn.Job, remove bool) *outcome {
 	s.catchUp.settled.Delete(namespace)
 	o := resultOf(corev1alpha1.WaitingForTurn, "It waits for "+describeTurn(namespace, s.member.Name, job))
 	if s.isPaused() {
 		o = awaitingResume(s.member.Name, remove)
 	}
-	o.after = unwatchedPoll
+	o.after = heldPoll
 	return &o
 }
 

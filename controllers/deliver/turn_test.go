@@ -259,7 +259,7 @@ func TestAFailedJobHoldsTheWorkloadsUntil(t *testing.T) {
 			for retry := 1; retry <= 2; retry++ {
 				editDebt(a, owed, func(m *fleetv1alpha1.OwingMember) { m.Retries++ })
 				assert.Equal(t, fleetv1alpha1.RunRunning, a.run(owed).Reason)
-				assert.Equal(t, fmt.Sprint(retry), migrate.live().GetAnnotations()[decide.RetriesAnnotation])
+				assert.Equal(t, fmt.Sprint(retry+1), migrate.live().GetAnnotations()[decide.TryAnnotation])
 				a.end("migrate", []batchv1.JobConditionType{batchv1.JobFailed, batchv1.JobComplete}[retry-1])
 			}
 			assert.Equal(t, 2, strings.Count(a.written(), "create jobs"))
@@ -316,10 +316,44 @@ func TestWhileAJobHoldsANamespaceItsCopiesAreRepairedAndOthersAreDelivered(t *te
 		assert.Contains(t, a.written(), "create deployments")
 		assert.Equal(t, "v1", settings.version())
 
-		memory.Pass(longRun)
+		memory.Pass(longRun + heldPoll)
 		assert.Equal(t, RunStalled, a.run(owed).Reason)
 		assert.Contains(t, a.run(owed).Message, "flotilla skip job/migrate -n shop --member oslo")
 		assert.Equal(t, "v1", web.version())
+	})
+}
+
+func TestAJobThatBeganOnTimeHoldsUpNothingWhileTheOtherMembersRunItToo(t *testing.T) {
+	duringAbsence(t, func(t *testing.T, a *absence) {
+		web, batch := a.put("Deployment", "web", "v1"), a.put("Job", "batch", "v1")
+		a.comeBack()
+		a.leave()
+		owed := a.owe(batch, "")
+		finish := func(finished bool) {
+			memory.Edit(a.Cluster, owed, func(o *fleetv1alpha1.OwedJob) { o.Spec.Finished = finished })
+			memory.Pass(time.Second)
+		}
+		finish(false)
+		a.edit(web, "v2")
+		a.comeBack()
+		assert.Equal(t, "v2", web.version())
+		assert.Equal(t, fleetv1alpha1.RunRunning, a.run(owed).Reason)
+
+		finish(true)
+		a.edit(web, "v3")
+		assert.Equal(t, "v2", web.version(), "this change may rely on the Job's end")
+	})
+}
+
+func TestAJobHoldsNothingOnceTheWorkloadThatFollowedItIsDeleted(t *testing.T) {
+	duringAbsence(t, func(t *testing.T, a *absence) {
+		web, _, _ := a.upgrade()
+		settings := a.put("ConfigMap", "settings", "v1")
+		a.comeBack()
+		require.Nil(t, settings.live())
+		web.delete(fleetv1alpha1.RemovalMember{})
+		assert.NotNil(t, settings.live())
+		assert.NotNil(t, web.live(), "removals come last")
 	})
 }
 

@@ -22,6 +22,8 @@ type State int
 const (
 	NotStarted State = iota
 	Running
+	// OnTime is running since the Job was made, as in the other members, which have yet to end it. The member has missed nothing.
+	OnTime
 	Suspended
 	Failed
 	// Done is complete, or skipped.
@@ -71,7 +73,7 @@ func Of(owed []Job, lastChange corev1alpha1.Moment) Order {
 		early[i] = job.Turn != fleetv1alpha1.AfterWorkloads && (beforeAnother || Compare(job.Made, lastChange) <= 0)
 	}
 
-	// 2. One that gives way passes its place before the workloads on. One that is suspended or done has no place.
+	// 2. One that gives way passes its place before the workloads on. One that is on time, suspended or done has no place.
 	var order Order
 	var late []Job
 	for i, job := range owed {
@@ -81,7 +83,7 @@ func Of(owed []Job, lastChange corev1alpha1.Moment) Order {
 			order.replaced = append(order.replaced, job.UID)
 			next := i + 1 + successor
 			early[next] = early[next] || (early[i] && owed[next].Turn != fleetv1alpha1.AfterWorkloads)
-		case job.State == Suspended || job.State == Done:
+		case job.State == OnTime, job.State == Suspended, job.State == Done:
 		case early[i]:
 			order.jobs = append(order.jobs, job)
 		default:
@@ -114,6 +116,9 @@ func (o Order) Next() *Job {
 	}
 	return &o.jobs[0]
 }
+
+// IsNext reports whether it is a Job's turn.
+func (o Order) IsNext(uid types.UID) bool { return o.place(uid) == 0 }
 
 // Holds reports whether a Job has yet to be seen through, so that what it needs must stay.
 func (o Order) Holds(uid types.UID) bool { return o.place(uid) >= 0 }
