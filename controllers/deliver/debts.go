@@ -149,6 +149,9 @@ func (s *session) owing(namespace string) owing {
 		r, known := s.runOf(d.uid())
 		if d.closed() {
 			r.state, known = turn.Done, true
+		} else if r.state == turn.OnTime && d.Spec.Finished {
+			// What follows the Job's end on the hub must not overtake the worker that notes it.
+			r.state = turn.Running
 		}
 		owed, o.known = append(owed, d.job(r.state)), o.known && known
 	}
