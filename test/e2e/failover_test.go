@@ -145,7 +145,7 @@ func TestReplicasFollowTheMembersHealth(t *testing.T) {
 	app.deploy(t, "returning", "returning", 6, "0")
 	app.policy(t, "everywhere", "schedulingMode: Duplicate")
 	app.deploy(t, "late", "everywhere", 1, "0")
-	app.only(two).awaitRunning(t, "patient", schedulingSplit{two: 2})
+	app.only(two).awaitRunning(t, "patient", schedulingSplit{two: 4})
 	app.only(two).awaitRunning(t, "returning", schedulingSplit{two: 6})
 	app.only(two).awaitRunning(t, "late", schedulingSplit{two: 1})
 
@@ -159,7 +159,7 @@ func TestReplicasFollowTheMembersHealth(t *testing.T) {
 	assert.GreaterOrEqual(t, lowest(), 6)
 
 	app.awaitRunning(t, "staying", schedulingSplit{two: 3})
-	app.awaitRunning(t, "patient", schedulingSplit{one: 4, two: 2})
+	app.awaitRunning(t, "patient", schedulingSplit{one: 2, two: 4})
 	app.awaitRunning(t, "late", schedulingSplit{one: 1, two: 1})
 	app.awaitRunning(t, "cornered", schedulingSplit{one: 1})
 	app.awaitProblem(t, "cornered", "")
