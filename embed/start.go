@@ -35,6 +35,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/member/proxy"
 	"github.com/flotilla-sh/flotilla/controllers/member/roles"
 	"github.com/flotilla-sh/flotilla/controllers/overview"
+	"github.com/flotilla-sh/flotilla/controllers/owed"
 	"github.com/flotilla-sh/flotilla/controllers/placement"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -89,6 +90,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 			h.sandboxes.Admission(),
 			fleet.Admission(),
 			plugin,
+			owed.Admission(),
 			placement.Admission(),
 			services.Admission(),
 			ingress.Admission(),
@@ -164,7 +166,8 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	h.metrics.MustRegister(delay)
 	deliverer := &deliver.Deliverer{Catalog: h.catalog, Fleet: fleet, Hub: writer, Events: hubEvents, Delay: delay, HubID: hubID}
 	federateController := &federate.Controller{Catalog: h.catalog, Copies: deliverer, Fleet: fleet, Hub: writer, Events: hubEvents, Problems: problems, Settings: settings}
-	statusController := &status.Controller{Catalog: h.catalog, Copies: deliverer, Fleet: fleet, Hub: writer, Problems: problems}
+	owedController := owed.New(h.life, h.catalog, deliverer, writer, problems)
+	statusController := &status.Controller{Catalog: h.catalog, Copies: deliverer, Debts: owedController, Fleet: fleet, Hub: writer, Problems: problems}
 	placementController := &placement.Controller{
 		Catalog: h.catalog, Copies: deliverer, Fleet: fleet, Hub: h.client, Events: recorder("flotilla.sh/placement"), Problems: problems,
 		HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter,
@@ -185,7 +188,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 
 	// 7. Run the controllers, and wait until each part can do its work.
 	h.run(h.sandboxes.Start, fleet.Start, h.catalog.Start, func(ctx context.Context) error { return problems.Run(ctx, kube.CoreV1()) },
-		federateController.Start, deliverer.Start, statusController.Start, placementController.Start,
+		federateController.Start, deliverer.Start, owedController.Start, statusController.Start, placementController.Start,
 		collector.Start, serviceController.Start, ingressController.Start)
 	if err := awaitClosed(ctx, fleet.Started()); err != nil {
 		return err

@@ -23,6 +23,8 @@ func addCompletions(root *cobra.Command) {
 		switch {
 		case strings.Contains(cmd.Use, "KIND/NAME"):
 			cmd.ValidArgsFunction = firstArgument(complete(objectNames))
+		case strings.Contains(cmd.Use, "job/NAME"):
+			cmd.ValidArgsFunction = firstArgument(complete(owedJobNames))
 		case slices.Contains([]string{"drain", "uncordon", "pause", "resume", "unjoin"}, cmd.Name()):
 			cmd.ValidArgsFunction = firstArgument(complete(memberNames))
 		}

@@ -15,8 +15,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
-const releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
-
 // Bind says what sends a source to members on its own account: its label, else
 // its namespace's default policy, else a Placement. Via is empty if nothing
 // does; the object may then still follow another.
@@ -52,7 +50,7 @@ func Bind(world HubState, source *unstructured.Unstructured) corev1alpha1.Bindin
 
 // candidateNamespaces are the namespaces whose application an object may be part of, nearest first.
 func candidateNamespaces(source *unstructured.Unstructured) []string {
-	names := []string{source.GetNamespace(), source.GetAnnotations()[releaseNamespaceAnnotation]}
+	names := []string{source.GetNamespace(), source.GetAnnotations()[resource.HelmReleaseNamespaceAnnotation]}
 	// The hub seldom has a default ServiceAccount for a binding to follow.
 	for _, subject := range resource.ServiceAccountSubjects(source) {
 		if subject.Name == "default" {
@@ -80,7 +78,7 @@ func bindsReleases(namespace *corev1.Namespace) bool {
 // ofSystemRelease reports whether an object is part of a Helm release in kube-system. Helm does not say whose a hook is.
 func ofSystemRelease(object metav1.Object) bool {
 	annotations := object.GetAnnotations()
-	release := annotations[releaseNamespaceAnnotation]
+	release := annotations[resource.HelmReleaseNamespaceAnnotation]
 	return release == metav1.NamespaceSystem || (release == "" && annotations[resource.HelmHookAnnotation] != "")
 }
 

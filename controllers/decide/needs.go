@@ -190,11 +190,7 @@ func (f *federation) definitions(boundByNamespace bool) []resource.Ref {
 		return nil
 	}
 	if f.ref.GroupKind == resource.RoleBindingKind || f.ref.GroupKind == resource.ClusterRoleBindingKind {
-		role := resource.Ref{GroupKind: resource.ClusterRoleKind, Name: resource.StringAt(f.source.Object, "roleRef", "name")}
-		if resource.StringAt(f.source.Object, "roleRef", "kind") == resource.RoleKind.Kind {
-			role.GroupKind, role.Namespace = resource.RoleKind, f.ref.Namespace
-		}
-		return []resource.Ref{role}
+		return []resource.Ref{resource.BoundRole(f.source)}
 	}
 	if f.hasPropagatedCRD() {
 		return []resource.Ref{resource.CRDRef(f.config)}

@@ -41,6 +41,7 @@ const (
 	Failed      Health = "Failed"
 	Idle        Health = "Idle"     // a service whose workloads are scaled to zero
 	Unknown     Health = "Unknown"  // its member is not ready
+	NotRun      Health = "NotRun"   // a Job or Pod that ended on the hub without this member, which does not owe it
 	Unplaced    Health = "Unplaced" // only on the hub, and nothing asks for more
 )
 
@@ -128,6 +129,8 @@ type Copy struct {
 	// Behind is a sentence, set while the member is behind. Outdated says that it lacks the current version.
 	Behind   string `json:"behind,omitempty"`
 	Outdated bool   `json:"outdated,omitempty"`
+	// OwesRun says that the member has missed a Job, and has yet to run it to its end.
+	OwesRun bool `json:"owesRun,omitempty"`
 	// Images are those of the copy's containers, as the member last reported them.
 	Images []string `json:"images,omitempty"`
 }

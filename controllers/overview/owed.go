@@ -50,3 +50,22 @@ func (s *State) holdsUp(p Problem, ref Ref) bool {
 	}
 	return ref == RefTo(MemberKind, "", p.Member)
 }
+
+// owesRun reports whether a member has yet to run a Job that is on the hub.
+func (s *State) owesRun(o *Object, member string) bool {
+	cluster := s.Member(member)
+	return o.GroupKind() == resource.JobKind && cluster != nil && slices.ContainsFunc(s.Contents.OwedJobs, func(owed *fleetv1alpha1.OwedJob) bool {
+		if owed.Spec.Job.UID != resource.SourceUID(o.Federated) {
+			return false
+		}
+		debt, owes := resource.DebtOf(owed, cluster)
+		return owes && !debt.Skipped
+	})
+}
+
+// endedWithout reports whether a Job or Pod has ended on the hub, and will not be run to its end in a member. Only then does its entry have a message.
+func endedWithout(o *Object, entry corev1alpha1.PropagationStatus) bool {
+	runsOnce := o.GroupKind() == resource.JobKind || o.GroupKind() == resource.PodKind
+	settled := entry.Status == corev1alpha1.ClusterPropagationOK && entry.Message != "" && len(health.Failures(entry)) == 0
+	return runsOnce && settled && o.reports != nil && o.reports[entry.Cluster].State != health.Complete
+}

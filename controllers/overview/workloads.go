@@ -99,6 +99,7 @@ func (s *State) copyIn(o *Object, member string) (Copy, []Problem) {
 	if behind := s.Behind(o, member); behind != nil {
 		c.Behind, c.Outdated = health.DescribeBehind(member, behind), behind.Outdated
 	}
+	c.OwesRun = r.State != health.Complete && s.owesRun(o, member)
 	if r.Replicas != nil {
 		c.Replicas = &Replicas{r.Replicas.Ready, r.Replicas.Desired}
 	} else if share := cmp.Or(o.Decision(member).Replicas, o.Replicas); !reported && o.reports != nil && share != nil && !c.Leaving {
@@ -118,6 +119,9 @@ func (s *State) copyIn(o *Object, member string) (Copy, []Problem) {
 	c.Health = map[health.State]Health{health.Complete: Healthy, health.Progressing: Progressing, health.Failing: Failed}[state]
 	if o.GroupKind() == resource.JobKind && triesAgain(entry) {
 		c.Health = Degraded
+	}
+	if endedWithout(o, entry) && !c.OwesRun {
+		c.Health = NotRun
 	}
 
 	overrideFailed := slices.ContainsFunc(o.Spec.Problems, func(p corev1alpha1.Problem) bool {

@@ -88,6 +88,12 @@ const (
 // HelmHookAnnotation is on the objects that Helm makes around a release's installation, upgrade, test or deletion.
 const HelmHookAnnotation = "helm.sh/hook"
 
+// Helm names the release on every object that it installs, hooks aside.
+const (
+	HelmReleaseNameAnnotation      = "meta.helm.sh/release-name"
+	HelmReleaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
+)
+
 // ProblemLabel marks a Warning event that is kept for as long as the hub cannot
 // read or write the event's object, and so cannot report that in its status.
 const ProblemLabel = "flotilla.sh/problem"

@@ -69,3 +69,12 @@ func WidensDefaultRoles(role metav1.Object) bool {
 		return role.GetLabels()[rbacv1.GroupName+"/aggregate-to-"+name] == "true"
 	})
 }
+
+// BoundRole returns the role that a RoleBinding or ClusterRoleBinding grants.
+func BoundRole(binding *unstructured.Unstructured) Ref {
+	name := StringAt(binding.Object, "roleRef", "name")
+	if StringAt(binding.Object, "roleRef", "kind") == RoleKind.Kind {
+		return Ref{RoleKind, binding.GetNamespace(), name}
+	}
+	return Ref{ClusterRoleKind, "", name}
+}

@@ -35,6 +35,8 @@ type aggregator struct {
 	// unreadable is why the hub cannot watch the sources of the kind, and failure why it cannot act on this one's changes.
 	unreadable error
 	failure    problem.Problem
+	// completeOnHub says that the source is a Job which the hub shows as complete.
+	completeOnHub bool
 }
 
 type memberState struct {
@@ -131,6 +133,9 @@ func (a aggregator) status() corev1alpha1.GenericFederatedObjectStatus {
 			}
 			entry := a.entry(m)
 			entry.Problems = slices.Concat(a.failures(m), a.notices(m))
+			if a.failedLate(m) {
+				entry.Message, entry.Problems = "It completed on the hub without this member, and has failed there.", a.notices(m)
+			}
 			entry.Behind = a.behind(m, entry)
 			next.Clusters = append(next.Clusters, entry)
 			if entry.Status != corev1alpha1.ClusterPropagationOK {

@@ -50,6 +50,7 @@ const reporter = "status"
 type Controller struct {
 	Catalog  *catalog.Catalog
 	Copies   deliver.Copies
+	Debts    Debts
 	Fleet    Fleet
 	Hub      client.Client
 	Problems *problem.Recorder
@@ -99,6 +100,9 @@ func (c *Controller) Start(ctx context.Context) error {
 }
 
 func (c *Controller) hubChanged(change catalog.Change) {
+	if change.Topic == catalog.Owed && c.Catalog.Federated(change.Ref) != nil {
+		c.queue.AddAfter(batch, change.Priority, change.Ref) // A user may have skipped the run that the Job waits for.
+	}
 	switch change.Topic {
 	case catalog.Federated:
 		c.lastDecision.Store(time.Now().UnixNano())
@@ -172,7 +176,7 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 	for _, cluster := range c.Catalog.Members() {
 		if a.involves(cluster) {
 			m := c.observe(cluster, ref, federated)
-			m.skipped = skipped.Has(cluster.Name)
+			m.skipped = skipped.Has(cluster.Name) || c.skipsRun(cluster, ref, federated)
 			a.members = append(a.members, m)
 		}
 	}
@@ -187,6 +191,7 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 	if source != nil && source.GetUID() != resource.SourceUID(federated) {
 		source = nil
 	}
+	a.completeOnHub = isCompleteJob(source)
 	next := a.status()
 	if reason, text := warning(&next); source != nil && reason != "" {
 		c.Problems.Set(problem.About(source.GroupVersionKind(), source), problem.FromStatus, reason, text)

@@ -84,6 +84,12 @@ func (c *Controller) writeSource(ctx context.Context, a aggregator, source *unst
 	}
 	in, known := a.rollupInput(source)
 	in.GuardsPods = c.guardsPods(source)
+	if known && a.config.IsStatusAggregationEnabled() {
+		var err error
+		if known, err = c.settleJob(ctx, in); err != nil {
+			return err
+		}
+	}
 	notes := labels.Merge(a.federated.GetAnnotations(), labels.Set{annotation.Behind: a.behindNote(status)})
 	return c.updateSource(ctx, a.config, in, known, notes)
 }

@@ -48,6 +48,8 @@ func aggregated() map[string][]rbacv1.PolicyRule {
 			// A template holds a Secret's data, an override can set it, and a version is a hash of it.
 			read(core, "federatedobjects", "overridepolicies", "propagatedversions"),
 			read(fleet, "owedjobs"),
+			// Admission confines this to retrying and skipping a run.
+			{Verbs: []string{"update", "patch"}, APIGroups: []string{fleet}, Resources: []string{"owedjobs"}},
 			write(core, "propagationpolicies", "overridepolicies"),
 			write(networking, "multiclusterservices", "multiclusteringresses"),
 			write(multicluster, "serviceexports", "serviceimports"),

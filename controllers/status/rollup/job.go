@@ -31,15 +31,33 @@ func job(in Input, source *batchv1.Job, reports []report[batchv1.Job]) batchv1.J
 	resumes := wasSuspended && suspension.Status == corev1.ConditionFalse
 	suspended := ptr.Deref(source.Spec.Suspend, false) && suspension.Status == corev1.ConditionTrue
 	// A member that does not answer may have started it.
-	allAnswer := !slices.ContainsFunc(reports, func(r report[batchv1.Job]) bool { return !r.present })
+	allAnswer := len(in.Skipped) == 0 && !slices.ContainsFunc(reports, func(r report[batchv1.Job]) bool { return !r.present })
 	if source.Status.StartTime != nil && !resumes && (!suspended || !allAnswer) {
 		status.StartTime = source.Status.StartTime
 	}
 
-	if len(reports) == 0 || slices.ContainsFunc(reports, func(r report[batchv1.Job]) bool { return !r.present || r.health.State == health.Progressing }) {
+	if _, _, ends := JobEnd(in); !ends {
 		return status
 	}
 	return endJob(in, status, reports)
+}
+
+// JobEnd reports whether a Job's next status is its end, and which members it has completed and failed in.
+func JobEnd(in Input) (completed, failed []string, ends bool) {
+	if in.Source.GroupVersionKind().GroupKind() != resource.JobKind || resource.Finished(in.Source) {
+		return nil, nil, false
+	}
+	for _, r := range in.Reports {
+		switch progressOf(in, r).health.State {
+		case health.Complete:
+			completed = append(completed, r.Member)
+		case health.Failing:
+			failed = append(failed, r.Member)
+		default:
+			return nil, nil, false
+		}
+	}
+	return completed, failed, len(in.Reports) > 0
 }
 
 // jobCounts adds up the pods. Indexes cannot be added, so they are those of the member that has come least far.
@@ -95,10 +113,17 @@ func jobSuspension(in Input, source *batchv1.Job, reports []report[batchv1.Job])
 	switch ended := len(reports) > 0 && suspended+running+silent == 0; {
 	case suspended > 0 && running+silent == 0:
 		next.Status, next.Reason, next.Message = corev1.ConditionTrue, "JobSuspended", "It is suspended in every member."
+		if len(in.Skipped) > 0 {
+			next.Message = fmt.Sprintf("It is suspended in every member that is not behind. It did not wait for %s.", in.skippedNames())
+		}
 	case old.Status == corev1.ConditionTrue && (running > 0 || ended):
 		next.Status, next.Reason, next.Message = corev1.ConditionFalse, "JobResumed", "It has been resumed."
 	}
-	if next.Status == "" || next.Status == old.Status {
+	if next.Status == "" {
+		return old
+	}
+	if next.Status == old.Status {
+		old.Message = next.Message
 		return old
 	}
 	return next
@@ -129,6 +154,10 @@ func endJob(in Input, status batchv1.JobStatus, reports []report[batchv1.Job]) b
 		status.CompletionTime = later(ended, status.StartTime)
 	case len(completed) > 0:
 		reason, message = "Mixed", fmt.Sprintf("Completed in %s. %s", names(completed), message)
+	}
+	if len(in.Skipped) > 0 {
+		// An end is final, so it says nothing that a member's return would make untrue.
+		message += fmt.Sprintf(" It did not wait for %s.", in.skippedNames())
 	}
 	for _, kind := range kinds {
 		status.Conditions = append(status.Conditions, batchv1.JobCondition{

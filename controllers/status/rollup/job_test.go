@@ -73,3 +73,14 @@ func TestAJobShowsItsMembersReasonAndIndexes(t *testing.T) {
 	s := status[batchv1.JobStatus](t, input(t, waitedOn["Job"].kind, spec, failed(2, "0,1"), failed(1, "0")))
 	assert.Equal(t, []string{"0", "DeadlineExceeded", "Failed in m0, m1. Too slow."}, []string{s.CompletedIndexes, s.Conditions[1].Reason, s.Conditions[1].Message})
 }
+
+func TestAJobClaimsNothingOfTheMembersThatItDoesNotWaitFor(t *testing.T) {
+	for state, want := range map[string]string{
+		"done":      "Completed in m0. It did not wait for m1.",
+		"suspended": "It is suspended in every member that is not behind. It did not wait for m1.",
+	} {
+		in := waitedOn["Job"].fleetIn(t, state, away)
+		in.Reports, in.Skipped = in.Reports[:1], in.Reports[1:]
+		assert.Equal(t, want, status[batchv1.JobStatus](t, in).Conditions[0].Message)
+	}
+}

@@ -74,3 +74,22 @@ func firstLines(lines []string) []string {
 	}
 	return append(lines[:maxProblems], fmt.Sprintf(`and %d more; "flotilla status -o json" lists them all`, len(lines)-maxProblems))
 }
+
+// missedRuns are sentences, each after a space, on the members that owe a Job's run and those that go without it.
+func missedRuns(w overview.Workload) (text string) {
+	var owing, without []string
+	for _, c := range w.Copies {
+		if c.OwesRun {
+			owing = append(owing, c.Member)
+		} else if c.Health == overview.NotRun {
+			without = append(without, c.Member)
+		}
+	}
+	if len(owing) > 0 {
+		text += " Its run is owed by " + shortList(owing) + "."
+	}
+	if len(without) > 0 {
+		text += " It has ended without " + shortList(without) + ", where it is not owed."
+	}
+	return text
+}

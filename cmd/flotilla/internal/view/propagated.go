@@ -108,7 +108,7 @@ func summarize(o *overview.Object, w overview.Workload) string {
 	case o.GroupKind() == resource.CronJobKind:
 		// A CronJob never completes, and this says no more than that it is there: it may be suspended, or not due yet.
 	case o.RunsPods:
-		return fmt.Sprintf("It is complete in %d of %s%s.", delivered, plural(staying, "member"), by)
+		return fmt.Sprintf("It is complete in %d of %s%s.%s", delivered, plural(staying, "member"), by, missedRuns(w))
 	}
 	// These members are well, but what they have is not the hub's version.
 	withoutCopy := slices.DeleteFunc(slices.Clone(w.Copies), func(c overview.Copy) bool {

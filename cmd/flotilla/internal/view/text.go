@@ -249,7 +249,9 @@ func copyRows(workloads []overview.Workload) [][]string {
 
 func copyCell(c overview.Copy) string {
 	cell := counts(c.Replicas, string(c.Health), c.Stale)
-	if c.Leaving && !c.Stale {
+	if c.OwesRun && c.Health != overview.Failed {
+		cell = "Owed"
+	} else if c.Leaving && !c.Stale {
 		cell += " leaving"
 	} else if c.Frozen && !c.Stale {
 		cell += " frozen"

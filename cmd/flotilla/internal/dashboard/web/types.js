@@ -3,7 +3,7 @@
 // An empty Go list may arrive as null.
 
 /**
- * @typedef {"Healthy"|"Progressing"|"Degraded"|"Failed"|"Idle"|"Unknown"|"Unplaced"} Health
+ * @typedef {"Healthy"|"Progressing"|"Degraded"|"Failed"|"Idle"|"NotRun"|"Unknown"|"Unplaced"} Health
  * @typedef {{group?: string, kind: string, namespace?: string, name: string}} Ref
  * @typedef {{ready: number, desired: number}} Replicas
  * @typedef {{total: number, free: number}} Capacity
@@ -12,7 +12,7 @@
  *   labels?: Record<string, string>, taints?: string[], drained?: boolean, paused?: boolean, nodes: number,
  *   milliCPU: Capacity, memoryBytes: Capacity, staleSince?: string, behindSince?: string}} Member
  * @typedef {{member: string, health: Health, replicas?: Replicas, stale?: boolean, leaving?: boolean, frozen?: boolean,
- *   behind?: string, outdated?: boolean, images?: string[]}} Copy
+ *   behind?: string, outdated?: boolean, owesRun?: boolean, images?: string[]}} Copy
  * @typedef {Ref & {health: Health, boundBy?: Ref, replicas?: Replicas, copies: Copy[]?}} Workload
  * @typedef {Ref & {type: string, health: Health, providers: string[]?, consumers: string[]?,
  *   blocked?: string[], hosts?: string[], addresses?: string[]}} Service
