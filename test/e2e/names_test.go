@@ -104,7 +104,8 @@ func TestAnOrphanPolicyCountsHoweverSoonTheDeletionFollows(t *testing.T) {
 func TestDeletingACRDRemovesTheCopiesOfItsResources(t *testing.T) {
 	a := sharedApp(t)
 	version, crd := a.namespace+".example.com/v1", "kettles."+a.namespace+".example.com"
-	a.apply(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: kettles.NS.example.com},
+	a.apply(`{apiVersion: core.kubeadmiral.io/v1alpha1, kind: ClusterPropagationPolicy, metadata: {name: NS}, spec: {schedulingMode: Duplicate, placement: [{cluster: member-1}]}}`,
+		`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: kettles.NS.example.com, labels: {kubeadmiral.io/cluster-propagation-policy-name: NS}},
 		spec: {group: NS.example.com, scope: Namespaced, names: {kind: Kettle, plural: kettles}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`)
 	a.apply(appPolicy("Duplicate", 1), `{apiVersion: core.kubeadmiral.io/v1alpha1, kind: FederatedTypeConfig, metadata: {name: kettles.NS.example.com}, spec: {
 		sourceType: {group: NS.example.com, version: v1, kind: Kettle, pluralName: kettles, scope: Namespaced}}}`,
