@@ -31,7 +31,7 @@ type agentFlags struct {
 func addAgentFlags(cmd *cobra.Command, joinDefault string) *agentFlags {
 	f := &agentFlags{}
 	cmd.Flags().StringVar(&f.join, "join", "", "the join kubeconfig `file`"+joinDefault)
-	cmd.Flags().StringVar(&f.name, "name", "", "the member's name (default the name it joined under, else one made from the cluster's ID)")
+	cmd.Flags().StringVar(&f.name, "name", "", "the member's name (default the one that --join replaces, else the name it joined under, else one made from the cluster's ID)")
 	cmd.Flags().StringSliceVar(&f.labels, "label", nil, "a `key=value` label for a new member; may be repeated")
 	cmd.Flags().StringSliceVar(&f.hubs, "hub", nil, "an `address` to try instead of the join kubeconfig's; repeat it for standby hubs")
 	cmd.Flags().BoolVar(&f.podTraffic, "pod-traffic", false, "let the hub's gateway connect to the addresses in this cluster's EndpointSlices")
@@ -55,8 +55,20 @@ func (f *agentFlags) options() (options agent.Options, err error) {
 		}
 		options.Hubs = append(options.Hubs, hub)
 	}
-	options.Join, err = agent.ReadJoinKubeconfig(f.join)
-	return options, err
+	if options.Join, err = agent.ReadJoinKubeconfig(f.join); err != nil {
+		return options, err
+	}
+	file, err := agent.PortableJoinKubeconfig(f.join)
+	if err != nil {
+		return options, err
+	}
+	if replaced := enroll.ReplacedBy(file); replaced != "" {
+		if f.name != "" && f.name != replaced {
+			return options, enroll.OtherNameError(replaced, f.name)
+		}
+		options.Name, options.Replace = replaced, true
+	}
+	return options, nil
 }
 
 // args returns the flags as arguments for the agent in a pod, without --join.
@@ -80,7 +92,7 @@ func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "agent --join FILE --name NAME",
 		Short: "Join a cluster from its own side, and hold a tunnel to the hub",
-		Long: `Run beside or inside a cluster that the hub cannot dial, until interrupted or unjoined.
+		Long: `Run beside or inside a cluster that the hub cannot dial, until interrupted, unjoined or replaced.
 
 The agent registers the cluster with the join kubeconfig, keeps its identity in a
 Secret there, and holds a tunnel out to the hub, which stores no credential for the
@@ -110,6 +122,8 @@ cluster. It reconnects by itself and honours HTTPS_PROXY.`,
 		}
 		if err = agent.Run(cmd.Context(), options); errors.Is(err, agent.ErrUnjoined) {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "The member has been unjoined, so the agent stops.")
+		} else if errors.Is(err, agent.ErrReplaced) {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "The member has been replaced, so the agent stops.")
 		}
 		return err
 	}

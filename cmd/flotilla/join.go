@@ -14,6 +14,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/member/join"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 func joinCommand() *cobra.Command {
@@ -24,13 +25,19 @@ func joinCommand() *cobra.Command {
 
 Your credentials are used on this machine only, to give the hub a service account
 of its own. Run it again to update a member's address or credentials in place.
-For a cluster that the hub cannot dial, see "flotilla agent".`,
-		Example: "  flotilla join oslo --member-kubeconfig ~/.kube/config --member-context prod-oslo --label region=eu",
-		Args:    oneMember,
+For a cluster that the hub cannot dial, see "flotilla agent".
+
+With --replace, the cluster takes the place of the member's old one, and gets
+all of its objects. The member keeps its name, labels and taints. The hub stops
+using the old cluster, and removes nothing from it.`,
+		Example: `  flotilla join oslo --member-kubeconfig ~/.kube/config --member-context prod-oslo --label region=eu
+  flotilla join oslo --replace --member-kubeconfig rebuilt.kubeconfig`,
+		Args: oneMember,
 	}
 	kubeconfig := cmd.Flags().String("member-kubeconfig", "", "an administrator's kubeconfig `file` for the cluster")
 	memberContext := cmd.Flags().String("member-context", "", "the context to use in that file (default its current one)")
 	labels := cmd.Flags().StringSlice("label", nil, "a `key=value` label for policies to select; may be repeated")
+	replace := cmd.Flags().Bool("replace", false, "put the cluster in the place of an existing member's")
 	timeout := cmd.Flags().Duration("timeout", 2*time.Minute, "how long to try before undoing the join")
 	flags, output := addClientFlags(cmd), addOutputFlag(cmd)
 
@@ -41,7 +48,7 @@ For a cluster that the hub cannot dial, see "flotilla agent".`,
 		if *timeout <= 0 {
 			return errTimeout
 		}
-		request := join.Request{Name: args[0]}
+		request := join.Request{Name: args[0], Replace: *replace}
 		if request.Labels, err = parseLabels(*labels); err != nil {
 			return err
 		}
@@ -69,6 +76,9 @@ var errTimeout = errors.New("--timeout is out of range\nGive it more than 0.")
 
 func describeJoined(joined join.Result) string {
 	cluster := joined.Cluster
+	if joined.Replaced != nil {
+		return describeReplaced(joined.Replaced, cluster)
+	}
 	if health.LacksReadyNodes(cluster) {
 		return fmt.Sprintf(`%s has joined, but none of its nodes is ready: Kubernetes %s at %s.
 
@@ -88,6 +98,25 @@ rescheduleWhen.clusterJoined: false. Divided replicas reach it with the next
 scale-up or "flotilla rebalance --policy NAME". To look inside:
   kubectl --context %[1]s get nodes
 `, cluster.Name, cluster.Status.KubernetesVersion, cluster.Spec.APIEndpoint)
+}
+
+func describeReplaced(before, cluster *corev1alpha1.FederatedCluster) string {
+	text := fmt.Sprintf("%s has a new cluster: Kubernetes %s at %s.\n\n", cluster.Name, cluster.Status.KubernetesVersion, cluster.Spec.APIEndpoint)
+	switch {
+	case cluster.Spec.Pause != nil:
+		text += fmt.Sprintf("It is still paused, and gets the member's objects after \"flotilla resume %s\".\n", cluster.Name)
+	case resource.Drained(cluster):
+		text += fmt.Sprintf("It is still drained, and gets work after \"flotilla uncordon %s\".\n", cluster.Name)
+	default:
+		text += "It keeps its labels and taints, and gets the member's objects.\n"
+	}
+	if health.LacksReadyNodes(cluster) {
+		text += "None of its nodes is ready, so it counts as failed until one is.\n"
+	}
+	if before.IsReady() {
+		return text + "The old cluster was still ready. It is cut off now, and its copies keep running.\n"
+	}
+	return text + "The hub no longer uses the old cluster, and has removed nothing from it.\n"
 }
 
 // oneMember is the argument check of a command that takes a member's name.

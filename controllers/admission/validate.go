@@ -19,7 +19,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
-	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/webhook"
@@ -126,8 +126,8 @@ func (coreValidator) cluster(_ context.Context, r *typed.Request[corev1alpha1.Fe
 	if spec.Connection != corev1alpha1.ConnectionAgent {
 		return nil
 	}
-	if r.Object.Annotations[enroll.KeyAnnotation] == "" {
-		r.Warnf("An agent creates its own FederatedCluster, and cannot take over this one. Delete it, and run flotilla agent.")
+	if r.Object.Annotations[access.AgentKeyAnnotation] == "" {
+		r.Warnf("An agent creates its own FederatedCluster, and cannot take over this one unless it has the output of: flotilla kubeconfig --join --replace %s", r.Object.Name)
 	}
 	if spec.APIEndpoint != "" || spec.SecretRef.Name != "" || spec.Insecure || spec.UseServiceAccountToken {
 		r.Warnf("apiEndpoint, secretRef, insecure and useServiceAccount have no effect on a member with an agent.")

@@ -11,6 +11,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
@@ -50,6 +51,9 @@ func (f *federation) findClaims() workloadClaims {
 		case ClaimsCurrent:
 			entry = corev1alpha1.MemberClaims{Claims: f.ownClaims(name, seen)}
 		case ClaimsForbidden:
+			if health.JustReplaced(member) {
+				entry.Claims = nil
+			}
 			entry.Unreadable = resource.IsPlaced(f.previous, name) && slices.ContainsFunc(f.versionsIn(name), resource.UsesClaims)
 		case ClaimsUnknown:
 			found.unseen.Insert(name)

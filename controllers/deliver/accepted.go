@@ -61,7 +61,7 @@ func (s *session) lastAccepted(t task, live metav1.Object) acceptance {
 		// Someone has replaced the copy, and generations start anew.
 		return acceptance{}
 	}
-	if record := s.Catalog.Version(t.Federated); record != nil {
+	if record := s.Catalog.Version(t.Federated); record != nil && !health.JustReplaced(s.Catalog.Member(t.Member)) {
 		for _, v := range record.GetStatus().ClusterVersions {
 			if v.ClusterName == t.Member {
 				return acceptance{Written: Written{Hash: v.Hash, Version: v.Version}}

@@ -24,7 +24,7 @@ func (s *session) lastNotices(t task) []corev1alpha1.CopyProblem {
 	if last, ok := s.result(t.ref); ok && last.UID == t.Federated.GetUID() {
 		return last.Notices
 	}
-	return health.Notices(health.Delivery(t.Federated, t.Member))
+	return health.Notices(health.StandingDelivery(t.Federated, s.Catalog.Member(t.Member)))
 }
 
 // noticesAfter returns the notices that stand after an attempt, sorted by reason.

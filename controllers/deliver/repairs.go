@@ -48,7 +48,7 @@ func (s *session) resumeFight(t task) {
 	if _, tried := s.result(t.ref); tried || s.fightOver(t) != nil {
 		return
 	}
-	if stored := health.Delivery(t.Federated, t.Member); stored.Status == corev1alpha1.Contested {
+	if stored := health.StandingDelivery(t.Federated, s.Catalog.Member(t.Member)); stored.Status == corev1alpha1.Contested {
 		s.startFight(t, &fight{contested: true, earlierReport: stored.Message, peaceSince: time.Now()})
 	}
 }

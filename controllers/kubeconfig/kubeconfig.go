@@ -124,7 +124,7 @@ func (f *Files) renewToken(ctx context.Context) (err error) {
 	} else if left > 0 {
 		return nil
 	}
-	f.token, err = enroll.NewToken(ctx, f.config.Kube, enroll.DefaultTokenLife)
+	f.token, err = enroll.NewToken(ctx, f.config.Kube, enroll.DefaultTokenLife, nil)
 	return err
 }
 

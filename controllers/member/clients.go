@@ -47,7 +47,7 @@ func newClients(name string, s settings, agent *tunnel.Server, requestFailed fun
 	if err != nil {
 		return nil, err
 	}
-	c := &clients{sockets: connrotation.NewDialer(config.Dial), upstream: &proxy.Upstream{Name: "member " + name, URL: address}}
+	c := &clients{sockets: connrotation.NewDialer(keepingSockets(config.Dial)), upstream: &proxy.Upstream{Name: "member " + name, URL: address}}
 	if c.upstream.Transport, err = c.transport(config, address, utilnet.SetTransportDefaults); err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/member/inventory"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/watch"
@@ -70,7 +71,8 @@ func connect(m *monitor, s settings) *connection {
 	c := &connection{monitor: m, settings: s, wake: make(chan struct{}, 1), stop: func() { cancel(); <-done }}
 	c.clients, c.settingsErr = newClients(m.name, s, m.tunnel, c.checkSoon)
 	if c.settingsErr == nil {
-		c.guard.next = &gatedTransport{next: &checkedTransport{next: c.guard.next, check: c.checkSandbox}, gate: &m.gate, beforeWrite: c.ensureRun, written: &m.fence.written}
+		c.upstream.Transport, c.upstream.Upgrades = c.identified(c.upstream.Transport), c.identified(c.upstream.Upgrades)
+		c.guard.next = &gatedTransport{next: &checkedTransport{next: c.upstream.Transport, check: c.checkSandbox}, gate: &m.gate, beforeWrite: c.ensureRun, written: &m.fence.written}
 	}
 	m.fleet.running.Go(func() {
 		defer close(done)
@@ -171,6 +173,8 @@ func (c *connection) check(ctx context.Context) (result *failure, conclusive boo
 func (c *connection) interrupt(reason string, err error) *failure {
 	if apierrors.IsUnauthorized(err) {
 		err = errors.New("it rejects the hub's credentials (Unauthorized): run flotilla join again, or update its Secret")
+	} else if access.IsOtherCluster(err) {
+		err = access.Swapped(c.monitor.name)
 	}
 	for _, token := range []string{c.settings.accountToken, c.settings.bootstrapToken} {
 		// Proxies have been known to echo the request in their error pages.
@@ -227,7 +231,7 @@ func (c *connection) ensureInventory(ctx context.Context) *inventory.Inventory {
 	}
 	m := c.monitor
 	i := inventory.New(inventory.Options{
-		Kube: c.kube, Metadata: c.metadata, KnownKinds: m.cluster().Status.APIResourceTypes, Log: m.log,
+		Kube: c.kube, Metadata: c.metadata, KnownKinds: knownKinds(m.cluster()), Log: m.log,
 		Changed: m.enqueue, UnschedulableChanged: func(namespace string) { m.fleet.unschedulable.notify(m.name, namespace) },
 		ClaimsChanged:   func(namespace string) { m.fleet.claims.notify(m.name, namespace) },
 		FindingsChanged: func(ref resource.Ref) { m.fleet.findings.notify(m.name, ref) },
@@ -249,7 +253,7 @@ func (c *connection) ensureSession(ctx context.Context) {
 	} else if c.stopSession == nil {
 		m.sessions.Add(1)
 		c.stopSession = m.fleet.begin(logr.NewContext(ctx, m.log), &Member{
-			Name: m.name, UID: m.uid, Metadata: c.metadata, Kube: c.kube, Dynamic: c.dynamic,
+			Name: m.name, UID: m.uid, Incarnation: m.incarnation, Metadata: c.metadata, Kube: c.kube, Dynamic: c.dynamic,
 			Interrupted: c.interrupted.Load, APIRevision: c.inventory.Load().APIRevision, monitor: m, inventory: c.inventory.Load(),
 		})
 	}

@@ -24,11 +24,10 @@ var volatile = regexp.MustCompile(`\S+:\d+->|current time \S+ is `)
 const maxMessageBytes = 600
 
 func newFailure(reason string, err error) *failure {
-	if refusal := (*access.Refusal)(nil); errors.As(err, &refusal) {
+	if access.IsOtherCluster(err) {
+		reason = ReasonIdentityChanged
+	} else if errors.As(err, new(*access.Refusal)) {
 		reason = corev1alpha1.ClusterUnjoinableReason
-		if refusal.OtherCluster {
-			reason = ReasonIdentityChanged
-		}
 	}
 	message := err.Error()
 	if request := (*url.Error)(nil); errors.As(err, &request) {

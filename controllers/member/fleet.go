@@ -114,11 +114,11 @@ func (f *Fleet) Start(ctx context.Context) error {
 	return nil
 }
 
-// clusterChanged keeps one monitor for each FederatedCluster.
+// clusterChanged keeps one monitor for each FederatedCluster, and starts a new one when the member is replaced.
 func (f *Fleet) clusterChanged(ctx context.Context, before, after *corev1alpha1.FederatedCluster) {
 	f.monitorsMu.Lock()
 	defer f.monitorsMu.Unlock()
-	if before != nil && (after == nil || after.UID != before.UID) {
+	if before != nil && (after == nil || needsNewMonitor(before, after)) {
 		f.monitors[before.Name].stop()
 		f.monitors[before.Name].enqueue()
 		delete(f.monitors, before.Name)
@@ -208,8 +208,8 @@ func (f *Fleet) Upstream(name string) (*proxy.Upstream, error) {
 }
 
 // TunnelServer returns the server for the tunnels of a member's agent, once the fleet knows the member.
-func (f *Fleet) TunnelServer(name string, uid types.UID) (http.Handler, bool) {
-	if m := f.monitor(name); m != nil && m.uid == uid {
+func (f *Fleet) TunnelServer(name string, incarnation types.UID) (http.Handler, bool) {
+	if m := f.monitor(name); m != nil && m.incarnation == incarnation {
 		return m.tunnel, true
 	}
 	return nil, false

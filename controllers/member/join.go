@@ -25,6 +25,7 @@ const (
 func (m *monitor) claimRequest() access.ClaimRequest {
 	options := m.fleet.options
 	request := access.NewClaimRequest(options.Client, options.HubID, options.Address, m.name, m.cluster())
+	request.ClusterID = m.clusterID()
 	request.Found, request.Written = m.observeClaim, func(written access.Claim) { m.fence.claim.Store(&written) }
 	return request
 }
@@ -87,8 +88,8 @@ func (m *monitor) claimedID() string {
 func (m *monitor) claimed() bool { return m.claimedID() != "" || m.cluster().Status.JoinPerformed }
 
 // behindGate is for the requests that are made with the user's own credentials.
-func (m *monitor) behindGate(next http.RoundTripper) http.RoundTripper {
-	return &gatedTransport{next: next, gate: &m.gate}
+func (c *connection) behindGate(next http.RoundTripper) http.RoundTripper {
+	return &gatedTransport{next: c.identified(next), gate: &c.monitor.gate}
 }
 
 // obtainToken trades the user's credentials for a token of the hub's own.
@@ -97,7 +98,7 @@ func (c *connection) obtainToken(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	config.Wrap(c.monitor.behindGate)
+	config.Wrap(c.behindGate)
 	token, err := access.Grant(ctx, config, c.monitor.fleet.options.HubID)
 	if err != nil {
 		return err
@@ -120,7 +121,7 @@ func (c *connection) replaceRejectedToken(ctx context.Context) bool {
 		return false
 	}
 	defer asUser.sockets.CloseAll()
-	asUser.guard.next = c.monitor.behindGate(asUser.guard.next)
+	asUser.guard.next = c.behindGate(asUser.guard.next)
 	c.refusal = nil
 	if err = c.monitor.acquireClaim(ctx, asUser.kube); errors.As(err, new(*access.Refusal)) {
 		c.refusal = err

@@ -97,8 +97,11 @@ func (c *connection) release(ctx context.Context) error {
 	m := c.monitor
 	request := m.claimRequest()
 	identity, _, err := access.Identify(ctx, c.kube)
-	if err != nil || (request.ClusterID != "" && identity.ClusterID != request.ClusterID) {
-		return err // Another cluster at this address holds nothing of ours.
+	if access.IsOtherCluster(err) || (err == nil && request.ClusterID != "" && identity.ClusterID != request.ClusterID) {
+		return nil // Another cluster at this address holds nothing of ours.
+	}
+	if err != nil {
+		return err
 	}
 	if identity.Claim.UID == m.uid {
 		m.observeClaim(identity.Claim)

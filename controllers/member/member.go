@@ -21,8 +21,8 @@ import (
 // Member is one session with a joined, reachable cluster.
 type Member struct {
 	Name string
-	// UID is that of the FederatedCluster.
-	UID types.UID
+	// UID is that of the FederatedCluster. Incarnation changes when the member is replaced, too; see health.Incarnation.
+	UID, Incarnation types.UID
 	// The clients have no rate limit and no timeout. They share the member's connections, and its limit on the size of a reply.
 	Metadata metadata.Interface
 	Kube     kubernetes.Interface

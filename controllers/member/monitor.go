@@ -42,7 +42,10 @@ type monitor struct {
 	uid    types.UID
 	log    logr.Logger
 	tunnel *tunnel.Server
-	// ctx ends when the FederatedCluster is gone, or the hub stops.
+	// incarnation is the member's when the monitor started. A replacement ends the monitor, with all that it has learned.
+	incarnation types.UID
+	started     time.Time
+	// ctx ends when the FederatedCluster is gone or replaced, or the hub stops.
 	ctx  context.Context
 	stop context.CancelFunc
 
@@ -64,6 +67,7 @@ type monitor struct {
 
 func newMonitor(ctx context.Context, f *Fleet, cluster *corev1alpha1.FederatedCluster) *monitor {
 	m := &monitor{fleet: f, name: cluster.Name, uid: cluster.UID, log: f.options.Log.WithValues("member", cluster.Name), lastPassed: time.Now()}
+	m.incarnation, m.started = health.Incarnation(cluster), time.Now()
 	m.ctx, m.stop = context.WithCancel(ctx)
 	m.gate.paused, m.gate.drained = m.paused, m.enqueue
 	m.fence.recording = make(chan struct{}, 1)
@@ -75,9 +79,9 @@ func newMonitor(ctx context.Context, f *Fleet, cluster *corev1alpha1.FederatedCl
 // String names the monitor in the queue's logs.
 func (m *monitor) String() string { return m.name }
 
-// cluster returns the FederatedCluster from the cache or, once it has been deleted, as it last was.
+// cluster returns the FederatedCluster from the cache or, once it has been deleted or replaced, as it last was.
 func (m *monitor) cluster() *corev1alpha1.FederatedCluster {
-	if cached := m.fleet.clusters.Get(types.NamespacedName{Name: m.name}); cached != nil && cached.UID == m.uid {
+	if cached := m.fleet.clusters.Get(types.NamespacedName{Name: m.name}); cached != nil && cached.UID == m.uid && health.Incarnation(cached) == m.incarnation {
 		return cached
 	}
 	return m.lastCached.Load()
@@ -106,7 +110,10 @@ func (m *monitor) reconcile(ctx context.Context) error {
 		m.clearProblem(runReporter)
 		return nil
 	}
-	err := m.syncConnection(ctx)
+	err := m.followReplacement(ctx)
+	if err == nil {
+		err = m.syncConnection(ctx)
+	}
 	if err == nil {
 		err = m.yieldToOtherRun(ctx)
 	}
@@ -225,6 +232,7 @@ func (m *monitor) snapshot() observation {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	o, unreadyAfter := &m.observed, m.fleet.options.UnreadyAfter
+	o.replaced = health.JustReplaced(m.cluster())
 	o.overdue = o.failure != nil && m.elapsed(m.lastPassed, unreadyAfter)
 	o.persistent = o.failure != nil && m.elapsed(m.failingSince, max(unreadyAfter, 2*time.Second))
 	if c := m.connection.Load(); c != nil {

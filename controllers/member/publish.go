@@ -116,7 +116,7 @@ func (m *monitor) recordTransition(before, after *corev1alpha1.FederatedCluster)
 		m.event(corev1.EventTypeNormal, "JoinClusterSuccess", joined.Message)
 	case joinedChanged && joined.Reason == corev1alpha1.ClusterUnjoinableReason:
 		m.event(corev1.EventTypeWarning, joined.Reason, joined.Message)
-	case readyChanged && after.IsReady():
+	case readyChanged && (after.IsReady() || ready.Reason == ReasonReplaced):
 		m.event(corev1.EventTypeNormal, ready.Reason, ready.Message)
 	case readyChanged:
 		m.event(corev1.EventTypeWarning, ready.Reason, ready.Message)

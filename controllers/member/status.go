@@ -31,6 +31,8 @@ type observation struct {
 	persistent bool
 	// newSettings means that the address or credentials were changed, and have not worked yet.
 	newSettings bool
+	// replaced means that the stored kinds and capacity may be those of the member's old cluster.
+	replaced bool
 
 	capacity *inventory.Capacity
 	api      *inventory.API
@@ -66,7 +68,7 @@ func (o observation) applyHealth(s *statusBuilder) bool {
 	// One good probe brings a member back. But Joined and Ready make policies
 	// place workloads, so a newcomer waits until its capacity and API are known.
 	passed, complete := o.checked && o.failure == nil, o.capacity != nil && o.api != nil
-	returning := s.isJoined() && len(s.status.APIResourceTypes) > 0 && !isInventoryFailure(conditionOf(s.status, corev1alpha1.ClusterReady).Reason)
+	returning := s.isJoined() && !o.replaced && len(s.status.APIResourceTypes) > 0 && !isInventoryFailure(conditionOf(s.status, corev1alpha1.ClusterReady).Reason)
 	if !passed || (!returning && !complete) {
 		return false
 	}
@@ -83,7 +85,7 @@ func (o observation) applyFailure(s *statusBuilder) bool {
 	}
 	ready, message := conditionOf(s.status, corev1alpha1.ClusterReady), o.failure.message
 	switch {
-	case o.failure.refused(), ready.Type == "": // These show at once.
+	case o.failure.refused(), ready.Type == "", ready.Reason == ReasonReplaced: // These show at once.
 	case ready.Status == corev1.ConditionTrue && !o.overdue:
 		// A short failure leaves the member Ready. Offline still shows it to someone who has just edited the member.
 		if o.newSettings && o.checked {

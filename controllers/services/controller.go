@@ -119,7 +119,7 @@ func (c *Controller) AwaitSimulated(ctx context.Context) error {
 	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) {
 		return !slices.ContainsFunc(c.Catalog.Members(), func(cluster *corev1alpha1.FederatedCluster) bool {
 			_, reachable := c.Fleet.Get(cluster.Name)
-			caches := c.cachesOf(cluster.UID)
+			caches := c.cachesOf(health.Incarnation(cluster))
 			return cluster.Status.Simulated && reachable && (caches == nil || caches.condition() == nil)
 		}), nil
 	})
@@ -135,14 +135,14 @@ func (c *Controller) enqueue(priority queue.Priority, services ...types.Namespac
 	c.queue.Add(priority, services...)
 }
 
-// enqueueAll enqueues every Service that spans members or has left something in one, and forgets members that have left.
+// enqueueAll enqueues every Service that spans members or has left something in one, and forgets members that have left or been replaced.
 func (c *Controller) enqueueAll() {
 	members := c.Endpoints.Members()
 	all := sets.New[types.NamespacedName]()
 	c.mu.Lock()
-	maps.DeleteFunc(c.caches, func(uid types.UID, caches *memberCaches) bool {
+	maps.DeleteFunc(c.caches, func(incarnation types.UID, caches *memberCaches) bool {
 		all.Insert(caches.serviceNames()...)
-		return caches.reconciler.Load() == nil && !slices.ContainsFunc(members, func(m endpoints.MemberState) bool { return m.UID == uid })
+		return caches.reconciler.Load() == nil && !slices.ContainsFunc(members, func(m endpoints.MemberState) bool { return m.Incarnation == incarnation })
 	})
 	c.mu.Unlock()
 	for _, mcs := range c.Catalog.MultiClusterServices() {
@@ -151,10 +151,10 @@ func (c *Controller) enqueueAll() {
 	c.enqueue(queue.Backlog, all.UnsortedList()...)
 }
 
-func (c *Controller) cachesOf(uid types.UID) *memberCaches {
+func (c *Controller) cachesOf(incarnation types.UID) *memberCaches {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.caches[uid]
+	return c.caches[incarnation]
 }
 
 // setCollecting starts or stops collecting a Service's slices. Only the hub's queue calls it.

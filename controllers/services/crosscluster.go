@@ -79,7 +79,7 @@ func (r *memberReconciler) reconcileCrossCluster(ctx context.Context, service ty
 
 // outcomeIn returns a member's last outcome for a MultiClusterService, and whether a new one can be expected.
 func (c *Controller) outcomeIn(m endpoints.MemberState, service types.NamespacedName) (result outcome, reachable bool) {
-	caches := c.cachesOf(m.UID)
+	caches := c.cachesOf(m.Incarnation)
 	if caches == nil {
 		_, reachable = c.Fleet.Get(m.Name)
 		return outcome{}, reachable

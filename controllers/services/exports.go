@@ -31,7 +31,7 @@ func (c *Controller) readExports(service types.NamespacedName, imp *mcsv1beta1.S
 	fleet := fleetExports{members: map[string]endpoints.MemberSlices{}}
 	for _, m := range c.Endpoints.Slices(service) {
 		fleet.members[m.Name] = m
-		if caches := c.cachesOf(m.UID); caches != nil && caches.exports.State().Listed {
+		if caches := c.cachesOf(m.Incarnation); caches != nil && caches.exports.State().Listed {
 			export := caches.exports.Get(service)
 			if export == nil {
 				continue
@@ -100,7 +100,7 @@ func setConditions(stored *[]metav1.Condition, generation int64, conditions ...m
 
 // Imports returns the ServiceImports last seen in a member, which must not be changed.
 func (c *Controller) Imports(member *corev1alpha1.FederatedCluster) []*mcsv1beta1.ServiceImport {
-	if caches := c.cachesOf(member.UID); caches != nil {
+	if caches := c.cachesOf(health.Incarnation(member)); caches != nil {
 		return caches.imports.List()
 	}
 	return nil

@@ -246,7 +246,7 @@ func (f *testFleet) MultiClusterService(_, _ string) *networkingv1alpha1.MultiCl
 func (f *testFleet) Each(session func(context.Context, *member.Member)) {
 	for name, api := range f.apis {
 		config := &rest.Config{Host: "http://127.0.0.1", Transport: api, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON}}
-		m := &member.Member{Name: name, UID: types.UID(name), Kube: kubernetes.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config)}
+		m := &member.Member{Name: name, UID: types.UID(name), Incarnation: types.UID(name), Kube: kubernetes.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config)}
 		f.running.Go(func() { session(f.ctx, m) })
 	}
 }

@@ -84,7 +84,7 @@ func (fleet fleetExports) providers(self endpoints.MemberState, imp *mcsv1beta1.
 			simulated = append(simulated, m.Name)
 			continue
 		}
-		provider := plan.Provider{Name: m.Name, Failed: m.Failed, Local: m.UID == self.UID}
+		provider := plan.Provider{Name: m.Name, Failed: m.Failed, Local: m.Incarnation == self.Incarnation}
 		// A placeholder does not know which ports its member offers.
 		if !slices.Contains(fleet.unlisted, m.Name) {
 			provider.Listed, provider.Slices, provider.Ports = m.Listed, m.Slices, plan.RoutedPorts(imp, export)

@@ -56,10 +56,10 @@ type memberReconciler struct {
 func (c *Controller) runSession(ctx context.Context, m *member.Member) {
 	r := &memberReconciler{controller: c, member: m, queue: queue.New(ctx, queue.Options[types.NamespacedName]{Name: "services"}), sliceClient: endpoints.NewClient(m.Kube), refused: map[string]error{}}
 	c.mu.Lock()
-	if c.caches[m.UID] == nil {
-		c.caches[m.UID] = c.newMemberCaches(m.Name)
+	if c.caches[m.Incarnation] == nil {
+		c.caches[m.Incarnation] = c.newMemberCaches(m.Name)
 	}
-	r.memberCaches = c.caches[m.UID]
+	r.memberCaches = c.caches[m.Incarnation]
 	r.exportClient = newMCSClient(m.Dynamic, mcsv1beta1.ServiceExportPluralName, crd.ServiceExportCRD, r.exports)
 	r.importClient = newMCSClient(m.Dynamic, mcsv1beta1.ServiceImportPluralName, crd.ServiceImportCRD, r.imports)
 	r.reconciler.Store(r)
@@ -83,7 +83,7 @@ func (c *Controller) runSession(ctx context.Context, m *member.Member) {
 
 func (r *memberReconciler) reconcile(ctx context.Context, service types.NamespacedName, _ queue.Priority) (time.Duration, error) {
 	members := r.controller.Endpoints.Members()
-	i := slices.IndexFunc(members, func(m endpoints.MemberState) bool { return m.UID == r.member.UID })
+	i := slices.IndexFunc(members, func(m endpoints.MemberState) bool { return m.Incarnation == r.member.Incarnation })
 	// A member that leaves keeps what it has, unless its removal cascades.
 	if i < 0 || (members[i].Leaving && !members[i].Cascading) || !r.copies.State().Synced {
 		return 0, r.report(service, nil)

@@ -82,13 +82,13 @@ func (a aggregator) incomplete() bool {
 	return reason == "" && slices.ContainsFunc(a.members, func(m memberState) bool {
 		// A skipped member delays no change. After a restart it is awaited like any other, which saves a write.
 		_, current := a.storedEntry(m)
-		return m.awaited() && (!m.skipped || current && health.Delivery(a.federated, m.cluster.Name).Status == corev1alpha1.ClusterPropagationOK)
+		return m.awaited() && (!m.skipped || current && health.StandingDelivery(a.federated, m.cluster).Status == corev1alpha1.ClusterPropagationOK)
 	})
 }
 
 // storedEntry returns a member's stored entry, if that is about the current generation.
 func (a aggregator) storedEntry(m memberState) (corev1alpha1.PropagationStatus, bool) {
-	entry := health.Delivery(a.federated, m.cluster.Name)
+	entry := health.StandingDelivery(a.federated, m.cluster)
 	outdated := entry.Status == corev1alpha1.ClusterNotReady || (entry.Status == corev1alpha1.WaitingForResume && !m.cluster.IsPaused())
 	return entry, entry.Cluster != "" && !outdated && a.federated.GetStatus().SyncedGeneration == a.federated.GetGeneration()
 }

@@ -36,7 +36,7 @@ func (a aggregator) behind(m memberState, entry corev1alpha1.PropagationStatus) 
 
 func (a aggregator) versionIn(m memberState, entry corev1alpha1.PropagationStatus) (version string, outdated bool) {
 	delivery := decide.Delivery{Federated: a.federated, Type: a.config, Member: m.cluster.Name}
-	stored, sent := health.Delivery(a.federated, m.cluster.Name), a.lastSent(m)
+	stored, sent := health.StandingDelivery(a.federated, m.cluster), a.lastSent(m)
 	hadNone := stored.Behind != nil && stored.Behind.Version == health.NeverDelivered
 	switch {
 	case a.places(m) && sent == delivery.Hash():
@@ -68,7 +68,7 @@ func needsNoCopy(entry, stored corev1alpha1.PropagationStatus) bool {
 
 // lastSent is the hash of what a member last accepted; "" if it is not known to have accepted anything.
 func (a aggregator) lastSent(m memberState) string {
-	if m.Hash != "" || a.storedVersion == nil {
+	if m.Hash != "" || a.storedVersion == nil || health.JustReplaced(m.cluster) {
 		return m.Hash
 	}
 	versions := a.storedVersion.GetStatus().ClusterVersions
@@ -79,7 +79,7 @@ func (a aggregator) lastSent(m memberState) string {
 }
 
 func (a aggregator) lastImages(m memberState) []string {
-	if a.storedReports == nil {
+	if a.storedReports == nil || health.JustReplaced(m.cluster) {
 		return nil
 	}
 	for _, report := range a.storedReports.GetStatus().Clusters {

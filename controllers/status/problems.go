@@ -58,7 +58,7 @@ func (a aggregator) notices(m memberState) []corev1alpha1.CopyProblem {
 	case m.Tried:
 		return m.Notices
 	}
-	return health.Notices(health.Delivery(a.federated, m.cluster.Name))
+	return health.Notices(health.StandingDelivery(a.federated, m.cluster))
 }
 
 // failures says what else is wrong with the copy in a member. A member that is not available is one problem, and not one for each of its copies.
@@ -66,7 +66,7 @@ func (a aggregator) failures(m memberState) []corev1alpha1.CopyProblem {
 	if !health.MemberAvailable(m.cluster) || m.cluster.DeletionTimestamp != nil {
 		return nil
 	}
-	stored := health.Failures(health.Delivery(a.federated, m.cluster.Name))
+	stored := health.Failures(health.StandingDelivery(a.federated, m.cluster))
 	switch {
 	case a.places(m):
 		stored = slices.DeleteFunc(stored, isBlockedRemoval)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
@@ -57,7 +58,7 @@ func (a aggregator) versions(stored []corev1alpha1.ClusterObjectVersion) corev1a
 		name := m.cluster.Name
 		if m.Hash != "" {
 			status.ClusterVersions = append(status.ClusterVersions, corev1alpha1.ClusterObjectVersion{ClusterName: name, Version: m.Version, Hash: m.Hash})
-		} else if i := slices.IndexFunc(stored, func(v corev1alpha1.ClusterObjectVersion) bool { return v.ClusterName == name }); i >= 0 && a.places(m) {
+		} else if i := slices.IndexFunc(stored, func(v corev1alpha1.ClusterObjectVersion) bool { return v.ClusterName == name }); i >= 0 && a.places(m) && !health.JustReplaced(m.cluster) {
 			status.ClusterVersions = append(status.ClusterVersions, stored[i])
 		}
 	}
@@ -107,6 +108,7 @@ func (a aggregator) collected(stored []corev1alpha1.CollectedFieldsWithCluster) 
 		case m.Gone:
 		case m.Copy != nil && m.cluster.IsReady():
 			reports = append(reports, collect(name, m.Copy.Decode(), a.config.Spec.StatusCollection.Fields))
+		case health.JustReplaced(m.cluster):
 		case last >= 0 && (!m.Tried || m.Status == corev1alpha1.ClusterPropagationOK || !m.cluster.IsReady()):
 			report := stored[last]
 			report.Stale = !m.cluster.IsReady() || report.Stale && !m.Tried

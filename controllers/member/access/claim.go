@@ -49,7 +49,7 @@ type Claim struct {
 	// UID is the FederatedCluster's. It is empty until the hub has made contact.
 	UID types.UID `json:"uid,omitempty"`
 	// Run tells a hub from a restored or copied one. It is that of the last to write to the cluster, if any has recorded one.
-	Run string `json:"-"`
+	Run string `json:"run,omitempty"`
 }
 
 // Identity is what a cluster says about itself.
@@ -68,8 +68,8 @@ type ClaimRequest struct {
 	ClusterID string
 	// Joined means that the cluster has been this member before, so it stays one whatever its version.
 	Joined bool
-	// MemberUID returns the UID of the hub's member of that name, or "" if there is none.
-	MemberUID func(ctx context.Context, name string) (types.UID, error)
+	// Member returns the UID of the hub's member of that name, and the cluster that it stands for. Both are empty if there is none.
+	Member func(ctx context.Context, name string) (uid types.UID, clusterID string, err error)
 	// Found and Written, if set, are given the claim that has passed Validate, and the one that Acquire has put in its place.
 	Found, Written func(Claim)
 	// NextRun, if set, returns the run that the claim should name. Otherwise a membership's claim keeps its run.
@@ -81,10 +81,10 @@ type ClaimRequest struct {
 func NewClaimRequest(hub client.Reader, hubID, address, name string, existing *corev1alpha1.FederatedCluster) ClaimRequest {
 	request := ClaimRequest{
 		Claim: Claim{HubID: hubID, Hub: address, Name: name},
-		MemberUID: func(ctx context.Context, name string) (types.UID, error) {
+		Member: func(ctx context.Context, name string) (types.UID, string, error) {
 			var cluster corev1alpha1.FederatedCluster
 			err := hub.Get(ctx, client.ObjectKey{Name: name}, &cluster)
-			return cluster.UID, client.IgnoreNotFound(err)
+			return cluster.UID, cluster.Annotations[ClusterIDAnnotation], client.IgnoreNotFound(err)
 		},
 	}
 	if existing != nil {
@@ -106,7 +106,22 @@ func (r *Refusal) Error() string { return r.message }
 // NameTaken refuses a cluster the name of another.
 func NameTaken(name string) error {
 	return &Refusal{OtherCluster: true, message: fmt.Sprintf(
-		"the name %s is taken: that member is another cluster. Choose another name, or free this one on the hub with: flotilla unjoin %[1]s", name)}
+		"the name %s is taken: that member is another cluster. Choose another name or, to put this cluster in its place, %s", name, wayToReplace(name))}
+}
+
+// Swapped refuses a cluster that answers at a member's address, in place of the member's own.
+func Swapped(name string) error {
+	return &Refusal{OtherCluster: true, message: "another cluster answers at its address, and gets nothing. To make that cluster the member, " + wayToReplace(name)}
+}
+
+// IsOtherCluster reports whether err is a refusal because the name belongs to another cluster.
+func IsOtherCluster(err error) bool {
+	refusal, ok := errors.AsType[*Refusal](err)
+	return ok && refusal.OtherCluster
+}
+
+func wayToReplace(name string) string {
+	return fmt.Sprintf(`use "flotilla join %s --replace", or give its agent the output of "flotilla kubeconfig --join --replace %[1]s"`, name)
 }
 
 // Validate returns a *Refusal unless the cluster may become, or stay, the requested member.
@@ -128,12 +143,12 @@ func (r ClaimRequest) Validate(ctx context.Context, cluster Identity) error {
 	case held.Name == r.Name:
 		return nil
 	}
-	uid, err := r.MemberUID(ctx, held.Name)
+	uid, clusterID, err := r.Member(ctx, held.Name)
 	if err != nil {
 		return fmt.Errorf("look up member %s: %w", held.Name, err)
 	}
-	if uid == "" || (held.UID != "" && held.UID != uid) {
-		return nil // Left behind by a forced unjoin, or by a join that was killed.
+	if uid == "" || (held.UID != "" && held.UID != uid) || (clusterID != "" && clusterID != cluster.ClusterID) {
+		return nil // Left behind by a forced unjoin, a replacement, or a join that was killed.
 	}
 	return &Refusal{message: fmt.Sprintf("this cluster has already joined as %s. Use that name, or first run: flotilla unjoin %[1]s", held.Name)}
 }

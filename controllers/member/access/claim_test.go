@@ -15,7 +15,7 @@ import (
 )
 
 func TestValidateClaim(t *testing.T) {
-	members := map[string]types.UID{"oslo": "uid-oslo", "lima": "uid-lima"}
+	members := map[string]types.UID{"oslo": "uid-oslo", "lima": "uid-lima", "reno": "uid-reno"}
 	tests := map[string]struct {
 		cluster Identity
 		pinned  string
@@ -29,6 +29,7 @@ func TestValidateClaim(t *testing.T) {
 		"a name is rejoined after a forced leave": {cluster: Identity{ClusterID: "c", Claim: Claim{HubID: "us", Name: "oslo", UID: "earlier"}}},
 		"the claim of a departed member is void":  {cluster: Identity{ClusterID: "c", Claim: Claim{HubID: "us", Name: "pune", UID: "uid-pune"}}},
 		"so is one whose name was reused":         {cluster: Identity{ClusterID: "c", Claim: Claim{HubID: "us", Name: "lima", UID: "earlier"}}},
+		"and that of a member that was replaced":  {cluster: Identity{ClusterID: "c", Claim: Claim{HubID: "us", Name: "reno", UID: "uid-reno"}}},
 		"one cluster cannot have two names":       {cluster: Identity{ClusterID: "c", Claim: Claim{HubID: "us", Name: "lima", UID: "uid-lima"}}, refusal: "already joined as lima"},
 		"not even while the first is joining":     {cluster: Identity{ClusterID: "c", Claim: Claim{HubID: "us", Name: "lima"}}, refusal: "already joined as lima"},
 		"one name cannot have two clusters":       {cluster: Identity{ClusterID: "c"}, pinned: "other", refusal: "the name oslo is taken"},
@@ -50,7 +51,9 @@ func TestValidateClaim(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			err := ClaimRequest{
 				Claim: Claim{HubID: "us", Name: "oslo", UID: "uid-oslo"}, ClusterID: tt.pinned, Joined: tt.joined,
-				MemberUID: func(_ context.Context, name string) (types.UID, error) { return members[name], nil },
+				Member: func(_ context.Context, name string) (types.UID, string, error) {
+					return members[name], map[string]string{"lima": "c", "reno": "successor"}[name], nil
+				},
 			}.Validate(t.Context(), tt.cluster)
 			if tt.refusal == "" {
 				assert.NoError(t, err)

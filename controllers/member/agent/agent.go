@@ -41,6 +41,9 @@ const (
 // ErrUnjoined ends an agent whose member was unjoined while it ran.
 var ErrUnjoined = errors.New("the member has been unjoined")
 
+// ErrReplaced ends an agent whose member was replaced while it ran.
+var ErrReplaced = errors.New("the member has been replaced")
+
 // Options say how an agent joins.
 type Options struct {
 	// Join is the join kubeconfig. Its address and CA are needed after its token has expired.
@@ -51,6 +54,8 @@ type Options struct {
 	Cluster *rest.Config
 	// Name, if unset, is the name that the cluster joined under, or else is made from its ID.
 	Name string
+	// Replace says that Join was made for replacing the member Name.
+	Replace bool
 	// Labels are given to a new member.
 	Labels map[string]string
 	// PodTraffic lets the hub connect to the addresses in the cluster's EndpointSlices.
@@ -107,6 +112,10 @@ func newAgent(ctx context.Context, options Options) (*agent, error) {
 	}
 	if err := a.loadIdentity(attempt); err != nil {
 		return nil, err
+	}
+
+	if isNew := len(a.identity.certificate) == 0 && !a.Replace; !isNew && len(a.Labels) > 0 {
+		a.Log.Info("Labels count only when a member first joins; change them on the hub with kubectl label federatedcluster")
 	}
 
 	dial := func(context.Context, string) (net.Conn, error) {
@@ -194,10 +203,12 @@ func (a *agent) attempt(ctx context.Context, address string) (opened bool, err e
 // handleRejection decides what to do when the hub will not open a tunnel.
 func (a *agent) handleRejection(ctx context.Context, address string, err error) error {
 	switch gone := apierrors.IsGone(err); {
+	case gone && a.wasConnected && apierrors.ReasonForError(err) == enroll.ReasonReplaced:
+		return permanentError{ErrReplaced}
 	case gone && a.wasConnected:
 		return permanentError{ErrUnjoined}
 	case gone && a.identity.tokenID == enroll.TokenID(a.Join.BearerToken):
-		// Registering again with the same token would let an automatic restart undo a forced unjoin.
+		// Registering again with the same token would let an automatic restart undo a forced unjoin or a replacement.
 		return permanentError{fmt.Errorf("%w. To join again, use a new join kubeconfig from: flotilla kubeconfig --join", err)}
 	case gone:
 		a.identity.certificate = nil

@@ -43,13 +43,12 @@ func (a *agent) loadIdentity(ctx context.Context) error {
 	if err == nil && bytes.Equal(secret.Data[hubKey], a.hubCA()) {
 		data := secret.Data
 		stored := identity{name: string(data[nameKey]), tokenID: string(data[tokenIDKey]), key: data[corev1.TLSPrivateKeyKey], certificate: data[corev1.TLSCertKey]}
-		if cmp.Or(a.Name, stored.name) == stored.name {
+		// An identity from before the replacement may have come with a backup of the old cluster, and must stop working.
+		outdated := a.Replace && stored.tokenID != enroll.TokenID(a.Join.BearerToken)
+		if cmp.Or(a.Name, stored.name) == stored.name && !outdated {
 			a.identity = stored
 			if _, err := keyutil.ParsePrivateKeyPEM(stored.key); err != nil {
-				return fmt.Errorf("the key in Secret %s/%s is damaged: delete that Secret, unjoin %s on the hub, and join again", access.Namespace, access.AgentName, stored.name)
-			}
-			if len(stored.certificate) > 0 && len(a.Labels) > 0 {
-				a.Log.Info("Labels count only when a member first joins; change them on the hub with kubectl label federatedcluster")
+				return fmt.Errorf("the key in Secret %s/%s is damaged: delete that Secret, and start the agent with the output of: flotilla kubeconfig --join --replace %s", access.Namespace, access.AgentName, stored.name)
 			}
 			return nil
 		}
@@ -102,7 +101,7 @@ func (a *agent) register(ctx context.Context, address string) error {
 	}
 	asked := enroll.Request{Name: a.identity.name, Labels: a.Labels, Cluster: cluster}
 	if _, err := a.requestCertificate(ctx, address, enroll.RegisterPath+"?dryRun=All", nil, asked); err != nil {
-		return registrationError(err)
+		return a.registrationError(err)
 	}
 	a.identity.tokenID = enroll.TokenID(a.Join.BearerToken)
 	if err := a.saveIdentity(ctx); err != nil {
@@ -110,16 +109,20 @@ func (a *agent) register(ctx context.Context, address string) error {
 	}
 	certificate, err := a.requestCertificate(ctx, address, enroll.RegisterPath, nil, asked)
 	if err != nil {
-		return registrationError(err)
+		return a.registrationError(err)
 	}
 	return a.saveCertificate(ctx, certificate)
 }
 
-func registrationError(err error) error {
+func (a *agent) registrationError(err error) error {
 	var status apierrors.APIStatus
 	switch {
 	case apierrors.IsUnauthorized(err):
-		return permanentError{errors.New("the hub does not accept the join token, which has expired or been revoked. Get a new one on the hub with: flotilla kubeconfig --join")}
+		command := "flotilla kubeconfig --join"
+		if a.Replace {
+			command += " --replace " + a.Name
+		}
+		return permanentError{errors.New("the hub does not accept the join token, which has expired or been revoked. Get a new one on the hub with: " + command)}
 	case errors.As(err, &status) && status.Status().Code < http.StatusInternalServerError && !apierrors.IsTooManyRequests(err):
 		return permanentError{fmt.Errorf("the hub refuses the member: %w", err)}
 	}

@@ -1,7 +1,8 @@
 // Package enroll is the hub's server for agents.
 //
-// A join token can register a new member and do nothing else. Registering
-// gives a certificate that names the member's UID, and so ends with it; that
+// A join token can register a new member, or replace the one that it was made
+// for, and do nothing else. Registering gives a certificate that names the
+// member's incarnation, and so ends when the member is unjoined or replaced; that
 // can hold the member's tunnel and renew itself, and do nothing else. Neither
 // limit depends on RBAC, so no role binding can widen them.
 package enroll
@@ -10,12 +11,13 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 )
 
-// The hub's routes for agents. Errors are Kubernetes Status objects; Gone means that the member has been unjoined.
+// The hub's routes for agents. Errors are Kubernetes Status objects; Gone means that the member has been unjoined or replaced.
 const (
 	// RegisterPath takes a Request from a join token. With ?dryRun=All it only checks it.
 	RegisterPath = "/flotilla/v1/register"
@@ -44,15 +46,16 @@ type Response struct {
 	Certificate string `json:"certificate,omitempty"`
 }
 
-const (
-	agentPrefix = "flotilla:agent:"
-	// KeyAnnotation on a FederatedCluster is the fingerprint of the one key that may register it again.
-	KeyAnnotation = "flotilla.sh/agent-key"
-)
+// ReasonReplaced is the reason of a Gone that answers the old agent of a replaced member.
+const ReasonReplaced metav1.StatusReason = "Replaced"
 
-func agentUser(name string, uid types.UID) string { return agentPrefix + name + ":" + string(uid) }
+const agentPrefix = "flotilla:agent:"
 
-func parseAgentUser(user string) (name string, uid types.UID, ok bool) {
+func agentUser(name string, incarnation types.UID) string {
+	return agentPrefix + name + ":" + string(incarnation)
+}
+
+func parseAgentUser(user string) (name string, incarnation types.UID, ok bool) {
 	rest, ok := strings.CutPrefix(user, agentPrefix)
 	name, id, _ := strings.Cut(rest, ":")
 	return name, types.UID(id), ok

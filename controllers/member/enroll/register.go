@@ -16,15 +16,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 )
 
 func (s *Server) register(ctx context.Context, tokenID string, asked Request, dryRun bool) (Response, error) {
 	// The API server caches a valid token for a while, but a revoked one must stop at once.
-	if _, valid, err := LookUpToken(ctx, s.options.Kube, tokenID); err != nil {
+	token, valid, err := LookUpToken(ctx, s.options.Kube, tokenID)
+	if err != nil {
 		return Response{}, err
-	} else if !valid {
+	}
+	if !valid {
 		return Response{}, apierrors.NewUnauthorized("the join token has expired or been revoked")
 	}
 	csr, err := parseCSR(asked.CSR)
@@ -33,8 +36,22 @@ func (s *Server) register(ctx context.Context, tokenID string, asked Request, dr
 	}
 	key := fmt.Sprintf("sha256:%x", sha256.Sum256(csr.RawSubjectPublicKeyInfo))
 
+	var cluster *corev1alpha1.FederatedCluster
+	if token.Replaces.Member != "" {
+		cluster, err = s.replace(ctx, token.Replaces, asked, key, dryRun)
+	} else {
+		cluster, err = s.add(ctx, asked, key, dryRun)
+	}
+	if err != nil || dryRun {
+		return Response{}, err
+	}
+	return s.sign(csr, cluster.Name, health.Incarnation(cluster))
+}
+
+// add returns a new member, or the one that the same key has registered before.
+func (s *Server) add(ctx context.Context, asked Request, key string, dryRun bool) (*corev1alpha1.FederatedCluster, error) {
 	cluster := &corev1alpha1.FederatedCluster{}
-	err = s.options.Client.Get(ctx, client.ObjectKey{Name: asked.Name}, cluster)
+	err := s.options.Client.Get(ctx, client.ObjectKey{Name: asked.Name}, cluster)
 	if apierrors.IsNotFound(err) {
 		cluster, err = s.create(ctx, asked, key, dryRun)
 	}
@@ -42,28 +59,24 @@ func (s *Server) register(ctx context.Context, tokenID string, asked Request, dr
 		err = s.options.Client.Get(ctx, client.ObjectKey{Name: asked.Name}, cluster)
 	}
 	if err != nil {
-		return Response{}, err
+		return nil, err
 	}
-	if cluster.Annotations[KeyAnnotation] != key || cluster.Spec.Connection != corev1alpha1.ConnectionAgent || cluster.DeletionTimestamp != nil {
-		return Response{}, statusError(http.StatusConflict, metav1.StatusReasonConflict, access.NameTaken(asked.Name).Error())
+	if !holdsKey(cluster, key) {
+		return nil, refusal(access.NameTaken(asked.Name).Error())
 	}
-	if dryRun {
-		return Response{}, nil
-	}
-	return s.sign(csr, cluster.Name, cluster.UID)
+	return cluster, nil
+}
+
+func holdsKey(cluster *corev1alpha1.FederatedCluster, key string) bool {
+	return cluster.Annotations[access.AgentKeyAnnotation] == key && cluster.Spec.Connection == corev1alpha1.ConnectionAgent && cluster.DeletionTimestamp == nil
 }
 
 func (s *Server) create(ctx context.Context, asked Request, key string, dryRun bool) (*corev1alpha1.FederatedCluster, error) {
 	cluster := &corev1alpha1.FederatedCluster{
-		ObjectMeta: metav1.ObjectMeta{Name: asked.Name, Labels: asked.Labels, Annotations: map[string]string{KeyAnnotation: key}},
+		ObjectMeta: metav1.ObjectMeta{Name: asked.Name, Labels: asked.Labels, Annotations: map[string]string{access.AgentKeyAnnotation: key}},
 		Spec:       corev1alpha1.FederatedClusterSpec{Connection: corev1alpha1.ConnectionAgent},
 	}
-	// This only refuses early. The agent's word is not trusted: the hub later reads the claim through the tunnel.
-	err := access.NewClaimRequest(s.options.Client, s.options.HubID, s.options.Address, asked.Name, nil).Validate(ctx, asked.Cluster)
-	if refused := (*access.Refusal)(nil); errors.As(err, &refused) {
-		return nil, statusError(http.StatusConflict, metav1.StatusReasonConflict, refused.Error())
-	}
-	if err != nil {
+	if err := validate(ctx, s.claimRequest(asked.Name, nil), asked.Cluster); err != nil {
 		return nil, err
 	}
 	if dryRun {
@@ -72,22 +85,40 @@ func (s *Server) create(ctx context.Context, asked Request, key string, dryRun b
 	return cluster, s.options.Client.Create(ctx, cluster)
 }
 
-func (s *Server) renew(ctx context.Context, name string, uid types.UID, asked Request) (Response, error) {
-	if err := s.checkMembership(ctx, name, uid); err != nil {
+func (s *Server) claimRequest(name string, existing *corev1alpha1.FederatedCluster) access.ClaimRequest {
+	return access.NewClaimRequest(s.options.Client, s.options.HubID, s.options.Address, name, existing)
+}
+
+// validate only refuses early. The agent's word is not trusted: the hub later reads the claim through the tunnel.
+func validate(ctx context.Context, request access.ClaimRequest, cluster access.Identity) error {
+	err := request.Validate(ctx, cluster)
+	if errors.As(err, new(*access.Refusal)) {
+		return refusal(err.Error())
+	}
+	return err
+}
+
+// refusal tells an agent why its cluster cannot be the member that it asks for.
+func refusal(message string) error {
+	return statusError(http.StatusConflict, metav1.StatusReasonConflict, message)
+}
+
+func (s *Server) renew(ctx context.Context, name string, incarnation types.UID, asked Request) (Response, error) {
+	if err := s.checkMembership(ctx, name, incarnation); err != nil {
 		return Response{}, err
 	}
 	csr, err := parseCSR(asked.CSR)
 	if err != nil {
 		return Response{}, apierrors.NewBadRequest(err.Error())
 	}
-	return s.sign(csr, name, uid)
+	return s.sign(csr, name, incarnation)
 }
 
-func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request, name string, uid types.UID) error {
-	if err := s.checkMembership(r.Context(), name, uid); err != nil {
+func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request, name string, incarnation types.UID) error {
+	if err := s.checkMembership(r.Context(), name, incarnation); err != nil {
 		return err
 	}
-	tunnels, ok := s.options.TunnelServer(name, uid)
+	tunnels, ok := s.options.TunnelServer(name, incarnation)
 	if !ok {
 		return apierrors.NewServiceUnavailable("this hub is not ready for the member yet")
 	}
@@ -95,20 +126,23 @@ func (s *Server) serveTunnel(w http.ResponseWriter, r *http.Request, name string
 	return nil
 }
 
-func (s *Server) checkMembership(ctx context.Context, name string, uid types.UID) error {
+func (s *Server) checkMembership(ctx context.Context, name string, incarnation types.UID) error {
 	var cluster corev1alpha1.FederatedCluster
 	if err := s.options.Client.Get(ctx, client.ObjectKey{Name: name}, &cluster); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if cluster.UID != uid || cluster.Spec.Connection != corev1alpha1.ConnectionAgent {
+	switch current := health.Incarnation(&cluster); {
+	case current != incarnation && current != cluster.UID:
+		return statusError(http.StatusGone, ReasonReplaced, fmt.Sprintf("member %s has been replaced, and this agent no longer speaks for it", name))
+	case current != incarnation || cluster.Spec.Connection != corev1alpha1.ConnectionAgent:
 		return statusError(http.StatusGone, metav1.StatusReasonGone, fmt.Sprintf("member %s has been unjoined, or no longer uses an agent", name))
 	}
 	return nil
 }
 
 // sign takes nothing from the request but its key.
-func (s *Server) sign(csr *x509.CertificateRequest, name string, uid types.UID) (Response, error) {
-	certificate, err := s.options.Authority.SignClient(csr.PublicKey, agentUser(name, uid), nil, CertificateLife)
+func (s *Server) sign(csr *x509.CertificateRequest, name string, incarnation types.UID) (Response, error) {
+	certificate, err := s.options.Authority.SignClient(csr.PublicKey, agentUser(name, incarnation), nil, CertificateLife)
 	return Response{Certificate: string(certificate)}, err
 }
 

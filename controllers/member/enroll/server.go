@@ -34,9 +34,9 @@ type Options struct {
 	HubID, Address string
 	Authority      *pki.Authority
 	Kube           kubernetes.Interface
-	// Client must not read from a cache: an agent's certificate is void the moment its member is gone.
+	// Client must not read from a cache: an agent's certificate is void the moment its member is gone or replaced.
 	Client       client.Client
-	TunnelServer func(name string, uid types.UID) (http.Handler, bool)
+	TunnelServer func(name string, incarnation types.UID) (http.Handler, bool)
 }
 
 // A Server serves agents. The zero value keeps them out of the rest of the API, and is unavailable until Start.
@@ -66,11 +66,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 		caller = &user.DefaultInfo{Name: user.Anonymous}
 	}
 	tokenID, isToken := strings.CutPrefix(caller.GetName(), bootstrapapi.BootstrapUserPrefix)
-	name, uid, isAgent := parseAgentUser(caller.GetName())
+	name, incarnation, isAgent := parseAgentUser(caller.GetName())
 
 	switch route := r.Method + " " + r.URL.Path; {
 	case isToken && (route != "POST "+RegisterPath || !slices.Contains(caller.GetGroups(), joinGroup)):
-		return statusError(http.StatusForbidden, metav1.StatusReasonForbidden, "a join token can register a new member with flotilla agent, and nothing else")
+		return statusError(http.StatusForbidden, metav1.StatusReasonForbidden, "a join token can register a member with flotilla agent, and nothing else")
 	case isAgent && route != "POST "+RenewPath && route != "GET "+TunnelPath:
 		return statusError(http.StatusForbidden, metav1.StatusReasonForbidden, "an agent can hold its own tunnel and renew its certificate, and nothing else")
 	case !isAgent && r.URL.Path == RenewPath:
@@ -86,9 +86,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 			return s.register(ctx, tokenID, asked, r.URL.Query().Has("dryRun"))
 		})
 	case r.URL.Path == RenewPath:
-		return serveJSON(w, r, func(ctx context.Context, asked Request) (Response, error) { return s.renew(ctx, name, uid, asked) })
+		return serveJSON(w, r, func(ctx context.Context, asked Request) (Response, error) {
+			return s.renew(ctx, name, incarnation, asked)
+		})
 	}
-	return s.serveTunnel(w, r, name, uid)
+	return s.serveTunnel(w, r, name, incarnation)
 }
 
 // serveJSON decodes a Request and sends the answer. It sets its own limits, since the API server's filters have not run yet.

@@ -50,6 +50,8 @@ type Request struct {
 	Labels map[string]string
 	// Cluster is an administrator's config, with certificates loaded from their files.
 	Cluster *rest.Config
+	// Replace puts the cluster in the place of the one that the member has.
+	Replace bool
 }
 
 // Result is the outcome of a join.
@@ -57,6 +59,8 @@ type Result struct {
 	Cluster *corev1alpha1.FederatedCluster
 	// Updated means that it was a member already.
 	Updated bool
+	// Replaced is the member as it was, if it stood for another cluster.
+	Replaced *corev1alpha1.FederatedCluster
 }
 
 type attempt struct {
@@ -64,6 +68,10 @@ type attempt struct {
 	hub   Client
 	kube  kubernetes.Interface
 	claim access.ClaimRequest
+	// identity is the cluster's, as it was found.
+	identity access.Identity
+	// replacing is false for a Replace that finds it done, and then only updates the member.
+	replacing bool
 	// before is the member as it was found, and nil if it is new. The rest is what has been written.
 	before, after *corev1alpha1.FederatedCluster
 	secret        *corev1.Secret
@@ -86,7 +94,22 @@ func Join(ctx context.Context, hub Client, request Request) (Result, error) {
 		}
 		return Result{}, fmt.Errorf("%w\nThe join was undone", err)
 	}
-	return Result{Cluster: a.after, Updated: a.before != nil}, a.adoptSecret(ctx)
+	result := Result{Cluster: a.after, Updated: a.before != nil}
+	if a.replacing && a.before.Annotations[access.ClusterIDAnnotation] != a.identity.ClusterID {
+		result.Replaced = a.before
+	}
+	if err := a.tidy(ctx); err != nil {
+		return result, fmt.Errorf("member %s has joined, but what it used before was not tidied: %w. Run the same command again", a.Name, err)
+	}
+	return result, nil
+}
+
+// tidy removes the member's earlier ways in, which an undo would have needed.
+func (a *attempt) tidy(ctx context.Context) error {
+	if err := a.adoptSecret(ctx); err != nil || !a.Replace {
+		return err
+	}
+	return errors.Join(access.RetireSandbox(ctx, a.hub, a.Name), access.RemoveAgent(ctx, a.kube))
 }
 
 // check refuses a join that cannot work, before anything is written.
@@ -100,6 +123,10 @@ func (a *attempt) check(ctx context.Context) (err error) {
 	}
 	if a.before, err = find(ctx, a.hub, a.Name); err != nil {
 		return err
+	}
+	if a.before == nil && a.Replace {
+		hint, _ := nearestMember(ctx, a.hub, a.Name) // The refusal stands without it.
+		return fmt.Errorf("there is no member %q to replace.%s\nTo add the cluster as a new member, leave out --replace.", a.Name, hint)
 	}
 	if a.before != nil && a.before.DeletionTimestamp != nil {
 		return fmt.Errorf("member %s is still leaving. Finish that first with: flotilla unjoin %[1]s", a.Name)
@@ -120,11 +147,14 @@ func (a *attempt) check(ctx context.Context) (err error) {
 	a.claim = access.NewClaimRequest(a.hub, string(system.UID), a.hub.Address, a.Name, a.before)
 	switch {
 	case a.before == nil:
+	case a.Replace:
+		a.replacing = a.claim.ClusterID != identity.ClusterID || a.before.Spec.Connection == corev1alpha1.ConnectionAgent
+		a.claim = a.claim.ForReplacement()
 	case health.IsSandbox(a.before):
-		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name", a.Name)
+		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name or, to put this cluster in its place, add --replace", a.Name)
 	case a.before.Spec.Connection == corev1alpha1.ConnectionAgent:
-		// Granting the hub its own account would take the agent's away, and that could not be undone.
-		return fmt.Errorf("the name %s is taken by a member that has an agent. To join it directly, first run: flotilla unjoin %[1]s", a.Name)
+		// Granting the hub its own account takes the agent's away.
+		return fmt.Errorf("the name %s is taken by a member that has an agent. To have the hub dial this cluster in its place, add --replace", a.Name)
 	case a.claim.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host:
 		// The hub has not yet learned which cluster the name stands for, and nothing says that it is this one.
 		return access.NameTaken(a.Name)
@@ -132,7 +162,7 @@ func (a *attempt) check(ctx context.Context) (err error) {
 	if err := a.claim.Validate(ctx, identity); err != nil {
 		return err
 	}
-	a.claim.ClusterID = identity.ClusterID
+	a.identity, a.claim.ClusterID = identity, identity.ClusterID
 	if a.before != nil {
 		return nil
 	}
@@ -173,12 +203,30 @@ func (a *attempt) run(ctx context.Context) error {
 			err = access.NameTaken(a.Name)
 		}
 	} else {
-		a.after, err = edit(ctx, a.hub, a.before, func(cluster *corev1alpha1.FederatedCluster) { a.configure(cluster, a.secret.Name) })
+		err = a.update(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	return a.waitUntilReady(ctx)
+}
+
+// update switches an existing member over in one write, unless somebody else has replaced it meanwhile.
+func (a *attempt) update(ctx context.Context) (err error) {
+	overtaken := false
+	a.after, err = edit(ctx, a.hub, a.before, func(cluster *corev1alpha1.FederatedCluster) {
+		if overtaken = health.Incarnation(cluster) != health.Incarnation(a.before); overtaken {
+			return
+		}
+		if a.replacing {
+			access.Replace(cluster, a.identity)
+		}
+		a.configure(cluster, a.secret.Name)
+	})
+	if overtaken {
+		return fmt.Errorf("member %s was replaced while this join ran", a.Name)
+	}
+	return err
 }
 
 func (a *attempt) newMember(secret string) *corev1alpha1.FederatedCluster {
@@ -228,6 +276,8 @@ func (a *attempt) waitUntilReady(ctx context.Context) error {
 		}
 		problem := failingCondition(cluster)
 		switch {
+		case health.Incarnation(cluster) != health.Incarnation(a.after):
+			return false, fmt.Errorf("member %s was replaced while this join ran", a.Name)
 		case problem == nil:
 			a.after = cluster
 			return true, nil
@@ -260,19 +310,28 @@ func failingCondition(cluster *corev1alpha1.FederatedCluster) *corev1alpha1.Clus
 func (a *attempt) undo(ctx context.Context) error {
 	var errs []error
 	switch {
-	case a.after == nil:
-	case a.before == nil:
+	case a.before == nil && a.after != nil:
 		errs = append(errs, remove(ctx, a.hub, a.after))
-	default:
+	case a.before != nil && a.secret != nil:
 		_, err := edit(ctx, a.hub, a.before, func(cluster *corev1alpha1.FederatedCluster) {
+			// Only the Secret tells whether the write arrived, and has not been written over.
+			if cluster.Spec.SecretRef.Name != a.secret.Name {
+				return
+			}
 			cluster.Spec, cluster.Labels = a.before.Spec, a.before.Labels
+			if a.replacing {
+				access.UndoReplace(cluster, a.before)
+			}
 		})
-		errs = append(errs, client.IgnoreNotFound(err))
+		if client.IgnoreNotFound(err) != nil {
+			return err // The member may still need the Secret.
+		}
 	}
 	if a.secret != nil {
 		errs = append(errs, client.IgnoreNotFound(a.hub.Delete(ctx, a.secret)))
 	}
-	if a.before == nil {
+	// A cluster that held the member's claim already, as its own sandbox does, is left with it.
+	if a.before == nil || (a.replacing && a.identity.Claim.UID != a.before.UID) {
 		errs = append(errs, a.release(ctx))
 	}
 	return errors.Join(errs...)

@@ -16,9 +16,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 )
 
-// madeForAnnotation marks a Secret that join made, with the member's name. Hand-written ones are never deleted.
-const madeForAnnotation = "flotilla.sh/made-for-member"
-
 // createSecret always makes a new Secret, so that a member's address and
 // credentials change in one write, and can be changed back in one.
 func (a *attempt) createSecret(ctx context.Context, token string) error {
@@ -37,7 +34,7 @@ func (a *attempt) createSecret(ctx context.Context, token string) error {
 	maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
 	secret := &corev1.Secret{StringData: values, ObjectMeta: metav1.ObjectMeta{
 		Namespace: access.Namespace, GenerateName: fmt.Sprintf("%.50s-", strings.ReplaceAll(a.Name, ".", "-")),
-		Annotations: map[string]string{madeForAnnotation: a.Name},
+		Annotations: map[string]string{access.MadeForAnnotation: a.Name},
 	}}
 	if err := a.hub.Create(ctx, secret); err != nil {
 		return fmt.Errorf("store the member's credentials on the hub: %w", err)
@@ -50,28 +47,8 @@ func (a *attempt) createSecret(ctx context.Context, token string) error {
 func (a *attempt) adoptSecret(ctx context.Context) error {
 	owned := a.secret.DeepCopy()
 	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: corev1alpha1.GroupVersion.String(), Kind: "FederatedCluster", Name: a.Name, UID: a.after.UID}}
-	err := a.hub.Patch(ctx, owned, client.MergeFrom(a.secret))
-	if err == nil {
-		err = deleteSecrets(ctx, a.hub, a.Name, a.after.Spec.SecretRef.Name)
-	}
-	if err != nil {
-		return fmt.Errorf("member %s has joined, but its Secrets were not tidied: %w. Run the same command again", a.Name, err)
-	}
-	return nil
-}
-
-func deleteSecrets(ctx context.Context, hub Client, name, except string) error {
-	var secrets corev1.SecretList
-	if err := hub.List(ctx, &secrets, client.InNamespace(access.Namespace)); err != nil {
+	if err := a.hub.Patch(ctx, owned, client.MergeFrom(a.secret)); err != nil {
 		return err
 	}
-	for _, secret := range secrets.Items {
-		if secret.Annotations[madeForAnnotation] != name || secret.Name == except {
-			continue
-		}
-		if err := hub.Delete(ctx, &secret); client.IgnoreNotFound(err) != nil {
-			return err
-		}
-	}
-	return nil
+	return access.DeleteSecrets(ctx, a.hub, a.Name, a.after.Spec.SecretRef.Name)
 }

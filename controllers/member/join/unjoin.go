@@ -64,7 +64,7 @@ func Unjoin(ctx context.Context, hub Client, options UnjoinOptions) (UnjoinResul
 			return result, err
 		}
 	}
-	return result, deleteSecrets(ctx, hub, options.Name, "")
+	return result, access.DeleteSecrets(ctx, hub, options.Name, "")
 }
 
 func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedCluster, options UnjoinOptions) (result UnjoinResult, err error) {
@@ -79,8 +79,8 @@ func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedClus
 		return result, err
 	}
 	// Where another cluster answers, or an earlier unjoin has let the copies go, the hub cleans nothing.
-	replaced := cluster.Condition(corev1alpha1.ClusterReady) != nil && cluster.Condition(corev1alpha1.ClusterReady).Reason == member.ReasonIdentityChanged
-	deletesCopies := options.DeleteCopies && cluster.IsJoined() && !replaced &&
+	swapped := cluster.Condition(corev1alpha1.ClusterReady) != nil && cluster.Condition(corev1alpha1.ClusterReady).Reason == member.ReasonIdentityChanged
+	deletesCopies := options.DeleteCopies && cluster.IsJoined() && !swapped &&
 		(cluster.DeletionTimestamp == nil || slices.Contains(cluster.Finalizers, corev1alpha1.CascadingDeleteFinalizer))
 	if cluster, err = edit(ctx, hub, cluster, func(cluster *corev1alpha1.FederatedCluster) {
 		delete(cluster.Annotations, corev1alpha1.CascadingDeleteAnnotation)
@@ -106,7 +106,7 @@ func unjoin(ctx context.Context, hub Client, cluster *corev1alpha1.FederatedClus
 	if deletesCopies && (err == nil || !slices.Contains(last.Finalizers, corev1alpha1.CascadingDeleteFinalizer)) {
 		result.Copies, result.Kept = nil, strings.FieldsFunc(last.Annotations[resource.KeptAnnotation], func(r rune) bool { return r == '\n' })
 	}
-	if (err == nil && !replaced) || (err != nil && !options.Force) {
+	if (err == nil && !swapped) || (err != nil && !options.Force) {
 		return result, err
 	}
 

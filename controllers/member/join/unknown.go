@@ -16,19 +16,9 @@ import (
 // checkUnknown fails if a name that is no member's is probably a typo: it is near
 // a member's, and the hub has no event about a member that had this very name.
 func checkUnknown(ctx context.Context, hub client.Reader, name string) error {
-	var members corev1alpha1.FederatedClusterList
-	if err := hub.List(ctx, &members); apierrors.IsForbidden(err) {
-		return nil // The caller may not learn the names.
-	} else if err != nil {
-		return fmt.Errorf("list the members: %w", err)
-	}
-	var known []string
-	for i := range members.Items {
-		known = append(known, members.Items[i].Name)
-	}
-	hint := message.Hint(name, known)
+	hint, err := nearestMember(ctx, hub, name)
 	if hint == "" {
-		return nil
+		return err
 	}
 
 	var events corev1.EventList
@@ -37,6 +27,21 @@ func checkUnknown(ctx context.Context, hub client.Reader, name string) error {
 		return nil
 	}
 	return fmt.Errorf("there is no member %q.%s\nIf it has left already, add --ignore-not-found.", name, hint)
+}
+
+// nearestMember returns a sentence that offers the member whose name may have been meant, or "".
+func nearestMember(ctx context.Context, hub client.Reader, name string) (string, error) {
+	var members corev1alpha1.FederatedClusterList
+	if err := hub.List(ctx, &members); apierrors.IsForbidden(err) {
+		return "", nil // The caller may not learn the names.
+	} else if err != nil {
+		return "", fmt.Errorf("list the members: %w", err)
+	}
+	var known []string
+	for i := range members.Items {
+		known = append(known, members.Items[i].Name)
+	}
+	return message.Hint(name, known), nil
 }
 
 // recordUnjoin lets the unjoin of member-1 be repeated beside member-2, for the hour that an event lasts.

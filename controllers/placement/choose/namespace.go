@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 )
 
@@ -40,6 +41,10 @@ func (p *planner) readRecord(n *namespaceState) {
 			n.recorded.Insert(entry.Placements...)
 		}
 		if known && (!entry.Unbound || p.runsIn(n.Name, name)) {
+			// A replaced member's new cluster has none of the old one's data, even if it hides its claims.
+			if member := p.members[name]; health.JustReplaced(member) && member.IsReady() {
+				entry.Claims = nil
+			}
 			entry.Claims = cmp.Or(p.seenClaims(n.Name, name), entry.Claims)
 			n.before[name] = entry
 		}

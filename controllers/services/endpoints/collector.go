@@ -4,7 +4,7 @@
 // It watches only the slices of Services that somebody has asked for, leaves
 // out the copies that any hub has made, checks every address, and speaks
 // v1beta1 to members that need it. What it last saw of a member stays until
-// that member leaves the fleet, even while the watch fails.
+// that member leaves the fleet or is replaced, even while the watch fails.
 package endpoints
 
 import (
@@ -152,7 +152,7 @@ func (c *Collector) Slices(service types.NamespacedName) []MemberSlices {
 			continue
 		}
 		entry := MemberSlices{MemberState: m}
-		if watches := c.watches[m.UID]; m.NodesListed && watches != nil && watches.namespaces[service.Namespace] != nil {
+		if watches := c.watches[m.Incarnation]; m.NodesListed && watches != nil && watches.namespaces[service.Namespace] != nil {
 			entry.Pods = watches.pods
 			watches.namespaces[service.Namespace].fill(&entry, service.Name)
 		}

@@ -14,7 +14,7 @@ import (
 // MemberState is the part of a FederatedCluster that decides where endpoints go.
 type MemberState struct {
 	Name                     string
-	UID                      types.UID
+	Incarnation              types.UID
 	Joined, Ready, Simulated bool
 	// NodesListed says that the hub has seen its nodes. Until then it may yet prove to be simulated.
 	NodesListed bool
@@ -65,7 +65,7 @@ func memberStates(clusters []*corev1alpha1.FederatedCluster, grace time.Duration
 	for _, cluster := range clusters {
 		failsAt, leaving := fleet.TrafficLeavesAt(cluster, grace), cluster.DeletionTimestamp != nil
 		members = append(members, MemberState{
-			Name: cluster.Name, UID: cluster.UID, Joined: cluster.IsJoined(), Ready: cluster.IsReady(), Simulated: cluster.Status.Simulated,
+			Name: cluster.Name, Incarnation: health.Incarnation(cluster), Joined: cluster.IsJoined(), Ready: cluster.IsReady(), Simulated: cluster.Status.Simulated,
 			NodesListed: cluster.Status.Resources.SchedulableNodes != nil, Failed: !failsAt.IsZero() && !now.Before(failsAt),
 			Leaving: leaving, Cascading: leaving && cluster.Cascades(),
 		})

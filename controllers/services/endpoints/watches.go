@@ -52,10 +52,10 @@ func (c *Collector) runSession(ctx context.Context, m *member.Member) {
 	client := NewClient(m.Kube)
 
 	c.mu.Lock()
-	watches := c.watches[m.UID]
+	watches := c.watches[m.Incarnation]
 	if watches == nil {
 		watches = &memberWatches{namespaces: map[string]*namespaceWatch{}}
-		c.watches[m.UID] = watches
+		c.watches[m.Incarnation] = watches
 	}
 	watches.pods = m
 	watches.start = func(w *namespaceWatch) {
@@ -75,10 +75,10 @@ func (c *Collector) runSession(ctx context.Context, m *member.Member) {
 	running.Wait()
 }
 
-// forgetDeparted drops the slices of members that have left. It needs the lock held.
+// forgetDeparted drops the slices of members that have left or been replaced. It needs the lock held.
 func (c *Collector) forgetDeparted() {
-	maps.DeleteFunc(c.watches, func(uid types.UID, watches *memberWatches) bool {
-		return watches.start == nil && !slices.ContainsFunc(c.members, func(m MemberState) bool { return m.UID == uid })
+	maps.DeleteFunc(c.watches, func(incarnation types.UID, watches *memberWatches) bool {
+		return watches.start == nil && !slices.ContainsFunc(c.members, func(m MemberState) bool { return m.Incarnation == incarnation })
 	})
 }
 
