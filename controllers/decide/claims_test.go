@@ -14,6 +14,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -98,6 +99,10 @@ func TestADrainMovesAWorkloadOnlyIfItsDataMayBeLeft(t *testing.T) {
 		"the record outlasts an outage":  {[]string{"files"}, unknown, "volume claim files is bound"},
 		"unknown claims may be bound":    {nil, unknown, "cannot see"},
 		"so may those that are withheld": {nil, func(h *dataHub) { h.lima.State = decide.ClaimsForbidden }, "does not let the hub list"},
+		"a new cluster lacks the old one's": {[]string{"files"}, func(h *dataHub) {
+			h.Clusters[0].Annotations = map[string]string{health.ReplacementAnnotation: health.ReplacementSettling}
+			h.lima = decide.Claims{State: decide.ClaimsForbidden}
+		}, "does not let the hub list"},
 		"unknown claims are all movable": {nil, func(h *dataHub) {
 			unknown(h)
 			h.makeTemplateMovable()

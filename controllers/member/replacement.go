@@ -53,7 +53,7 @@ func (m *monitor) followReplacement(ctx context.Context) (err error) {
 // The member stays Joined, and the old kinds and capacity stand in until the new cluster has shown its own,
 // which it must before it is Ready. Without them the scheduler would take the member's work away.
 func forgetOldCluster(cluster *corev1alpha1.FederatedCluster, now time.Time) {
-	kept := []corev1alpha1.ClusterConditionType{corev1alpha1.ClusterJoined, corev1alpha1.ClusterReady, corev1alpha1.ClusterPaused}
+	kept := []corev1alpha1.ClusterConditionType{corev1alpha1.ClusterJoined, corev1alpha1.ClusterReady, corev1alpha1.ClusterPaused, ConditionPendingRemovals, ConditionOwedJobs}
 	s := statusBuilder{status: cluster.Status, now: metav1.NewTime(now).Rfc3339Copy()}
 	s.status.Conditions = slices.DeleteFunc(s.status.Conditions, func(c corev1alpha1.ClusterCondition) bool {
 		return !slices.Contains(kept, c.Type) || (c.Type == corev1alpha1.ClusterJoined && c.Status != corev1.ConditionTrue)

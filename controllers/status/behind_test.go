@@ -16,6 +16,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/federate"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/test/memory"
 )
@@ -42,6 +43,11 @@ func TestASourceSaysWhichVersionAMemberWasLeftWith(t *testing.T) {
 	silent := func(hub *memory.Hub) {
 		memory.Edit(hub.Cluster, "lima", func(c *corev1alpha1.FederatedCluster) { c.Labels = map[string]string{"silent": "true"} })
 	}
+	replace := func(hub *memory.Hub) {
+		memory.Edit(hub.Cluster, "lima", func(c *corev1alpha1.FederatedCluster) {
+			c.Annotations = map[string]string{health.ReplacementAnnotation: health.ReplacementSettling}
+		})
+	}
 	create := func(hub *memory.Hub) { hub.Create(memory.Deployment("web")) }
 	edit := func(hub *memory.Hub) {
 		memory.Edit(hub.Cluster, "web", func(d *appsv1.Deployment) { d.Spec.Template.Spec.Containers[0].Image += "x" })
@@ -56,6 +62,7 @@ func TestASourceSaysWhichVersionAMemberWasLeftWith(t *testing.T) {
 		"it caught up, and left again":  {steps{create, off, edit, on, off}, "has the current version (generation 2, appx)"},
 		"it was edited while unnoticed": {steps{create, silent, edit, off}, "has an earlier version"},
 		"it was away from the start":    {steps{off, create, edit}, "has not received it"},
+		"only its old cluster had it":   {steps{create, off, replace}, "has not received it"},
 		"it is back":                    {steps{create, off, edit, on}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -26,6 +26,9 @@ func TestANoticeStandsUntilDeliveryReportsAndFailsNoCopy(t *testing.T) {
 	}
 	assert.Equal(t, notices, problems(deliver.CopyState{}))
 	assert.Empty(t, problems(deliver.CopyState{Tried: true}))
+	away.Annotations = map[string]string{health.ReplacementAnnotation: health.ReplacementSettling}
+	assert.Empty(t, problems(deliver.CopyState{}), "it was the old cluster's")
+	away.Annotations = nil
 	federated.Spec.Placements = nil
 	assert.Empty(t, problems(deliver.CopyState{}), "the copy is withdrawn")
 }

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // filter runs the built-in filters; the first rejection wins. Failover is the
@@ -39,7 +40,9 @@ func (p plugins) filter(w *workload, m *member) verdict {
 func filterAPIResources(w *workload, m *member) verdict {
 	// When a type config follows its CRD to a new version, a member that has only the old one keeps its copy.
 	sameKind := func(r corev1alpha1.APIResource) bool { return r.GVK().GroupKind() == w.Type.GVK().GroupKind() }
-	if m.serves(w) || (m.before.Chosen && slices.ContainsFunc(m.Status.APIResourceTypes, sameKind)) {
+	// So does one whose new cluster may have yet to get the CRD.
+	keepsCopy := m.before.Chosen && (slices.ContainsFunc(m.Status.APIResourceTypes, sameKind) || health.JustReplaced(m.FederatedCluster))
+	if m.serves(w) || keepsCopy {
 		return verdict{}
 	}
 	if !m.ready && len(m.Status.APIResourceTypes) == 0 {

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 func TestFleetChangesFollowTheirSetting(t *testing.T) {
@@ -28,6 +29,16 @@ func TestFleetChangesFollowTheirSetting(t *testing.T) {
 			assert.Empty(t, w.expect(tt.want).Deferred)
 		})
 	}
+}
+
+func TestAReplacedMemberKeepsItsReplicasWhileItsCRDsArrive(t *testing.T) {
+	w := newWorld(t, divide+followAll, 6, "a", "b")
+	w.decide()
+	w.member("a").Annotations = map[string]string{health.ReplacementAnnotation: health.ReplacementSettling}
+	w.member("a").Status.APIResourceTypes[0].Kind = "Other"
+	w.expect(placed{"a": 3, "b": 3})
+	w.member("a").Annotations = nil
+	w.expect(placed{"b": 6})
 }
 
 func TestWhatMovesNothingWritesNothing(t *testing.T) {

@@ -14,6 +14,8 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/health"
+	"github.com/flotilla-sh/flotilla/controllers/placement/record"
 	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
@@ -253,6 +255,16 @@ func TestClaimsThatAreNotKnownAreNotTakenForNone(t *testing.T) {
 	assert.Contains(t, h.message(schedulingv1alpha1.PlacementScheduled), "until the hub can list its volume claims")
 	h.claimsState = decide.ClaimsCurrent
 	h.expect(0, "Bound eu b", "-a b")
+}
+
+func TestAReplacedMembersClaimsAreForgottenThoughItHidesItsOwn(t *testing.T) {
+	h := withData(t)
+	h.claimsState = decide.ClaimsForbidden
+	h.expect(0, "Bound eu a", "a")
+	require.NotNil(t, record.Of(h.Namespaces[0])["a"].Claims)
+	named(h.Members, "a").Annotations = map[string]string{health.ReplacementAnnotation: health.ReplacementSettling}
+	h.expect(0, "Bound eu a", "a")
+	assert.Nil(t, record.Of(h.Namespaces[0])["a"].Claims)
 }
 
 func TestWhereClaimsCannotBeSeenOnlyANamespaceThatNamesOneStays(t *testing.T) {
