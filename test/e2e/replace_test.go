@@ -78,6 +78,7 @@ func TestAClusterAtAMembersAddressGetsNothingUntilItReplacesTheOld(t *testing.T)
 	isKept := a.markMember("oslo")
 	a.apply(appPolicy("Duplicate"), appConfigMap("settings", "first"))
 	awaitSettings(a.siteSpot(old), "first")
+	a.awaitAllPropagated()
 
 	t.Log("the swap breaks no connection and no watch, and the new cluster takes any credentials")
 	target, err := url.Parse(rebuilt.config.Host)
