@@ -96,6 +96,8 @@ func TestToolsDoNotWaitForMembersThatAreBehind(t *testing.T) {
 	}
 	a.awaitIdle()
 	before := stored()
+	// A slow start must not count as an outage.
+	f.Options.UnreadyAfter = fleet.Patience
 	f.Restart(t)
 	a.apply(appDeployment("later", 1, ""))
 	awaitObject(a.spot, "later", isRolledOut)

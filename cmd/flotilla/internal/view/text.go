@@ -220,6 +220,9 @@ func workloadRows(f *overview.Fleet) [][]string {
 		var well, others []string
 		for _, c := range w.Copies {
 			cell := copyCell(c)
+			if c.Outdated && !c.Stale {
+				cell += " behind"
+			}
 			switch {
 			case grid:
 				row[4+slices.IndexFunc(f.Members, func(m overview.Member) bool { return m.Name == c.Member })] = cell
@@ -255,8 +258,6 @@ func copyCell(c overview.Copy) string {
 		cell += " leaving"
 	} else if c.Frozen && !c.Stale {
 		cell += " frozen"
-	} else if c.Outdated && !c.Stale {
-		cell += " behind"
 	}
 	return cell
 }
