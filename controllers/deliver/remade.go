@@ -69,12 +69,10 @@ func (s *session) passOn(ctx context.Context, t task, live *unstructured.Unstruc
 	// The federated object of an earlier source is still on its way out.
 	outdated := federated != nil && resource.SourceUID(federated) != uid
 	switch {
-	case uid == "" || outdated:
+	case uid == "" || outdated || undecided:
 		return &outcome{after: remadePoll}, nil
 	case t.ref.GroupKind == resource.PVCKind || t.ref.GroupKind == resource.PVKind:
 		return new(s.keepData(ctx, t, live, uid)), nil
-	case undecided:
-		return &outcome{after: remadePoll}, nil
 	}
 
 	successor := s.successor(t)

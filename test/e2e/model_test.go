@@ -3,7 +3,6 @@ package e2e
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -66,16 +65,12 @@ func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 	}
 	a.apply(appPolicy("Duplicate", 1), divided, web())
 
-	// A name is used once: a source whose member is away stays, terminating, until it returns.
-	someName := func(step int) string {
-		names := append(slices.Sorted(maps.Keys(m.values)), fmt.Sprint("new-", step))
-		return names[random.IntN(len(names))]
-	}
+	someName := func() string { return fmt.Sprint("name-", random.IntN(8)) }
 	outages, restarts := 0, 0
 	for step := range *modelSteps {
 		switch roll := random.IntN(100); {
 		case roll < 40:
-			name := someName(step)
+			name := someName()
 			m.values[name], m.labelled[name] = fmt.Sprint(step), random.IntN(2) == 0
 			manifest := appConfigMap(name, m.values[name])
 			if !m.labelled[name] {
@@ -83,7 +78,7 @@ func TestMembersEndUpAsAskedWhateverHappensOnTheWay(t *testing.T) {
 			}
 			a.apply(manifest)
 		case roll < 48:
-			name := someName(step)
+			name := someName()
 			delete(m.values, name)
 			require.NoError(t, client.IgnoreNotFound(a.client.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: a.namespace, Name: name}})))
 		case roll < 60:
