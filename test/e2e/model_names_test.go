@@ -245,13 +245,17 @@ func TestMembersEndUpAsAskedWhenNamesAreDeletedAndUsedAgain(t *testing.T) {
 
 	// The kinds of step are dealt in fixed shares, so that no seed leaves one out.
 	round := slices.Concat(slices.Repeat([]string{"replace"}, 16), slices.Repeat([]string{"create", "delete", "replace namespace"}, 4),
-		slices.Repeat([]string{"pause", "return", "audited return"}, 2), []string{"pause", "stop", "stop", "delete namespace", "restart", "restart"})
+		slices.Repeat([]string{"stop", "return", "audited return"}, 2), []string{"pause", "pause", "audited return", "delete namespace", "restart", "restart"})
 	steps := slices.Repeat(round, max(1, *modelSteps/2/len(round)))
 	random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
 	for _, step := range steps {
 		namespace, lot, member := chainNamespaces[random.IntN(len(chainNamespaces))], lots[random.IntN(len(lots))], estateMembers[random.IntN(3)]
 		if away := slices.Sorted(maps.Keys(c.away)); strings.HasSuffix(step, "return") && len(away) > 0 {
 			member = away[random.IntN(len(away))]
+		} else if len(away) == 0 {
+			// Most steps are to meet a member that is behind.
+			t.Log("pause", member)
+			c.leave(member, true)
 		}
 		t.Log(step, namespace, lot, member)
 		switch step {

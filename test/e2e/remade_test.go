@@ -44,7 +44,9 @@ func TestAMemberThatMissedAReinstallKeepsWhatItCanAndAllItsData(t *testing.T) {
 	install := func(stamp, accessMode string) {
 		a.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: NS, labels: {stamp: `+stamp+`, flotilla.sh/propagation-policy: all}}}`,
 			`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: `+crd+`, labels: {stamp: `+stamp+`}}, spec: {group: example.com, scope: Namespaced,
-				names: {kind: Widget, plural: widgets}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`)
+				names: {kind: Widget, plural: widgets}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`,
+			`{apiVersion: core.kubeadmiral.io/v1alpha1, kind: FederatedTypeConfig, metadata: {name: `+crd+`},
+				spec: {sourceType: {group: example.com, version: v1, kind: Widget, pluralName: widgets, scope: Namespaced}}}`)
 		for name, text := range goods {
 			shape := map[bool]string{true: "same", false: stamp}[name == "deployment/web"]
 			if name == "claim/data" {
