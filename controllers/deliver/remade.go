@@ -71,7 +71,7 @@ func (s *session) passOn(ctx context.Context, t task, live *unstructured.Unstruc
 	switch {
 	case uid == "" || outdated || undecided:
 		return &outcome{after: remadePoll}, nil
-	case t.ref.GroupKind == resource.PVCKind || t.ref.GroupKind == resource.PVKind:
+	case slices.Contains(dataKinds, t.ref.GroupKind):
 		return new(s.keepData(ctx, t, live, uid)), nil
 	}
 
@@ -117,16 +117,24 @@ func claimsUsed(t task, workload *unstructured.Unstructured) []resource.Ref {
 
 // keepData makes a claim or a volume the copy of a new source, by its annotations alone, since the member may refuse the rest.
 func (s *session) keepData(ctx context.Context, t task, live *unstructured.Unstructured, source types.UID) outcome {
-	live.SetAnnotations(labels.Merge(live.GetAnnotations(), labels.Set{
-		keptDataAnnotation: live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation], corev1alpha1.SourceUIDAnnotation: string(source),
-	}))
-	if _, err := t.client.Update(ctx, live, metav1.UpdateOptions{FieldManager: resource.FieldManager}); err != nil {
+	wanted := live.DeepCopy()
+	wanted.SetAnnotations(labels.Merge(live.GetAnnotations(), labels.Set{corev1alpha1.SourceUIDAnnotation: string(source)}))
+	s.noteKeptData(t, live, wanted)
+	if _, err := t.client.Update(ctx, wanted, metav1.UpdateOptions{FieldManager: resource.FieldManager}); err != nil {
 		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, err)
 	}
 	regarding := sourceReference(t)
 	regarding.UID = source
 	s.eventOn(regarding, t, corev1.EventTypeWarning, health.ReasonDataKept, "Keep", "It was deleted and made again while %s was behind. Its copy there still holds the old data.", t.Member)
 	return gone
+}
+
+// noteKeptData marks wanted if it gives a deleted claim or volume to another source. An owed Job's need may do so ahead of the order.
+func (s *session) noteKeptData(t task, live, wanted *unstructured.Unstructured) {
+	was := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation]
+	if slices.Contains(dataKinds, t.ref.GroupKind) && was != wanted.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] && len(s.pendingOrders(t.ref)) > 0 {
+		wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{keptDataAnnotation: was}))
+	}
 }
 
 // keptDataNotice says that a copy holds the data of a deleted source. It is empty for any other.

@@ -89,6 +89,7 @@ func (s *session) merge(t task, live *unstructured.Unstructured) (*unstructured.
 	if !t.Owns(live) {
 		t.MarkAdopted(wanted)
 	}
+	s.noteKeptData(t, live, wanted)
 	// A Job that was adopted lacks the finalizer, so its ttlSecondsAfterFinished could remove it before the hub has its result.
 	if t.ref.GroupKind == resource.JobKind && !s.finished(t) {
 		controllerutil.AddFinalizer(wanted, corev1alpha1.RetainTerminatingObjectFinalizer)
