@@ -35,7 +35,7 @@ type progress struct {
 	source types.UID
 	// late says that the member has been behind since the order was given, or may have been.
 	late bool
-	// yields says that the copy is left for a new object of the same name to be written over; refused, that the member has refused that.
+	// yields says that the copy is left to a new object or to another order; refused, that the member has refused to have it written over.
 	yields, refused bool
 	firstTried      time.Time
 }

@@ -195,6 +195,14 @@ func TestARemovalTakesOnlyWhatItIsFor(t *testing.T) {
 			l.dropFederated()
 			return l.order(l.uid, fleetv1alpha1.RemovalMember{})
 		}},
+		"an order for a later source, when the earlier order is dropped as needless": {goes: true, order: func(l *life) *fleetv1alpha1.Removal {
+			l.members["oslo"].Intercept(memory.Refuse("deployments", "delete"))
+			first, later := l.delete(fleetv1alpha1.RemovalMember{Behind: true}), l.order("later", fleetv1alpha1.RemovalMember{Behind: true})
+			require.NoError(l.t, l.Client.Delete(l.t.Context(), first))
+			memory.Pass(time.Second)
+			l.members["oslo"].Intercept(nil)
+			return later
+		}},
 		"an order whose type config has gone": {goes: true, order: func(l *life) *fleetv1alpha1.Removal {
 			memory.Delete[corev1alpha1.FederatedTypeConfig](l.Cluster, "deployments.apps")
 			return l.delete(fleetv1alpha1.RemovalMember{})

@@ -27,7 +27,7 @@ type outcome struct {
 	blocker *blocker
 	// noticed has a message, or none, for each reason of a notice that the attempt has looked for.
 	noticed map[string]string
-	// yields says that a removal leaves its copy for a new object to be written over.
+	// yields says that a removal leaves its copy for a new object to be written over, or to another removal.
 	yields bool
 }
 

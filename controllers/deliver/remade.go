@@ -50,16 +50,28 @@ func (s *session) successor(t task) corev1alpha1.GenericFederatedObject {
 	return federated
 }
 
-// ofAnotherSource reports whether a copy is not a task's order to take: it is that of a later source, or has an order of its own.
-// Any other is taken, since the order for an earlier source of the name may have been dropped for this one.
-func (s *session) ofAnotherSource(t task, live metav1.Object) bool {
-	uid := types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
-	if uid == resource.SourceUID(t.Federated) {
-		return false
-	}
-	federated, source := s.Catalog.Federated(t.ref), s.Catalog.Stored(t.ref)
+// ofLaterSource reports whether a copy is that of the object which now has the name of a task's deleted one.
+func (s *session) ofLaterSource(t task, live metav1.Object) bool {
+	uid, federated, source := sourceOf(live), s.Catalog.Federated(t.ref), s.Catalog.Stored(t.ref)
 	living := (federated != nil && resource.SourceUID(federated) == uid) || (source != nil && source.UID == uid)
-	return living || slices.ContainsFunc(s.pendingOrders(t.ref), func(o order) bool { return o.Spec.Object.UID == uid })
+	return living && uid != resource.SourceUID(t.Federated)
+}
+
+// ofAnotherOrder reports whether a copy is that of another deleted object, which has an order of its own. That order may
+// yet be dropped as needless, so the task's is not done until the copy has gone, and takes a copy that no order names.
+func (s *session) ofAnotherOrder(t task, live metav1.Object) bool {
+	return slices.ContainsFunc(s.pendingOrders(t.ref), func(o order) bool { return o.Spec.Object.UID == sourceOf(live) && o.Name != t.order.Name })
+}
+
+func sourceOf(live metav1.Object) types.UID {
+	return types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
+}
+
+// yielding is the outcome of an order that leaves its copy to something else, and does not hold up the name's federated object.
+func yielding(message string) outcome {
+	o := resultOf(corev1alpha1.WaitingForRemoval, message)
+	o.yields = true
+	return o
 }
 
 // passOn gives the copy of a deleted object to the one that was made in its place. It returns nil if the copy has to go.
@@ -71,7 +83,7 @@ func (s *session) passOn(ctx context.Context, t task, live *unstructured.Unstruc
 	switch {
 	case uid == "" || outdated || undecided:
 		return &outcome{after: remadePoll}, nil
-	case slices.Contains(dataKinds, t.ref.GroupKind):
+	case isStorage(t.ref):
 		return new(s.keepData(ctx, t, live, uid)), nil
 	}
 
@@ -85,9 +97,7 @@ func (s *session) passOn(ctx context.Context, t task, live *unstructured.Unstruc
 	if holds, err := s.holdsDeletedClaim(ctx, t, live); holds || err != nil {
 		return nil, err
 	}
-	o := resultOf(corev1alpha1.WaitingForRemoval, "A new object of this name is being written over it.")
-	o.yields = true
-	return &o, nil
+	return new(yielding("A new object of this name is being written over it.")), nil
 }
 
 // holdsDeletedClaim reports whether a workload's pods use a claim that is being deleted, and so would keep it terminating for as long as they run.
@@ -115,6 +125,10 @@ func claimsUsed(t task, workload *unstructured.Unstructured) []resource.Ref {
 	return slices.DeleteFunc(used, func(ref resource.Ref) bool { return ref.GroupKind != resource.PVCKind })
 }
 
+func isStorage(ref resource.Ref) bool {
+	return ref.GroupKind == resource.PVCKind || ref.GroupKind == resource.PVKind
+}
+
 // keepData makes a claim or a volume the copy of a new source, by its annotations alone, since the member may refuse the rest.
 func (s *session) keepData(ctx context.Context, t task, live *unstructured.Unstructured, source types.UID) outcome {
 	wanted := live.DeepCopy()
@@ -131,9 +145,8 @@ func (s *session) keepData(ctx context.Context, t task, live *unstructured.Unstr
 
 // noteKeptData marks wanted if it gives a deleted claim or volume to another source. An owed Job's need may do so ahead of the order.
 func (s *session) noteKeptData(t task, live, wanted *unstructured.Unstructured) {
-	was := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation]
-	if slices.Contains(dataKinds, t.ref.GroupKind) && was != wanted.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] && len(s.pendingOrders(t.ref)) > 0 {
-		wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{keptDataAnnotation: was}))
+	if isStorage(t.ref) && sourceOf(live) != sourceOf(wanted) && len(s.pendingOrders(t.ref)) > 0 {
+		wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{keptDataAnnotation: string(sourceOf(live))}))
 	}
 }
 

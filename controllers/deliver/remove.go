@@ -71,8 +71,10 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		return gone
 	case err != nil:
 		return failed(corev1alpha1.RetrievalFailed, corev1alpha1.DeletionTimedOut, err)
-	case !t.Owns(live), t.order != nil && s.ofAnotherSource(t, live):
+	case !t.Owns(live), t.order != nil && s.ofLaterSource(t, live):
 		return gone
+	case t.order != nil && s.ofAnotherOrder(t, live):
+		return yielding("The copy there is that of another deleted object of this name, whose removal comes first.")
 	case live.GetLabels()[corev1alpha1.ManagedLabel] != "true":
 		s.noteKept(t.ref) // It has been released already.
 		return gone
