@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	volumecommon "k8s.io/kubernetes/pkg/controller/volume/common"
 	"k8s.io/kubernetes/pkg/serviceaccount"
 
 	"github.com/flotilla-sh/flotilla/storage/logfilter"
@@ -52,6 +53,10 @@ type trigger struct {
 func Start(ctx context.Context, c Cluster, running *sync.WaitGroup) error {
 	// These controllers' errors are about what users put in the sandbox, are retried, and show there as events.
 	ctx = logr.NewContext(ctx, logfilter.Debug(c.Log))
+	// The volume controllers start at the same moment. Each adds this index if it is missing, and one that loses that race fails.
+	if err := volumecommon.AddPodPVCIndexerIfNotPresent(c.Informers.Core().V1().Pods().Informer().GetIndexer()); err != nil {
+		return fmt.Errorf("index pods by their volume claims: %w", err)
+	}
 	var runs []runFunc
 	// A controller shuts its queues down only when it runs, so each one that was built is run.
 	defer func() {
