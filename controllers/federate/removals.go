@@ -101,7 +101,7 @@ func (p progress) next() *fleetv1alpha1.Removal {
 			continue
 		}
 		pending, busy = append(pending, order), busy || !behind
-		if status, waits := p.statusOf(order.Cluster, seen, behind); waits {
+		if status, waits := p.statusOf(member, seen, behind); waits {
 			next.Status.Members = append(next.Status.Members, status)
 		}
 	}
@@ -126,12 +126,15 @@ func (p progress) superseded(order fleetv1alpha1.RemovalMember, member *corev1al
 }
 
 // statusOf says what a member waits for. What is stored stands until the member says otherwise, so a restart writes nothing.
-func (p progress) statusOf(member string, seen deliver.CopyState, behind bool) (status fleetv1alpha1.MemberStatus, waits bool) {
+func (p progress) statusOf(cluster *corev1alpha1.FederatedCluster, seen deliver.CopyState, behind bool) (status fleetv1alpha1.MemberStatus, waits bool) {
+	member := cluster.Name
 	switch {
 	case p.slow && !behind && seen.Blocked:
 		return fleetv1alpha1.MemberStatus{Cluster: member, Reason: health.ReasonRemovalBlocked, Message: seen.Message}, true
 	case p.slow && !behind && seen.Status != "":
 		return fleetv1alpha1.MemberStatus{Cluster: member, Reason: string(seen.Status), Message: seen.Message}, true
+	case health.JustReplaced(cluster):
+		return status, false
 	}
 	if i := slices.IndexFunc(p.removal.Status.Members, func(s fleetv1alpha1.MemberStatus) bool { return s.Cluster == member }); i >= 0 {
 		return p.removal.Status.Members[i], true

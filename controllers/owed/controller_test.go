@@ -17,6 +17,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/test/memory"
 )
 
@@ -199,6 +200,20 @@ func TestARestartWritesNothingAndForgetsNoState(t *testing.T) {
 		s.reports("oslo", "seed", fleetv1alpha1.RunWaiting)
 		s.expect("migrate finished: oslo=Failed", "seed: oslo=Complete")
 		assert.Equal(t, writes, s.Writes())
+	})
+}
+
+func TestAReplacedMemberOwesWhatItsOldClusterFailed(t *testing.T) {
+	inShop(t, func(s *shop) {
+		s.missed("migrate", migrate)
+		s.reports("oslo", "migrate", fleetv1alpha1.RunFailed)
+		s.stop()
+		s.start()
+		memory.Edit(s.Cluster, "oslo", func(member *corev1alpha1.FederatedCluster) {
+			member.Annotations = map[string]string{health.ReplacementAnnotation: health.ReplacementSettling}
+		})
+		memory.Pass(time.Minute)
+		s.expect("migrate finished: oslo")
 	})
 }
 

@@ -274,8 +274,10 @@ func (l ledger) isMember(debt fleetv1alpha1.OwingMember) bool {
 
 // state is how a member's run stands. The stored state holds while the member is silent, and for good once it is Complete.
 func (l ledger) state(owed *fleetv1alpha1.OwedJob, member string) (state fleetv1alpha1.MemberStatus) {
+	// A new cluster starts afresh the runs that the member's old one left unfinished.
+	replaced := slices.ContainsFunc(l.members, func(m *corev1alpha1.FederatedCluster) bool { return m.Name == member && health.JustReplaced(m) })
 	for _, stored := range owed.Status.Members {
-		if stored.Cluster == member {
+		if stored.Cluster == member && (!replaced || stored.Reason == fleetv1alpha1.RunComplete) {
 			state = stored
 		}
 	}
