@@ -10,13 +10,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 // lookalikes are real keys of the hub's or KubeAdmiral's that are near one which users write.
 var lookalikes = []string{
-	corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, "kubeadmiral.io/scheduling-triggers", Behind,
+	corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, "kubeadmiral.io/scheduling-triggers", Behind, health.ReplacementAnnotation,
 	corev1alpha1.InternalOrphanAnnotation, corev1alpha1.InternalConflictResolutionAnnotation, corev1alpha1.InternalClustersToAdoptAnnotation,
 }
 

@@ -227,7 +227,10 @@ func TestAnAgentReplacesAMemberOnce(t *testing.T) {
 
 	t.Log("a direct join gives the member its earlier cluster back, and keeps a pause")
 	joinCLI(t, f, "pause", name).Must(t)
-	assert.Contains(t, joinCommand(t, f, name, first.config).With("--replace").Must(t), "It is still paused")
+	joined, err := joinCommand(t, f, name, first.config).With("--replace").Run(ctx)
+	require.NoError(t, err)
+	assert.Contains(t, joined.Stdout, "It is still paused")
+	assert.Empty(t, joined.Stderr)
 	require.NoError(t, successor.Wait(ctx))
 	awaitAbsent[corev1.Secret](spot{t, a.siteSpot(first).client, access.Namespace}, access.AgentName)
 	awaitSettings(a.siteSpot(first), "first")
