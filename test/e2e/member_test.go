@@ -174,6 +174,12 @@ data: {value: %s}`, value))
 
 	t.Run("nothing is written at rest or on restart", func(t *testing.T) {
 		ready(t, "lima")
+		// A rejected token can turn ServicesReady false, until the next session has listed. A delivery shows that this has begun.
+		put(t, "at-rest")
+		holds(t, oslo, "at-rest")
+		awaitObject(spot{t, f.Client, ""}, "oslo", func(c *assert.CollectT, cluster *corev1alpha1.FederatedCluster) {
+			assert.Equal(c, corev1.ConditionTrue, cluster.Condition("ServicesReady").Status)
+		})
 		before := ready(t, "oslo")
 		var probes, writes atomic.Int64
 		require.NoError(t, f.Hub.Close())
