@@ -258,7 +258,7 @@ func (s *session) awaitStart(d debt, r *run, owing owing) (_ outcome, ready bool
 	}
 	if before := owing.JobBefore(d.job(r.state)); before != nil {
 		r.waitingSince = time.Time{}
-		return waiting(corev1alpha1.WaitingForTurn, "It waits for "+describeTurn(d.Namespace, d.Cluster, *before), heldPoll), false
+		return waiting(corev1alpha1.WaitingForTurn, waitsFor(*before), heldPoll), false
 	}
 	if r.state == turn.Suspended {
 		return s.awaitNeed(resource.Ref{GroupKind: resource.NamespaceKind, Name: d.Namespace})
@@ -347,20 +347,27 @@ func runCommand(verb string, job resource.Ref, member string) string {
 	return fmt.Sprintf(`"flotilla %s %s --member %s"`, verb, job.Argument(), member)
 }
 
-// concludeOwed publishes how the hub's present object of a task's name stands. If the task was about another version, that object waits.
+// concludeOwed publishes how a task's name stands. Its Removals wait, and so does the hub's present object if the task was about another version.
 func (s *session) concludeOwed(ctx context.Context, t task, o outcome) (time.Duration, error) {
 	if errors.Is(o.err, member.ErrPaused) {
 		o = awaitingResume(t.Member, false)
+	}
+	held := func(remove bool) Result {
+		if s.isPaused() {
+			return awaitingResume(t.Member, remove).Result
+		}
+		return resultOf(corev1alpha1.WaitingForTurn, "It waits for the run of a Job that the member owes.").Result
+	}
+	for _, removal := range s.pendingOrders(t.ref) {
+		removal.Result = held(true)
+		s.noteProgress(removal, t.priority)
 	}
 	present := s.Catalog.Federated(t.ref)
 	if !s.involved(present) {
 		return o.after, queue.Reported(o.err)
 	}
 	if present.GetUID() != t.Federated.GetUID() && o.Status != "" {
-		t.Federated, o.Result, o.noticed = present, resultOf(corev1alpha1.WaitingForTurn, "It waits for the run of a Job that the member owes.").Result, nil
-		if s.isPaused() {
-			o.Result = awaitingResume(t.Member, !s.delivers(present)).Result
-		}
+		t.Federated, o.Result, o.noticed = present, held(!s.delivers(present)), nil
 	}
 	if o.Status == corev1alpha1.WaitingForTurn {
 		s.catchUp.settled.Delete(t.ref.Namespace)

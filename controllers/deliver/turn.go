@@ -133,7 +133,7 @@ func (s *session) awaitTurnToReplace(ctx context.Context, t task, successor core
 // waitingForJob is tried again when a Job's state or place changes.
 func (s *session) waitingForJob(namespace string, job turn.Job, remove bool) *outcome {
 	s.catchUp.settled.Delete(namespace)
-	o := resultOf(corev1alpha1.WaitingForTurn, "It waits for "+describeTurn(namespace, s.member.Name, job))
+	o := resultOf(corev1alpha1.WaitingForTurn, waitsFor(job))
 	if s.isPaused() {
 		o = awaitingResume(s.member.Name, remove)
 	}
@@ -141,12 +141,11 @@ func (s *session) waitingForJob(namespace string, job turn.Job, remove bool) *ou
 	return &o
 }
 
-func describeTurn(namespace, member string, job turn.Job) string {
-	ref := resource.Ref{GroupKind: resource.JobKind, Namespace: namespace, Name: job.Name}
+func waitsFor(job turn.Job) string {
 	if job.State == turn.Failed {
-		return fmt.Sprintf("%s, which the member owes and which has failed there. %s", ref.KindName(), retryOrSkip(ref, member))
+		return fmt.Sprintf("It waits for job/%s, which has failed there and must be retried or skipped.", job.Name)
 	}
-	return ref.KindName() + ", which the member missed and runs first."
+	return fmt.Sprintf("It waits for job/%s, which the member has missed and runs first.", job.Name)
 }
 
 // wasLastSent reports whether the member has had this version of a copy, so that writing it again only repairs it.

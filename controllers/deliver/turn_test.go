@@ -294,7 +294,7 @@ func TestAFailedJobHoldsTheWorkloadsUntil(t *testing.T) {
 				assert.Equal(t, fleetv1alpha1.MemberStatus{Cluster: "oslo", Reason: fleetv1alpha1.RunFailed, Message: "It failed in oslo: Job has reached the specified backoff limit. " +
 					`The namespace's workloads stay as they were there. Run it again with "flotilla retry job/migrate -n shop --member oslo", ` +
 					`or go on without it with "flotilla skip job/migrate -n shop --member oslo".`}, a.run(owed))
-				assert.Contains(t, web.state().Message, "flotilla retry")
+				assert.Contains(t, web.state().Message, "job/migrate, which has failed")
 
 				wayOut(t, a, migrate, owed)
 				assert.Equal(t, "v2", web.version())
@@ -365,9 +365,10 @@ func TestAMigrationFindsItsDatabaseAndItsNamespace(t *testing.T) {
 		a.owe(migrate, "")
 		a.edit(web, "v2")
 		a.comeBack()
-		assert.Equal(t, "create namespaces, create deployments", a.written())
+		// A create is repeated if the cache has yet to show it.
+		assert.Regexp(t, "^create namespaces(, create deployments)+$", a.written())
 		assert.NotNil(t, namespace.live())
-		assert.Equal(t, "v1", db.version())
+		assert.Equal(t, []string{"v1", ""}, []string{db.version(), web.version()})
 
 		a.rollOut("db")
 		assert.Equal(t, "create jobs", a.written())
@@ -512,7 +513,7 @@ func TestNothingOvertakesAnOwedJobThatTheCatalogHasYetToSee(t *testing.T) {
 		close(caughtUp)
 		memory.Pass(2 * time.Second)
 		assert.Equal(t, []string{"v2", "v1"}, []string{migrate.version(), web.version()})
-		assert.False(t, a.deliverer.Removal("oslo", removal).Gone)
+		assert.Equal(t, corev1alpha1.WaitingForTurn, a.deliverer.Removal("oslo", removal).Status)
 	})
 }
 

@@ -86,6 +86,13 @@ func TestWhatIsOwed(t *testing.T) {
 			s.start()
 			s.expect()
 		},
+		"not by a current member that owes only a suspended Job": func(s *shop) {
+			s.add(migrate, everywhere)
+			s.SetReady("oslo", corev1.ConditionTrue)
+			s.reports("oslo", "migrate", fleetv1alpha1.RunSuspended)
+			s.add(job("seed", "", ""), everywhere)
+			s.expect("migrate: oslo=Suspended")
+		},
 		"not under Divide": func(s *shop) {
 			s.add(migrate, everywhere+", decision: {mode: Divide}")
 			s.expect()

@@ -135,7 +135,10 @@ func (l ledger) debtors() (debtors []fleetv1alpha1.OwingMember) {
 			continue
 		}
 		for _, debt := range owed.Spec.Members {
-			if !debt.Skipped && l.state(owed, debt.Cluster).Reason != fleetv1alpha1.RunComplete {
+			// A suspended Job holds up nothing but its own name.
+			state := l.state(owed, debt.Cluster).Reason
+			setAside := state == fleetv1alpha1.RunSuspended && owed.Spec.Job.Name != l.ref.Name
+			if !debt.Skipped && state != fleetv1alpha1.RunComplete && !setAside {
 				owesEarlier.Insert(debt.UID)
 			}
 		}
