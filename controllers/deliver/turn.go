@@ -48,12 +48,14 @@ func (s *session) awaitTurnToWrite(ctx context.Context, t task, hash string, liv
 	}
 	owing := s.owing(t.ref.Namespace)
 	if len(owing.debts) > 0 {
-		if !owing.known {
+		// A Job's turn may have come since this attempt began, and the next one then sends the version that the Job needs.
+		need := s.neededBy(t.ref)
+		if !owing.known || (need != nil && need.kept != nil) {
 			return &outcome{after: turnPoll}
 		}
 		object := s.objectOf(t.Federated)
 		object.Lacking = live == nil
-		if job := owing.BeforeWrite(object); job != nil && s.neededBy(t.ref) == nil {
+		if job := owing.BeforeWrite(object); job != nil && need == nil {
 			return s.waitingForJob(t.ref.Namespace, *job, false)
 		}
 	}
