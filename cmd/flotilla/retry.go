@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -45,7 +46,11 @@ func owedRunCommand(cmd *cobra.Command, act func(context.Context, debts.Hub, deb
 		return nil
 	}
 	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
-		ref, err := hub.FindRef(args[0], hub.namespace)
+		typed := args[0]
+		if typed != "" && !strings.Contains(typed, "/") {
+			typed = "job/" + typed
+		}
+		ref, err := hub.FindRef(typed, hub.namespace)
 		if err != nil {
 			return err
 		}

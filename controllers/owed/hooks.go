@@ -23,6 +23,12 @@ func isHook(job metav1.Object) bool {
 	return job.GetAnnotations()[resource.HelmHookAnnotation] != "" || job.GetAnnotations()[argoHookAnnotation] != ""
 }
 
+// IsDeleteHook reports whether a tool makes a Job only to uninstall something.
+func IsDeleteHook(job metav1.Object) bool {
+	events := append(hookEvents(job, resource.HelmHookAnnotation), hookEvents(job, argoHookAnnotation)...)
+	return len(events) > 0 && !slices.ContainsFunc(events, func(event string) bool { return !isDelete(event) })
+}
+
 // originOf takes the revision of the release that a Job belongs to, or nil if none is on the hub.
 func originOf(job metav1.Object, r *revision) (o origin) {
 	events := hookEvents(job, resource.HelmHookAnnotation)
@@ -36,7 +42,7 @@ func originOf(job metav1.Object, r *revision) (o origin) {
 		return o
 	}
 
-	events = slices.DeleteFunc(events, func(event string) bool { return strings.HasSuffix(event, "delete") || isTest(event) })
+	events = slices.DeleteFunc(events, func(event string) bool { return isDelete(event) || isTest(event) })
 	switch {
 	case len(events) == 0:
 		o.neverOwed = true
@@ -62,7 +68,7 @@ func eventsUnderWay(events []string, status string) []string {
 		case pending:
 			return !strings.HasSuffix(event, "-"+operation)
 		case status == statusUninstalling || status == statusUninstalled:
-			return !strings.HasSuffix(event, "-delete")
+			return !isDelete(event)
 		}
 		return status != statusDeployed || !isTest(event)
 	})
@@ -71,6 +77,8 @@ func eventsUnderWay(events []string, status string) []string {
 	}
 	return matching
 }
+
+func isDelete(event string) bool { return strings.HasSuffix(event, "delete") }
 
 // isTest also accepts "test-success", the event's older name.
 func isTest(event string) bool { return strings.HasPrefix(event, "test") }

@@ -176,7 +176,7 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 	for _, cluster := range c.Catalog.Members() {
 		if a.involves(cluster) {
 			m := c.observe(cluster, ref, federated)
-			m.skipped = skipped.Has(cluster.Name) || c.skipsRun(cluster, ref, federated)
+			m.skipped = skipped.Has(cluster.Name) || c.goesWithout(m, ref, federated)
 			a.members = append(a.members, m)
 		}
 	}

@@ -38,10 +38,17 @@ func (c *Controller) settleJob(ctx context.Context, in rollup.Input) (bool, erro
 	return stored, err
 }
 
-// skipsRun reports whether a user has let a member go on without a Job.
-func (c *Controller) skipsRun(cluster *corev1alpha1.FederatedCluster, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) bool {
-	return ref.GroupKind == resource.JobKind && slices.ContainsFunc(c.Catalog.OwedWith(ref), func(job *fleetv1alpha1.OwedJob) bool {
-		debt, _ := resource.DebtOf(job, cluster)
+// goesWithout reports whether a Job does not wait for a member, although that may be current.
+func (c *Controller) goesWithout(m memberState, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) bool {
+	if ref.GroupKind != resource.JobKind {
+		return false
+	}
+	// An uninstall must not wait for an owed Job that has failed, which it is about to cancel.
+	if m.Status == corev1alpha1.WaitingForTurn && owed.IsDeleteHook(resource.TemplateHead(federated)) {
+		return true
+	}
+	return slices.ContainsFunc(c.Catalog.OwedWith(ref), func(job *fleetv1alpha1.OwedJob) bool {
+		debt, _ := resource.DebtOf(job, m.cluster)
 		return debt.Skipped && job.Spec.Job.UID == resource.SourceUID(federated)
 	})
 }

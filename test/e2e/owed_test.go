@@ -88,12 +88,12 @@ func TestAJobEndsWithoutAMemberThatThenOwesItUntilAUserSkipsIt(t *testing.T) {
 	fleet.Eventually(t, func(c *assert.CollectT) { assert.Contains(c, a.owedJobsByName(c), "seed") })
 
 	// A skipped run keeps nothing waiting, and is not said to have taken place.
-	editor.With("skip", "job/seed", "--member", "member-2").Must(t)
+	editor.With("skip", "seed", "--member", "member-2").Must(t)
 	awaitObject(a.spot, "seed", completesWith(withoutSecond))
 	assert.Contains(t, editor.With("skip", "job/migrate", "--member", "member-2").Must(t), "member-2 no longer owes job/migrate")
 	fleet.Eventually(t, func(c *assert.CollectT) { assert.Empty(c, a.owedJobsByName(c)) })
 	for _, name := range []string{"migrate", "seed", "check"} {
-		a.awaitView("explain job/"+name, `It is complete in 1 of 2 members \(.*\)\. It has ended without member-2, where it is not owed\.`)
+		a.awaitView("explain job/"+name, `It is complete in 1 of 2 members \(.*\)\. It has ended without member-2, where it is not owed\.`, "To see one of its copies")
 	}
 	hasProblems()
 	awaitAbsent[batchv1.Job](a.in(2), "seed")

@@ -24,7 +24,7 @@ func (s state) explainPropagated(ctx context.Context, hub *hubclient.Client, o *
 	var lagging []string
 	for _, c := range w.Copies {
 		copies[c.Member] = c
-		if !c.Stale && c.Health != overview.Healthy && (o.RunsPods || o.HasConditions) && health.Delivery(o.Federated, c.Member).Status == corev1alpha1.ClusterPropagationOK {
+		if !c.Stale && c.Health != overview.Healthy && c.Health != overview.NotRun && (o.RunsPods || o.HasConditions) && health.Delivery(o.Federated, c.Member).Status == corev1alpha1.ClusterPropagationOK {
 			lagging = append(lagging, c.Member)
 		}
 	}
