@@ -161,7 +161,7 @@ func (s *session) putOffCreate(ctx context.Context, t task, hash string, wanted 
 	case s.skipped(t):
 		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It was skipped there."))
 	case resource.RunsOnce(wanted) && s.finished(t):
-		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It has finished on the hub, so it is not started there."))
+		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It has finished on the hub, and is not run again."))
 	// A source that has just been deleted may have finished. Its withdrawal is on the way.
 	case resource.RunsOnce(wanted) && resource.Generated(t.Federated) && s.source(t) == nil:
 		return &outcome{after: time.Second}
