@@ -372,6 +372,20 @@ func TestWhatIsMadeAgainForOtherMembersTakesNoDataFromOneThatWasBehind(t *testin
 	}
 }
 
+func TestAnOrderDoesNotWaitForTheRunThatHasReplacedItsCopy(t *testing.T) {
+	duringAbsence(t, func(t *testing.T, a *absence) {
+		first := a.put("Job", "migrate", "v1")
+		a.comeBack()
+		a.leave()
+		removal := first.delete(fleetv1alpha1.RemovalMember{Behind: true})
+		owed := a.owe(a.put("Job", "migrate", "v2"), "")
+		a.comeBack()
+		memory.Pass(time.Minute)
+		assert.Equal(t, fleetv1alpha1.RunRunning, a.run(owed).Reason)
+		assert.True(t, a.done(removal))
+	})
+}
+
 func TestANamespaceAndAnUnjoinWaitForTheOrdersOfTheirContents(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFleet(t, "oslo")

@@ -359,7 +359,9 @@ func (s *session) concludeOwed(ctx context.Context, t task, o outcome) (time.Dur
 		return resultOf(corev1alpha1.WaitingForTurn, "It waits for the run of a Job that the member owes.").Result
 	}
 	for _, removal := range s.pendingOrders(t.ref) {
-		removal.Result = held(true)
+		if removal.Result = held(true); s.overtakenByRun(removal) {
+			removal.Result = gone.Result
+		}
 		s.noteProgress(removal, t.priority)
 	}
 	present := s.Catalog.Federated(t.ref)

@@ -63,6 +63,17 @@ func (s *session) ofAnotherOrder(t task, live metav1.Object) bool {
 	return slices.ContainsFunc(s.pendingOrders(t.ref), func(o order) bool { return o.Spec.Object.UID == sourceOf(live) && o.Name != t.order.Name })
 }
 
+// overtakenByRun reports whether the run of the hub's present Job has replaced the copy that an order is for, and no earlier
+// Job of that name is still to run. The order must not wait for that run, which may be suspended or have failed.
+func (s *session) overtakenByRun(o order) bool {
+	ref := resource.RemovedRef(o.Removal)
+	source, live := s.Catalog.Stored(ref), s.cached(ref)
+	if ref.GroupKind != resource.JobKind || source == nil || live == nil || live.SourceUID != source.UID || source.UID == o.Spec.Object.UID {
+		return false
+	}
+	return !slices.ContainsFunc(s.debts(ref.Namespace), func(d debt) bool { return d.ref() == ref && d.uid() != source.UID && !d.closed() })
+}
+
 func sourceOf(live metav1.Object) types.UID {
 	return types.UID(live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation])
 }
