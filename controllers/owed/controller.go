@@ -104,6 +104,13 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		}
 	case catalog.Owed:
 		c.queue.Add(queue.Normal, ref)
+		// An uninstall may have been waiting to cancel the one before it.
+		inNamespace := c.catalog.OwedIn(ref.Namespace)
+		for _, owed := range inNamespace {
+			if owed.Spec.Release != nil && isLastOfRelease(owed, inNamespace) {
+				c.queue.Add(queue.Normal, resource.KeptRef(owed.Spec.Job))
+			}
+		}
 	case catalog.Source, catalog.Federated, catalog.Attached:
 		if ref.GroupKind == resource.JobKind {
 			c.queue.AddAfter(batch, change.Priority, ref)

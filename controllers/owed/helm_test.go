@@ -2,6 +2,7 @@ package owed
 
 import (
 	"encoding/base64"
+	"slices"
 	"testing"
 	"time"
 
@@ -68,6 +69,37 @@ func TestUninstallingAReleaseCancelsItsJobs(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnUninstallCancelsFromTheLastJobToTheFirst(t *testing.T) {
+	inShop(t, func(s *shop) {
+		h := helm{s, "Secret", "shop"}
+		h.write(record{version: 1, status: "pending-upgrade", installed: "monday"})
+		const ofRelease = `annotations: {meta.helm.sh/release-name: web, meta.helm.sh/release-namespace: shop}`
+		s.missed("migrate", helmHook("migrate", "post-upgrade"))
+		for _, name := range []string{"schema", "seed", "check"} {
+			s.missed(name, job(name, ofRelease, ""))
+		}
+		s.reports("oslo", "schema", fleetv1alpha1.RunFailed)
+		want := []string{s.latest("migrate").Name, s.latest("check").Name, s.latest("seed").Name, s.latest("schema").Name}
+
+		deleted := make(chan string, 100)
+		s.Intercept(func(r memory.Request) error {
+			if r.Verb == "delete" && r.Resource == "owedjobs" {
+				deleted <- r.Name
+			}
+			return nil
+		})
+		h.purge(1)
+		memory.Pass(time.Second)
+		s.expect()
+		var got []string
+		for len(deleted) > 0 {
+			got = append(got, <-deleted)
+		}
+		// A deletion is repeated if the catalog has yet to show it.
+		assert.Equal(t, want, slices.Compact(got))
+	})
 }
 
 func TestAHookThatOutlivesItsReleaseIsNotOwedAnew(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
@@ -216,7 +217,7 @@ func (l ledger) revise(owed *fleetv1alpha1.OwedJob) *fleetv1alpha1.OwedJob {
 			return nil
 		}
 	}
-	if spec.Release != nil && l.uninstalled.Has(*spec.Release) {
+	if spec.Release != nil && l.uninstalled.Has(*spec.Release) && isLastOfRelease(owed, l.inNamespace) {
 		// Helm leaves a running hook behind. Without these entries it would be owed anew.
 		for i := range spec.Members {
 			spec.Members[i].Skipped = true
@@ -240,6 +241,23 @@ func (l ledger) revise(owed *fleetv1alpha1.OwedJob) *fleetv1alpha1.OwedJob {
 		return nil
 	}
 	return owed
+}
+
+// isLastOfRelease reports whether no Job of the same release is owed after this one. An uninstall
+// cancels from the last to the first, since a member would start a Job once the one before it had gone.
+func isLastOfRelease(owed *fleetv1alpha1.OwedJob, inNamespace []*fleetv1alpha1.OwedJob) bool {
+	return !slices.ContainsFunc(inNamespace, func(other *fleetv1alpha1.OwedJob) bool {
+		open := slices.ContainsFunc(other.Spec.Members, func(debt fleetv1alpha1.OwingMember) bool { return !debt.Skipped })
+		return open && other.Name != owed.Name && ptr.Equal(other.Spec.Release, owed.Spec.Release) && runsAfter(other, owed)
+	})
+}
+
+// runsAfter orders the Jobs of a release by their age, with the post- hooks last.
+func runsAfter(a, b *fleetv1alpha1.OwedJob) bool {
+	if post := a.Spec.Turn == fleetv1alpha1.AfterWorkloads; post != (b.Spec.Turn == fleetv1alpha1.AfterWorkloads) {
+		return post
+	}
+	return cmp.Or(turn.Compare(a.Spec.Made, b.Spec.Made), resource.CompareAge(a, b)) > 0
 }
 
 // otherDebts reports whether a member owes a later Job of this name that has finished, and whether it owes an earlier one.
