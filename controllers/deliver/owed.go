@@ -305,7 +305,7 @@ func (s *session) clearName(ctx context.Context, t task, live *unstructured.Unst
 	return outcome{after: listingPoll}
 }
 
-// statusOf describes a run that has a copy, or had one that failed.
+// statusOf describes a run that has a copy, or had one that failed. A problem names the Job, since it is shown for what waits too.
 func (s *session) statusOf(d debt, state turn.State, live *unstructured.Unstructured, owing owing) fleetv1alpha1.MemberStatus {
 	effect := "Later Jobs and removals in the namespace wait there."
 	if owing.Early(d.uid()) {
@@ -321,18 +321,19 @@ func (s *session) statusOf(d debt, state turn.State, live *unstructured.Unstruct
 		if live != nil {
 			cause = fmt.Sprintf(": %.300s", strings.TrimSuffix(checkJob(live).Message, "."))
 		}
-		return runStatus(fleetv1alpha1.RunFailed, fmt.Sprintf("It failed in %s%s. %s %s", d.Cluster, cause, effect, retryOrSkip(d.ref(), d.Cluster)))
+		return runStatus(fleetv1alpha1.RunFailed, fmt.Sprintf("The owed run of %s failed in %s%s. %s %s", d.ref().KindName(), d.Cluster, cause, effect, retryOrSkip(d.ref(), d.Cluster)))
 	}
 	// A Job that still runs in the other members too may simply be a long one.
 	if time.Since(live.GetCreationTimestamp().Time) >= longRun && (d.Spec.Finished || owing.Early(d.uid())) {
-		return runStatus(RunStalled, fmt.Sprintf("It has run in %s for over %.0f minutes. %s %s", d.Cluster, longRun.Minutes(), effect, retryOrSkip(d.ref(), d.Cluster)))
+		return runStatus(RunStalled, fmt.Sprintf("The owed run of %s in %s has lasted over %.0f minutes. %s %s",
+			d.ref().KindName(), d.Cluster, longRun.Minutes(), effect, retryOrSkip(d.ref(), d.Cluster)))
 	}
 	return runStatus(fleetv1alpha1.RunRunning, "")
 }
 
 func (s *session) blocked(d debt, cause string) fleetv1alpha1.MemberStatus {
-	return runStatus(RunBlocked, fmt.Sprintf("It cannot start in %s, and the hub keeps trying: %s. To go on without it: %s",
-		d.Cluster, strings.TrimSuffix(cause, "."), runCommand("skip", d.ref(), d.Cluster)))
+	return runStatus(RunBlocked, fmt.Sprintf("The owed run of %s cannot start in %s, and the hub keeps trying: %s. To go on without it: %s",
+		d.ref().KindName(), d.Cluster, strings.TrimSuffix(cause, "."), runCommand("skip", d.ref(), d.Cluster)))
 }
 
 func runStatus(reason, message string) fleetv1alpha1.MemberStatus {

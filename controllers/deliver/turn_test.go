@@ -291,7 +291,7 @@ func TestAFailedJobHoldsTheWorkloadsUntil(t *testing.T) {
 				a.comeBack()
 				memory.Pass(time.Hour)
 				assert.Empty(t, a.written())
-				assert.Equal(t, fleetv1alpha1.MemberStatus{Cluster: "oslo", Reason: fleetv1alpha1.RunFailed, Message: "It failed in oslo: Job has reached the specified backoff limit. " +
+				assert.Equal(t, fleetv1alpha1.MemberStatus{Cluster: "oslo", Reason: fleetv1alpha1.RunFailed, Message: "The owed run of job/migrate failed in oslo: Job has reached the specified backoff limit. " +
 					`The namespace's workloads stay as they were there. Run it again with "flotilla retry job/migrate -n shop --member oslo", ` +
 					`or go on without it with "flotilla skip job/migrate -n shop --member oslo".`}, a.run(owed))
 				assert.Contains(t, web.state().Message, "job/migrate, which has failed")

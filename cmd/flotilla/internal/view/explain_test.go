@@ -45,3 +45,11 @@ func TestAnObjectThatAwaitsItsDecisionIsBoundAsTheHubBindsIt(t *testing.T) {
 	e := state{overview.NewState(contents, overview.Polled{}, nil)}.explainUnpropagated(t.Context(), nothingElse{}, overview.Ref{Group: "apps", Kind: "Deployment", Namespace: "shop", Name: "api"}, source, nil)
 	assert.Equal(t, []Note{{"Binding", []string{"ClusterPropagationPolicy everywhere is the default of namespace shop."}}}, e.Notes)
 }
+
+func TestACopyThatAwaitsItsTurnSaysForWhat(t *testing.T) {
+	federated := parse[corev1alpha1.FederatedObject](t, `{
+		spec: {placements: [{controller: other, placement: [{cluster: oslo}]}]},
+		status: {clusters: [{cluster: oslo, status: WaitingForTurn, message: It waits for job/migrate.}]}}`)
+	o := &overview.Object{Federated: federated, Spec: &federated.Spec}
+	assert.Equal(t, "placed by other; the member is catching up: It waits for job/migrate.", state{}.verdict(o, overview.Workload{}, "oslo").Why)
+}

@@ -191,6 +191,8 @@ func (s state) verdict(o *overview.Object, w overview.Workload, member string) V
 		reasons = append(reasons, "its copy is yet to be removed: "+delivery.Message)
 	case withdrawal.Cluster != "":
 		reasons = append(reasons, "its copy is yet to be removed")
+	case delivery.Status == corev1alpha1.WaitingForTurn:
+		reasons = append(reasons, "the member is catching up: "+delivery.Message)
 	case delivery.Status == corev1alpha1.ClusterPropagationOK && delivery.Message != "" && resource.SourceRef(o.Federated).GroupKind == resource.NamespaceKind:
 		reasons = append(reasons, "it is used as it is: "+delivery.Message)
 	case delivery.Status == corev1alpha1.ClusterPropagationOK && health.LacksCopy(o.Federated, member):
