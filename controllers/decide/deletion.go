@@ -57,11 +57,13 @@ func (f *federation) withdrawAll() (object corev1alpha1.GenericFederatedObject, 
 		spec.Withdrawn[i].SourceDeleted, spec.Withdrawn[i].Provisional = true, false
 	}
 	if resource.Generated(object) {
-		switch annotations := object.GetAnnotations(); f.lastOrphanPolicy() {
-		case corev1alpha1.OrphanAll:
-			annotations[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAll
-		case corev1alpha1.OrphanAdopted:
+		annotations, policy := object.GetAnnotations(), f.lastOrphanPolicy()
+		if policy == corev1alpha1.OrphanAdopted {
 			annotations[corev1alpha1.OrphanAnnotation] = corev1alpha1.OrphanAdopted
+		}
+		if policy == corev1alpha1.OrphanAll || f.orphanedDependents() {
+			f.result.OrphansOnlyPods = orphansByDefault(f.ref.GroupKind) && policy != corev1alpha1.OrphanAll && !orphansAll(object)
+			annotations[corev1alpha1.InternalOrphanAnnotation] = corev1alpha1.OrphanAll
 		}
 	}
 	// Followers learn from this object that they are to be left running too, so it waits for them.
@@ -98,17 +100,23 @@ func (f *federation) deletedAt() time.Time {
 
 // lastOrphanPolicy is the orphan policy with which a source was deleted. One that is still terminating may know better than its federated object.
 func (f *federation) lastOrphanPolicy() string {
-	// "kubectl delete --cascade=orphan" has the garbage collector take the owner off, and then the source's finalizer.
-	source := f.deletedSource()
-	switch {
-	case metav1.GetControllerOfNoCopy(f.stored) == nil:
-		return corev1alpha1.OrphanAll
-	case source == nil:
-		return RecordedOrphanPolicy(f.stored)
-	case slices.Contains(source.GetFinalizers(), metav1.FinalizerOrphanDependents):
-		return corev1alpha1.OrphanAll
+	if source := f.deletedSource(); source != nil {
+		return OrphanPolicy(f.ref.GroupKind, source, f.stored)
 	}
-	return OrphanPolicy(f.ref.GroupKind, source, f.stored)
+	return RecordedOrphanPolicy(f.stored)
+}
+
+// orphanedDependents reports whether a source was deleted as "kubectl delete --cascade=orphan" does it.
+// That has the garbage collector take the owner off the federated object, and then the finalizer off the source.
+func (f *federation) orphanedDependents() bool {
+	source := f.deletedSource()
+	return metav1.GetControllerOfNoCopy(f.stored) == nil || (source != nil && slices.Contains(source.GetFinalizers(), metav1.FinalizerOrphanDependents))
+}
+
+// orphansByDefault reports whether Kubernetes orphans a kind's dependents when a deletion names no propagation policy.
+// That is no wish to keep the copies, which would hold the name against the next object.
+func orphansByDefault(kind schema.GroupKind) bool {
+	return kind == resource.JobKind || kind == schema.GroupKind{Kind: "ReplicationController"}
 }
 
 // OrphanPolicy says which copies stay if a source is deleted: all, the adopted ones, or with "" none. An instruction
@@ -140,10 +148,16 @@ func (f *federation) recordOrphanPolicy(object corev1alpha1.GenericFederatedObje
 }
 
 // RemovalFor turns the withdrawals in the Object of a Result that is Deleted into an order that outlives it. It is nil if they name no member.
-func RemovalFor(deleted corev1alpha1.GenericFederatedObject, config *corev1alpha1.FederatedTypeConfig, members []*corev1alpha1.FederatedCluster) *fleetv1alpha1.Removal {
+func RemovalFor(result Result, config *corev1alpha1.FederatedTypeConfig, members []*corev1alpha1.FederatedCluster) *fleetv1alpha1.Removal {
+	deleted := result.Object
+	var annotations map[string]string
+	if result.OrphansOnlyPods {
+		deleted, annotations = clone(deleted), map[string]string{resource.OrphanPodsAnnotation: "true"}
+		delete(deleted.GetAnnotations(), corev1alpha1.InternalOrphanAnnotation)
+	}
 	ref, uid := resource.SourceRef(deleted), resource.SourceUID(deleted)
 	removal := &fleetv1alpha1.Removal{
-		ObjectMeta: metav1.ObjectMeta{Name: resource.ObjectName(ref.Name, config.GVR().Resource+"-"+resource.Digest(uid)[:removalDigits])},
+		ObjectMeta: metav1.ObjectMeta{Name: resource.ObjectName(ref.Name, config.GVR().Resource+"-"+resource.Digest(uid)[:removalDigits]), Annotations: annotations},
 		Spec: fleetv1alpha1.RemovalSpec{
 			Object: fleetv1alpha1.DeletedObject{
 				Group: ref.Group, Version: config.GVR().Version, Kind: ref.Kind, Resource: config.GVR().Resource, Namespace: ref.Namespace, Name: ref.Name, UID: uid,

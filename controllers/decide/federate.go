@@ -25,6 +25,8 @@ type Result struct {
 	Deleted bool
 	// AwaitsFollowers says that a deleted Object must stay until its followers have learnt that they are to be left running.
 	AwaitsFollowers bool
+	// OrphansOnlyPods says that a deleted Object's copies go, and their pods stay. To its followers it is an orphan, since those pods use them.
+	OrphansOnlyPods bool
 	// Deferred lists the changes that the policy does not let cause a new decision.
 	Deferred []string
 	// RecheckAt is when time alone may change the result; zero if never.

@@ -43,7 +43,8 @@ type life struct {
 	object   *unstructured.Unstructured
 	resource schema.GroupVersionResource
 	// uid is that of the latest source.
-	uid types.UID
+	uid                types.UID
+	removalAnnotations map[string]string
 }
 
 func (f *testFleet) lifeOf(manifest string) *life {
@@ -82,7 +83,7 @@ func (l *life) deleteSource() {
 // order stores the Removal for a source.
 func (l *life) order(source types.UID, entry fleetv1alpha1.RemovalMember) *fleetv1alpha1.Removal {
 	entry.Cluster, entry.UID = "oslo", l.Catalog.Member("oslo").UID
-	removal := &fleetv1alpha1.Removal{ObjectMeta: metav1.ObjectMeta{Name: string(source)}, Spec: fleetv1alpha1.RemovalSpec{
+	removal := &fleetv1alpha1.Removal{ObjectMeta: metav1.ObjectMeta{Name: string(source), Annotations: l.removalAnnotations}, Spec: fleetv1alpha1.RemovalSpec{
 		Members: []fleetv1alpha1.RemovalMember{entry},
 		Object: fleetv1alpha1.DeletedObject{
 			Group: l.resource.Group, Version: l.resource.Version, Resource: l.resource.Resource, Kind: l.object.GetKind(),
@@ -303,6 +304,46 @@ func TestAClaimIsKeptBeforeTheHubHasSaidThatItsMemberWasBehind(t *testing.T) {
 				memory.Pass(time.Minute)
 				assert.Empty(t, claim.state().Notices)
 			})
+		})
+	}
+}
+
+func TestAClaimThatIsMadeAgainIsKeptWhileItsKindIsNotListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, "oslo")
+		claim := f.lifeOf(claimManifest).createSource().federate()
+		memory.Delete[corev1alpha1.FederatedTypeConfig](f.Cluster, "persistentvolumeclaims")
+		memory.Pass(time.Second)
+		removal := claim.remake(true)
+		memory.Pass(time.Minute)
+		assert.NotNil(t, claim.live())
+		assert.Contains(t, f.deliverer.Removal("oslo", removal).Message, "It has been made again")
+
+		claim.deleteSource()
+		memory.Pass(time.Minute)
+		assert.Nil(t, claim.live())
+		assert.True(t, f.done(removal))
+	})
+}
+
+func TestAnOrderCanTakeAJobWithoutItsPods(t *testing.T) {
+	for orphanPods, want := range map[string]metav1.DeletionPropagation{"": metav1.DeletePropagationBackground, "true": metav1.DeletePropagationOrphan} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFleet(t, "oslo")
+			job := f.lifeOf(jobManifest).createSource().federate()
+			var options metav1.DeleteOptions
+			f.members["oslo"].Intercept(func(r memory.Request) error {
+				if r.Verb == "delete" {
+					return yaml.Unmarshal(r.Body, &options)
+				}
+				return nil
+			})
+			job.removalAnnotations = map[string]string{resource.OrphanPodsAnnotation: orphanPods}
+			removal := job.delete(fleetv1alpha1.RemovalMember{})
+			memory.Pass(time.Minute)
+			assert.True(t, f.done(removal))
+			assert.Nil(t, job.live())
+			assert.Equal(t, &want, options.PropagationPolicy)
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -39,6 +40,30 @@ func (s *session) remadeAs(t task) types.UID {
 		return source.UID
 	}
 	return ""
+}
+
+// awaitUnlistedSource holds an order that may take data while the name is in use again, but the catalog cannot show that:
+// the kind has no type config, or listing it has failed. It returns nil if the order may go ahead.
+func (s *session) awaitUnlistedSource(ctx context.Context, t task) *outcome {
+	if _, _, listed := s.Catalog.Lookup(t.ref); listed {
+		if s.remadeAs(t) != "" {
+			return &outcome{after: remadePoll} // The catalog has learnt of it while the member was asked.
+		}
+		return nil
+	}
+	// The order has the version in which the source was served, and the type config may name one that is not.
+	deleted := t.order.Spec.Object
+	served := schema.GroupVersionResource{Group: deleted.Group, Version: deleted.Version, Resource: deleted.Resource}
+	source, err := s.Catalog.Dynamic().Resource(served).Namespace(deleted.Namespace).Get(ctx, deleted.Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil
+	case err != nil:
+		return new(deletionFailed(fmt.Errorf("ask the hub whether it has been made again: %w", err)))
+	case source.GetUID() == deleted.UID || source.GetDeletionTimestamp() != nil:
+		return nil
+	}
+	return new(waiting(corev1alpha1.WaitingForRemoval, "It has been made again, so its copy and its data stay until the hub can propagate its kind. Check the kind's type config.", unwatchedPoll))
 }
 
 // successor returns the federated object that has taken the name of a task's deleted one, if this member is to hold its copy.

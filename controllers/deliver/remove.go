@@ -86,6 +86,10 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		} else if instead != nil {
 			return *instead
 		}
+	case why == sourceDeleted && t.order != nil && t.order.late && (isStorage(t.ref) || makesLastingClaims(live)):
+		if instead := s.awaitUnlistedSource(ctx, t); instead != nil {
+			return *instead
+		}
 	}
 
 	switch {
@@ -233,8 +237,12 @@ func (s *session) getInAnyVersion(ctx context.Context, t *task, cluster *corev1a
 }
 
 func deleteCopy(ctx context.Context, t task, live metav1.Object) error {
+	propagation := metav1.DeletePropagationBackground
+	if t.order != nil && resource.OrphansPods(t.order.Removal) {
+		propagation = metav1.DeletePropagationOrphan
+	}
 	return client.IgnoreNotFound(t.client.Delete(ctx, t.ref.Name, metav1.DeleteOptions{
-		Preconditions: metav1.NewUIDPreconditions(string(live.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground),
+		Preconditions: metav1.NewUIDPreconditions(string(live.GetUID())), PropagationPolicy: &propagation,
 	}))
 }
 

@@ -51,7 +51,7 @@ func (c *Controller) confirmSource(ctx context.Context, w *world) (gone bool, er
 	return true, nil
 }
 
-// inDoubt reports whether just one of a source and its federated object, which may be nil, shows signs of a deletion.
+// inDoubt reports whether a source or its federated object, which may be nil, shows signs of a deletion that the catalog cannot confirm.
 func (c *Controller) inDoubt(w *world, federated corev1alpha1.GenericFederatedObject) bool {
 	if federated == nil || !resource.Generated(federated) {
 		return false
@@ -62,7 +62,8 @@ func (c *Controller) inDoubt(w *world, federated corev1alpha1.GenericFederatedOb
 	collected := federated.GetDeletionTimestamp() != nil
 	switch {
 	case w.source == nil || decide.Replaces(w.source, federated):
-		return !collected
+		// Anyone may delete a federated object, so that confirms nothing until the order is stored.
+		return !collected || c.removalOf(federated) == nil
 	case w.source.GetDeletionTimestamp() != nil:
 		return false
 	}
@@ -109,7 +110,7 @@ func (c *Controller) storeDeletion(ctx context.Context, w *world, result decide.
 	// 2. Store the order. Delivery must see it before the federated object goes.
 	w.read(catalog.Removal, w.ref)
 	if result.Object != nil && c.removalOf(federated) == nil {
-		if removal := decide.RemovalFor(result.Object, w.config, w.Members()); removal != nil {
+		if removal := decide.RemovalFor(result, w.config, w.Members()); removal != nil {
 			if err := c.Catalog.AfterWrite(ctx, removal, c.Hub.Create(ctx, removal), func() {}); client.IgnoreAlreadyExists(err) != nil {
 				return fmt.Errorf("the order to remove its copies cannot be stored: %w", err)
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -251,6 +252,13 @@ func TestWhatBecomesARemoval(t *testing.T) {
 		"not a type config that lists another kind": {federated: true, act: func(f *slowFleet) {
 			editType(f, func(kind *corev1alpha1.APIResource) { kind.PluralName = "statefulsets" })
 		}},
+		"not a federated object that is deleted while the type config lists another kind": {federated: true, act: func(f *slowFleet) {
+			editType(f, func(kind *corev1alpha1.APIResource) { kind.PluralName = "statefulsets" })
+			memory.Pass(time.Second)
+			memory.Delete[corev1alpha1.FederatedObject](f.Cluster, webFederated)
+			memory.Pass(time.Second)
+			editType(f, func(kind *corev1alpha1.APIResource) { kind.PluralName = "deployments" })
+		}},
 		"not a type config with a version that is not served": {federated: true, act: func(f *slowFleet) {
 			f.Intercept(func(r memory.Request) error {
 				if r.Version == "v2" {
@@ -325,6 +333,32 @@ func TestAnOrphansFollowersAreLeftRunningToo(t *testing.T) {
 		assert.Equal(t, []corev1alpha1.Withdrawal{{Cluster: "lima", Release: true}, {Cluster: "oslo", Release: true}}, seen)
 		assert.Nil(t, f.federated())
 	})
+}
+
+func TestAJobThatIsDeletedWithoutItsDependentsLeavesOnlyItsPods(t *testing.T) {
+	for policy, wantReleased := range map[string]bool{"": false, corev1alpha1.OrphanAdopted: false, corev1alpha1.OrphanAll: true} {
+		t.Run("orphan="+policy, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f := newSlowFleet(t)
+				f.Create(fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, labels: {%s: main}}}`, corev1alpha1.PropagationPolicyNameLabel))
+				memory.Edit(f.Cluster, "migrate", func(job *batchv1.Job) {
+					job.Finalizers = []string{metav1.FinalizerOrphanDependents}
+					if policy != "" {
+						job.Annotations = map[string]string{corev1alpha1.OrphanAnnotation: policy}
+					}
+				})
+				memory.Pass(time.Second)
+				memory.Delete[batchv1.Job](f.Cluster, "migrate")
+				memory.Pass(time.Second)
+
+				removals := f.Catalog.AllRemovals()
+				require.Len(t, removals, 1)
+				assert.Equal(t, wantReleased, removals[0].Spec.Members[0].Release)
+				assert.Equal(t, !wantReleased, resource.OrphansPods(removals[0]))
+				assert.Equal(t, policy == corev1alpha1.OrphanAdopted, removals[0].Spec.ReleaseAdopted)
+			})
+		})
+	}
 }
 
 func TestARemovalShowsWhatIsLeftAndEndsWithIt(t *testing.T) {

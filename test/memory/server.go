@@ -47,6 +47,7 @@ type Request struct {
 	// Verb is list, watch, get, create, update, patch or delete.
 	Verb, Version, Resource, Name, Subresource string
 	Context                                    context.Context
+	Body                                       []byte
 }
 
 // editor is the field manager of Edit, whose update writes the status too.
@@ -99,9 +100,8 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 		request.Verb = "list"
 	}
 	selector, err := labels.Parse(r.URL.Query().Get("labelSelector"))
-	var body []byte
 	if r.Body != nil && err == nil {
-		body, err = io.ReadAll(r.Body)
+		request.Body, err = io.ReadAll(r.Body)
 	}
 	s.mu.Lock()
 	intercept, epoch := s.intercept, s.epoch
@@ -126,7 +126,7 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 	case request.Verb == "list":
 		reply = s.list(at.resource, selects)
 	default:
-		reply, err = s.serve(request, at, body, r.URL.Query().Get("fieldManager"))
+		reply, err = s.serve(request, at, r.URL.Query().Get("fieldManager"))
 	}
 	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		status := refusal.Status()
@@ -189,7 +189,7 @@ func (s *Server) watch(ctx context.Context, to *io.PipeWriter, from, epoch int, 
 }
 
 // serve handles a request for one object.
-func (s *Server) serve(request Request, at location, body []byte, manager string) (_ *unstructured.Unstructured, err error) {
+func (s *Server) serve(request Request, at location, manager string) (_ *unstructured.Unstructured, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stored, sent, name := s.objects[at], &unstructured.Unstructured{}, schema.GroupResource{Resource: at.resource}
@@ -205,11 +205,11 @@ func (s *Server) serve(request Request, at location, body []byte, manager string
 		return s.store(at, next), nil
 	case request.Verb == "patch":
 		original, _ := stored.MarshalJSON() // It was decoded from JSON.
-		if body, err = jsonpatch.MergePatch(original, body); err != nil {
+		if request.Body, err = jsonpatch.MergePatch(original, request.Body); err != nil {
 			return nil, err
 		}
 	}
-	if err := utiljson.Unmarshal(body, &sent.Object); err != nil {
+	if err := utiljson.Unmarshal(request.Body, &sent.Object); err != nil {
 		return nil, err
 	}
 
