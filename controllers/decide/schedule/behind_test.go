@@ -56,6 +56,10 @@ func TestAMemberThatIsBehind(t *testing.T) {
 			divided := placedWhileAway()
 			divided.policy(divide)
 			divided.expect(placed{"a": 4})
+
+			preferred := placedWhileAway()
+			preferred.policy(duplicate + "maxClusters: 1, placement: [{cluster: b, preferences: {priority: 2}}, {cluster: a, preferences: {priority: 1}}]")
+			preferred.expect(placed{"a": whole})
 		},
 		"keeps a workload that fits nowhere else": func(t *testing.T) {
 			w := newWorld(t, duplicate, 1, "a")

@@ -121,7 +121,9 @@ func (s *selection) cutToMaxClusters() {
 
 // passesOver reports whether a member ranks low for being behind. That must not take its place from one that runs the workload,
 // which only failover may do. With stay, those that hold a place are ranked first anyway.
-func (s *selection) passesOver(m *member) bool { return m.behind && (s.stay || !m.running) }
+func (s *selection) passesOver(m *member) bool {
+	return m.behind && (s.stay || !m.running || slices.Contains(s.Undelivered, m.Name))
+}
 
 func (w *workload) canHoldReplicas(m *member) bool {
 	if !w.divide {
