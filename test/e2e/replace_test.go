@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -25,6 +26,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/member/enroll"
+	"github.com/flotilla-sh/flotilla/controllers/member/join"
 	"github.com/flotilla-sh/flotilla/embed"
 	"github.com/flotilla-sh/flotilla/test/fleet"
 	"github.com/flotilla-sh/flotilla/test/stock"
@@ -249,4 +251,37 @@ func TestAnAgentReplacesAMemberOnce(t *testing.T) {
 	assert.Equal(t, direct.Condition(corev1alpha1.ClusterReady), isKept().Condition(corev1alpha1.ClusterReady))
 	_, secrets := joinRecords(t, f)
 	assert.Empty(t, secrets)
+}
+
+func TestAnAgentOutlastsAReplacementThatIsUndone(t *testing.T) {
+	t.Parallel()
+	ctx, site := t.Context(), newJoinSite(t)
+	f := fleet.Start(t, embed.Options{UnreadyAfter: 2 * time.Second})
+	a := newApp(t, f)
+	inSite := spot{t, a.siteSpot(site).client, access.Namespace}
+	account, _, _ := access.NewAccount()
+	require.NoError(t, inSite.client.Create(ctx, access.NewNamespace()))
+	require.NoError(t, inSite.client.Create(ctx, account))
+	agent := joinCLI(t, f, "agent", "--join", filepath.Join(f.Options.DataDir, "join.kubeconfig"), "--name", "oslo", "--member-kubeconfig", joinKubeconfig(t, site.config)).Background(t)
+	awaitObject(a.clusterWide(), "oslo", func(c *assert.CollectT, cluster *corev1alpha1.FederatedCluster) {
+		assert.True(c, cluster.IsReady())
+		assert.NotEmpty(c, cluster.Annotations[access.ClusterIDAnnotation])
+	})
+	replace := func() error {
+		_, err := join.Join(ctx, join.Client{WithWatch: f.Client}, join.Request{Name: "oslo", Cluster: site.frontConfig(), Replace: true})
+		return err
+	}
+
+	t.Log("the hub cannot dial the cluster, and the agent carries on")
+	site.breakWith(func(w http.ResponseWriter, r *http.Request) bool { return r.URL.Path == "/healthz" && joinDown(w, r) })
+	require.ErrorContains(t, replace(), "The join was undone")
+	a.apply(appPolicy("Duplicate"), appConfigMap("settings", "first"))
+	awaitSettings(a.siteSpot(site), "first")
+	assert.Equal(t, account.UID, awaitObject[corev1.ServiceAccount](inSite, access.AccountName).UID, "a new account would void the token of an agent's pod")
+
+	t.Log("once the hub can, the agent stops")
+	site.breakWith(nil)
+	require.NoError(t, replace())
+	require.NoError(t, agent.Wait(ctx))
+	assert.Contains(t, agent.Stdout(), "The member has been replaced")
 }

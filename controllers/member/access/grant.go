@@ -82,6 +82,24 @@ func Grant(ctx context.Context, config *rest.Config, hubID string) (string, erro
 	return token, nil
 }
 
+// KeepAccount makes Grant use the service account that is there. A new one would void the token of an agent's pod.
+func KeepAccount(ctx context.Context, kube kubernetes.Interface, hubID string) error {
+	accounts := kube.CoreV1().ServiceAccounts(Namespace)
+	account, err := accounts.Get(ctx, AccountName, metav1.GetOptions{})
+	if err != nil || account.Annotations[hubIDAnnotation] == hubID {
+		return client.IgnoreNotFound(err)
+	}
+	// An earlier hub may still hold the Secret's token.
+	if err = kube.CoreV1().Secrets(Namespace).Delete(ctx, AccountName, metav1.DeleteOptions{}); client.IgnoreNotFound(err) == nil {
+		metav1.SetMetaDataAnnotation(&account.ObjectMeta, hubIDAnnotation, hubID)
+		_, err = accounts.Update(ctx, account, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("take over service account %s/%s from the agent: %w", Namespace, AccountName, err)
+	}
+	return nil
+}
+
 func createAccount(ctx context.Context, kube kubernetes.Interface, hubID string) error {
 	account, role, binding := NewAccount()
 	account.Annotations = map[string]string{hubIDAnnotation: hubID}

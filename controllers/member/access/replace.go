@@ -63,6 +63,23 @@ func UndoReplace(member, before *corev1alpha1.FederatedCluster) {
 	}
 }
 
+// FailingCondition returns the condition that says why the hub cannot use a member, or nil. A direct join is undone unless it turns nil.
+func FailingCondition(cluster *corev1alpha1.FederatedCluster) *corev1alpha1.ClusterCondition {
+	if offline := cluster.Condition(corev1alpha1.ClusterOffline); offline != nil && offline.Status == corev1.ConditionTrue {
+		return offline
+	}
+	if cluster.IsReady() {
+		return nil
+	}
+	return cluster.Condition(corev1alpha1.ClusterReady)
+}
+
+// MayBeUndone reports whether a direct join that has replaced a member may yet give it back, since the hub has not found the cluster usable.
+func MayBeUndone(member *corev1alpha1.FederatedCluster) bool {
+	usable := member.Status.ObservedGeneration >= member.Generation && FailingCondition(member) == nil
+	return member.Spec.Connection != corev1alpha1.ConnectionAgent && !usable
+}
+
 // DeleteSecrets deletes from the hub the credentials that joins have stored for a member, except for the Secret in use.
 func DeleteSecrets(ctx context.Context, hub client.Client, member, inUse string) error {
 	var secrets corev1.SecretList

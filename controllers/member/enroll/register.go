@@ -131,8 +131,12 @@ func (s *Server) checkMembership(ctx context.Context, name string, incarnation t
 	if err := s.options.Client.Get(ctx, client.ObjectKey{Name: name}, &cluster); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	switch current := health.Incarnation(&cluster); {
-	case current != incarnation && current != cluster.UID:
+	current := health.Incarnation(&cluster)
+	switch replaced := current != incarnation && current != cluster.UID; {
+	case replaced && access.MayBeUndone(&cluster):
+		// Gone would end the agent, which is the member's again if the join is undone.
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("member %s has been replaced, but the hub cannot use it yet, so that may be undone", name))
+	case replaced:
 		return statusError(http.StatusGone, ReasonReplaced, fmt.Sprintf("member %s has been replaced, and this agent no longer speaks for it", name))
 	case current != incarnation || cluster.Spec.Connection != corev1alpha1.ConnectionAgent:
 		return statusError(http.StatusGone, metav1.StatusReasonGone, fmt.Sprintf("member %s has been unjoined, or no longer uses an agent", name))

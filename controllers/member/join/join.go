@@ -153,7 +153,6 @@ func (a *attempt) check(ctx context.Context) (err error) {
 	case health.IsSandbox(a.before):
 		return fmt.Errorf("the name %s is taken by a sandbox. Choose another name or, to put this cluster in its place, add --replace", a.Name)
 	case a.before.Spec.Connection == corev1alpha1.ConnectionAgent:
-		// Granting the hub its own account takes the agent's away.
 		return fmt.Errorf("the name %s is taken by a member that has an agent. To have the hub dial this cluster in its place, add --replace", a.Name)
 	case a.claim.ClusterID == "" && identity.Claim.UID != a.before.UID && a.before.Spec.APIEndpoint != a.Cluster.Host:
 		// The hub has not yet learned which cluster the name stands for, and nothing says that it is this one.
@@ -187,6 +186,11 @@ func (a *attempt) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if a.replacesOwnAgent() {
+		if err := access.KeepAccount(ctx, a.kube, a.claim.HubID); err != nil {
+			return err
+		}
+	}
 	token, err := access.Grant(ctx, a.Cluster, a.claim.HubID)
 	if err != nil {
 		return err
@@ -209,6 +213,11 @@ func (a *attempt) run(ctx context.Context) error {
 		return err
 	}
 	return a.waitUntilReady(ctx)
+}
+
+// replacesOwnAgent reports whether the cluster is the member already, through an agent that an undo would need.
+func (a *attempt) replacesOwnAgent() bool {
+	return a.replacing && a.before.Spec.Connection == corev1alpha1.ConnectionAgent && a.before.Annotations[access.ClusterIDAnnotation] == a.identity.ClusterID
 }
 
 // update switches an existing member over in one write, unless somebody else has replaced it meanwhile.
@@ -274,7 +283,7 @@ func (a *attempt) waitUntilReady(ctx context.Context) error {
 		if err := a.hub.Get(ctx, client.ObjectKey{Name: a.Name}, cluster); err != nil || cluster.Status.ObservedGeneration < wanted {
 			return false, err
 		}
-		problem := failingCondition(cluster)
+		problem := access.FailingCondition(cluster)
 		switch {
 		case health.Incarnation(cluster) != health.Incarnation(a.after):
 			return false, fmt.Errorf("member %s was replaced while this join ran", a.Name)
@@ -295,16 +304,6 @@ func (a *attempt) waitUntilReady(ctx context.Context) error {
 		return errors.New("the hub has not found the member ready in time. Allow more with --timeout")
 	}
 	return err
-}
-
-func failingCondition(cluster *corev1alpha1.FederatedCluster) *corev1alpha1.ClusterCondition {
-	if offline := cluster.Condition(corev1alpha1.ClusterOffline); offline != nil && offline.Status == corev1.ConditionTrue {
-		return offline
-	}
-	if cluster.IsReady() {
-		return nil
-	}
-	return cluster.Condition(corev1alpha1.ClusterReady)
 }
 
 func (a *attempt) undo(ctx context.Context) error {
