@@ -89,6 +89,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 			kinds.Protection{},
 			h.sandboxes.Admission(),
 			fleet.Admission(),
+			member.KeepIncarnation(),
 			plugin,
 			owed.Admission(),
 			placement.Admission(),

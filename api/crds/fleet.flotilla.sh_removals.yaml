@@ -100,6 +100,10 @@ spec:
                 - uid
                 - version
                 type: object
+              orphanPods:
+                description: Each copy is deleted without its pods, as an orphaning
+                  deletion of a Job does on one cluster.
+                type: boolean
               releaseAdopted:
                 description: Copies that the hub had adopted are left running, no
                   longer managed.

@@ -150,18 +150,18 @@ func (f *federation) recordOrphanPolicy(object corev1alpha1.GenericFederatedObje
 // RemovalFor turns the withdrawals in the Object of a Result that is Deleted into an order that outlives it. It is nil if they name no member.
 func RemovalFor(result Result, config *corev1alpha1.FederatedTypeConfig, members []*corev1alpha1.FederatedCluster) *fleetv1alpha1.Removal {
 	deleted := result.Object
-	var annotations map[string]string
 	if result.OrphansOnlyPods {
-		deleted, annotations = clone(deleted), map[string]string{resource.OrphanPodsAnnotation: "true"}
+		deleted = clone(deleted)
 		delete(deleted.GetAnnotations(), corev1alpha1.InternalOrphanAnnotation)
 	}
 	ref, uid := resource.SourceRef(deleted), resource.SourceUID(deleted)
 	removal := &fleetv1alpha1.Removal{
-		ObjectMeta: metav1.ObjectMeta{Name: resource.ObjectName(ref.Name, config.GVR().Resource+"-"+resource.Digest(uid)[:removalDigits]), Annotations: annotations},
+		ObjectMeta: metav1.ObjectMeta{Name: resource.ObjectName(ref.Name, config.GVR().Resource+"-"+resource.Digest(uid)[:removalDigits])},
 		Spec: fleetv1alpha1.RemovalSpec{
 			Object: fleetv1alpha1.DeletedObject{
 				Group: ref.Group, Version: config.GVR().Version, Kind: ref.Kind, Resource: config.GVR().Resource, Namespace: ref.Namespace, Name: ref.Name, UID: uid,
 			},
+			OrphanPods:     result.OrphansOnlyPods,
 			ReleaseAdopted: effectiveAnnotation(deleted, corev1alpha1.InternalOrphanAnnotation, corev1alpha1.OrphanAnnotation) == corev1alpha1.OrphanAdopted,
 		},
 	}

@@ -43,8 +43,8 @@ type life struct {
 	object   *unstructured.Unstructured
 	resource schema.GroupVersionResource
 	// uid is that of the latest source.
-	uid                types.UID
-	removalAnnotations map[string]string
+	uid         types.UID
+	orphansPods bool
 }
 
 func (f *testFleet) lifeOf(manifest string) *life {
@@ -83,8 +83,8 @@ func (l *life) deleteSource() {
 // order stores the Removal for a source.
 func (l *life) order(source types.UID, entry fleetv1alpha1.RemovalMember) *fleetv1alpha1.Removal {
 	entry.Cluster, entry.UID = "oslo", l.Catalog.Member("oslo").UID
-	removal := &fleetv1alpha1.Removal{ObjectMeta: metav1.ObjectMeta{Name: string(source), Annotations: l.removalAnnotations}, Spec: fleetv1alpha1.RemovalSpec{
-		Members: []fleetv1alpha1.RemovalMember{entry},
+	removal := &fleetv1alpha1.Removal{ObjectMeta: metav1.ObjectMeta{Name: string(source)}, Spec: fleetv1alpha1.RemovalSpec{
+		OrphanPods: l.orphansPods, Members: []fleetv1alpha1.RemovalMember{entry},
 		Object: fleetv1alpha1.DeletedObject{
 			Group: l.resource.Group, Version: l.resource.Version, Resource: l.resource.Resource, Kind: l.object.GetKind(),
 			Namespace: l.object.GetNamespace(), Name: l.object.GetName(), UID: source,
@@ -327,7 +327,7 @@ func TestAClaimThatIsMadeAgainIsKeptWhileItsKindIsNotListed(t *testing.T) {
 }
 
 func TestAnOrderCanTakeAJobWithoutItsPods(t *testing.T) {
-	for orphanPods, want := range map[string]metav1.DeletionPropagation{"": metav1.DeletePropagationBackground, "true": metav1.DeletePropagationOrphan} {
+	for orphanPods, want := range map[bool]metav1.DeletionPropagation{false: metav1.DeletePropagationBackground, true: metav1.DeletePropagationOrphan} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFleet(t, "oslo")
 			job := f.lifeOf(jobManifest).createSource().federate()
@@ -338,7 +338,7 @@ func TestAnOrderCanTakeAJobWithoutItsPods(t *testing.T) {
 				}
 				return nil
 			})
-			job.removalAnnotations = map[string]string{resource.OrphanPodsAnnotation: orphanPods}
+			job.orphansPods = orphanPods
 			removal := job.delete(fleetv1alpha1.RemovalMember{})
 			memory.Pass(time.Minute)
 			assert.True(t, f.done(removal))

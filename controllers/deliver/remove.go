@@ -238,7 +238,7 @@ func (s *session) getInAnyVersion(ctx context.Context, t *task, cluster *corev1a
 
 func deleteCopy(ctx context.Context, t task, live metav1.Object) error {
 	propagation := metav1.DeletePropagationBackground
-	if t.order != nil && resource.OrphansPods(t.order.Removal) {
+	if t.order != nil && t.order.Spec.OrphanPods {
 		propagation = metav1.DeletePropagationOrphan
 	}
 	return client.IgnoreNotFound(t.client.Delete(ctx, t.ref.Name, metav1.DeleteOptions{

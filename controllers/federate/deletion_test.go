@@ -354,7 +354,7 @@ func TestAJobThatIsDeletedWithoutItsDependentsLeavesOnlyItsPods(t *testing.T) {
 				removals := f.Catalog.AllRemovals()
 				require.Len(t, removals, 1)
 				assert.Equal(t, wantReleased, removals[0].Spec.Members[0].Release)
-				assert.Equal(t, !wantReleased, resource.OrphansPods(removals[0]))
+				assert.Equal(t, !wantReleased, removals[0].Spec.OrphanPods)
 				assert.Equal(t, policy == corev1alpha1.OrphanAdopted, removals[0].Spec.ReleaseAdopted)
 			})
 		})

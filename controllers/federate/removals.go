@@ -120,7 +120,7 @@ func (p progress) superseded(order fleetv1alpha1.RemovalMember, member *corev1al
 	}
 	differs := func(other *fleetv1alpha1.Removal) bool {
 		theirs, found := resource.OrderFor(other, member)
-		sparesTheSame := other.Spec.ReleaseAdopted == p.removal.Spec.ReleaseAdopted && resource.OrphansPods(other) == resource.OrphansPods(p.removal)
+		sparesTheSame := other.Spec.ReleaseAdopted == p.removal.Spec.ReleaseAdopted && other.Spec.OrphanPods == p.removal.Spec.OrphanPods
 		return found && (theirs != order || !sparesTheSame)
 	}
 	return order.Behind && slices.ContainsFunc(p.later, hasOrder) && !slices.ContainsFunc(slices.Concat(p.earlier, p.later), differs)

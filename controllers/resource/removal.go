@@ -7,14 +7,6 @@ import (
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 )
 
-// OrphanPodsAnnotation on a Removal has each copy deleted without its pods.
-const OrphanPodsAnnotation = "flotilla.sh/orphan-pods"
-
-// OrphansPods reports whether a removal leaves the pods of the copies running.
-func OrphansPods(removal *fleetv1alpha1.Removal) bool {
-	return removal.Annotations[OrphanPodsAnnotation] == "true"
-}
-
 // RemovedRef names the object whose copies a removal is for.
 func RemovedRef(removal *fleetv1alpha1.Removal) Ref {
 	object := removal.Spec.Object

@@ -204,6 +204,9 @@ func TestAnAgentReplacesAMemberOnce(t *testing.T) {
 	})
 
 	t.Log("every kubeconfig from before is used up, but the agent goes on with its own")
+	editObject(a.clusterWide(), name, func(cluster *corev1alpha1.FederatedCluster) {
+		delete(cluster.Annotations, health.IncarnationAnnotation)
+	})
 	for _, file := range []string{used, spare} {
 		assert.Contains(t, agent(file, second).Fails(t), "each replaces it only once")
 	}

@@ -42,6 +42,8 @@ type RemovalSpec struct {
 	Object DeletedObject `json:"object"`
 	// Copies that the hub had adopted are left running, no longer managed.
 	ReleaseAdopted bool `json:"releaseAdopted,omitempty"`
+	// Each copy is deleted without its pods, as an orphaning deletion of a Job does on one cluster.
+	OrphanPods bool `json:"orphanPods,omitempty"`
 	// The members that have yet to carry out the order, sorted by name.
 	Members []RemovalMember `json:"members,omitempty"`
 }

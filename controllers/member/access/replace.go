@@ -61,6 +61,8 @@ func UndoReplace(member, before *corev1alpha1.FederatedCluster) {
 			metav1.SetMetaDataAnnotation(&member.ObjectMeta, key, value)
 		}
 	}
+	// The hub lets no update drop the incarnation, so the first one has to be named too.
+	metav1.SetMetaDataAnnotation(&member.ObjectMeta, health.IncarnationAnnotation, string(health.Incarnation(before)))
 }
 
 // FailingCondition returns the condition that says why the hub cannot use a member, or nil. A direct join is undone unless it turns nil.

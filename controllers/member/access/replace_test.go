@@ -37,7 +37,9 @@ func TestReplace(t *testing.T) {
 			assert.NotContains(t, member.Annotations, AgentKeyAnnotation)
 
 			UndoReplace(member, before)
+			assert.Equal(t, health.Incarnation(before), health.Incarnation(member))
 			delete(member.Annotations, health.ReplacementAnnotation)
+			delete(member.Annotations, health.IncarnationAnnotation)
 			assert.Equal(t, before.Annotations, member.Annotations)
 		})
 	}
