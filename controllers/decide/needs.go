@@ -83,10 +83,7 @@ func (f *federation) mayUseOthers() bool {
 	return f.hasPods() || resource.NamesSecrets(kind) || kind == resource.RoleKind || kind == resource.ClusterRoleKind
 }
 
-func (f *federation) hasPods() bool {
-	_, builtin := podspec.Path(f.ref.GroupKind)
-	return builtin || len(f.config.Spec.PathDefinition.PodTemplates) > 0
-}
+func (f *federation) hasPods() bool { return resource.HasPods(f.ref.GroupKind, f.config) }
 
 // defaultAccount returns the hub's default ServiceAccount, if a workload's pods may run under it in a namespace that is
 // placed as a whole. A pod gets its account's pull Secrets only when it is created, so the settings must be there first.

@@ -78,7 +78,7 @@ func (f *federation) addPlacements(spec *corev1alpha1.GenericFederatedObjectSpec
 	}
 	// A claim or a volume stays wherever it has been, since its data is never copied. A CRD
 	// stays too: deleting it would delete every resource of its kind, the member's own included.
-	if kind := f.ref.GroupKind; (kind == resource.PVCKind || kind == resource.PVKind || kind == resource.CRDKind) && !f.dryRun() {
+	if kind := f.ref.GroupKind; (resource.IsStorage(kind) || kind == resource.CRDKind) && !f.dryRun() {
 		f.addPlacement(spec, resource.RetainController, resource.Placed(f.previous).Difference(resource.Placed(spec)))
 	}
 }

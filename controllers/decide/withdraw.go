@@ -95,8 +95,7 @@ func Orphans(federated corev1alpha1.GenericFederatedObject, member string, live 
 
 // SparesData reports whether a copy is a claim or a volume that is left in its member, since only deleting its source deletes data.
 func SparesData(federated corev1alpha1.GenericFederatedObject, member string) bool {
-	kind := resource.SourceRef(federated).GroupKind
-	return (kind == resource.PVCKind || kind == resource.PVKind) && !resource.WithdrawalFrom(federated.GetSpec(), member).SourceDeleted
+	return resource.IsStorage(resource.SourceRef(federated).GroupKind) && !resource.WithdrawalFrom(federated.GetSpec(), member).SourceDeleted
 }
 
 // orphansAll takes an orphan policy that cannot be read for "all", and so any such value on a hand-written federated object.

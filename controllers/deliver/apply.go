@@ -38,8 +38,9 @@ func (s *session) apply(ctx context.Context, t task, copies *copyCache) outcome 
 		return s.applyUncachedCRD(ctx, t, hash)
 	}
 	if cached == nil {
-		// Of most kinds, the cache holds only what has the managed label. A create is no way to ask for what is likely to be there.
-		if last, _ := s.result(t.ref); last.Status.Occupied() || t.ref.GroupKind == resource.NamespaceKind || s.mayHold(t) {
+		// Of most kinds, the cache holds only what has the managed label. A create is no way to ask for what is likely
+		// to be there, as a copy is that has just been written and has yet to reach the cache.
+		if last, _ := s.result(t.ref); last.Status.Occupied() || last.Hash == hash || t.ref.GroupKind == resource.NamespaceKind || s.mayHold(t) {
 			return s.applyUncached(ctx, t, hash)
 		}
 		return s.create(ctx, s.inOwnVersion(t), hash)

@@ -7,7 +7,6 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
-	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // After longestWait, a copy is created whether or not what it needs has come.
@@ -37,8 +36,7 @@ func (s *session) pendingPrerequisite(t task) (resource.Ref, bool) {
 		return namespace, true
 	}
 	binding := t.Federated.GetSpec().Binding
-	_, hasPods := podspec.Path(t.ref.GroupKind)
-	if (hasPods || len(t.Type.Spec.PathDefinition.PodTemplates) > 0) && binding != nil && binding.Namespace != "" {
+	if resource.HasPods(t.ref.GroupKind, t.Type) && binding != nil && binding.Namespace != "" {
 		for _, ref := range s.Catalog.Prerequisites(t.ref.Namespace) {
 			if !s.attempted(ref) && (s.pendingHere(ref) || s.followsHere(ref)) {
 				return ref, true

@@ -119,7 +119,7 @@ func (s *session) passOn(ctx context.Context, t task, live *unstructured.Unstruc
 	switch {
 	case uid == "" || outdated || undecided:
 		return &outcome{after: remadePoll}, nil
-	case isStorage(t.ref):
+	case resource.IsStorage(t.ref.GroupKind):
 		return new(s.keepData(ctx, t, live, uid)), nil
 	}
 
@@ -161,10 +161,6 @@ func claimsUsed(t task, workload *unstructured.Unstructured) []resource.Ref {
 	return slices.DeleteFunc(used, func(ref resource.Ref) bool { return ref.GroupKind != resource.PVCKind })
 }
 
-func isStorage(ref resource.Ref) bool {
-	return ref.GroupKind == resource.PVCKind || ref.GroupKind == resource.PVKind
-}
-
 // keepData makes a claim or a volume the copy of a new source, by its annotations alone, since the member may refuse the rest.
 func (s *session) keepData(ctx context.Context, t task, live *unstructured.Unstructured, source types.UID) outcome {
 	wanted := live.DeepCopy()
@@ -181,7 +177,7 @@ func (s *session) keepData(ctx context.Context, t task, live *unstructured.Unstr
 
 // noteKeptData marks wanted if it gives a deleted claim or volume to another source. An owed Job's need may do so ahead of the order.
 func (s *session) noteKeptData(t task, live, wanted *unstructured.Unstructured) {
-	if isStorage(t.ref) && sourceOf(live) != sourceOf(wanted) && len(s.pendingOrders(t.ref)) > 0 {
+	if resource.IsStorage(t.ref.GroupKind) && sourceOf(live) != sourceOf(wanted) && len(s.pendingOrders(t.ref)) > 0 {
 		wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{keptDataAnnotation: string(sourceOf(live))}))
 	}
 }

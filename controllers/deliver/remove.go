@@ -86,7 +86,7 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		} else if instead != nil {
 			return *instead
 		}
-	case why == sourceDeleted && t.order != nil && t.order.late && (isStorage(t.ref) || makesLastingClaims(live)):
+	case why == sourceDeleted && t.order != nil && t.order.late && (resource.IsStorage(t.ref.GroupKind) || makesLastingClaims(live)):
 		if instead := s.awaitUnlistedSource(ctx, t); instead != nil {
 			return *instead
 		}

@@ -16,7 +16,6 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
-	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 const (
@@ -196,9 +195,7 @@ func (s *session) leftOver(federated corev1alpha1.GenericFederatedObject) bool {
 }
 
 func (s *session) isWorkload(ref resource.Ref) bool {
-	_, hasPods := podspec.Path(ref.GroupKind)
-	config := s.Catalog.Type(ref.GroupKind)
-	return ref.GroupKind != resource.JobKind && (hasPods || (config != nil && len(config.Spec.PathDefinition.PodTemplates) > 0))
+	return ref.GroupKind != resource.JobKind && resource.HasPods(ref.GroupKind, s.Catalog.Type(ref.GroupKind))
 }
 
 func (s *session) isBehind() bool {

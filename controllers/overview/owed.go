@@ -16,7 +16,7 @@ const owedReason = "OwedJob"
 
 // owedJobs are the runs that members owe, oldest first in each namespace, and those of them that need a person.
 func (s *State) owedJobs() (runs []OwedJob, problems []Problem) {
-	for _, owed := range s.Contents.OwedJobs {
+	for _, owed := range s.OwedJobs {
 		ref := RefOf(resource.KeptRef(owed.Spec.Job))
 		for _, debt := range owed.Spec.Members {
 			cluster := s.Member(debt.Cluster)
@@ -54,7 +54,7 @@ func (s *State) holdsUp(p Problem, ref Ref) bool {
 // owesRun reports whether a member has yet to run a Job that is on the hub.
 func (s *State) owesRun(o *Object, member string) bool {
 	cluster := s.Member(member)
-	return o.GroupKind() == resource.JobKind && cluster != nil && slices.ContainsFunc(s.Contents.OwedJobs, func(owed *fleetv1alpha1.OwedJob) bool {
+	return o.GroupKind() == resource.JobKind && cluster != nil && slices.ContainsFunc(s.OwedJobs, func(owed *fleetv1alpha1.OwedJob) bool {
 		if owed.Spec.Job.UID != resource.SourceUID(o.Federated) {
 			return false
 		}

@@ -23,7 +23,7 @@ func withdrawals(o *Object) (waiting []Removal) {
 
 // deletions are the copies of deleted objects that members have yet to remove, and what keeps them from it.
 func (s *State) deletions() (pending []Removal, problems []Problem) {
-	for _, removal := range s.Contents.Removals {
+	for _, removal := range s.Removals {
 		ref := RefOf(resource.RemovedRef(removal))
 		for _, order := range removal.Spec.Members {
 			cluster := s.Member(order.Cluster)

@@ -13,6 +13,9 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
+// IsStorage reports whether a kind is that of volume claims or of volumes.
+func IsStorage(kind schema.GroupKind) bool { return kind == PVCKind || kind == PVKind }
+
 // IsDrainTaint reports whether a taint is the one that "flotilla drain" sets.
 func IsDrainTaint(taint corev1.Taint) bool { return taint.Key == corev1alpha1.DrainTaint }
 

@@ -9,6 +9,12 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
+// HasPods reports whether the objects of a kind say what pods to run. Its type config may be nil.
+func HasPods(kind schema.GroupKind, config *corev1alpha1.FederatedTypeConfig) bool {
+	_, builtin := podspec.Path(kind)
+	return builtin || (config != nil && len(config.Spec.PathDefinition.PodTemplates) > 0)
+}
+
 // UsedByPods returns what a pod, or a workload's pods, cannot start without.
 func UsedByPods(workload *unstructured.Unstructured) []Ref {
 	spec, err := podspec.Of(workload)

@@ -147,7 +147,7 @@ func (d *Decided) pendingReplacement(ctx context.Context, order, delivery decide
 	effect, err := d.pendingWrite(ctx, delivery, live)
 	switch {
 	case effect.Action != Change:
-	case kind == resource.PVCKind || kind == resource.PVKind:
+	case resource.IsStorage(kind):
 		effect.Message = "it was deleted and made again, and keeps its old data"
 	default:
 		effect.Message = "it was deleted and made again, and is replaced if the member refuses this"

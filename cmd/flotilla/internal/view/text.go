@@ -252,11 +252,12 @@ func copyRows(workloads []overview.Workload) [][]string {
 
 func copyCell(c overview.Copy) string {
 	cell := counts(c.Replicas, string(c.Health), c.Stale)
-	if c.OwesRun && c.Health != overview.Failed {
+	switch {
+	case c.OwesRun && c.Health != overview.Failed:
 		cell = "Owed"
-	} else if c.Leaving && !c.Stale {
+	case c.Leaving && !c.Stale:
 		cell += " leaving"
-	} else if c.Frozen && !c.Stale {
+	case c.Frozen && !c.Stale:
 		cell += " frozen"
 	}
 	return cell
