@@ -95,10 +95,12 @@ func TestAnUninstallCancelsFromTheLastJobToTheFirst(t *testing.T) {
 		s.expect()
 		var got []string
 		for len(deleted) > 0 {
-			got = append(got, <-deleted)
+			// A deletion is repeated if the catalog has yet to show it.
+			if name := <-deleted; !slices.Contains(got, name) {
+				got = append(got, name)
+			}
 		}
-		// A deletion is repeated if the catalog has yet to show it.
-		assert.Equal(t, want, slices.Compact(got))
+		assert.Equal(t, want, got)
 	})
 }
 
