@@ -84,7 +84,7 @@ func (f *federation) findLeaders(binding corev1alpha1.Binding) leaders {
 		members := resource.Placed(leader.GetSpec())
 		for _, need := range leader.GetSpec().Needs {
 			if resource.NeedRef(need) == f.ref {
-				members = neededAmong(need, members)
+				members = NeededAmong(need, members)
 			}
 		}
 		follow(leader, members, stopped)

@@ -56,7 +56,7 @@ func (f *federation) needs(template *unstructured.Unstructured, overrides []core
 	unresolved, replaced := f.unresolvedReplacements(needs, listed)
 	for _, need := range f.previous.Needs {
 		ref := resource.NeedRef(need)
-		for member := range neededAmong(need, outdated) {
+		for member := range NeededAmong(need, outdated) {
 			neededIn(member, ref)
 		}
 		if replaced.Has(ref) {
@@ -105,8 +105,8 @@ func (f *federation) defaultAccount(workload *unstructured.Unstructured) []resou
 	return []resource.Ref{account}
 }
 
-// neededAmong returns those of some members that have a need.
-func neededAmong(need corev1alpha1.Need, members sets.Set[string]) sets.Set[string] {
+// NeededAmong returns those of some members that have a need.
+func NeededAmong(need corev1alpha1.Need, members sets.Set[string]) sets.Set[string] {
 	if len(need.Clusters) == 0 {
 		return members
 	}

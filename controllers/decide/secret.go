@@ -113,7 +113,7 @@ func (f *federation) checkSecrets(spec *corev1alpha1.GenericFederatedObjectSpec,
 			continue
 		}
 		allowed := resource.Placed(secret.GetSpec()).Union(f.sentBy(scopeOf(secret), scope{binding, f.source.GetAnnotations()}, spec))
-		if lacking := neededAmong(need, members).Difference(allowed); len(lacking) > 0 {
+		if lacking := NeededAmong(need, members).Difference(allowed); len(lacking) > 0 {
 			f.problem(ReasonSecretNotAllowed, "It needs Secret %s in %s, but that Secret has a binding of its own, which does not send it there. Widen that binding, or keep this object away.",
 				need.Name, memberNames(lacking))
 		}

@@ -28,9 +28,8 @@ func (d debt) uid() types.UID { return d.Spec.Job.UID }
 
 // closed reports whether the hub has stored that the member need not run the Job any more.
 func (d debt) closed() bool {
-	return d.Skipped || slices.ContainsFunc(d.Status.Members, func(m fleetv1alpha1.MemberStatus) bool {
-		return m.Cluster == d.Cluster && m.Reason == fleetv1alpha1.RunComplete
-	})
+	stored, _ := resource.StatusOf(d.Status.Members, d.Cluster)
+	return d.Skipped || stored.Reason == fleetv1alpha1.RunComplete
 }
 
 func (d debt) job(state turn.State) turn.Job {

@@ -154,7 +154,7 @@ func getJob(ctx context.Context, t task) (*unstructured.Unstructured, error) {
 
 // isCopyOf reports whether an object in the member was made from a federated object. Either may be nil.
 func isCopyOf(live *unstructured.Unstructured, federated corev1alpha1.GenericFederatedObject) bool {
-	return live != nil && federated != nil && live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(federated))
+	return live != nil && federated != nil && sourceOf(live) == resource.SourceUID(federated)
 }
 
 // isRunOf reports whether a Job in the member, which may be nil, is the latest try of a task's Job, or has completed an earlier one.

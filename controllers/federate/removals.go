@@ -137,8 +137,5 @@ func (p progress) statusOf(cluster *corev1alpha1.FederatedCluster, seen deliver.
 	case health.JustReplaced(cluster):
 		return status, false
 	}
-	if i := slices.IndexFunc(p.removal.Status.Members, func(s fleetv1alpha1.MemberStatus) bool { return s.Cluster == member }); i >= 0 {
-		return p.removal.Status.Members[i], true
-	}
-	return status, false
+	return resource.StatusOf(p.removal.Status.Members, member)
 }

@@ -150,7 +150,7 @@ type OwedJob struct {
 	Ref
 	Member string    `json:"member"`
 	Made   time.Time `json:"made"`
-	// State is Waiting, Running, Suspended, Stalled or Failed.
+	// State is Waiting, Running, Suspended, Blocked, Stalled or Failed.
 	State   string `json:"state"`
 	Message string `json:"message"`
 }

@@ -56,11 +56,7 @@ func memberStatus(cluster *corev1alpha1.FederatedCluster, stored []fleetv1alpha1
 	case corev1alpha1.BehindPaused:
 		return fleetv1alpha1.MemberStatus{Message: "It waits for the member to be resumed."}
 	}
-	for _, entry := range stored {
-		if entry.Cluster == cluster.Name {
-			entry.Message = cmp.Or(entry.Message, otherwise)
-			return entry
-		}
-	}
-	return fleetv1alpha1.MemberStatus{Message: otherwise}
+	entry, _ := resource.StatusOf(stored, cluster.Name)
+	entry.Message = cmp.Or(entry.Message, otherwise)
+	return entry
 }

@@ -297,10 +297,8 @@ func (l ledger) isMember(debt fleetv1alpha1.OwingMember) bool {
 func (l ledger) state(owed *fleetv1alpha1.OwedJob, member string) (state fleetv1alpha1.MemberStatus) {
 	// A new cluster starts afresh the runs that the member's old one left unfinished.
 	replaced := slices.ContainsFunc(l.members, func(m *corev1alpha1.FederatedCluster) bool { return m.Name == member && health.JustReplaced(m) })
-	for _, stored := range owed.Status.Members {
-		if stored.Cluster == member && (!replaced || stored.Reason == fleetv1alpha1.RunComplete) {
-			state = stored
-		}
+	if stored, found := resource.StatusOf(owed.Status.Members, member); found && (!replaced || stored.Reason == fleetv1alpha1.RunComplete) {
+		state = stored
 	}
 	if reported, known := l.runs[run{owed.Name, member}]; known && state.Reason != fleetv1alpha1.RunComplete {
 		state = reported

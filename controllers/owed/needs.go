@@ -43,11 +43,9 @@ func gatherNeeds(hub decide.HubState, job corev1alpha1.GenericFederatedObject, m
 
 func (g *gatherer) addNeedsOf(leader corev1alpha1.GenericFederatedObject) {
 	spec := leader.GetSpec()
+	placed := g.members.Intersection(resource.Placed(spec))
 	for _, need := range spec.Needs {
-		ref, members := resource.NeedRef(need), g.members.Intersection(resource.Placed(spec))
-		if len(need.Clusters) > 0 {
-			members = members.Intersection(sets.New(need.Clusters...))
-		}
+		ref, members := resource.NeedRef(need), decide.NeededAmong(need, placed)
 		// A CRD outlives any Job, and an older version of it would harm other namespaces.
 		if len(members) == 0 || ref.GroupKind == resource.CRDKind {
 			continue

@@ -22,3 +22,13 @@ func OrderFor(removal *fleetv1alpha1.Removal, member *corev1alpha1.FederatedClus
 	}
 	return fleetv1alpha1.RemovalMember{}, false
 }
+
+// StatusOf returns a member's entry in the status of a removal or an owed Job, if it has one.
+func StatusOf(stored []fleetv1alpha1.MemberStatus, member string) (fleetv1alpha1.MemberStatus, bool) {
+	for _, entry := range stored {
+		if entry.Cluster == member {
+			return entry, true
+		}
+	}
+	return fleetv1alpha1.MemberStatus{}, false
+}

@@ -124,13 +124,8 @@ func find(all []fleetv1alpha1.OwedJob, run Run, except sets.Set[string]) (debts 
 		if owed.Spec.Job.Name != run.Job || i < 0 || except.Has(owed.Name) {
 			continue
 		}
-		found := debt{OwingMember: &owed.Spec.Members[i]}
-		for _, state := range owed.Status.Members {
-			if state.Cluster == run.Member {
-				found.state = state.Reason
-			}
-		}
-		debts = append(debts, found)
+		stored, _ := resource.StatusOf(owed.Status.Members, run.Member)
+		debts = append(debts, debt{OwingMember: &owed.Spec.Members[i], state: stored.Reason})
 	}
 	return debts
 }

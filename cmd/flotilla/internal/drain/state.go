@@ -92,13 +92,8 @@ func (in inspection) deleted() map[resource.Ref]Item {
 		if _, ordered := resource.OrderFor(removal, in.member); !ordered || ref.GroupKind == resource.NamespaceKind {
 			continue
 		}
-		var awaited string
-		for _, status := range removal.Status.Members {
-			if status.Cluster == in.member.Name {
-				awaited = status.Message
-			}
-		}
-		state, message := in.removing(awaited)
+		stored, _ := resource.StatusOf(removal.Status.Members, in.member.Name)
+		state, message := in.removing(stored.Message)
 		items[ref] = Item{Object: ref.Path(), State: state, Message: message}
 	}
 	return items
