@@ -108,7 +108,7 @@ func TestARestartUpgradesOnlyWhatChanged(t *testing.T) {
 		return all
 	}
 	crdsBefore := versions()
-	assert.Len(t, crdsBefore, 26)
+	assert.Len(t, crdsBefore, 29)
 	fileBefore, err := os.Stat(f.Hub.Kubeconfig())
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o600), fileBefore.Mode().Perm())

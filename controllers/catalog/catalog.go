@@ -50,6 +50,7 @@ type Catalog struct {
 	federated, propagation, overrides, collected, versions  scopedStores
 	clusters, configs, namespaces, profiles, webhookConfigs *store
 	networkingStores
+	rolloutStores
 	placements, locations, removals, owed *store
 	// stores has every store by the name of its list's Go type, and sources says what fills it.
 	stores  map[string]*store
@@ -91,6 +92,7 @@ func New(hub watch.KindClient, sources dynamic.Interface) *Catalog {
 	c.profiles = c.newStore(&corev1alpha1.SchedulingProfileList{}, c.publisher(Setting, ProfileKind), nil)
 	c.webhookConfigs = c.newStore(&corev1alpha1.SchedulerPluginWebhookConfigurationList{}, c.publisher(Setting, WebhookKind), nil)
 	c.addNetworkingStores()
+	c.addRolloutStores()
 	c.placements = c.newStore(&schedulingv1alpha1.PlacementList{}, c.publisher(Scheduling, schema.GroupKind{}), nil)
 	c.locations = c.newStore(&schedulingv1alpha1.LocationList{}, c.publisher(Scheduling, schema.GroupKind{}), nil)
 	c.removals = c.newStore(&fleetv1alpha1.RemovalList{}, c.removalChanged, removalIndex)

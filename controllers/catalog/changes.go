@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -43,6 +44,10 @@ const (
 	Removal
 	// Owed is a Job that members owe, which the Ref names.
 	Owed
+	// Rollout is a FleetRollout, its status included.
+	Rollout
+	// Revision is a FleetRevision or a RevisionTemplate. The Ref names its FleetRollout.
+	Revision
 )
 
 // The kinds in a Setting's Ref. A cluster-wide policy has the same kind and no namespace.
@@ -63,6 +68,8 @@ type Change struct {
 	Priority queue.Priority
 	// Before and After are set for Federated; nil where it does not exist.
 	Before, After corev1alpha1.GenericFederatedObject
+	// RolloutBefore and RolloutAfter are the same for Rollout.
+	RolloutBefore, RolloutAfter *fleetv1alpha1.FleetRollout
 }
 
 // Subscribe calls notify, which must not block, after every later change.

@@ -18,6 +18,9 @@ func federatedIndex(object client.Object) []string {
 	if resource.IsWorkload(federated) {
 		keys = append(keys, "workloads "+ref.Namespace)
 	}
+	if unit, staged := resource.UnitOf(federated); staged {
+		keys = append(keys, "unit "+unit.String())
+	}
 	for _, need := range federated.GetSpec().Needs {
 		keys = append(keys, "needs "+resource.NeedRef(need).String())
 	}

@@ -133,6 +133,8 @@ type GenericFederatedObjectSpec struct {
 	Withdrawn []Withdrawal `json:"withdrawn,omitempty"`
 	// When a Job was made, or when what another workload runs last changed.
 	Changed *Moment `json:"changed,omitempty"`
+	// The unit that the object's changes go through the stages with.
+	Rollout *RolloutMembership `json:"rollout,omitempty"`
 	// What keeps the object from being placed or patched as asked.
 	Problems []Problem `json:"problems,omitempty"`
 }

@@ -148,6 +148,8 @@ type PropagationPolicySpec struct {
 	Failover *Failover `json:"failover,omitempty"`
 	// Under Duplicate, whether a source's status waits for members that are not ready or are paused. Unset means Skip.
 	AbsentMembers AbsentMembers `json:"absentMembers,omitempty"`
+	// If set, changes go through the members in stages. Unset means everywhere at once.
+	Rollout *RolloutStrategy `json:"rollout,omitempty"`
 }
 
 // AbsentMembers says whether a rollout is complete without the members that are behind.

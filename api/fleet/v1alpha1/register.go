@@ -34,8 +34,11 @@ func Resource(resource string) schema.GroupResource {
 
 func addKinds(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
+		&FleetRevision{}, &FleetRevisionList{},
+		&FleetRollout{}, &FleetRolloutList{},
 		&OwedJob{}, &OwedJobList{},
 		&Removal{}, &RemovalList{},
+		&RevisionTemplate{}, &RevisionTemplateList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -71,10 +71,16 @@ func (f *sharedInformerFactory) ForResource(resource schema.GroupVersionResource
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Core().V1alpha1().SchedulingProfiles().Informer()}, nil
 
 		// Group=fleet.flotilla.sh, Version=v1alpha1
+	case fleetv1alpha1.SchemeGroupVersion.WithResource("fleetrevisions"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Fleet().V1alpha1().FleetRevisions().Informer()}, nil
+	case fleetv1alpha1.SchemeGroupVersion.WithResource("fleetrollouts"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Fleet().V1alpha1().FleetRollouts().Informer()}, nil
 	case fleetv1alpha1.SchemeGroupVersion.WithResource("owedjobs"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Fleet().V1alpha1().OwedJobs().Informer()}, nil
 	case fleetv1alpha1.SchemeGroupVersion.WithResource("removals"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Fleet().V1alpha1().Removals().Informer()}, nil
+	case fleetv1alpha1.SchemeGroupVersion.WithResource("revisiontemplates"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Fleet().V1alpha1().RevisionTemplates().Informer()}, nil
 
 		// Group=infrastructure.cluster.x-k8s.io, Version=v1alpha1
 	case infrastructurev1alpha1.SchemeGroupVersion.WithResource("kinkclusters"):

@@ -2,6 +2,22 @@
 
 package v1alpha1
 
+// FleetRevisionListerExpansion allows custom methods to be added to
+// FleetRevisionLister.
+type FleetRevisionListerExpansion interface{}
+
+// FleetRevisionNamespaceListerExpansion allows custom methods to be added to
+// FleetRevisionNamespaceLister.
+type FleetRevisionNamespaceListerExpansion interface{}
+
+// FleetRolloutListerExpansion allows custom methods to be added to
+// FleetRolloutLister.
+type FleetRolloutListerExpansion interface{}
+
+// FleetRolloutNamespaceListerExpansion allows custom methods to be added to
+// FleetRolloutNamespaceLister.
+type FleetRolloutNamespaceListerExpansion interface{}
+
 // OwedJobListerExpansion allows custom methods to be added to
 // OwedJobLister.
 type OwedJobListerExpansion interface{}
@@ -13,3 +29,11 @@ type OwedJobNamespaceListerExpansion interface{}
 // RemovalListerExpansion allows custom methods to be added to
 // RemovalLister.
 type RemovalListerExpansion interface{}
+
+// RevisionTemplateListerExpansion allows custom methods to be added to
+// RevisionTemplateLister.
+type RevisionTemplateListerExpansion interface{}
+
+// RevisionTemplateNamespaceListerExpansion allows custom methods to be added to
+// RevisionTemplateNamespaceLister.
+type RevisionTemplateNamespaceListerExpansion interface{}

@@ -8,10 +8,16 @@ import (
 
 // Interface provides access to all the informers in this group version.
 type Interface interface {
+	// FleetRevisions returns a FleetRevisionInformer.
+	FleetRevisions() TypedFleetRevisionInformer
+	// FleetRollouts returns a FleetRolloutInformer.
+	FleetRollouts() TypedFleetRolloutInformer
 	// OwedJobs returns a OwedJobInformer.
 	OwedJobs() TypedOwedJobInformer
 	// Removals returns a RemovalInformer.
 	Removals() TypedRemovalInformer
+	// RevisionTemplates returns a RevisionTemplateInformer.
+	RevisionTemplates() TypedRevisionTemplateInformer
 }
 
 type version struct {
@@ -25,6 +31,16 @@ func New(f internalinterfaces.SharedInformerFactory, namespace string, tweakList
 	return &version{factory: f, namespace: namespace, tweakListOptions: tweakListOptions}
 }
 
+// FleetRevisions returns a TypedFleetRevisionInformer.
+func (v *version) FleetRevisions() TypedFleetRevisionInformer {
+	return &fleetRevisionInformer{factory: v.factory, namespace: v.namespace, tweakListOptions: v.tweakListOptions}
+}
+
+// FleetRollouts returns a TypedFleetRolloutInformer.
+func (v *version) FleetRollouts() TypedFleetRolloutInformer {
+	return &fleetRolloutInformer{factory: v.factory, namespace: v.namespace, tweakListOptions: v.tweakListOptions}
+}
+
 // OwedJobs returns a TypedOwedJobInformer.
 func (v *version) OwedJobs() TypedOwedJobInformer {
 	return &owedJobInformer{factory: v.factory, namespace: v.namespace, tweakListOptions: v.tweakListOptions}
@@ -33,4 +49,9 @@ func (v *version) OwedJobs() TypedOwedJobInformer {
 // Removals returns a TypedRemovalInformer.
 func (v *version) Removals() TypedRemovalInformer {
 	return &removalInformer{factory: v.factory, tweakListOptions: v.tweakListOptions}
+}
+
+// RevisionTemplates returns a TypedRevisionTemplateInformer.
+func (v *version) RevisionTemplates() TypedRevisionTemplateInformer {
+	return &revisionTemplateInformer{factory: v.factory, namespace: v.namespace, tweakListOptions: v.tweakListOptions}
 }

@@ -12,13 +12,24 @@ import (
 
 type FleetV1alpha1Interface interface {
 	RESTClient() rest.Interface
+	FleetRevisionsGetter
+	FleetRolloutsGetter
 	OwedJobsGetter
 	RemovalsGetter
+	RevisionTemplatesGetter
 }
 
 // FleetV1alpha1Client is used to interact with features provided by the fleet.flotilla.sh group.
 type FleetV1alpha1Client struct {
 	restClient rest.Interface
+}
+
+func (c *FleetV1alpha1Client) FleetRevisions(namespace string) FleetRevisionInterface {
+	return newFleetRevisions(c, namespace)
+}
+
+func (c *FleetV1alpha1Client) FleetRollouts(namespace string) FleetRolloutInterface {
+	return newFleetRollouts(c, namespace)
 }
 
 func (c *FleetV1alpha1Client) OwedJobs(namespace string) OwedJobInterface {
@@ -27,6 +38,10 @@ func (c *FleetV1alpha1Client) OwedJobs(namespace string) OwedJobInterface {
 
 func (c *FleetV1alpha1Client) Removals() RemovalInterface {
 	return newRemovals(c)
+}
+
+func (c *FleetV1alpha1Client) RevisionTemplates(namespace string) RevisionTemplateInterface {
+	return newRevisionTemplates(c, namespace)
 }
 
 // NewForConfig creates a new FleetV1alpha1Client for the given config.

@@ -2,6 +2,12 @@
 
 package v1alpha1
 
+type FleetRevisionExpansion interface{}
+
+type FleetRolloutExpansion interface{}
+
 type OwedJobExpansion interface{}
 
 type RemovalExpansion interface{}
+
+type RevisionTemplateExpansion interface{}

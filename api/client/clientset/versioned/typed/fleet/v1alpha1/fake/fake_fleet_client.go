@@ -12,12 +12,24 @@ type FakeFleetV1alpha1 struct {
 	*testing.Fake
 }
 
+func (c *FakeFleetV1alpha1) FleetRevisions(namespace string) v1alpha1.FleetRevisionInterface {
+	return newFakeFleetRevisions(c, namespace)
+}
+
+func (c *FakeFleetV1alpha1) FleetRollouts(namespace string) v1alpha1.FleetRolloutInterface {
+	return newFakeFleetRollouts(c, namespace)
+}
+
 func (c *FakeFleetV1alpha1) OwedJobs(namespace string) v1alpha1.OwedJobInterface {
 	return newFakeOwedJobs(c, namespace)
 }
 
 func (c *FakeFleetV1alpha1) Removals() v1alpha1.RemovalInterface {
 	return newFakeRemovals(c)
+}
+
+func (c *FakeFleetV1alpha1) RevisionTemplates(namespace string) v1alpha1.RevisionTemplateInterface {
+	return newFakeRevisionTemplates(c, namespace)
 }
 
 // RESTClient returns a RESTClient that is used to communicate

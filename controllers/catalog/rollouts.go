@@ -1,0 +1,91 @@
+package catalog
+
+import (
+	"cmp"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/queue"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
+)
+
+type rolloutStores struct {
+	rollouts, revisions, templates *store
+}
+
+func (c *Catalog) addRolloutStores() {
+	c.rollouts = c.newStore(&fleetv1alpha1.FleetRolloutList{}, c.rolloutChanged, rolloutIndex)
+	c.revisions = c.newStore(&fleetv1alpha1.FleetRevisionList{}, c.rolloutChanged, rolloutIndex)
+	c.templates = c.newStore(&fleetv1alpha1.RevisionTemplateList{}, c.rolloutChanged, rolloutIndex)
+}
+
+// unitOf names the unit that a FleetRollout, a FleetRevision or a RevisionTemplate belongs to.
+func unitOf(object client.Object) resource.Ref {
+	switch object := object.(type) {
+	case *fleetv1alpha1.FleetRevision:
+		return resource.UnitRef(object.Namespace, object.Spec.Policy)
+	case *fleetv1alpha1.RevisionTemplate:
+		return resource.UnitRef(object.Namespace, object.Spec.Policy)
+	}
+	return resource.Ref{GroupKind: resource.RolloutKind, Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+func rolloutIndex(object client.Object) []string {
+	keys := []string{"unit " + unitOf(object).String()}
+	if revision, ok := object.(*fleetv1alpha1.FleetRevision); ok {
+		for _, listed := range revision.Spec.Objects {
+			keys = append(keys, "lists "+resource.RevisionRef(listed).String())
+		}
+	}
+	return keys
+}
+
+func (c *Catalog) rolloutChanged(before, after client.Object, initial bool) {
+	change := Change{Topic: Revision, Ref: unitOf(cmp.Or(after, before)), Priority: queue.PriorityOf(initial)}
+	change.RolloutBefore, _ = before.(*fleetv1alpha1.FleetRollout)
+	change.RolloutAfter, _ = after.(*fleetv1alpha1.FleetRollout)
+	if change.RolloutBefore != nil || change.RolloutAfter != nil {
+		change.Topic = Rollout
+	}
+	c.publish(change)
+}
+
+// Rollout returns a unit's FleetRollout, or nil.
+func (c *Catalog) Rollout(unit resource.Ref) *fleetv1alpha1.FleetRollout {
+	return get[*fleetv1alpha1.FleetRollout](c.rollouts, unit.Namespace, unit.Name)
+}
+
+// AllRollouts returns every FleetRollout.
+func (c *Catalog) AllRollouts() []*fleetv1alpha1.FleetRollout {
+	return all[*fleetv1alpha1.FleetRollout](c.rollouts.List())
+}
+
+// Revisions returns a unit's stored revisions, oldest first.
+func (c *Catalog) Revisions(unit resource.Ref) []*fleetv1alpha1.FleetRevision {
+	found := all[*fleetv1alpha1.FleetRevision](c.revisions.ByIndex("unit " + unit.String()))
+	slices.SortFunc(found, func(a, b *fleetv1alpha1.FleetRevision) int { return cmp.Compare(a.Spec.Revision, b.Spec.Revision) })
+	return found
+}
+
+// RevisionsListing returns the revisions, of any unit, that have a version of an object.
+func (c *Catalog) RevisionsListing(ref resource.Ref) []*fleetv1alpha1.FleetRevision {
+	return all[*fleetv1alpha1.FleetRevision](c.revisions.ByIndex("lists " + ref.String()))
+}
+
+// RevisionTemplate returns one stored version of an object, or nil.
+func (c *Catalog) RevisionTemplate(namespace, name string) *fleetv1alpha1.RevisionTemplate {
+	return get[*fleetv1alpha1.RevisionTemplate](c.templates, namespace, name)
+}
+
+// RevisionTemplates returns every stored version of a unit's objects.
+func (c *Catalog) RevisionTemplates(unit resource.Ref) []*fleetv1alpha1.RevisionTemplate {
+	return all[*fleetv1alpha1.RevisionTemplate](c.templates.ByIndex("unit " + unit.String()))
+}
+
+// InUnit returns the federated objects of a unit, in no order.
+func (c *Catalog) InUnit(unit resource.Ref) []corev1alpha1.GenericFederatedObject {
+	return c.federatedBy("unit " + unit.String())
+}
