@@ -266,6 +266,74 @@ spec:
                         type: boolean
                     type: object
                 type: object
+              rollout:
+                description: If set, changes go through the members in stages. Unset
+                  means everywhere at once.
+                properties:
+                  deadline:
+                    description: How long each member has to complete a revision,
+                      from when it gets it. Unset means 10m.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero, such as 30s or 5m
+                      rule: duration(self) > duration('0s')
+                  maxFailures:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: How many members may fail, as a number or a percentage
+                      of all. Unset means none.
+                    x-kubernetes-int-or-string: true
+                  onFailure:
+                    description: What follows when more than that have failed. Unset
+                      means Pause.
+                    enum:
+                    - Pause
+                    - Rollback
+                    type: string
+                  stages:
+                    description: The stages, in order. A member belongs to the first
+                      that matches it, and those in none form a last stage.
+                    items:
+                      description: RolloutStage is a group of members that get a change
+                        before those of later stages.
+                      properties:
+                        approval:
+                          description: The stage starts only once a user has approved
+                            the revision for it.
+                          type: boolean
+                        clusterSelector:
+                          additionalProperties:
+                            type: string
+                          description: Labels that a member must all have. Unset means
+                            every member that is left.
+                          type: object
+                        maxConcurrent:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: How many members take the change at once, as
+                            a number or a percentage of the stage. Unset means 1.
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: The stage's name.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        soak:
+                          description: How long a member must stay complete to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 30s or 5m
+                            rule: duration(self) >= duration('0s')
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
               schedulingMode:
                 description: Duplicate gives every chosen member the whole object.
                   Divide splits its replicas.

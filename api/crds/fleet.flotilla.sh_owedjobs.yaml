@@ -464,6 +464,42 @@ spec:
                           - reason
                           type: object
                         type: array
+                      rollout:
+                        description: The unit that the object's changes go through
+                          the stages with.
+                        properties:
+                          hook:
+                            description: The object is a hook, or only Jobs use it,
+                              so its changes start no revision.
+                            type: boolean
+                          joining:
+                            description: The template is what the members had before
+                              the object joined. Edits wait until a revision has stored
+                              it.
+                            type: boolean
+                          namespace:
+                            description: The namespace of the unit's FleetRollout.
+                            type: string
+                          policy:
+                            description: The policy that the unit is of.
+                            properties:
+                              kind:
+                                description: The policy's kind.
+                                type: string
+                              name:
+                                description: The policy's name.
+                                type: string
+                              namespace:
+                                description: Empty for a cluster-wide policy.
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                        required:
+                        - namespace
+                        - policy
+                        type: object
                       template:
                         description: The source object, without its status and what
                           only the hub needs.
@@ -1006,6 +1042,42 @@ spec:
                             - reason
                             type: object
                           type: array
+                        rollout:
+                          description: The unit that the object's changes go through
+                            the stages with.
+                          properties:
+                            hook:
+                              description: The object is a hook, or only Jobs use
+                                it, so its changes start no revision.
+                              type: boolean
+                            joining:
+                              description: The template is what the members had before
+                                the object joined. Edits wait until a revision has
+                                stored it.
+                              type: boolean
+                            namespace:
+                              description: The namespace of the unit's FleetRollout.
+                              type: string
+                            policy:
+                              description: The policy that the unit is of.
+                              properties:
+                                kind:
+                                  description: The policy's kind.
+                                  type: string
+                                name:
+                                  description: The policy's name.
+                                  type: string
+                                namespace:
+                                  description: Empty for a cluster-wide policy.
+                                  type: string
+                              required:
+                              - kind
+                              - name
+                              type: object
+                          required:
+                          - namespace
+                          - policy
+                          type: object
                         template:
                           description: The source object, without its status and what
                             only the hub needs.

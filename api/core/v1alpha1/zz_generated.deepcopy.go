@@ -1147,6 +1147,11 @@ func (in *GenericFederatedObjectSpec) DeepCopyInto(out *GenericFederatedObjectSp
 		*out = new(Moment)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.Rollout != nil {
+		in, out := &in.Rollout, &out.Rollout
+		*out = new(RolloutMembership)
+		**out = **in
+	}
 	if in.Problems != nil {
 		in, out := &in.Problems, &out.Problems
 		*out = make([]Problem, len(*in))
@@ -2064,6 +2069,11 @@ func (in *PropagationPolicySpec) DeepCopyInto(out *PropagationPolicySpec) {
 	if in.Failover != nil {
 		in, out := &in.Failover, &out.Failover
 		*out = new(Failover)
+		(*in).DeepCopyInto(*out)
+	}
+	if in.Rollout != nil {
+		in, out := &in.Rollout, &out.Rollout
+		*out = new(RolloutStrategy)
 		(*in).DeepCopyInto(*out)
 	}
 }
