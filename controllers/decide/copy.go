@@ -29,6 +29,8 @@ type Delivery struct {
 	HubID string
 	// Try is 1 for a Job that the member starts late, and one more for each retry that a user has asked for.
 	Try int32
+	// Configuration is what the pods of a staged workload are to run with. It is nil for any other object.
+	Configuration *Configuration
 }
 
 // TryAnnotation on the copy of an owed Job has Delivery.Try, which tells a new try from the one that failed.
@@ -38,7 +40,11 @@ const TryAnnotation = "flotilla.sh/try"
 func (d Delivery) Hash() string {
 	spec := d.Federated.GetSpec()
 	template, _ := templateFor(spec, d.Member)
-	return resource.Digest(template, patchesFor(spec, d.Type, d.Member), resource.SourceUID(d.Federated), d.retainedPaths())
+	parts := []any{template, patchesFor(spec, d.Type, d.Member), resource.SourceUID(d.Federated), d.retainedPaths()}
+	if d.Configuration != nil {
+		parts = append(parts, d.Configuration.wanted.String())
+	}
+	return resource.Digest(parts...)
 }
 
 // Version is the API version of this member's copy. It lags behind the type config's while the copy gets no edits.
@@ -87,6 +93,7 @@ func (d Delivery) Merge(live *unstructured.Unstructured, past Past) (*unstructur
 		object, reverts = d.mergeAccount(object, live, rules, past)
 	case live != nil:
 		object, reverts = d.mergeWith(object, live, rules, past)
+		d.stampPods(object, live, past)
 	}
 	// A copy whose annotations leave no room for the record goes by its managed fields.
 	annotations := object.GetAnnotations()
@@ -155,6 +162,7 @@ var Bookkeeping = []string{
 	corev1alpha1.HubIDAnnotation, corev1alpha1.SourceUIDAnnotation, corev1alpha1.SourceGenerationAnnotation,
 	corev1alpha1.PropagatedLabelKeysAnnotation, corev1alpha1.PropagatedAnnotationKeysAnnotation,
 	corev1alpha1.SentFieldsAnnotation, HubReplicasAnnotation, podResourcesAnnotation, replacedSettingsAnnotation, TryAnnotation,
+	configRecordAnnotation,
 }
 
 // addHubMetadata marks a copy as the hub's, and records which labels and annotations the hub sent.
@@ -171,6 +179,9 @@ func (d Delivery) addHubMetadata(object *unstructured.Unstructured, generation i
 	}
 	if d.Try > 0 {
 		annotations[TryAnnotation] = strconv.Itoa(int(d.Try))
+	}
+	if d.Configuration != nil {
+		annotations[configRecordAnnotation] = d.Configuration.wanted.String()
 	}
 	recordPodResources(object, annotations)
 	annotations[corev1alpha1.PropagatedAnnotationKeysAnnotation] = strings.Join(slices.Sorted(maps.Keys(annotations)), ",")

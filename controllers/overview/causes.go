@@ -81,6 +81,9 @@ func (s *State) dependencies(ref Ref) sets.Set[Ref] {
 	var members []string
 	if o := s.ObjectOf[ref.Source()]; o != nil {
 		found.Insert(s.boundBy(o))
+		if unit, staged := resource.UnitOf(o.Federated); staged {
+			found.Insert(RefOf(unit))
+		}
 		members = s.skippedAsFailed(o)
 		for _, m := range s.Clusters {
 			waits := health.Delivery(o.Federated, m.Name).Status == corev1alpha1.WaitingForResume

@@ -15,6 +15,7 @@ type Fleet struct {
 	Members    []Member    `json:"members"`
 	Behind     []Absence   `json:"behind"`
 	Workloads  []Workload  `json:"workloads"`
+	Rollouts   []Rollout   `json:"rollouts"`
 	Services   []Service   `json:"services"`
 	Locations  []Location  `json:"locations"`
 	Placements []Placement `json:"placements"`
@@ -131,8 +132,46 @@ type Copy struct {
 	Outdated bool   `json:"outdated,omitempty"`
 	// OwesRun says that the member has missed a Job, and has yet to run it to its end.
 	OwesRun bool `json:"owesRun,omitempty"`
+	// Revision is the one that the member is to hold, if the workload's changes come in stages.
+	Revision int64 `json:"revision,omitempty"`
 	// Images are those of the copy's containers, as the member last reported them.
 	Images []string `json:"images,omitempty"`
+}
+
+// Rollout is how far the latest revision of what one policy binds in one namespace has come. Its Ref names the FleetRollout.
+type Rollout struct {
+	Ref
+	Policy Ref `json:"policy"`
+	// Phase is Progressing, WaitingForApproval, Paused, Failed, RolledBack or Complete.
+	Phase  string `json:"phase"`
+	Health Health `json:"health"`
+	// Message says what it waits for, or why it has stopped.
+	Message      string `json:"message,omitempty"`
+	Revision     int64  `json:"revision"`
+	GoodRevision int64  `json:"goodRevision,omitempty"`
+	// Stage names the one that is under way, or at which it stopped.
+	Stage  string  `json:"stage,omitempty"`
+	Stages []Stage `json:"stages"`
+}
+
+// Stage is a group of members that get a revision before those of later stages.
+type Stage struct {
+	Name string `json:"name"`
+	// State is Empty, Waiting, WaitingForApproval, Progressing, Passed or Failed.
+	State   string        `json:"state"`
+	Message string        `json:"message,omitempty"`
+	Members []StageMember `json:"members"`
+}
+
+// StageMember is where one member stands in a rollout.
+type StageMember struct {
+	Name string `json:"name"`
+	// Revision is the one that it is to hold, or zero for none.
+	Revision int64 `json:"revision"`
+	// State is Waiting, Updating, Soaking, Passed, Failed, PassedOver or RolledBack.
+	State   string `json:"state"`
+	Reason  string `json:"reason,omitempty"` // of a failure; stable, for scripts
+	Message string `json:"message,omitempty"`
 }
 
 // Removal is a copy, of any kind, that has been ordered removed and that its member has yet to remove.

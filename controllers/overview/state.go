@@ -107,11 +107,14 @@ func (s *State) Fleet() *Fleet {
 
 // survey is the fleet with the effects of failed members still among its problems.
 func (s *State) survey() *Fleet {
-	f := &Fleet{Problems: []Problem{}, Members: []Member{}, Workloads: []Workload{}, Services: []Service{}, Locations: []Location{}, Placements: []Placement{}, Removals: []Removal{}, OwedJobs: []OwedJob{}}
+	f := &Fleet{Problems: []Problem{}, Members: []Member{}, Workloads: []Workload{}, Rollouts: []Rollout{}, Services: []Service{}, Locations: []Location{}, Placements: []Placement{}, Removals: []Removal{}, OwedJobs: []OwedJob{}}
 	for _, cluster := range s.Clusters {
 		f.Members = append(f.Members, MemberOf(cluster))
 		f.Problems = append(f.Problems, memberProblems(cluster)...)
 		f.Problems = append(f.Problems, s.discoveryProblems(cluster)...)
+	}
+	for _, stored := range s.Rollouts {
+		f.Rollouts, f.Problems = append(f.Rollouts, RolloutOf(stored)), append(f.Problems, rolloutProblems(stored)...)
 	}
 	for _, o := range s.Decoded {
 		workload, problems := s.Workload(o)

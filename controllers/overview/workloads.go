@@ -99,6 +99,9 @@ func (s *State) copyIn(o *Object, member string) (Copy, []Problem) {
 	if behind := s.Behind(o, member); behind != nil {
 		c.Behind, c.Outdated = health.DescribeBehind(member, behind), behind.Outdated
 	}
+	if entry, staged := s.RolloutEntry(o, member); staged {
+		c.Revision = entry.Revision
+	}
 	c.OwesRun = r.State != health.Complete && s.owesRun(o, member)
 	if r.Replicas != nil {
 		c.Replicas = &Replicas{r.Replicas.Ready, r.Replicas.Desired}

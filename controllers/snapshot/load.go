@@ -39,14 +39,14 @@ func bindingKinds() []client.ObjectList {
 // StatusKinds are the kinds that describe a fleet. No source is among them, so a kind that cannot be listed does no harm.
 func StatusKinds() []client.ObjectList {
 	return append(bindingKinds(), &corev1alpha1.CollectedStatusList{}, &corev1alpha1.ClusterCollectedStatusList{}, &networkingv1alpha1.MultiClusterIngressList{},
-		&fleetv1alpha1.RemovalList{}, &fleetv1alpha1.OwedJobList{})
+		&fleetv1alpha1.RemovalList{}, &fleetv1alpha1.OwedJobList{}, &fleetv1alpha1.FleetRolloutList{})
 }
 
 // Dispensable reports whether a fleet can be described without a kind whose list has failed: the hub does not serve it, or
-// it tells what members have yet to catch up on and the caller may not read it. The members' conditions sum that up.
+// it tells what members have yet to catch up on and the caller may not read it. The members' conditions and the objects' statuses sum that up.
 func Dispensable(kind client.ObjectList, err error) bool {
 	switch kind.(type) {
-	case *fleetv1alpha1.RemovalList, *fleetv1alpha1.OwedJobList:
+	case *fleetv1alpha1.RemovalList, *fleetv1alpha1.OwedJobList, *fleetv1alpha1.FleetRolloutList:
 		if apierrors.IsForbidden(err) {
 			return true
 		}

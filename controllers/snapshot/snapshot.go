@@ -30,6 +30,7 @@ type Contents struct {
 	// These lists are sorted by namespace and name.
 	Removals   []*fleetv1alpha1.Removal
 	OwedJobs   []*fleetv1alpha1.OwedJob
+	Rollouts   []*fleetv1alpha1.FleetRollout
 	Locations  []*schedulingv1alpha1.Location
 	Placements []*schedulingv1alpha1.Placement
 	Ingresses  []*networkingv1alpha1.MultiClusterIngress
@@ -101,6 +102,8 @@ func (c *Contents) Set(object client.Object, exists bool) error {
 		}
 	case *fleetv1alpha1.OwedJob:
 		setSorted(&c.OwedJobs, o, exists)
+	case *fleetv1alpha1.FleetRollout:
+		setSorted(&c.Rollouts, o, exists)
 	case *schedulingv1alpha1.Location:
 		setSorted(&c.Locations, o, exists)
 	case *schedulingv1alpha1.Placement:
@@ -146,6 +149,17 @@ func (c *Contents) Member(name string) *corev1alpha1.FederatedCluster {
 		return c.Clusters[i]
 	}
 	return nil
+}
+
+// Rollout returns a unit's FleetRollout, or nil.
+func (c *Contents) Rollout(unit resource.Ref) *fleetv1alpha1.FleetRollout {
+	i, found := slices.BinarySearchFunc(c.Rollouts, unit, func(r *fleetv1alpha1.FleetRollout, unit resource.Ref) int {
+		return cmp.Or(cmp.Compare(r.Namespace, unit.Namespace), cmp.Compare(r.Name, unit.Name))
+	})
+	if !found {
+		return nil
+	}
+	return c.Rollouts[i]
 }
 
 // MemberNames returns the names of all members.
