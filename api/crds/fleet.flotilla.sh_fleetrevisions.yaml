@@ -157,6 +157,39 @@ spec:
                         - name
                         type: object
                       type: array
+                    patches:
+                      description: The patches that members had when it joined, where
+                        the override rules would give others. They take the rules'
+                        place there.
+                      items:
+                        description: ClusterReferenceWithPatches is the patches for
+                          one member.
+                        properties:
+                          cluster:
+                            description: The member's name.
+                            type: string
+                          patches:
+                            description: JSON Patch operations, applied in order.
+                            items:
+                              description: OverridePatch is one JSON Patch operation.
+                              properties:
+                                op:
+                                  description: The operation. Unset means replace.
+                                  type: string
+                                path:
+                                  description: A JSON Pointer to the field.
+                                  type: string
+                                value:
+                                  description: The operation's value.
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - path
+                              type: object
+                            type: array
+                        required:
+                        - cluster
+                        type: object
+                      type: array
                     placement:
                       description: Where its own binding last sent it, for when its
                         source has gone. Unset means every member of the unit.

@@ -17,6 +17,7 @@ import (
 // cache lacks is read from the API server, since it is often applied just before the objects that name it.
 type preview struct {
 	*hubState
+	decide.Foreseen
 	ctx    context.Context
 	source *unstructured.Unstructured
 }

@@ -110,6 +110,7 @@ var rules = map[string]rule{
 	corev1alpha1.ClustersToAdoptAnnotation:     {read: parsedBy(ParseClustersToAdopt), example: `{"clusters":["oslo"]}`},
 	corev1alpha1.FollowersAnnotation:           {read: parsedBy(ParseFollowers), example: `[{"kind":"Service","name":"web"}]`},
 	corev1alpha1.RetainFieldsAnnotation:        {read: parsedBy(ParseRetainFields), example: "spec.replicas,spec.template.spec.containers.app.image"},
+	corev1alpha1.RolloutAnnotation:             {read: oneOf(corev1alpha1.RolloutImmediate), example: corev1alpha1.RolloutImmediate},
 	corev1alpha1.FollowsObjectAnnotation:       {},
 
 	corev1alpha1.NoSchedulingAnnotation:    boolean,

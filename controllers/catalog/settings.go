@@ -39,6 +39,18 @@ func (c *Catalog) PropagationPolicy(namespace, name string) *corev1alpha1.Propag
 	return nil
 }
 
+func policyIndex(policy client.Object) []string {
+	if policy.(corev1alpha1.GenericPropagationPolicy).GetSpec().Rollout == nil {
+		return nil
+	}
+	return []string{"rollout"}
+}
+
+// AnyRollout reports whether any policy has a rollout.
+func (c *Catalog) AnyRollout() bool {
+	return len(c.propagation.namespaced.IndexKeys())+len(c.propagation.cluster.IndexKeys()) > 0
+}
+
 // OverridePolicy finds a policy, the cluster-wide one if namespace is empty.
 func (c *Catalog) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {
 	if policy := get[corev1alpha1.GenericOverridePolicy](c.overrides.in(namespace), namespace, name); policy != nil {

@@ -68,6 +68,7 @@ func (f *federation) keepUnconverted() corev1alpha1.GenericFederatedObject {
 	// The other problems still hold, and one of them may be what keeps a copy from being written.
 	others := slices.DeleteFunc(spec.Problems, func(p corev1alpha1.Problem) bool { return p.Reason == ReasonNotConverted })
 	spec.Problems, spec.Withdrawn = slices.Concat(f.problems, others), f.unfinishedWithdrawals()
+	spec.Rollout = f.keptMembership()
 	f.recordOrphanPolicy(object)
 	return object
 }

@@ -50,11 +50,12 @@ func sameBinding(a, b corev1alpha1.Binding) bool {
 
 // fallBack places a source by the binding that is left to it, if that takes nothing away
 // or the user has asked for it. Otherwise it reports false, and leaves no trace in f.
-func (f *federation) fallBack(ctx context.Context, binding, lost corev1alpha1.Binding, boundByNamespace bool) (placement, bool) {
+func (f *federation) fallBack(ctx context.Context, binding, lost corev1alpha1.Binding, leaders leaders, boundByNamespace bool) (placement, bool) {
 	if f.withdrawOrdered(lost.Namespace) || f.rebalanceOrdered() {
 		return f.placeOwn(ctx, binding, nil, boundByNamespace, false), true
 	}
-	if f.labelMistake(lost) != "" {
+	losesStages := f.keptMembership() != nil && f.whyExempt() == "" && f.membership(binding, nil, leaders) == nil
+	if f.labelMistake(lost) != "" || losesStages {
 		return placement{}, false
 	}
 	trial := *f

@@ -29,6 +29,8 @@ type Result struct {
 	OrphansOnlyPods bool
 	// Deferred lists the changes that the policy does not let cause a new decision.
 	Deferred []string
+	// Unstaged is a clause that says why the source's changes skip the stages that its policy or a leader has. It is mostly empty.
+	Unstaged string
 	// RecheckAt is when time alone may change the result; zero if never.
 	RecheckAt time.Time
 	// Retry is why scheduling failed. Object then keeps its members, and the decision should be repeated.
@@ -136,7 +138,7 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	default:
 		fellBack := false
 		if fallback {
-			own, fellBack = f.fallBack(ctx, binding, *lost, boundByNamespace)
+			own, fellBack = f.fallBack(ctx, binding, *lost, leaders, boundByNamespace)
 		}
 		if fellBack {
 			lost = nil
@@ -157,45 +159,59 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 		spec = f.previousSpec()
 	}
 
-	// 4. Take the template. An edit waits for as long as step 2 or 3 cannot be decided, and never reaches a frozen copy.
-	frozen := f.frozenMembers(spec, own, leaders, complete)
+	// 4. Find the unit. From here on, the previous version of a copy that it is about to stop governing is the one that the member holds.
+	frozen, unit := f.frozenMembers(spec, own, leaders, complete), f.membership(binding, lost, leaders)
+	joining := f.joins(unit)
+	if spec.Rollout = unit; unit != nil {
+		unit.Joining = joining
+	} else {
+		f.result.Unstaged = f.whyUnstaged(binding, leaders)
+	}
+	f.previous = f.asHeld(unit, frozen)
+
+	// 5. Take the template. An edit waits while step 2 or 3 cannot be decided or the source joins its unit, and never reaches a frozen copy.
 	edited := resource.Placed(spec).Difference(frozen)
-	stalled := own.stalled || !complete || resource.KeptOnHub(f.source) || (len(frozen) > 0 && len(edited) == 0)
+	stalled := own.stalled || !complete || joining || resource.KeptOnHub(f.source) || (len(frozen) > 0 && len(edited) == 0)
 	var template *unstructured.Unstructured
 	if template, spec.Template, err = f.template(stalled); err != nil {
 		return nil, false, fmt.Errorf("take the template of %s: %w", f.ref, err)
 	}
 
-	// 5. Work out each member's patches, which need the members and the template. Frozen versions get the room that is left.
+	// 6. Work out each member's patches, which need the members and the template. Frozen versions get the room that is left.
 	room := maxContentBytes - len(spec.Template.Raw)
-	if complete {
-		kept := f.frozenPatches(frozen)
-		patches := slices.Concat(f.override(template, policies, edited, room-patchBytes(kept...)), kept)
-		slices.SortFunc(patches, func(a, b corev1alpha1.ClusterReferenceWithPatches) int { return cmp.Compare(a.Cluster, b.Cluster) })
-		addOverrides(spec, corev1alpha1.OverridePolicyController, patches)
-		f.repeatOverrideFailures(frozen)
+	unpatched := frozen
+	if joining {
+		unpatched = resource.Placed(spec).Intersection(resource.Placed(f.previous))
+		binding.OverridePolicies = orZero(f.previous.Binding).OverridePolicies
 	}
+	patches := overridePatchesOf(f.previous, resource.Placed(spec))
+	if complete {
+		kept := overridePatchesOf(f.previous, unpatched)
+		patches = slices.Concat(f.override(template, policies, edited.Difference(unpatched), room-patchBytes(kept...)), kept)
+		f.repeatOverrideFailures(unpatched)
+	}
+	setOverridePatches(spec, patches)
 	spec.Frozen = f.freeze(frozen, spec.Template, room-patchBytes(patchesBy(spec, corev1alpha1.OverridePolicyController)...))
 
-	// 6. Warn of mistakes that do not change the decision.
+	// 7. Warn of mistakes that do not change the decision.
 	f.reportUnbound(lost, binding, leaders, frozen)
 	f.reportReinterpreted()
 	f.checkPodFits(spec)
 
-	// 7. List what must follow the object. A patch can refer to a Secret too, so this comes after step 5.
+	// 8. List what must follow the object. A patch can refer to a Secret too, so this comes after step 6.
 	leads := own.leads && !f.dryRun()
 	if leads && !resource.Finished(f.source) {
 		spec.Needs = f.needs(template, spec.Overrides, edited, frozen, boundByNamespace)
 		f.checkSecrets(spec, edited, binding)
 	}
 
-	// 8. Order the copies removed from the members that are not chosen any more.
+	// 9. Order the copies removed from the members that are not chosen any more.
 	spec.Withdrawn = f.withdrawals(spec, f.released(leaders, service))
 	for i, w := range spec.Withdrawn {
 		spec.Withdrawn[i].Provisional = own.mayReturn.Has(w.Cluster) || leaders.mayReturn.Has(w.Cluster)
 	}
 
-	// 9. Put it all in a federated object, unless nothing is left for one to do.
+	// 10. Put it all in a federated object, unless nothing is left for one to do.
 	spec.Binding, spec.LostBinding, spec.Problems = &binding, cmp.Or(lost, own.lostBinding), f.problems
 	spec.VolumeClaims, spec.Changed = f.claims.recorded, f.changed(spec)
 	leaving = !wanted && len(spec.Placements) == 0

@@ -40,6 +40,7 @@ func (f *federation) frozenMembers(spec *corev1alpha1.GenericFederatedObjectSpec
 // freeze records the version that each frozen member has, in room bytes. Members with the same one share an entry.
 func (f *federation) freeze(members sets.Set[string], present apiextensionsv1.JSON, room int) (groups []corev1alpha1.FrozenCopies) {
 	byVersion, unrecorded := map[string]int{}, sets.New[string]()
+	_, tooLargeBefore := f.previousProblem(ReasonVersionNotStored, "")
 	for _, member := range sets.List(members) {
 		template, recorded := templateFor(f.previous, member)
 		at, known := byVersion[string(template.Raw)]
@@ -55,7 +56,8 @@ func (f *federation) freeze(members sets.Set[string], present apiextensionsv1.JS
 			at, groups = len(groups), append(groups, group)
 			byVersion[string(template.Raw)] = at
 		}
-		if groups[at].Clusters = append(groups[at].Clusters, member); groups[at].Unrecorded {
+		// A member whose revision lacked the object has no version to store.
+		if groups[at].Clusters = append(groups[at].Clusters, member); groups[at].Unrecorded && (recorded || tooLargeBefore) {
 			unrecorded.Insert(member)
 		}
 	}
@@ -77,16 +79,6 @@ func templateFor(spec *corev1alpha1.GenericFederatedObjectSpec, member string) (
 		}
 	}
 	return spec.Template, true
-}
-
-// frozenPatches returns the override patches that the frozen members had.
-func (f *federation) frozenPatches(frozen sets.Set[string]) (patches []corev1alpha1.ClusterReferenceWithPatches) {
-	for _, entry := range patchesBy(f.previous, corev1alpha1.OverridePolicyController) {
-		if frozen.Has(entry.Cluster) {
-			patches = append(patches, entry)
-		}
-	}
-	return patches
 }
 
 // repeatOverrideFailures keeps a frozen member whose overrides failed from getting a copy without them.

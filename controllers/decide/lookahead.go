@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -13,6 +15,7 @@ import (
 type lookahead struct {
 	checks map[labelCheckKey]*schedule.LabelCheck
 	frozen map[resource.Ref]sets.Set[string]
+	units  map[resource.Ref]*corev1alpha1.RolloutMembership
 	// outOfLocation has the answers of outOfLocation, by namespace.
 	outOfLocation map[string][]string
 }
@@ -25,12 +28,49 @@ type labelCheckKey struct {
 	selector, affinity, awaitsRebalance string
 }
 
+func (f *federation) startLookahead() {
+	if f.ahead == nil {
+		f.ahead = &lookahead{
+			checks: map[labelCheckKey]*schedule.LabelCheck{}, frozen: map[resource.Ref]sets.Set[string]{},
+			units: map[resource.Ref]*corev1alpha1.RolloutMembership{}, outOfLocation: map[string][]string{},
+		}
+	}
+}
+
+// nextDecision returns the inputs of a leader's next decision, or nil if its source or its kind has gone or is going.
+func (f *federation) nextDecision(leader corev1alpha1.GenericFederatedObject) *federation {
+	ref := resource.SourceRef(leader)
+	next := &federation{
+		world: f.world, settings: f.settings, ref: ref, config: f.world.Type(ref.GroupKind), source: f.world.Source(ref),
+		stored: leader, previous: leader.GetSpec(), annotations: map[string]string{}, ahead: f.ahead,
+	}
+	if next.config == nil || next.source == nil || next.source.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	return next
+}
+
+// membershipAhead returns the unit that a leader is in, or will be by its next decision. After rollout
+// is switched on, a follower may be decided before its leader, and an edit must not slip through meanwhile.
+func (f *federation) membershipAhead(leader corev1alpha1.GenericFederatedObject) *corev1alpha1.RolloutMembership {
+	f.startLookahead()
+	ref := resource.SourceRef(leader)
+	if known, ok := f.ahead.units[ref]; ok || leader.GetSpec().Rollout != nil {
+		return cmp.Or(leader.GetSpec().Rollout, known)
+	}
+	// Noting this first ends any circle of leaders.
+	f.ahead.units[ref] = nil
+	if next := f.nextDecision(leader); next != nil && resource.Generated(leader) {
+		binding := Bind(f.world, next.source)
+		f.ahead.units[ref] = next.membership(binding, nil, next.findLeaders(binding))
+	}
+	return f.ahead.units[ref]
+}
+
 // frozenAhead returns the members where a leader is frozen, or will be by its next decision. After a member
 // is relabelled, a follower may be decided before its leader, and an edit must not slip through meanwhile.
 func (f *federation) frozenAhead(leader corev1alpha1.GenericFederatedObject) sets.Set[string] {
-	if f.ahead == nil {
-		f.ahead = &lookahead{checks: map[labelCheckKey]*schedule.LabelCheck{}, frozen: map[resource.Ref]sets.Set[string]{}, outOfLocation: map[string][]string{}}
-	}
+	f.startLookahead()
 	ref, spec := resource.SourceRef(leader), leader.GetSpec()
 	if known, ok := f.ahead.frozen[ref]; ok {
 		return known
@@ -44,12 +84,9 @@ func (f *federation) frozenAhead(leader corev1alpha1.GenericFederatedObject) set
 		return stored.Insert(unmatched...)
 	}
 	// The leader follows others in turn, as a ServiceAccount does.
-	next := &federation{
-		world: f.world, settings: f.settings, ref: ref, config: f.world.Type(ref.GroupKind), source: f.world.Source(ref),
-		stored: leader, previous: spec, annotations: map[string]string{}, ahead: f.ahead,
-	}
+	next := f.nextDecision(leader)
 	// One that is being deleted stops following too, but that freezes nothing.
-	if next.config == nil || next.source == nil || next.source.GetDeletionTimestamp() != nil {
+	if next == nil {
 		return stored.Insert(unmatched...)
 	}
 	own := placement{frozen: stored.Clone().Insert(unmatched...)}

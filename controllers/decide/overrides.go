@@ -113,6 +113,25 @@ func addOverrides(spec *corev1alpha1.GenericFederatedObjectSpec, controller stri
 	}
 }
 
+// setOverridePatches replaces the patches that override policies have made.
+func setOverridePatches(spec *corev1alpha1.GenericFederatedObjectSpec, patches []corev1alpha1.ClusterReferenceWithPatches) {
+	spec.Overrides = slices.DeleteFunc(spec.Overrides, func(group corev1alpha1.OverrideWithController) bool {
+		return group.Controller == corev1alpha1.OverridePolicyController
+	})
+	slices.SortFunc(patches, func(a, b corev1alpha1.ClusterReferenceWithPatches) int { return cmp.Compare(a.Cluster, b.Cluster) })
+	addOverrides(spec, corev1alpha1.OverridePolicyController, patches)
+}
+
+// overridePatchesOf returns the patches that override policies have made for some members.
+func overridePatchesOf(spec *corev1alpha1.GenericFederatedObjectSpec, members sets.Set[string]) (patches []corev1alpha1.ClusterReferenceWithPatches) {
+	for _, entry := range patchesBy(spec, corev1alpha1.OverridePolicyController) {
+		if members.Has(entry.Cluster) {
+			patches = append(patches, entry)
+		}
+	}
+	return patches
+}
+
 // patchesBy returns one controller's patches.
 func patchesBy(spec *corev1alpha1.GenericFederatedObjectSpec, controller string) []corev1alpha1.ClusterReferenceWithPatches {
 	for _, group := range spec.Overrides {

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -41,6 +42,9 @@ type Snapshot struct {
 
 	// Claimed may be nil. What the federated objects record of volume claims then stands.
 	Claimed func(member, namespace string) Claims
+
+	// Units may be nil, which stands for Foreseen.
+	Units Units
 
 	needing, attached map[resource.Ref][]resource.Ref
 }
@@ -200,6 +204,23 @@ func (s *Snapshot) Claims(member, namespace string) Claims {
 		return Claims{}
 	}
 	return s.Claimed(member, namespace)
+}
+
+func (s *Snapshot) AnyRollout() bool {
+	for _, policy := range s.PropagationPolicies {
+		if policy.Rollout != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Snapshot) Joined(stored corev1alpha1.GenericFederatedObject) bool {
+	return cmp.Or[Units](s.Units, Foreseen{}).Joined(stored)
+}
+
+func (s *Snapshot) HeldBy(member string, stored corev1alpha1.GenericFederatedObject) (corev1alpha1.GenericFederatedObject, int64) {
+	return cmp.Or[Units](s.Units, Foreseen{}).HeldBy(member, stored)
 }
 
 func (*Snapshot) Pods(_, _ string) ([]*corev1.Pod, bool) { return nil, false }

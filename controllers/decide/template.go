@@ -27,7 +27,7 @@ var (
 		"no-auto-propagation", "no-scheduling", "scheduling-mode", "sticky-cluster", "placements", "tolerations",
 		"clusterSelector", "affinity", "maxClusters", "migration-configuration", "follows-object",
 	), corev1alpha1.RebalanceAnnotation, corev1alpha1.WithdrawAnnotation, corev1alpha1.MovableAnnotation, corev1alpha1.AwaitsRebalanceAnnotation,
-		corev1alpha1.RetainFieldsAnnotation)
+		corev1alpha1.RetainFieldsAnnotation, corev1alpha1.RolloutAnnotation)
 )
 
 // hubOnlyKeys are labels and annotations that are true only of the hub's object. If a copy

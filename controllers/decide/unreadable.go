@@ -85,6 +85,7 @@ func (f *federation) holdBack() (corev1alpha1.GenericFederatedObject, error) {
 	for _, entry := range f.previous.Placements {
 		f.addPlacement(spec, entry.Controller, resource.PlacedBy(f.previous, entry.Controller))
 	}
+	spec.Rollout = f.keptMembership()
 	*object.GetSpec() = *spec
 	// "flotilla rebalance" waits for its request to show here, and then prints the problems.
 	object.SetAnnotations(withMoved(object.GetAnnotations(), f.source.GetAnnotations(), []string{corev1alpha1.RebalanceAnnotation}))

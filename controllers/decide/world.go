@@ -55,10 +55,35 @@ type HubState interface {
 // World is all that a decision may look at: the hub, and what the members report.
 type World interface {
 	HubState
+	Units
 	Observe(member string, ref resource.Ref) Observation
 	// Pods returns the unfinished pods, and false while they are not known.
 	Pods(member, namespace string) ([]*corev1.Pod, bool)
 	Claims(member, namespace string) Claims
+}
+
+// Units is what a decision may know of staged rollouts.
+type Units interface {
+	// AnyRollout is false only if no policy has a rollout.
+	AnyRollout() bool
+	// Joined reports whether the revisions of its unit have stored a joining federated object as it stands.
+	Joined(stored corev1alpha1.GenericFederatedObject) bool
+	// HeldBy returns a staged federated object as it is in a member's revision, or nil if that lacks it, and the revision's number.
+	HeldBy(member string, stored corev1alpha1.GenericFederatedObject) (corev1alpha1.GenericFederatedObject, int64)
+}
+
+// Foreseen is the Units of a world that asks where changes end up, once they have been through every stage.
+type Foreseen struct{}
+
+// AnyRollout implements Units.
+func (Foreseen) AnyRollout() bool { return true }
+
+// Joined implements Units.
+func (Foreseen) Joined(corev1alpha1.GenericFederatedObject) bool { return true }
+
+// HeldBy implements Units.
+func (Foreseen) HeldBy(_ string, stored corev1alpha1.GenericFederatedObject) (corev1alpha1.GenericFederatedObject, int64) {
+	return stored, 0
 }
 
 // Claims is what is known of the volume claims in one namespace of a member.

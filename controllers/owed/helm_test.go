@@ -178,7 +178,7 @@ func TestWhatAHookIsFor(t *testing.T) {
 			r = &revision{}
 			r.Info.Status = tt.status
 		}
-		o := originOf(&metav1.ObjectMeta{Annotations: map[string]string{resource.HelmHookAnnotation: tt.helm, argoHookAnnotation: tt.argo}}, r)
+		o := originOf(&metav1.ObjectMeta{Annotations: map[string]string{resource.HelmHookAnnotation: tt.helm, resource.ArgoHookAnnotation: tt.argo}}, r)
 		got := string(o.turn)
 		if o.neverOwed {
 			got = never

@@ -203,7 +203,7 @@ func (l ledger) replacesFailure(debtors []fleetv1alpha1.OwingMember) bool {
 // failedOnItsOwn reports whether a Job ends as a failure that nobody should repeat. If only members that were catching up have
 // tried it, it stays owed, so that it holds their workloads. A hook does not, since its tool sees the failure and goes no further.
 func (l ledger) failedOnItsOwn(debtors []fleetv1alpha1.OwingMember) bool {
-	return len(l.end.Completed) == 0 && (isHook(l.job) || !namesOf(debtors).HasAll(l.end.Failed...))
+	return len(l.end.Completed) == 0 && (resource.IsHook(l.job) || !namesOf(debtors).HasAll(l.end.Failed...))
 }
 
 // revise ends the debts that are paid or void, and takes the states of the others. It returns nil if none is left.

@@ -106,6 +106,9 @@ func (w *World) PropagationPolicy(namespace, name string) *corev1alpha1.Propagat
 	return policy.GetSpec()
 }
 
+// AnyRollout cannot tell, since the contents may lack policies.
+func (*World) AnyRollout() bool { return true }
+
 // OverridePolicy returns an empty policy for one that it cannot get. Overrides have no say in where
 // an object goes, but a missing policy would stop the decision. The hub reports that itself.
 func (w *World) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {

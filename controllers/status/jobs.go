@@ -44,7 +44,7 @@ func (c *Controller) goesWithout(m memberState, ref resource.Ref, federated core
 		return false
 	}
 	// An uninstall must not wait for an owed Job that has failed, which it is about to cancel.
-	if m.Status == corev1alpha1.WaitingForTurn && owed.IsDeleteHook(resource.TemplateHead(federated)) {
+	if m.Status == corev1alpha1.WaitingForTurn && resource.IsDeleteHook(resource.TemplateHead(federated)) {
 		return true
 	}
 	return slices.ContainsFunc(c.Catalog.OwedWith(ref), func(job *fleetv1alpha1.OwedJob) bool {

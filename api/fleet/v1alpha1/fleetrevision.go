@@ -74,6 +74,8 @@ type RevisionObject struct {
 	Binding *corev1alpha1.Binding `json:"binding,omitempty"`
 	// The objects that accompany it.
 	Needs []corev1alpha1.Need `json:"needs,omitempty"`
+	// The patches that members had when it joined, where the override rules would give others. They take the rules' place there.
+	Patches []corev1alpha1.ClusterReferenceWithPatches `json:"patches,omitempty"`
 	// Where its own binding last sent it, for when its source has gone. Unset means every member of the unit.
 	Placement []RevisionPlacement `json:"placement,omitempty"`
 }

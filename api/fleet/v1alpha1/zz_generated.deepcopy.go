@@ -588,6 +588,13 @@ func (in *RevisionObject) DeepCopyInto(out *RevisionObject) {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	if in.Patches != nil {
+		in, out := &in.Patches, &out.Patches
+		*out = make([]corev1alpha1.ClusterReferenceWithPatches, len(*in))
+		for i := range *in {
+			(*in)[i].DeepCopyInto(&(*out)[i])
+		}
+	}
 	if in.Placement != nil {
 		in, out := &in.Placement, &out.Placement
 		*out = make([]RevisionPlacement, len(*in))

@@ -113,10 +113,10 @@ func HasRebalanced(decision *corev1alpha1.Decision, request string) bool {
 }
 
 // hashPolicy leaves out auto-migration and failover. They act on what they observe, so changing them is not a policy edit.
-// Nor is changing absentMembers, which only the status reads.
+// Nor is changing absentMembers, which only the status reads, or rollout, which says when changes arrive and not where.
 func (w *workload) hashPolicy() string {
 	policy := *w.Policy
-	policy.AutoMigration, policy.Failover, policy.AbsentMembers = nil, nil, ""
+	policy.AutoMigration, policy.Failover, policy.AbsentMembers, policy.Rollout = nil, nil, "", nil
 	return hash(policy)
 }
 
