@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"context"
+	"fmt"
 	"net/url"
 	"regexp"
 	"runtime/debug"
@@ -16,14 +17,19 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/embed"
 )
 
 // Patience is how long anything may take on an overloaded machine.
 const Patience = 90 * time.Second
+
+// NameLabel holds a member's own name, so that a selector can pick it.
+const NameLabel = "member"
 
 // Fleet is a hub and its members.
 type Fleet struct {
@@ -41,16 +47,16 @@ var (
 	shared     *Fleet
 	shareFleet = sync.OnceValue(func() error {
 		f := &Fleet{Options: embed.Options{Sandboxes: 3, Logger: logger().WithName("shared")}}
-		err := f.start()
-		if err == nil {
-			shared = f
+		if err := f.start(); err != nil {
+			return err
 		}
-		return err
+		shared = f
+		return f.LabelSandboxes()
 	})
 )
 
 // Shared returns the test process's one hub with sandboxes member-1 to
-// member-3. Never stop, taint, relabel or add members in it.
+// member-3, which have NameLabel. Never stop, taint, relabel or add members in it.
 func Shared(t testing.TB) *Fleet {
 	t.Helper()
 	require.NoError(t, shareFleet())
@@ -89,6 +95,19 @@ func (f *Fleet) start() error {
 	}
 	f.Client, err = newClient(hub.RESTConfig())
 	return err
+}
+
+// LabelSandboxes gives NameLabel to the sandboxes that the fleet started with.
+func (f *Fleet) LabelSandboxes() error {
+	for n := range f.Options.Sandboxes {
+		name := fmt.Sprint("member-", n+1)
+		patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: %q}}}`, NameLabel, name)
+		member := &corev1alpha1.FederatedCluster{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		if err := f.Client.Patch(context.Background(), member, client.RawPatch(types.MergePatchType, patch)); err != nil {
+			return fmt.Errorf("label %s: %w", name, err)
+		}
+	}
+	return nil
 }
 
 // Restart closes the hub, unless the test already has, and starts it again on
