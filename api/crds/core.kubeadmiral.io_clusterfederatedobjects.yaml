@@ -594,6 +594,11 @@ spec:
                         - reason
                         type: object
                       type: array
+                    revision:
+                      description: With WaitingForTurn, the earlier revision whose
+                        version the member holds in good order.
+                      format: int64
+                      type: integer
                     status:
                       description: OK, or what stands in the way.
                       type: string

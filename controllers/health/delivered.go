@@ -46,6 +46,11 @@ func DeliveryFailed(entry corev1alpha1.PropagationStatus) bool {
 	}, entry.Status)
 }
 
+// InOrder reports whether an entry says that its member holds what it should: the present version, or that of its own revision.
+func InOrder(entry corev1alpha1.PropagationStatus) bool {
+	return entry.Status == corev1alpha1.ClusterPropagationOK || entry.Status == corev1alpha1.WaitingForTurn && entry.Revision > 0
+}
+
 // Delivery returns a member's entry in an object's status, or the zero value if it has none.
 func Delivery(federated corev1alpha1.GenericFederatedObject, member string) corev1alpha1.PropagationStatus {
 	for _, entry := range federated.GetStatus().Clusters {

@@ -50,6 +50,8 @@ type PropagationStatus struct {
 	LastObservedGeneration int64 `json:"lastObservedGeneration,omitempty"`
 	// The cause and the way out, for people.
 	Message string `json:"message,omitempty"`
+	// With WaitingForTurn, the earlier revision whose version the member holds in good order.
+	Revision int64 `json:"revision,omitempty"`
 	// What is wrong with a copy that has been delivered, one entry for each reason.
 	Problems []CopyProblem `json:"problems,omitempty"`
 	// Set while the hub's changes do not reach the member.

@@ -87,7 +87,7 @@ func (c CrossCluster) applied() Condition {
 		case !m.Ready:
 			f.notReady(m.Name)
 		case c.Federated == nil || c.Federated.Status.SyncedGeneration != c.Federated.Generation,
-			entry.Status == corev1alpha1.PendingCreate, entry.Status == corev1alpha1.ClusterNotReady:
+			entry.Status == corev1alpha1.PendingCreate, entry.Status == corev1alpha1.ClusterNotReady, entry.Status == corev1alpha1.WaitingForTurn:
 			f.waiting = append(f.waiting, m.Name)
 		case entry.Status == corev1alpha1.WaitingForResume:
 			f.paused = append(f.paused, m.Name)
@@ -134,7 +134,7 @@ func (c CrossCluster) available(f *findings, m Participant) bool {
 		f.notReady(m.Name)
 	case m.Incompatible:
 		f.warn(networkingv1alpha1.EventReasonAPIIncompatible, "%s serves no EndpointSlices. It needs Kubernetes 1.17 or later, with discovery.k8s.io enabled.", m.Name)
-	case status == corev1alpha1.PendingCreate || status == corev1alpha1.ClusterNotReady:
+	case status == corev1alpha1.PendingCreate || status == corev1alpha1.ClusterNotReady || status == corev1alpha1.WaitingForTurn:
 		f.waiting = append(f.waiting, m.Name)
 	case status == corev1alpha1.WaitingForResume:
 		f.paused = append(f.paused, m.Name)

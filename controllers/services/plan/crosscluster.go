@@ -68,7 +68,10 @@ func (c CrossCluster) InputsDigest() string {
 // delivery returns what has become of the Service in a member.
 func (c CrossCluster) delivery(member string) corev1alpha1.PropagationStatus {
 	if c.Federated != nil {
-		if entry := health.Delivery(c.Federated, member); entry.Cluster != "" {
+		if entry := health.Delivery(c.Federated, member); health.InOrder(entry) {
+			// The Service of the member's own revision serves as well as the latest.
+			return corev1alpha1.PropagationStatus{Cluster: member, Status: corev1alpha1.ClusterPropagationOK}
+		} else if entry.Cluster != "" {
 			return entry
 		}
 	}
