@@ -163,6 +163,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failure:
+                description: Why the latest revision was stopped, for people.
+                type: string
               goodRevision:
                 description: The last revision that went through every stage and has
                   not been undone.
@@ -231,11 +234,26 @@ spec:
                   description: RolloutMember is the revision that one member is to
                     hold, and how it fares.
                   properties:
+                    alreadyFailing:
+                      description: The workloads that were not complete there before
+                        it got the revision. Those that are unchanged block nothing.
+                      items:
+                        type: string
+                      type: array
                     cluster:
                       description: The member's name.
                       type: string
                     completeSince:
                       description: Since when that revision has been complete there.
+                      format: date-time
+                      type: string
+                    joined:
+                      description: It joined after its stage had passed, so it neither
+                        holds up the rollout nor fails it.
+                      type: boolean
+                    lapsed:
+                      description: When that revision stopped being complete there.
+                        Its deadline then counts from this.
                       format: date-time
                       type: string
                     leaving:
@@ -255,8 +273,18 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause of a failure in one word, for scripts.
+                      description: Why it failed or is passed over, in one word, for
+                        scripts.
                       type: string
+                    replicas:
+                      description: How many pods it was to run when it was last complete
+                        in its soak, to tell scaling from a fault.
+                      format: int64
+                      type: integer
+                    restored:
+                      description: It got its revision when there was already a later
+                        one, so it may hold objects that the hub has deleted.
+                      type: boolean
                     revision:
                       description: The revision that it is to hold. Unset means none,
                         so nothing of the unit is written there.
@@ -273,6 +301,9 @@ spec:
                       description: Waiting, Updating, Soaking, Passed, Failed, PassedOver
                         or RolledBack.
                       type: string
+                    taken:
+                      description: Some of its revision has been written there.
+                      type: boolean
                     uid:
                       description: The UID of its FederatedCluster.
                       type: string
@@ -293,6 +324,10 @@ spec:
                 description: Progressing, WaitingForApproval, Paused, Failed, RolledBack
                   or Complete.
                 type: string
+              proven:
+                description: The latest revision has had the real success without
+                  which it stays in the first stage.
+                type: boolean
               revision:
                 description: The number of the latest revision.
                 format: int64

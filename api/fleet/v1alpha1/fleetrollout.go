@@ -102,6 +102,10 @@ type FleetRolloutStatus struct {
 	Revision int64 `json:"revision,omitempty"`
 	// The last revision that went through every stage and has not been undone.
 	GoodRevision int64 `json:"goodRevision,omitempty"`
+	// The latest revision has had the real success without which it stays in the first stage.
+	Proven bool `json:"proven,omitempty"`
+	// Why the latest revision was stopped, for people.
+	Failure string `json:"failure,omitempty"`
 	// The unit has edits that are in no revision yet.
 	Collecting bool `json:"collecting,omitempty"`
 	// The name of the stage that is under way, or at which it stopped.
@@ -168,7 +172,7 @@ type RolloutMember struct {
 	Leaving []int64 `json:"leaving,omitempty"`
 	// Waiting, Updating, Soaking, Passed, Failed, PassedOver or RolledBack.
 	State MemberState `json:"state,omitempty"`
-	// The cause of a failure in one word, for scripts.
+	// Why it failed or is passed over, in one word, for scripts.
 	Reason string `json:"reason,omitempty"`
 	// What it waits for, or why it failed, for people.
 	Message string `json:"message,omitempty"`
@@ -176,6 +180,18 @@ type RolloutMember struct {
 	Since *metav1.MicroTime `json:"since,omitempty"`
 	// Since when that revision has been complete there.
 	CompleteSince *metav1.MicroTime `json:"completeSince,omitempty"`
+	// When that revision stopped being complete there. Its deadline then counts from this.
+	Lapsed *metav1.MicroTime `json:"lapsed,omitempty"`
+	// How many pods it was to run when it was last complete in its soak, to tell scaling from a fault.
+	Replicas int64 `json:"replicas,omitempty"`
+	// The workloads that were not complete there before it got the revision. Those that are unchanged block nothing.
+	AlreadyFailing []string `json:"alreadyFailing,omitempty"`
+	// Some of its revision has been written there.
+	Taken bool `json:"taken,omitempty"`
+	// It got its revision when there was already a later one, so it may hold objects that the hub has deleted.
+	Restored bool `json:"restored,omitempty"`
+	// It joined after its stage had passed, so it neither holds up the rollout nor fails it.
+	Joined bool `json:"joined,omitempty"`
 }
 
 // MemberState is where one member stands in the latest revision's rollout.

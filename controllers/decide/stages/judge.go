@@ -1,0 +1,224 @@
+package stages
+
+import (
+	"fmt"
+	"time"
+
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/health"
+)
+
+const (
+	// hearingPoll is how soon to look again at a member whose soak is over, but which has not answered since.
+	hearingPoll = time.Second
+	// startGrace is what a member gets if its deadline passed while the hub was down, before it had the revision.
+	startGrace = 30 * time.Second
+)
+
+// judge brings one member's state up to date with its observation.
+func (r *rollout) judge(m *member) {
+	if m.known() && (m.Observed.Taken || m.Observed.Missing == "") && m.entry.Revision > 0 {
+		m.entry.Taken = true
+	}
+	switch {
+	case r.Ended:
+		m.set(fleetv1alpha1.MemberWaiting, "", "")
+	case Outcome(r.status) == OutcomeRolledBack:
+		r.judgeRestored(m)
+	case !r.hasLatest(m):
+		r.judgeWaiting(m)
+	case r.cleared():
+		r.judgeCleared(m)
+	case m.is(fleetv1alpha1.MemberFailed):
+		// A failure stands until a retry or a newer revision.
+	case !m.present():
+		r.judgeAbsent(m)
+	case r.Strategy == nil || m.stage == nil:
+		// Neither the soak nor the deadline is known.
+	default:
+		r.judgeOnTrial(m)
+	}
+}
+
+func (r *rollout) judgeWaiting(m *member) {
+	switch {
+	case m.is(fleetv1alpha1.MemberFailed) && !m.Idle:
+		// It failed an earlier revision, and takes this one as soon as nothing holds the whole rollout.
+	case m.present():
+		m.set(fleetv1alpha1.MemberWaiting, "", "")
+	default:
+		r.passOver(m)
+	}
+}
+
+// judgeAbsent judges a member that has been given a revision which is not good yet, and cannot be observed.
+func (r *rollout) judgeAbsent(m *member) {
+	inFlight := m.is(fleetv1alpha1.MemberUpdating, fleetv1alpha1.MemberSoaking)
+	switch {
+	case m.is(fleetv1alpha1.MemberPassed) && !m.Idle:
+		m.entry.Lapsed = nil
+		m.set(fleetv1alpha1.MemberPassed, "", "")
+	case inFlight && m.silent() && m.entry.Taken && !r.status.Proven:
+		// The revision may be what silenced it, so it keeps its slot.
+		r.lapse(m)
+		m.set(fleetv1alpha1.MemberUpdating, "", "It fell silent after it took the revision, and fails at its deadline unless it returns.")
+		if r.Strategy != nil && r.overdue(m) {
+			r.fail(m, ReasonSilent, fmt.Sprintf("It fell silent after it took the revision, and was not back within %s.", short(Deadline(r.Strategy))))
+		}
+	default:
+		// Left with the order, it would take the revision on its return, even after a failure and without a slot.
+		if !m.entry.Taken && r.status.GoodRevision > 0 {
+			r.give(m, r.status.GoodRevision)
+		}
+		r.passOver(m)
+	}
+}
+
+// judgeOnTrial judges a member that is present, and has been given a revision which is not good yet.
+func (r *rollout) judgeOnTrial(m *member) {
+	r.welcome(m)
+	if !m.known() {
+		return
+	}
+	switch verdict := m.verdict(); {
+	case verdict.State == health.Failing:
+		r.fail(m, verdict.Reason, verdict.Message)
+	case verdict.State == health.Complete:
+		r.soak(m)
+	default:
+		r.lapse(m)
+		if m.is(fleetv1alpha1.MemberPassed) {
+			m.set(fleetv1alpha1.MemberPassed, "", "It is no longer complete. "+verdict.Message)
+		} else {
+			m.set(fleetv1alpha1.MemberUpdating, "", verdict.Message)
+		}
+		if r.overdue(m) {
+			r.fail(m, ReasonDeadline, r.late(verdict))
+		}
+	}
+}
+
+// welcome starts the clocks of a member that was passed over while it had the revision.
+func (r *rollout) welcome(m *member) {
+	if m.is(fleetv1alpha1.MemberPassedOver) {
+		r.restartClocks(m)
+		m.set(fleetv1alpha1.MemberUpdating, "", "It is catching up.")
+	}
+}
+
+// soak passes a member that has been complete for long enough. One that comes after its stage has passed need not wait.
+func (r *rollout) soak(m *member) {
+	if m.entry.CompleteSince == nil {
+		m.entry.CompleteSince = r.stamp()
+	}
+	if !m.is(fleetv1alpha1.MemberPassed) {
+		if !m.stage.passed && !r.soaked(m) {
+			m.entry.Replicas = m.replicas()
+			m.set(fleetv1alpha1.MemberSoaking, "", fmt.Sprintf("It is complete, and must stay so for %s.", short(m.stage.Soak)))
+			return
+		}
+		r.note(EventMemberPassed, "Revision %d has passed in %s.", r.status.Revision, m.name)
+	}
+	m.entry.Lapsed, m.entry.Replicas = nil, 0
+	m.set(fleetv1alpha1.MemberPassed, "", "")
+}
+
+func (r *rollout) soaked(m *member) bool {
+	end := m.entry.CompleteSince.Add(m.stage.Soak)
+	if !r.due(end) {
+		return false
+	}
+	// A member that has died looks complete until the hub notices.
+	if heard := m.Observed.Heard; m.stage.Soak > 0 && !heard.IsZero() && heard.Before(end) {
+		return r.due(r.Now.Add(hearingPoll))
+	}
+	return true
+}
+
+// lapse notes that a member is not complete. If it was, it has a deadline to recover in. Only
+// scaling starts that anew in a soak, so that pods which come and go cannot hold a rollout for ever.
+func (r *rollout) lapse(m *member) {
+	if m.entry.CompleteSince == nil {
+		return
+	}
+	if scaled := m.known() && m.replicas() != m.entry.Replicas; m.entry.Lapsed == nil || scaled {
+		m.entry.Lapsed = r.stamp()
+	}
+	m.entry.CompleteSince = nil
+}
+
+func (r *rollout) overdue(m *member) bool {
+	if m.entry.Since == nil {
+		m.entry.Since = r.stamp()
+	}
+	from := m.entry.Since.Time
+	if m.entry.Lapsed != nil {
+		from = m.entry.Lapsed.Time
+	}
+	deadline := from.Add(Deadline(r.Strategy))
+	if deadline.Before(r.Started) && m.known() && m.Observed.Missing != "" {
+		deadline = r.Started.Add(min(startGrace, Deadline(r.Strategy)))
+	}
+	return r.due(deadline)
+}
+
+func (r *rollout) late(verdict health.Status) string {
+	return fmt.Sprintf("It was not complete within %s. %s", short(Deadline(r.Strategy)), verdict.Message)
+}
+
+func (r *rollout) fail(m *member, reason, message string) {
+	if !m.is(fleetv1alpha1.MemberFailed) {
+		r.warn(EventMemberFailed, "Revision %d failed in %s. %s", m.entry.Revision, m.name, message)
+	}
+	m.entry.CompleteSince = nil
+	m.set(fleetv1alpha1.MemberFailed, reason, message)
+}
+
+// judgeCleared follows a member until it has completed a revision that is good. Nothing
+// depends on that, so it has no soak, may recover from a failure, and is not checked again.
+func (r *rollout) judgeCleared(m *member) {
+	if m.Idle || !m.present() && !m.is(fleetv1alpha1.MemberPassed) {
+		r.passOver(m)
+		return
+	}
+	r.welcome(m)
+	if !m.known() || m.is(fleetv1alpha1.MemberPassed) {
+		return
+	}
+	switch verdict := m.verdict(); {
+	case verdict.State == health.Complete:
+		m.entry.CompleteSince, m.entry.Lapsed, m.entry.Replicas = r.stamp(), nil, 0
+		m.set(fleetv1alpha1.MemberPassed, "", "")
+	case m.is(fleetv1alpha1.MemberFailed):
+	case verdict.State == health.Failing:
+		r.fail(m, verdict.Reason, verdict.Message)
+	case r.overdue(m):
+		r.fail(m, ReasonDeadline, r.late(verdict))
+	default:
+		m.set(fleetv1alpha1.MemberUpdating, "", verdict.Message)
+	}
+}
+
+// judgeRestored follows a member after a rollback. One that had failed keeps the reason and the message.
+func (r *rollout) judgeRestored(m *member) {
+	wentBack := m.entry.Reached > 0
+	switch {
+	case m.Idle || !m.present() && m.is(fleetv1alpha1.MemberWaiting, fleetv1alpha1.MemberPassedOver):
+		r.passOver(m)
+	case m.is(fleetv1alpha1.MemberPassedOver) && wentBack && !m.entry.Taken:
+		r.restartClocks(m)
+		m.set(fleetv1alpha1.MemberUpdating, "", "")
+		r.judgeRestored(m)
+	case m.is(fleetv1alpha1.MemberUpdating):
+		if !m.present() || m.sound() && len(m.entry.Leaving) == 0 || m.known() && r.overdue(m) {
+			m.entry.State = fleetv1alpha1.MemberRolledBack
+		}
+	case !m.is(fleetv1alpha1.MemberRolledBack):
+		m.set(fleetv1alpha1.MemberWaiting, "", "")
+	}
+}
+
+func (r *rollout) passOver(m *member) {
+	m.entry.CompleteSince, m.entry.Lapsed, m.entry.Replicas = nil, nil, 0
+	m.set(fleetv1alpha1.MemberPassedOver, m.absence, describeAbsence(m.absence))
+}
