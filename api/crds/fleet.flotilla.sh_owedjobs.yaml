@@ -1174,6 +1174,96 @@ spec:
                 - name
                 - namespace
                 type: object
+              rollout:
+                description: The staged rollout that says when each of them runs it.
+                  Unset means as soon as it can.
+                properties:
+                  cancelled:
+                    description: Its revision was given up, so no further member runs
+                      it.
+                    type: boolean
+                  exempt:
+                    description: The hook was made for a test or an uninstall this
+                      time, so it runs everywhere at once and is not owed after its
+                      end.
+                    type: boolean
+                  failed:
+                    description: The Job has failed on the hub, and no retry has completed
+                      since.
+                    type: boolean
+                  handledRequest:
+                    description: The ID of the rollout's last request that has been
+                      applied to the runs.
+                    format: int64
+                    type: integer
+                  hook:
+                    description: The Job is a hook, so it starts no revision.
+                    type: boolean
+                  policy:
+                    description: The policy that the unit is of.
+                    properties:
+                      kind:
+                        description: The policy's kind.
+                        type: string
+                      name:
+                        description: The policy's name.
+                        type: string
+                      namespace:
+                        description: Empty for a cluster-wide policy.
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
+                  releaseEnd:
+                    description: From when the hook waits no longer for its release
+                      to bring a revision.
+                    format: date-time
+                    type: string
+                  releaseFailed:
+                    description: That version of the release has failed.
+                    type: boolean
+                  releaseVersion:
+                    description: The version of the Helm release that made the hook.
+                    format: int64
+                    type: integer
+                  workloads:
+                    description: The unit's workloads when the Job got its revision.
+                      If they all leave the unit, the Job waits for no stage.
+                    items:
+                      description: Need is an object that another refers to. If it
+                        is on the hub, it goes to the same members first.
+                      properties:
+                        clusters:
+                          description: The members that need it, when only their copies
+                            refer to it. Empty means all.
+                          items:
+                            type: string
+                          type: array
+                        group:
+                          description: The object's API group.
+                          type: string
+                        kind:
+                          description: The object's kind.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: Empty for a cluster-scoped object.
+                          type: string
+                        unresolved:
+                          description: It is not on the hub, so the objects that it
+                            replaced are still needed.
+                          type: boolean
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                required:
+                - policy
+                type: object
               turn:
                 description: Where it goes in a member's catching up. Unset means
                   by whether a workload has changed since it was made.

@@ -3,6 +3,8 @@
 // It alone writes OwedJobs, but for a user's retry or skip. One is stored while its Job
 // runs, and is marked as finished before the hub shows the Job's end, so the Job may be
 // deleted at once. While every member is current and owes nothing, it writes nothing.
+//
+// A Job that goes through the stages of a rollout is owed by every member, each of which runs it in its turn.
 package owed
 
 import (
@@ -58,8 +60,8 @@ type Controller struct {
 	readers catalog.Readers[resource.Ref]
 	// names keeps Settle and the workers from acting on one name at once.
 	names keymutex.KeyMutex
-	// endingSince holds, by Ref, when a Job's end first waited for its followers.
-	endingSince sync.Map
+	// waitingSince holds, by Ref, when a Job's end, or a staged Job's start, first waited for its followers.
+	waitingSince sync.Map
 }
 
 // New returns a controller that lives as long as ctx.
@@ -93,11 +95,26 @@ func (c *Controller) addAll() {
 	c.queue.Add(queue.Backlog, catalog.Refs(c.catalog.FederatedOfKind(resource.JobKind))...)
 }
 
+// addStaged queues those of some owed Jobs that go through stages.
+func (c *Controller) addStaged(jobs []*fleetv1alpha1.OwedJob) {
+	for _, owed := range jobs {
+		if owed.Spec.Rollout != nil {
+			c.queue.Add(queue.Normal, resource.KeptRef(owed.Spec.Job))
+		}
+	}
+}
+
 func (c *Controller) hubChanged(change catalog.Change) {
 	ref := change.Ref
 	switch change.Topic {
 	case catalog.Members:
 		c.addAll()
+	case catalog.Rollout:
+		c.addStaged(c.catalog.OwedIn(ref.Namespace))
+	case catalog.Setting:
+		if ref.GroupKind == catalog.PropagationPolicyKind {
+			c.addStaged(c.catalog.AllOwed())
+		}
 	case catalog.Type:
 		if ref.GroupKind == resource.JobKind || slices.Contains(recordKinds, ref.GroupKind) {
 			c.addAll()
@@ -115,6 +132,11 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		if ref.GroupKind == resource.JobKind {
 			c.queue.AddAfter(batch, change.Priority, ref)
 		}
+		if before, staged := resource.UnitOf(change.Before); staged {
+			if after, _ := resource.UnitOf(change.After); after != before {
+				c.addStaged(c.catalog.OwedIn(before.Namespace))
+			}
+		}
 		if slices.Contains(recordKinds, ref.GroupKind) && strings.HasPrefix(ref.Name, recordPrefix) {
 			ref = recordsIn(ref.Namespace)
 		}
@@ -125,6 +147,9 @@ func (c *Controller) hubChanged(change catalog.Change) {
 func (c *Controller) handle(ctx context.Context, ref resource.Ref, _ queue.Priority) (time.Duration, error) {
 	_, err := c.reconcile(ctx, ref, nil)
 	err = c.report(ctx, ref, err)
+	if since, waits := c.waitingSince.Load(ref); waits && err == nil && time.Since(since.(time.Time)) < followerWait {
+		return followerWait, nil
+	}
 	unwatched := c.catalog.Type(resource.SecretKind) == nil || c.catalog.Type(resource.ConfigMapKind) == nil
 	if err == nil && unwatched && slices.ContainsFunc(c.catalog.OwedWith(ref), func(owed *fleetv1alpha1.OwedJob) bool { return owed.Spec.Release != nil }) {
 		return releasePoll, nil
@@ -161,9 +186,10 @@ func (c *Controller) reconcile(ctx context.Context, ref resource.Ref, end *End) 
 	c.readers.Forget(ref)
 
 	// 1. Read. Most Jobs have no member that is behind, and end here.
-	nobodyOwes := len(c.catalog.OwedIn(ref.Namespace)) == 0 && !slices.ContainsFunc(c.catalog.Members(), health.IsBehind)
+	_, staged := resource.UnitOf(c.catalog.Federated(ref))
+	nobodyOwes := !staged && len(c.catalog.OwedIn(ref.Namespace)) == 0 && !slices.ContainsFunc(c.catalog.Members(), health.IsBehind)
 	if nobodyOwes && (end == nil || len(end.Missed) == 0) {
-		c.endingSince.Delete(ref)
+		c.waitingSince.Delete(ref)
 		return true, nil
 	}
 	l, listed := c.read(ref, end)
@@ -172,7 +198,7 @@ func (c *Controller) reconcile(ctx context.Context, ref resource.Ref, end *End) 
 		return false, nil
 	}
 	if l.job == nil || resource.Finished(l.job) {
-		c.endingSince.Delete(ref)
+		c.waitingSince.Delete(ref)
 	}
 
 	// 2. Ask Helm's records what a Job that is newly owed belongs to, and which releases have gone.
@@ -194,15 +220,29 @@ func (c *Controller) reconcile(ctx context.Context, ref resource.Ref, end *End) 
 		}
 	}
 
+	for _, owed := range l.stored() {
+		if awaitsRelease(owed) {
+			status, err := statusOfVersion(ctx, c.hub, *owed.Spec.Release, owed.Spec.Rollout.ReleaseVersion)
+			if err != nil {
+				return false, err
+			}
+			l.releaseStatus[owed.Name] = status
+		}
+	}
+
 	// 3. Gather what the Job needs.
 	var needs gathered
-	if len(debtors) > 0 && !l.origin.neverOwed {
+	if len(debtors) > 0 && l.isOwed() {
 		needs = gatherNeeds(reading{c.catalog, &c.readers, ref}, l.federated, namesOf(debtors))
 	}
-	if end != nil && needs.undecided {
-		if since, _ := c.endingSince.LoadOrStore(ref, time.Now()); time.Since(since.(time.Time)) < followerWait {
+	// A staged Job may start as soon as it is stored.
+	if starts := l.isStaged() && l.current() == nil; (end != nil || starts) && needs.undecided {
+		if since, _ := c.waitingSince.LoadOrStore(ref, time.Now()); time.Since(since.(time.Time)) < followerWait {
 			return false, nil
 		}
+	}
+	if l.current() == nil && end == nil {
+		c.waitingSince.Delete(ref)
 	}
 
 	// 4. Write what has changed.
@@ -220,6 +260,7 @@ func (c *Controller) read(ref resource.Ref, end *End) (ledger, bool) {
 	l := ledger{
 		ref: ref, members: c.catalog.Members(), job: stored.Decode(), inNamespace: c.catalog.OwedIn(ref.Namespace), end: end,
 		completed: sets.New[string](), runs: map[run]fleetv1alpha1.MemberStatus{}, uninstalled: sets.New[fleetv1alpha1.Release](),
+		hub: c.catalog, releaseStatus: map[string]string{}, now: time.Now(),
 	}
 	if federated := c.catalog.Federated(ref); federated != nil && l.isLive(resource.SourceUID(federated)) {
 		l.federated = federated

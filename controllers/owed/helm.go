@@ -35,6 +35,7 @@ const (
 
 	pendingPrefix      = "pending-"
 	statusDeployed     = "deployed"
+	statusFailed       = "failed"
 	statusUninstalling = "uninstalling"
 	statusUninstalled  = "uninstalled"
 
@@ -49,10 +50,11 @@ func recordsIn(namespace string) resource.Ref {
 	return resource.Ref{Namespace: namespace, Name: recordPrefix}
 }
 
-// revision is what the hub reads of a record. It leaves out the chart and its values, which may be secret.
-type revision struct {
+// releaseRecord is what the hub reads of a record. It leaves out the chart and its values, which may be secret.
+type releaseRecord struct {
 	Name      string `json:"-"`
 	Namespace string `json:"-"`
+	Version   int64  `json:"-"`
 	Info      struct {
 		// FirstDeployed is carried over by upgrades and rollbacks, and is new after each install.
 		FirstDeployed string `json:"first_deployed"`
@@ -72,7 +74,7 @@ type hook struct {
 }
 
 // isUninstalled reports whether one installation of a release has ended, given the latest revision of that name, or nil.
-func isUninstalled(release fleetv1alpha1.Release, latest *revision) bool {
+func isUninstalled(release fleetv1alpha1.Release, latest *releaseRecord) bool {
 	switch {
 	case latest == nil || latest.Info.Status == statusUninstalled:
 		return true
@@ -86,7 +88,7 @@ func isUninstalled(release fleetv1alpha1.Release, latest *revision) bool {
 }
 
 // hasHook reports whether a Job is one of a revision's hooks.
-func (r *revision) hasHook(job metav1.Object) bool {
+func (r *releaseRecord) hasHook(job metav1.Object) bool {
 	return slices.ContainsFunc(r.Hooks, func(h hook) bool {
 		var head metav1.PartialObjectMetadata
 		if h.Kind != resource.JobKind.Kind || yaml.Unmarshal([]byte(h.Manifest), &head) != nil {
@@ -135,7 +137,7 @@ func findOrigin(ctx context.Context, hub client.Reader, job metav1.Object) (orig
 }
 
 // latestRevision returns nil if a release has no record. It asks the API server, since a cache that lags would cancel Jobs.
-func latestRevision(ctx context.Context, hub client.Reader, namespace, name string) (*revision, error) {
+func latestRevision(ctx context.Context, hub client.Reader, namespace, name string) (*releaseRecord, error) {
 	records, err := latestRecords(ctx, hub, namespace)
 	i := slices.IndexFunc(records, func(record metav1.PartialObjectMetadata) bool { return record.Labels[nameLabel] == name })
 	if err != nil || i < 0 {
@@ -146,6 +148,29 @@ func latestRevision(ctx context.Context, hub client.Reader, namespace, name stri
 		return nil, apierrors.NewConflict(corev1.Resource(strings.ToLower(records[i].Kind)+"s"), records[i].Name, err)
 	}
 	return r, err
+}
+
+// statusOfVersion returns "" if one version of a release has no record.
+func statusOfVersion(ctx context.Context, hub client.Reader, release fleetv1alpha1.Release, version int64) (string, error) {
+	key := types.NamespacedName{Namespace: release.Namespace, Name: fmt.Sprintf("%s%s.v%d", recordPrefix, release.Name, version)}
+	for _, kind := range recordKinds {
+		var record metav1.PartialObjectMetadata
+		record.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind.Kind))
+		if err := hub.Get(ctx, key, &record); err == nil {
+			return record.Labels[statusLabel], nil
+		} else if !apierrors.IsNotFound(err) {
+			return "", fmt.Errorf("read Helm's record %s: %w", key.Name, err)
+		}
+	}
+	return "", nil
+}
+
+// Releasing reports whether Helm is installing, upgrading or rolling back a release of a namespace.
+func Releasing(ctx context.Context, hub client.Reader, namespace string) (bool, error) {
+	records, err := latestRecords(ctx, hub, namespace)
+	return slices.ContainsFunc(records, func(record metav1.PartialObjectMetadata) bool {
+		return strings.HasPrefix(record.Labels[statusLabel], pendingPrefix)
+	}), err
 }
 
 // latestRecords returns the latest record of each release in a namespace, or in all, sorted by name.
@@ -174,7 +199,7 @@ func latestRecords(ctx context.Context, hub client.Reader, namespace string) ([]
 }
 
 // readRecord returns only what the labels say of a record that cannot be decoded.
-func readRecord(ctx context.Context, hub client.Reader, record metav1.PartialObjectMetadata) (*revision, error) {
+func readRecord(ctx context.Context, hub client.Reader, record metav1.PartialObjectMetadata) (*releaseRecord, error) {
 	var secret corev1.Secret
 	var configMap corev1.ConfigMap
 	var whole client.Object = &secret
@@ -186,21 +211,22 @@ func readRecord(ctx context.Context, hub client.Reader, record metav1.PartialObj
 	}
 	r := decodeRecord(cmp.Or(string(secret.Data[recordKey]), configMap.Data[recordKey]))
 	r.Namespace, r.Name, r.Info.Status = record.Namespace, record.Labels[nameLabel], cmp.Or(r.Info.Status, whole.GetLabels()[statusLabel])
+	r.Version, _ = strconv.ParseInt(record.Labels[versionLabel], 10, 64) // One without a number has version 0.
 	return &r, nil
 }
 
 // decodeRecord reads JSON in base64, which may be compressed. It returns no error, since one could quote the record.
-func decodeRecord(text string) (r revision) {
+func decodeRecord(text string) (r releaseRecord) {
 	raw, err := base64.StdEncoding.DecodeString(text)
 	if err != nil {
-		return revision{}
+		return releaseRecord{}
 	}
 	var content io.Reader = bytes.NewReader(raw)
 	if unzipped, err := gzip.NewReader(bytes.NewReader(raw)); err == nil {
 		content = unzipped
 	}
 	if json.NewDecoder(io.LimitReader(content, maxRecordBytes)).Decode(&r) != nil {
-		return revision{}
+		return releaseRecord{}
 	}
 	return r
 }

@@ -173,9 +173,9 @@ func TestWhatAHookIsFor(t *testing.T) {
 		{argo: "PostSync", helm: "pre-install", status: "pending-install", want: before},
 		{argo: "PostDelete", want: never},
 	} {
-		var r *revision
+		var r *releaseRecord
 		if tt.status != "" {
-			r = &revision{}
+			r = &releaseRecord{}
 			r.Info.Status = tt.status
 		}
 		o := originOf(&metav1.ObjectMeta{Annotations: map[string]string{resource.HelmHookAnnotation: tt.helm, resource.ArgoHookAnnotation: tt.argo}}, r)

@@ -15,14 +15,19 @@ type origin struct {
 	neverOwed bool
 	turn      fleetv1alpha1.Turn
 	release   *fleetv1alpha1.Release
+	// pendingVersion is the version of that release which Helm is working on, or 0.
+	pendingVersion int64
 }
 
 // originOf takes the revision of the release that a Job belongs to, or nil if none is on the hub.
-func originOf(job metav1.Object, r *revision) (o origin) {
+func originOf(job metav1.Object, r *releaseRecord) (o origin) {
 	events := resource.HookEvents(job, resource.HelmHookAnnotation)
 	if r != nil {
 		o.release = &fleetv1alpha1.Release{Namespace: r.Namespace, Name: r.Name, Installed: r.Info.FirstDeployed}
 		events = eventsUnderWay(events, r.Info.Status)
+		if strings.HasPrefix(r.Info.Status, pendingPrefix) {
+			o.pendingVersion = r.Version
+		}
 	} else if argo := resource.HookEvents(job, resource.ArgoHookAnnotation); len(argo) > 0 {
 		events = argo // Argo CD renders a chart without a record, and puts its own annotation first.
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -41,6 +42,11 @@ type ledger struct {
 	// runs are the states that the members report now.
 	runs        map[run]fleetv1alpha1.MemberStatus
 	uninstalled sets.Set[fleetv1alpha1.Release]
+
+	hub rolloutHub
+	// releaseStatus has, by the name of each OwedJob that awaitsRelease, the status of the version that made the hook.
+	releaseStatus map[string]string
+	now           time.Time
 }
 
 // run names one member's run of one OwedJob.
@@ -53,7 +59,7 @@ func (c change) name() string { return cmp.Or(c.stored, c.next).Name }
 
 // changes returns every OwedJob of the name. Each change relies only on what is stored already, so the hub may stop between any two.
 func (l ledger) changes(debtors []fleetv1alpha1.OwingMember, needs []fleetv1alpha1.KeptObject) (changes []change) {
-	if l.current() == nil && len(debtors) > 0 && !l.origin.neverOwed {
+	if l.current() == nil && len(debtors) > 0 && l.isOwed() {
 		fresh := &fleetv1alpha1.OwedJob{
 			ObjectMeta: metav1.ObjectMeta{Namespace: l.ref.Namespace, Name: nameFor(l.job)},
 			Spec:       fleetv1alpha1.OwedJobSpec{Turn: l.origin.turn, Release: l.origin.release},
@@ -71,6 +77,9 @@ func (l ledger) changes(debtors []fleetv1alpha1.OwingMember, needs []fleetv1alph
 	}
 	return changes
 }
+
+// isOwed is false for a hook that belongs to its moment, unless it is staged: only a debt starts a staged Job.
+func (l ledger) isOwed() bool { return !l.origin.neverOwed || l.isStaged() }
 
 func nameFor(job metav1.Object) string {
 	name, uid := job.GetName(), string(job.GetUID())
@@ -126,7 +135,7 @@ func (l ledger) followsJob() bool {
 
 // debtors returns the members that owe the run of a Job which has yet to end.
 func (l ledger) debtors() (debtors []fleetv1alpha1.OwingMember) {
-	if !l.followsJob() || !l.canBeOwed() {
+	if !l.followsJob() || !resource.CanBeOwed(l.job, l.federated) {
 		return nil
 	}
 	// A member that still owes an earlier Job must run this one after it.
@@ -136,9 +145,9 @@ func (l ledger) debtors() (debtors []fleetv1alpha1.OwingMember) {
 			continue
 		}
 		for _, debt := range owed.Spec.Members {
-			// A suspended Job holds up nothing but its own name.
+			// A Job that is suspended, or that awaits its stage, holds up nothing but its own name.
 			state := l.state(owed, debt.Cluster).Reason
-			setAside := state == fleetv1alpha1.RunSuspended && owed.Spec.Job.Name != l.ref.Name
+			setAside := owed.Spec.Job.Name != l.ref.Name && (state == fleetv1alpha1.RunSuspended || l.turnOf(owed, debt).Dormant())
 			if !debt.Skipped && state != fleetv1alpha1.RunComplete && !setAside {
 				owesEarlier.Insert(debt.UID)
 			}
@@ -151,7 +160,7 @@ func (l ledger) debtors() (debtors []fleetv1alpha1.OwingMember) {
 		if !placed.Has(member.Name) || !member.IsJoined() {
 			continue
 		}
-		absent := health.IsBehind(member) || l.end != nil && slices.Contains(l.end.Missed, member.Name)
+		absent := l.isStaged() || health.IsBehind(member) || l.end != nil && slices.Contains(l.end.Missed, member.Name)
 		if debt, owes := resource.DebtOf(current, member); owes {
 			debtors = append(debtors, debt)
 		} else if owesEarlier.Has(member.UID) || absent && !l.completed.Has(member.Name) {
@@ -159,14 +168,6 @@ func (l ledger) debtors() (debtors []fleetv1alpha1.OwingMember) {
 		}
 	}
 	return debtors
-}
-
-// canBeOwed is false under Divide, where the Job waits for every member, and for a CronJob's run.
-func (l ledger) canBeOwed() bool {
-	decision, owner := l.federated.GetSpec().Decision, metav1.GetControllerOfNoCopy(l.job)
-	divided := decision != nil && decision.Mode == corev1alpha1.SchedulingModeDivide
-	scheduled := owner != nil && owner.Kind == resource.CronJobKind.Kind
-	return !divided && !scheduled && !resource.DryRun(l.federated)
 }
 
 // isOlder reports whether an owed Job came before the one that has a name now, and was made at a moment.
@@ -179,13 +180,16 @@ func (l ledger) refresh(owed *fleetv1alpha1.OwedJob, debtors []fleetv1alpha1.Owi
 	spec := &owed.Spec
 	spec.Members, spec.Made = slices.Clone(debtors), turn.Changed(l.federated)
 	spec.Job = keep(l.federated, namesOf(debtors))
-	spec.Needs = withinRoom(spec.Job, withVanished(needs, spec.Needs))
+	l.joinRollout(owed)
+	spec.Needs = withinRoom(spec.Job, withVanished(l.withSharedAsBefore(owed, needs), spec.Needs))
 	if spec.Turn == "" && l.replacesFailure(debtors) {
 		spec.Turn = fleetv1alpha1.BeforeWorkloads // The workloads that waited for the failed run wait for this one.
 	}
 	if l.end != nil {
 		spec.Finished = true
-		if l.failedOnItsOwn(debtors) {
+		if spec.Rollout != nil {
+			l.endStaged(owed)
+		} else if l.failedOnItsOwn(debtors) {
 			spec.Members = nil
 		}
 	}
@@ -224,6 +228,12 @@ func (l ledger) revise(owed *fleetv1alpha1.OwedJob) *fleetv1alpha1.OwedJob {
 		}
 	}
 
+	repeated := l.followRetry(owed)
+	// A Job that has yet to end would be owed anew.
+	if wanted := l.followRollout(owed); !wanted && !running {
+		return nil
+	}
+
 	var states []fleetv1alpha1.MemberStatus
 	spec.Members = slices.DeleteFunc(spec.Members, func(debt fleetv1alpha1.OwingMember) bool {
 		state := l.state(owed, debt.Cluster)
@@ -232,7 +242,7 @@ func (l ledger) revise(owed *fleetv1alpha1.OwedJob) *fleetv1alpha1.OwedJob {
 		if !l.isMember(debt) || superseded || paid && !running && !supersedes {
 			return true
 		}
-		if state.Reason != "" {
+		if state.Reason != "" && !slices.Contains(repeated, debt.Cluster) {
 			states = append(states, state)
 		}
 		return false
@@ -269,7 +279,7 @@ func (l ledger) otherDebts(owed *fleetv1alpha1.OwedJob, debt fleetv1alpha1.Owing
 		}
 		if l.compareAge(other, owed) < 0 {
 			supersedes = true
-		} else if other.Spec.Finished {
+		} else if l.standsIn(other, debt) {
 			superseded = true
 		}
 	}

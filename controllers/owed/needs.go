@@ -106,7 +106,7 @@ func references(object *unstructured.Unstructured) []resource.Ref {
 // keep returns a federated object with only what delivery to some members reads.
 func keep(federated corev1alpha1.GenericFederatedObject, members sets.Set[string]) fleetv1alpha1.KeptObject {
 	ref, whole := resource.SourceRef(federated), federated.GetSpec().DeepCopy()
-	spec := &corev1alpha1.GenericFederatedObjectSpec{Template: whole.Template, Binding: whole.Binding, Needs: whole.Needs, Changed: whole.Changed}
+	spec := &corev1alpha1.GenericFederatedObjectSpec{Template: whole.Template, Binding: whole.Binding, Needs: whole.Needs, Changed: whole.Changed, Rollout: whole.Rollout}
 	for _, entry := range whole.Placements {
 		entry.Placement = slices.DeleteFunc(entry.Placement, func(m corev1alpha1.ClusterReference) bool { return !members.Has(m.Cluster) })
 		if len(entry.Placement) > 0 {

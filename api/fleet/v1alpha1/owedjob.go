@@ -52,6 +52,32 @@ type OwedJobSpec struct {
 	Release *Release `json:"release,omitempty"`
 	// The members that owe the run, sorted by name.
 	Members []OwingMember `json:"members,omitempty"`
+	// The staged rollout that says when each of them runs it. Unset means as soon as it can.
+	Rollout *OwedRollout `json:"rollout,omitempty"`
+}
+
+// OwedRollout is what a staged rollout needs to know of a Job, even after that has left the hub.
+type OwedRollout struct {
+	// The policy that the unit is of.
+	Policy corev1alpha1.PolicyReference `json:"policy"`
+	// The Job is a hook, so it starts no revision.
+	Hook bool `json:"hook,omitempty"`
+	// The hook was made for a test or an uninstall this time, so it runs everywhere at once and is not owed after its end.
+	Exempt bool `json:"exempt,omitempty"`
+	// The version of the Helm release that made the hook.
+	ReleaseVersion int64 `json:"releaseVersion,omitempty"`
+	// From when the hook waits no longer for its release to bring a revision.
+	ReleaseEnd *metav1.Time `json:"releaseEnd,omitempty"`
+	// That version of the release has failed.
+	ReleaseFailed bool `json:"releaseFailed,omitempty"`
+	// The Job has failed on the hub, and no retry has completed since.
+	Failed bool `json:"failed,omitempty"`
+	// Its revision was given up, so no further member runs it.
+	Cancelled bool `json:"cancelled,omitempty"`
+	// The unit's workloads when the Job got its revision. If they all leave the unit, the Job waits for no stage.
+	Workloads []corev1alpha1.Need `json:"workloads,omitempty"`
+	// The ID of the rollout's last request that has been applied to the runs.
+	HandledRequest int64 `json:"handledRequest,omitempty"`
 }
 
 // Turn is a Job's place among a namespace's changes.
