@@ -38,6 +38,15 @@ spec:
           spec:
             description: The revision's objects.
             properties:
+              baseline:
+                description: 'Every member gets it at once: it is what they had before
+                  the stages were switched on, or what an uninstall has left.'
+                type: boolean
+              jobs:
+                description: The UIDs of the Jobs, hooks aside, that came with it.
+                items:
+                  type: string
+                type: array
               objects:
                 description: The objects, but for the Jobs, sorted by kind and name.
                 items:
@@ -191,8 +200,8 @@ spec:
                         type: object
                       type: array
                     placement:
-                      description: Where its own binding last sent it, for when its
-                        source has gone. Unset means every member of the unit.
+                      description: Where it was last placed, for when its source has
+                        gone. Unset means every member of the unit.
                       items:
                         description: RevisionPlacement is one member that an object
                           was sent to.
@@ -201,19 +210,27 @@ spec:
                             description: The member's name.
                             type: string
                           replicas:
-                            description: The member's share under Divide.
+                            description: The member's replicas, if Divide or an override
+                              gave it a number of its own.
                             format: int64
                             type: integer
                         required:
                         - cluster
                         type: object
                       type: array
+                    replicas:
+                      description: The replicas that its source last asked for.
+                      format: int64
+                      type: integer
                     template:
                       description: The name of the RevisionTemplate that holds it.
                       type: string
                     uid:
                       description: The UID that its copies are annotated with.
                       type: string
+                    unplaced:
+                      description: It was last placed in no member.
+                      type: boolean
                   required:
                   - digest
                   - kind

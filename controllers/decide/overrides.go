@@ -10,7 +10,6 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
-	"github.com/flotilla-sh/flotilla/controllers/resource/podspec"
 )
 
 // overridePolicies finds the bound override policies, and reports a problem for each that is missing.
@@ -35,37 +34,9 @@ func (f *federation) previousSpec() *corev1alpha1.GenericFederatedObjectSpec {
 	return spec
 }
 
-// namesOverridePolicy reports whether a source's own labels name one, so that its namespace's default does not apply.
-func namesOverridePolicy(labels map[string]string) bool {
-	return labels[corev1alpha1.OverridePolicyNameLabel] != "" || labels[corev1alpha1.ClusterOverridePolicyNameLabel] != ""
-}
-
 // OverridePolicies resolves the override policies bound to a source with these labels.
 func OverridePolicies(world HubState, ref resource.Ref, labels map[string]string, bound []corev1alpha1.PolicyReference) (policies []override.Policy, absent []corev1alpha1.PolicyReference) {
-	_, hasPods := podspec.Path(ref.GroupKind)
-	for _, named := range bound {
-		spec := world.OverridePolicy(named.Namespace, named.Name)
-		if spec == nil {
-			absent = append(absent, named)
-			continue
-		}
-		if !namesOverridePolicy(labels) && !hasPods {
-			spec = withoutContainerRules(spec)
-		}
-		policies = append(policies, override.Policy{Kind: named.Kind, Name: named.Name, Spec: spec})
-	}
-	return policies, absent
-}
-
-// withoutContainerRules lets a namespace's default change images without failing on every ConfigMap.
-func withoutContainerRules(spec *corev1alpha1.OverridePolicySpec) *corev1alpha1.OverridePolicySpec {
-	spec = spec.DeepCopy()
-	for _, rule := range spec.OverrideRules {
-		if o := rule.Overriders; o != nil {
-			o.Image, o.Command, o.Args, o.Envs = nil, nil, nil, nil
-		}
-	}
-	return spec
+	return override.Bound(world.OverridePolicy, ref.GroupKind, labels, bound)
 }
 
 // override works out each member's patches, which must fit in room bytes. A failure holds back that member alone.
@@ -98,7 +69,7 @@ func (f *federation) override(template *unstructured.Unstructured, policies []ov
 	}
 
 	// A namespace's default is expected to match nothing in most of its objects.
-	if namesOverridePolicy(f.source.GetLabels()) {
+	if override.NamedBy(f.source.GetLabels()) {
 		for _, note := range sets.List(unmatched) {
 			f.problem(ReasonOverrideUnmatched, "%s", note)
 		}

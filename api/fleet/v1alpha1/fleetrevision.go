@@ -42,6 +42,10 @@ type FleetRevisionSpec struct {
 	Revision int64 `json:"revision"`
 	// A random word that a unit's revisions share, so that no digest lets anyone guess a Secret.
 	Salt string `json:"salt"`
+	// Every member gets it at once: it is what they had before the stages were switched on, or what an uninstall has left.
+	Baseline bool `json:"baseline,omitempty"`
+	// The UIDs of the Jobs, hooks aside, that came with it.
+	Jobs []types.UID `json:"jobs,omitempty"`
 	// The objects, but for the Jobs, sorted by kind and name.
 	Objects []RevisionObject `json:"objects,omitempty"`
 	// The override policies that the objects name, as they were.
@@ -77,14 +81,19 @@ type RevisionObject struct {
 	// The patches that members had when it joined, where the override rules would give others. They take the rules' place there.
 	Patches []corev1alpha1.ClusterReferenceWithPatches `json:"patches,omitempty"`
 	// Where its own binding last sent it, for when its source has gone. Unset means every member of the unit.
+	// Where it was last placed, for when its source has gone. Unset means every member of the unit.
 	Placement []RevisionPlacement `json:"placement,omitempty"`
+	// It was last placed in no member.
+	Unplaced bool `json:"unplaced,omitempty"`
+	// The replicas that its source last asked for.
+	Replicas *int64 `json:"replicas,omitempty"`
 }
 
 // RevisionPlacement is one member that an object was sent to.
 type RevisionPlacement struct {
 	// The member's name.
 	Cluster string `json:"cluster"`
-	// The member's share under Divide.
+	// The member's replicas, if Divide or an override gave it a number of its own.
 	Replicas *int64 `json:"replicas,omitempty"`
 }
 
