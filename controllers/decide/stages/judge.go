@@ -8,15 +8,12 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
-const (
-	// hearingPoll is how soon to look again at a member whose soak is over, but which has not answered since.
-	hearingPoll = time.Second
-	// startGrace is what a member gets if its deadline passed while the hub was down, before it had the revision.
-	startGrace = 30 * time.Second
-)
+// hearingPoll is how soon to look again at a member whose soak is over, but which has not answered since.
+const hearingPoll = time.Second
 
 // judge brings one member's state up to date with its observation.
 func (r *rollout) judge(m *member) {
+	r.excuseDowntime(m)
 	if m.known() && (m.Observed.Taken || m.Observed.Missing == "") && m.entry.Revision > 0 {
 		m.entry.Taken = true
 	}
@@ -87,7 +84,8 @@ func (r *rollout) judgeOnTrial(m *member) {
 		r.soak(m)
 	default:
 		r.lapse(m)
-		if m.is(fleetv1alpha1.MemberPassed) {
+		// One that passed without the pods which it now gets, and could give the first success, must soak with them.
+		if m.is(fleetv1alpha1.MemberPassed) && (r.status.Proven || !m.RunsChanged) {
 			m.set(fleetv1alpha1.MemberPassed, "", "It is no longer complete. "+verdict.Message)
 		} else {
 			m.set(fleetv1alpha1.MemberUpdating, "", verdict.Message)
@@ -155,11 +153,15 @@ func (r *rollout) overdue(m *member) bool {
 	if m.entry.Lapsed != nil {
 		from = m.entry.Lapsed.Time
 	}
-	deadline := from.Add(Deadline(r.Strategy))
-	if deadline.Before(r.Started) && m.known() && m.Observed.Missing != "" {
-		deadline = r.Started.Add(min(startGrace, Deadline(r.Strategy)))
+	return r.due(from.Add(Deadline(r.Strategy)))
+}
+
+// excuseDowntime starts a member's deadline anew if that passed while the hub was down, before it had sent the revision.
+func (r *rollout) excuseDowntime(m *member) {
+	unsent := m.is(fleetv1alpha1.MemberUpdating) && m.known() && m.Observed.Missing != "" && !m.entry.Taken
+	if unsent && m.entry.Since != nil && m.entry.Since.Add(Deadline(r.Strategy)).Before(r.Started) {
+		r.restartClocks(m)
 	}
-	return r.due(deadline)
 }
 
 func (r *rollout) late(verdict health.Status) string {
