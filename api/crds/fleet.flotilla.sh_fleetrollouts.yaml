@@ -281,9 +281,9 @@ spec:
                         in its soak, to tell scaling from a fault.
                       format: int64
                       type: integer
-                    restored:
-                      description: It got its revision when there was already a later
-                        one, so it may hold objects that the hub has deleted.
+                    retried:
+                      description: It had failed, and is being tried again where it
+                        stands.
                       type: boolean
                     revision:
                       description: The revision that it is to hold. Unset means none,
@@ -291,7 +291,8 @@ spec:
                       format: int64
                       type: integer
                     since:
-                      description: When it got its revision.
+                      description: When it got its revision. Unset if it has been
+                        behind ever since.
                       format: date-time
                       type: string
                     stage:

@@ -176,7 +176,7 @@ type RolloutMember struct {
 	Reason string `json:"reason,omitempty"`
 	// What it waits for, or why it failed, for people.
 	Message string `json:"message,omitempty"`
-	// When it got its revision.
+	// When it got its revision. Unset if it has been behind ever since.
 	Since *metav1.MicroTime `json:"since,omitempty"`
 	// Since when that revision has been complete there.
 	CompleteSince *metav1.MicroTime `json:"completeSince,omitempty"`
@@ -188,8 +188,8 @@ type RolloutMember struct {
 	AlreadyFailing []string `json:"alreadyFailing,omitempty"`
 	// Some of its revision has been written there.
 	Taken bool `json:"taken,omitempty"`
-	// It got its revision when there was already a later one, so it may hold objects that the hub has deleted.
-	Restored bool `json:"restored,omitempty"`
+	// It had failed, and is being tried again where it stands.
+	Retried bool `json:"retried,omitempty"`
 	// It joined after its stage had passed, so it neither holds up the rollout nor fails it.
 	Joined bool `json:"joined,omitempty"`
 }

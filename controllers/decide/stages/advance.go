@@ -21,7 +21,7 @@ func (r *rollout) review(newFailure bool) {
 		r.status.Proven = true
 	}
 	if first != nil && !r.status.Proven {
-		first.passed = false
+		first.reopen()
 	}
 	if !newFailure {
 		return

@@ -65,7 +65,7 @@ func TestTheFirstSuccess(t *testing.T) {
 		}},
 		"nor does one that runs no changed pod": {strategy: canaryFirst, members: "a=canary b", steps: []step{
 			scaled("a", 0), change(), completes("a"), want("Progressing a:2:Passed b:1:Waiting"), says("runs pods of the changed workloads"),
-			together(scaled("a", 1), lingers("a")), want("Progressing a:2:Passed b:1:Waiting"),
+			together(scaled("a", 1), lingers("a")), want("Progressing a:2:Updating b:1:Waiting"),
 			completes("a"), want("Progressing a:2:Passed b:2:Updating"),
 		}},
 		"pods that come after a pass have a soak of their own": {strategy: soakFirst, members: "a=canary b", steps: []step{
@@ -97,6 +97,10 @@ func TestMembersThatAreBehind(t *testing.T) {
 			wait(time.Hour), on("a"), want("Complete a:2:Updating b:2:PassedOver c:2:Passed"),
 			crashes("a"), want("Complete a:2:Failed b:2:PassedOver c:2:Passed"),
 			completes("a"), want("Complete a:2:Passed b:2:PassedOver c:2:Passed"),
+		}},
+		"keep no revision stored that they never saw": {strategy: `{}`, members: "a b", steps: []step{
+			off("a"), change(), completes("b"), change(), completes("b"), change(), completes("b"), want("Complete a:4:PassedOver b:4:Passed"), wantLeaving("a", 0, 1),
+			undo, wantLeaving("a", 0, 1), wantLeaving("b", 4, 4),
 		}},
 		"that return together in mid-rollout take their stage's slots, without its soak": {
 			strategy: `{stages: [` + soaking + `, ` + approved + `]}`, members: "a=canary b=canary c=canary d", steps: []step{

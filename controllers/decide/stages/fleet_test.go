@@ -1,7 +1,6 @@
 package stages
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -181,10 +180,12 @@ func stored(t require.TestingT, status fleetv1alpha1.FleetRolloutStatus) (read f
 	return read
 }
 
-// String is the phase and each member's revision and state, as in "Progressing a:2:Updating b:1:Waiting".
-func (f *fleet) String() string {
-	words := []string{cmp.Or(string(f.rollout.Status.Phase), "None")}
-	for _, entry := range f.rollout.Status.Members {
+func (f *fleet) String() string { return describe(f.rollout.Status) }
+
+// describe is the phase and each member's revision and state, as in "Progressing a:2:Updating b:1:Waiting".
+func describe(status fleetv1alpha1.FleetRolloutStatus) string {
+	words := []string{string(status.Phase)}
+	for _, entry := range status.Members {
 		words = append(words, fmt.Sprintf("%s:%d:%s", entry.Cluster, entry.Revision, entry.State))
 	}
 	return strings.Join(words, " ")

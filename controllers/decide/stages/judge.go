@@ -8,11 +8,18 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
-// hearingPoll is how soon to look again at a member whose soak is over, but which has not answered since.
-const hearingPoll = time.Second
+const (
+	// hearingPoll is how soon to look again at a member whose soak is over, but which has not answered since.
+	hearingPoll = time.Second
+	// retryGrace is how long a failure does not count after a retry, since it may be the one from before.
+	retryGrace = 10 * time.Second
+)
 
 // judge brings one member's state up to date with its observation.
 func (r *rollout) judge(m *member) {
+	if m.entry.Since == nil && m.entry.Revision > 0 && !m.behind() {
+		r.restartClocks(m)
+	}
 	r.excuseDowntime(m)
 	if m.known() && (m.Observed.Taken || m.Observed.Missing == "") && m.entry.Revision > 0 {
 		m.entry.Taken = true
@@ -78,9 +85,10 @@ func (r *rollout) judgeOnTrial(m *member) {
 		return
 	}
 	switch verdict := m.verdict(); {
-	case verdict.State == health.Failing:
+	case verdict.State == health.Failing && (!m.entry.Retried || r.due(m.entry.Since.Add(retryGrace))):
 		r.fail(m, verdict.Reason, verdict.Message)
 	case verdict.State == health.Complete:
+		m.entry.Retried = false
 		r.soak(m)
 	default:
 		r.lapse(m)
@@ -147,7 +155,7 @@ func (r *rollout) lapse(m *member) {
 
 func (r *rollout) overdue(m *member) bool {
 	if m.entry.Since == nil {
-		m.entry.Since = r.stamp()
+		return false
 	}
 	from := m.entry.Since.Time
 	if m.entry.Lapsed != nil {
@@ -203,11 +211,10 @@ func (r *rollout) judgeCleared(m *member) {
 
 // judgeRestored follows a member after a rollback. One that had failed keeps the reason and the message.
 func (r *rollout) judgeRestored(m *member) {
-	wentBack := m.entry.Reached > 0
 	switch {
 	case m.Idle || !m.present() && m.is(fleetv1alpha1.MemberWaiting, fleetv1alpha1.MemberPassedOver):
 		r.passOver(m)
-	case m.is(fleetv1alpha1.MemberPassedOver) && wentBack && !m.entry.Taken:
+	case m.is(fleetv1alpha1.MemberPassedOver) && m.entry.Reached >= r.status.Revision:
 		r.restartClocks(m)
 		m.set(fleetv1alpha1.MemberUpdating, "", "")
 		r.judgeRestored(m)

@@ -55,6 +55,8 @@ func (m *member) set(state fleetv1alpha1.MemberState, reason, message string) {
 
 func (m *member) present() bool { return m.absence == "" }
 
+func (m *member) behind() bool { return health.IsBehind(m.Cluster) }
+
 func (m *member) silent() bool { return m.absence == string(corev1alpha1.BehindNotReady) }
 
 // known reports whether the observation is about the revision that the member now has.
@@ -82,30 +84,35 @@ func (r *rollout) give(m *member, revision int64) {
 		entry.AlreadyFailing = m.incomplete()
 	}
 
-	// Going forwards, the hub's own Removals take away what has gone, unless the member got it after they were done.
-	backwards := revision < old && !r.Ended
-	if old > 0 && (backwards || entry.Restored) && !slices.Contains(entry.Leaving, old) {
+	// A member has nothing of a revision that it was behind for throughout, so a long absence keeps no more of them stored.
+	if old > 0 && entry.Since != nil {
 		entry.Leaving = append(entry.Leaving, old)
-		slices.Sort(entry.Leaving)
 	}
+	for _, left := range entry.Leaving {
+		entry.Reached = max(entry.Reached, left)
+	}
+	untouched := m.behind() && revision > max(old, entry.Reached)
 	m.forget(revision)
-	if entry.Reached = max(entry.Reached, old); entry.Reached <= revision || r.Ended {
+	slices.Sort(entry.Leaving)
+	if entry.Reached <= revision || r.Ended {
 		entry.Reached = 0
 	}
 	entry.Revision, entry.Taken = revision, false
-	entry.Restored = revision > 0 && revision < r.status.Revision
 	m.Observed = Observation{}
 	r.restartClocks(m)
+	if untouched {
+		entry.Since = nil
+	}
 }
 
 func (r *rollout) restartClocks(m *member) {
 	m.entry.Since, m.entry.CompleteSince, m.entry.Lapsed, m.entry.Replicas = r.stamp(), nil, nil, 0
+	m.entry.Retried = false
 }
 
-// start gives a member the latest revision, or another try at it.
+// start gives a member the latest revision.
 func (r *rollout) start(m *member) {
 	r.give(m, r.status.Revision)
-	r.restartClocks(m)
 	m.set(fleetv1alpha1.MemberUpdating, "", "It is being sent the revision.")
 	r.judge(m)
 }

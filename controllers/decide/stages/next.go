@@ -67,6 +67,14 @@ type stage struct {
 	passed bool
 }
 
+// reopen makes a stage one that has yet to pass, in which all members count alike.
+func (s *stage) reopen() {
+	s.passed = false
+	for _, m := range s.members {
+		m.entry.Joined = false
+	}
+}
+
 func load(in Input) *rollout {
 	// The stored form has microseconds, and a decision must not depend on whether its times have been stored.
 	in.Now = in.Now.Truncate(time.Microsecond)
@@ -92,7 +100,10 @@ func load(in Input) *rollout {
 		for _, name := range s.Members {
 			m := byName[name]
 			s.members, m.stage, m.entry.Stage = append(s.members, m), s, s.Name
-			m.entry.Joined = s.passed && (m.entry.Joined || m.isNew)
+			m.entry.Joined = m.entry.Joined || s.passed && m.isNew
+		}
+		if !s.passed && r.gated() {
+			s.reopen()
 		}
 		r.stages = append(r.stages, s)
 	}

@@ -91,10 +91,7 @@ func (r *rollout) reopen() {
 	r.setOutcome("")
 	r.status.Proven, r.status.Failure, r.status.Stage = false, "", ""
 	for _, s := range r.stages {
-		s.passed = false
-	}
-	for _, m := range r.members {
-		m.entry.Joined = false
+		s.reopen()
 	}
 }
 
@@ -235,5 +232,6 @@ func (r *rollout) retry() {
 	for _, m := range failed {
 		r.restartClocks(m)
 		m.set(fleetv1alpha1.MemberUpdating, "", "It is being checked again.")
+		m.entry.Retried = true
 	}
 }

@@ -25,7 +25,7 @@ func TestOnFailure(t *testing.T) {
 			memberSays("b", "CrashLoopBackOff", "web-1"), says("Revision 2 failed in b"), wantStages("canary:Waiting rest:Failed"),
 		}},
 		"and those with a revision that was superseded": {strategy: rollingBack, members: "a=canary b", steps: []step{
-			change("one"), completes("a"), change("two"), crashes("a"),
+			change("one"), completes("a"), lingers("b"), change("two"), crashes("a"),
 			want("RolledBack a:1:Updating b:1:Updating"), wantLeaving("b", 2, 2), wantCancelled("one", "two"), wantOutcomes("Complete", "Superseded", "RolledBack"),
 		}},
 		"and those that are off, when they return": {strategy: rollingBack, members: "a=canary b", steps: []step{
@@ -45,7 +45,7 @@ func TestANewerChange(t *testing.T) {
 	play(t, map[string]script{
 		"starts again from the first stage": {strategy: canaryFirst, members: "a=canary b c", steps: []step{
 			change(), completes("a"), change(), want("Progressing a:3:Updating b:2:Waiting c:1:Waiting"), wantStages("canary:Progressing rest:Waiting"),
-			wantOutcomes("Complete", "Superseded", ""), wantLeaving("a", 0),
+			wantOutcomes("Complete", "Superseded", ""), wantLeaving("a", 0, 2),
 		}},
 		"goes at once to members that failed, whose success opens nothing": {strategy: canaryFirst, members: "a=canary b c", steps: []step{
 			change(), completes("a"), crashes("b"), change(), want("Progressing a:3:Updating b:3:Updating c:1:Waiting"),
@@ -72,7 +72,7 @@ func TestANewerChange(t *testing.T) {
 func TestRequests(t *testing.T) {
 	play(t, map[string]script{
 		"undo does what a rollback does, in a pause too": {strategy: `{}`, members: "a b", steps: []step{
-			change("migrate"), pause, undo, want("RolledBack a:1:Updating b:1:Waiting"), wantCancelled("migrate"), says("Revision 2 was undone"),
+			change("migrate"), lingers("a"), pause, undo, want("RolledBack a:1:Updating b:1:Waiting"), wantCancelled("migrate"), says("Revision 2 was undone"),
 			undo, wantLastEvent(EventDeclined),
 		}},
 		"after a complete rollout it goes to the good revision before": {strategy: `{}`, members: "a b", steps: []step{
@@ -93,6 +93,9 @@ func TestRequests(t *testing.T) {
 			retry, want("Progressing a:2:Passed b:2:Updating c:1:Waiting"), wakesIn(DefaultDeadline),
 			completes("b"), want("Progressing a:2:Passed b:2:Passed c:2:Updating"),
 		}},
+		"the failure from before a retry has a moment to clear": {strategy: `{}`, members: "a", steps: []step{
+			change(), crashes("a"), retry, want("Progressing a:2:Updating"), wakesIn(retryGrace), wait(retryGrace), want("Failed a:2:Failed"),
+		}},
 		"a canary that broke must soak again": {strategy: `{stages: [` + soaking + `, ` + approved + `]}`, members: "a=canary b", steps: []step{
 			change(), completes("a"), wait(time.Hour), crashes("a"), completes("a"), approve("rest"), retry, want("Progressing a:2:Soaking b:1:Waiting"),
 		}},
@@ -105,9 +108,9 @@ func TestRequests(t *testing.T) {
 
 func TestTheEndOfAUnit(t *testing.T) {
 	play(t, map[string]script{
-		"no member has a revision, and one that was restored clears it away": {strategy: rollingBack, members: "a=canary b", steps: []step{
+		"no member has a revision, and one that comes back has no good one": {strategy: rollingBack, members: "a=canary b", steps: []step{
 			change(), crashes("a"), completes("a"), func(f *fleet) { f.ended = true },
-			want("Progressing a:0:Waiting b:0:Waiting"), wantLeaving("a", 0, 1), wantLeaving("b", 0),
+			want("Progressing a:0:Waiting b:0:Waiting"), wantLeaving("a", 0, 1),
 			together(func(f *fleet) { f.ended = false }, change()), completes("b"), want("Progressing a:3:Updating b:0:Waiting"),
 		}},
 		"its leftovers go everywhere at once": {strategy: thenApproval, members: "a=canary b", steps: []step{

@@ -2,13 +2,13 @@ package stages
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"pgregory.net/rapid"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -39,10 +39,11 @@ type trial struct {
 	soundSince map[*site]time.Time
 	// succeeded is the last revision that a member of the first stage has really passed.
 	succeeded int64
+	log       func(...any)
 }
 
 func newTrial(t *rapid.T) *trial {
-	f := &trial{fleet: newFleet(t, drawStrategy(t), ""), soundSince: map[*site]time.Time{}}
+	f := &trial{fleet: newFleet(t, drawStrategy(t), ""), soundSince: map[*site]time.Time{}, log: t.Log}
 	for i := range pick(t, "members", 4, 2, 6, 1) {
 		f.join(fmt.Sprint("m", i), pick(t, "ring", rings...))
 	}
@@ -152,14 +153,15 @@ func (f *trial) record() {
 func (f *trial) step() {
 	f.record()
 	in := f.input()
-	given := encode(f.t, in)
+	given := in.Status.DeepCopy()
 	out := Next(in)
-	require.Equal(f.t, given, encode(f.t, in), "Next changed its input")
+	f.log(describe(out.Status))
+	require.Equal(f.t, *given, in.Status, "Next changed its input")
 
 	f.checkGates(in.Status, out.Status)
 	f.checkEntries(in.Status, out.Status)
-	f.checkRest(in, out)
 	f.store(out)
+	f.checkRest(in, out)
 }
 
 // checkGates checks each member that gets a revision which is not good yet.
@@ -229,10 +231,10 @@ func (f *trial) checkEntries(before, after fleetv1alpha1.FleetRolloutStatus) {
 	for _, s := range f.sites {
 		was, is := entryOf(before, s), entryOf(after, s)
 		require.GreaterOrEqual(f.t, is.Revision, after.GoodRevision, "%s lacks the good revision", s.name)
-		require.GreaterOrEqual(f.t, max(is.Revision, is.Reached), max(was.Revision, was.Reached), "the claims of %s went back", s.name)
+		require.GreaterOrEqual(f.t, max(is.Revision, is.Reached), max(s.holds, was.Reached), "the claims of %s went back", s.name)
 		require.NotContains(f.t, is.Leaving, is.Revision)
-		if is.Revision < was.Revision {
-			require.Contains(f.t, is.Leaving, was.Revision, "%s keeps what it was rolled back from", s.name)
+		if s.holds > 0 && s.holds != is.Revision {
+			require.Contains(f.t, is.Leaving, s.holds, "%s would keep the objects of a revision that it has left", s.name)
 		}
 		if Outcome(&after) == OutcomeRolledBack {
 			require.Equal(f.t, after.GoodRevision, is.Revision, "%s was not rolled back", s.name)
@@ -253,10 +255,10 @@ func (f *trial) checkRest(in Input, out Output) {
 	for i := range in.Members {
 		in.Members[i].Left = nil
 	}
-	for _, status := range []fleetv1alpha1.FleetRolloutStatus{out.Status, stored(f.t, out.Status)} {
+	for _, status := range []fleetv1alpha1.FleetRolloutStatus{out.Status, f.rollout.Status} {
 		in.Status = status
 		again := Next(in)
-		if !equality.Semantic.DeepEqual(status, again.Status) {
+		if !reflect.DeepEqual(status, again.Status) {
 			require.JSONEq(f.t, encode(f.t, status), encode(f.t, again.Status))
 			require.Fail(f.t, "the status is written again although it is stored the same")
 		}
@@ -270,7 +272,6 @@ func TestNoGateIsEverPassedByMistake(t *testing.T) {
 		f := newTrial(t)
 		for range 60 {
 			f.step()
-			t.Log(f)
 			f.disturb(t)
 		}
 	})
