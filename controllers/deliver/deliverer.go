@@ -39,6 +39,8 @@ type Result struct {
 	Gone bool
 	// Blocked says that a withdrawal waits for something that will not go by itself.
 	Blocked bool
+	// Refused says that the member has answered, and turned the request down.
+	Refused bool
 	// Notices are what is wrong with a copy that runs all the same, sorted by reason.
 	Notices []corev1alpha1.CopyProblem
 

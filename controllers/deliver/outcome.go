@@ -69,5 +69,7 @@ func failed(status, timedOut corev1alpha1.PropagationStatusType, err error) outc
 	if errors.Is(err, context.DeadlineExceeded) || apierrors.IsTimeout(err) {
 		status = timedOut
 	}
-	return outcome{Result: resultOf(status, err.Error()).Result, err: err}
+	result := resultOf(status, err.Error()).Result
+	result.Refused = apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) || apierrors.IsRequestEntityTooLargeError(err)
+	return outcome{Result: result, err: err}
 }

@@ -24,6 +24,8 @@ const (
 type Findings struct {
 	// Faults hold now. There is one for each reason, of the newest pod that has it.
 	Faults []corev1alpha1.CopyProblem
+	// Pods has the same faults, with one for each reason and version.
+	Pods []PodFinding
 	// Cause is the last failed pod of an object that has ended: a Job, or the pod itself. It is zero if none is left.
 	Cause corev1alpha1.CopyProblem
 	// FailedRun is the newest failed Job of a CronJob, or zero.

@@ -164,6 +164,17 @@ func (f *Fleet) monitor(name string) *monitor {
 	return f.monitors[name]
 }
 
+// Heard returns when a member last passed a check, or when the hub began to check it. It is zero for an unknown member.
+func (f *Fleet) Heard(name string) time.Time {
+	m := f.monitor(name)
+	if m == nil {
+		return time.Time{}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.lastPassed
+}
+
 func (f *Fleet) all() []*monitor {
 	f.monitorsMu.RLock()
 	defer f.monitorsMu.RUnlock()

@@ -41,7 +41,7 @@ const (
 // faults holds what is wrong with a member's pods and Jobs. Its queue has the namespaces to go over.
 type faults struct {
 	queue *queue.Queue[string]
-	// owners holds the *metav1.OwnerReference of each owner by its UID, and events a namespace's events by pod.
+	// owners holds the ownerReading of each owner by its UID, and events a namespace's events by pod.
 	owners, events *cache.Expiring
 	// failingSince has the namespaces whose passes fail. Only the queue's one worker uses it.
 	failingSince map[string]time.Time
@@ -52,6 +52,14 @@ type faults struct {
 	// started says that the first pass has been planned. unsure are the namespaces that await it, or whose last pass lacked an answer.
 	started bool
 	unsure  sets.Set[string]
+}
+
+// ownerReading is what the member said of a pod's owner, or of one further up.
+type ownerReading struct {
+	owner *metav1.OwnerReference
+	// revision is a ReplicaSet's. It changes when a Deployment goes back to that, so a pod made after readFor has it read again.
+	revision string
+	readFor  time.Time
 }
 
 // Findings returns what is wrong with the pods and Jobs that descend from an object, or with a pod itself.
@@ -65,7 +73,7 @@ func (i *Inventory) Findings(ref resource.Ref, uid types.UID) (found health.Find
 		return f.found[ref.Namespace][id], current && f.started && !f.unsure.Has(ref.Namespace)
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(f.found)) {
-		for _, fault := range f.found[namespace][id].Faults {
+		for _, fault := range f.found[namespace][id].Pods {
 			found = withFault(found, fault, "", "")
 		}
 	}
@@ -99,6 +107,7 @@ func (i *Inventory) judgeNamespace(ctx context.Context, namespace string, _ queu
 			}
 			return owners
 		},
+		version: i.versionOf,
 		events: func(pod types.UID) []corev1.Event {
 			var events map[types.UID][]corev1.Event
 			if eventsErr == nil {
@@ -182,7 +191,7 @@ func (i *Inventory) ownersOf(ctx context.Context, object metav1.Object) (owners 
 			id.ref.Namespace = object.GetNamespace()
 		}
 		owners = append(owners, id)
-		if owner, err = i.nextOwner(ctx, api.Kinds[served], id); err != nil {
+		if owner, err = i.nextOwner(ctx, api.Kinds[served], id, object.GetCreationTimestamp().Time); err != nil {
 			break
 		}
 	}
@@ -190,20 +199,35 @@ func (i *Inventory) ownersOf(ctx context.Context, object metav1.Object) (owners 
 }
 
 // nextOwner returns nil for an object that has no owner, has gone, or may not be read.
-func (i *Inventory) nextOwner(ctx context.Context, kind corev1alpha1.APIResource, id identity) (*metav1.OwnerReference, error) {
-	if known, ok := i.faults.owners.Get(id.uid); ok {
-		return known.(*metav1.OwnerReference), nil
+func (i *Inventory) nextOwner(ctx context.Context, kind corev1alpha1.APIResource, id identity, podCreated time.Time) (*metav1.OwnerReference, error) {
+	if known, ok := i.faults.reading(id.uid); ok && (known.revision == "" || !podCreated.After(known.readFor)) {
+		return known.owner, nil
 	}
-	var owner *metav1.OwnerReference
+	reading := ownerReading{readFor: podCreated}
 	switch object, err := i.options.Metadata.Resource(kind.GVR()).Namespace(id.ref.Namespace).Get(ctx, id.ref.Name, metav1.GetOptions{}); {
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
 	case err != nil:
 		return nil, fmt.Errorf("read the owner of %s: %w", id.ref.KindName(), err)
 	case object.UID == id.uid:
-		owner = ownerOf(object)
+		reading.owner, reading.revision = ownerOf(object), object.Annotations[health.DeploymentRevisionAnnotation]
 	}
-	i.faults.owners.Set(id.uid, owner, ownerLifetime)
-	return owner, nil
+	i.faults.owners.Set(id.uid, reading, ownerLifetime)
+	return reading.owner, nil
+}
+
+func (f *faults) reading(owner types.UID) (ownerReading, bool) {
+	known, _ := f.owners.Get(owner)
+	reading, ok := known.(ownerReading)
+	return reading, ok
+}
+
+// versionOf returns the health.PodVersion of a pod whose owners have been read.
+func (i *Inventory) versionOf(pod metav1.Object) string {
+	var reading ownerReading
+	if owner := ownerOf(pod); owner != nil {
+		reading, _ = i.faults.reading(owner.UID)
+	}
+	return health.PodVersion(pod.GetLabels(), reading.revision)
 }
 
 // podEvents returns what the kubelets have said of a namespace's pods. One list serves all that are slow to start.

@@ -106,6 +106,8 @@ type evidence struct {
 	// owners and events may ask the member, so they are called only for a pod that is at fault, or overdue.
 	owners func(metav1.Object) []identity
 	events func(pod types.UID) []corev1.Event
+	// version is the pod's health.PodVersion. It is called after owners.
+	version func(metav1.Object) string
 }
 
 // findings charges each fault to its pod and to all that own it. next is when time alone changes the answer, or zero.
@@ -142,8 +144,10 @@ func (e evidence) findings(now time.Time) (found map[identity]health.Findings, n
 			recheckAt(f.Until)
 			if f.Holds(now) {
 				recheckAt(now.Add(ownerLifetime))
-				for _, id := range append(e.owners(pod), self) {
-					found[id] = withFault(found[id], f.CopyProblem, id.ref.Namespace, pod.Namespace)
+				charged := append(e.owners(pod), self)
+				finding := health.PodFinding{CopyProblem: f.CopyProblem, Version: e.version(pod), Created: pod.CreationTimestamp.Time}
+				for _, id := range charged {
+					found[id] = withFault(found[id], finding, id.ref.Namespace, pod.Namespace)
 				}
 			}
 		}
@@ -170,12 +174,15 @@ func (e evidence) jobOf(pod *judgedPod) *jobOutcome {
 }
 
 // withFault adds a fault, unless there is one with its reason. An owner outside the pod's namespace gets that in the pod's name.
-func withFault(found health.Findings, fault corev1alpha1.CopyProblem, ownerNamespace, podNamespace string) health.Findings {
+func withFault(found health.Findings, fault health.PodFinding, ownerNamespace, podNamespace string) health.Findings {
 	if ownerNamespace != podNamespace {
 		fault.Pod = podNamespace + "/" + fault.Pod
 	}
 	if !slices.ContainsFunc(found.Faults, func(p corev1alpha1.CopyProblem) bool { return p.Reason == fault.Reason }) {
-		found.Faults = append(found.Faults, fault)
+		found.Faults = append(found.Faults, fault.CopyProblem)
+	}
+	if !slices.ContainsFunc(found.Pods, func(p health.PodFinding) bool { return p.Reason == fault.Reason && p.Version == fault.Version }) {
+		found.Pods = append(found.Pods, fault)
 	}
 	return found
 }
@@ -195,7 +202,7 @@ func differing(before, after map[identity]health.Findings) []resource.Ref {
 	maps.Copy(both, after)
 	var refs []resource.Ref
 	for id := range both {
-		if a, b := before[id], after[id]; !slices.Equal(a.Faults, b.Faults) || a.Cause != b.Cause || a.FailedRun != b.FailedRun {
+		if a, b := before[id], after[id]; !slices.Equal(a.Pods, b.Pods) || a.Cause != b.Cause || a.FailedRun != b.FailedRun {
 			refs = append(refs, id.ref)
 		}
 	}

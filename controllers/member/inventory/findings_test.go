@@ -70,6 +70,7 @@ func TestFindings(t *testing.T) {
 			e := evidence{
 				suspects: tt.pods,
 				job:      func(string) *jobOutcome { return tt.job },
+				version:  func(metav1.Object) string { return "" },
 				events:   func(types.UID) []corev1.Event { return []corev1.Event{{Reason: "Pulling"}} },
 				owners: func(pod metav1.Object) []identity {
 					return []identity{{ref: resource.Ref{Namespace: "shop", Name: ownerOf(pod).Name}}, {ref: resource.Ref{GroupKind: schema.GroupKind{Kind: "Wide"}, Name: "Fleetwide"}}}
@@ -83,6 +84,8 @@ func TestFindings(t *testing.T) {
 			got := map[string]health.Findings{}
 			for id, findings := range found {
 				if id.ref.GroupKind != resource.PodKind || len(findings.Faults) == 0 {
+					assert.Len(t, findings.Pods, len(findings.Faults), "the pods are of one version")
+					findings.Pods = nil
 					got[id.ref.Name] = findings
 				}
 			}
