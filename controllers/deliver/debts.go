@@ -11,6 +11,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/decide/turn"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -20,6 +21,8 @@ import (
 type debt struct {
 	*fleetv1alpha1.OwedJob
 	fleetv1alpha1.OwingMember
+	// stage says whether the Job's rollout lets the member start it.
+	stage revision.JobTurn
 }
 
 func (d debt) ref() resource.Ref { return resource.KeptRef(d.Spec.Job) }
@@ -123,14 +126,14 @@ func (s *session) debts(namespace string) (debts []debt) {
 			return nil
 		}
 		if entry, owes := resource.DebtOf(owed, cluster); owes {
-			debts = append(debts, debt{owed, entry})
+			debts = append(debts, debt{owed, entry, revision.TurnOfOwed(s.Catalog, cluster, owed)})
 		}
 	}
 	slices.SortFunc(debts, func(a, b debt) int { return turn.CompareAge(a.job(turn.NotStarted), b.job(turn.NotStarted)) })
 	return debts
 }
 
-// owing is the debts of one namespace, and their order.
+// owing is the debts of one namespace that are not dormant, and their order.
 type owing struct {
 	turn.Order
 	debts []debt
@@ -139,20 +142,20 @@ type owing struct {
 }
 
 func (s *session) owing(namespace string) owing {
-	o := owing{debts: s.debts(namespace), known: true}
+	o := owing{debts: slices.DeleteFunc(s.debts(namespace), func(d debt) bool { return d.stage.Dormant() }), known: true}
 	if len(o.debts) == 0 {
 		return o
 	}
 	var owed []turn.Job
 	for _, d := range o.debts {
-		r, known := s.runOf(d.uid())
-		if d.closed() {
-			r.state, known = turn.Done, true
-		} else if r.state == turn.OnTime && d.Spec.Finished {
-			// What follows the Job's end on the hub must not overtake the worker that notes it.
-			r.state = turn.Running
+		state, known := s.stateOf(d)
+		overtaken := slices.ContainsFunc(o.debts, func(hook debt) bool {
+			state, _ := s.stateOf(hook)
+			return state == turn.NotStarted && hook.overtakes(d)
+		})
+		if o.known = o.known && known; !overtaken {
+			owed = append(owed, d.job(state))
 		}
-		owed, o.known = append(owed, d.job(r.state)), o.known && known
 	}
 	var lastChange corev1alpha1.Moment
 	for _, federated := range s.Catalog.FederatedIn(namespace) {
@@ -162,6 +165,21 @@ func (s *session) owing(namespace string) owing {
 	}
 	o.Order = turn.Of(owed, lastChange)
 	return o
+}
+
+// stateOf returns the state that gives a debt its place in the order. It reports false until the session has looked at the Job's copy.
+func (s *session) stateOf(d debt) (turn.State, bool) {
+	switch r, known := s.runOf(d.uid()); {
+	case d.closed():
+		return turn.Done, true
+	case r.state == turn.OnTime && d.Spec.Finished:
+		// What follows the Job's end on the hub must not overtake the worker that notes it.
+		return turn.Running, known
+	case r.state == turn.Running && d.stage == revision.JobAtOnce:
+		return turn.OnTime, known
+	default:
+		return r.state, known
+	}
 }
 
 // beginCatchUp queues the owed Jobs, once the catalog has all that were stored while the member was away.
@@ -178,6 +196,16 @@ func (s *session) debtsChanged(change catalog.Change) {
 	switch change.Topic {
 	case catalog.Owed:
 		namespaces.Insert(change.Ref.Namespace)
+	case catalog.Rollout:
+		if s.stagesChanged(change) {
+			namespaces.Insert(change.Ref.Namespace)
+		}
+	case catalog.Setting:
+		for _, owed := range s.Catalog.AllOwed() {
+			if owed.Spec.Rollout != nil && change.Ref.GroupKind == catalog.PropagationPolicyKind {
+				namespaces.Insert(owed.Namespace)
+			}
+		}
 	case catalog.Members:
 		// A member that has refused no write gets no new session when it is resumed.
 		for _, owed := range s.Catalog.AllOwed() {

@@ -16,6 +16,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/decide/turn"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member"
@@ -94,7 +95,7 @@ func (s *session) runJobs(ctx context.Context, debts []debt, tasks []task) (*tas
 		s.noteRun(d, s.observe(d, tasks[i], live))
 	}
 
-	// 2. One of them has the name: the oldest that neither gives way nor is complete.
+	// 2. One of them has the name: the oldest that is not dormant, and neither gives way nor is complete.
 	owing := s.owing(newest.ref.Namespace)
 	if !owing.known {
 		return &newest, outcome{after: turnPoll}
@@ -103,6 +104,9 @@ func (s *session) runJobs(ctx context.Context, debts []debt, tasks []task) (*tas
 	for i, d := range debts {
 		switch r, _ := s.runOf(d.uid()); {
 		case r.state == turn.Done:
+		case d.stage.Dormant():
+			r.status, r.early, r.next, r.waitingSince = s.dormantStatus(d, tasks[i], r.state, live, owing), false, false, time.Time{}
+			s.noteRun(d, r)
 		case owing.Replaced(d.uid()):
 			r.status = runStatus(fleetv1alpha1.RunWaiting, "It gives way to a later Job of its name.")
 			s.noteRun(d, r)
@@ -118,7 +122,10 @@ func (s *session) runJobs(ctx context.Context, debts []debt, tasks []task) (*tas
 	case acting < 0 && copyOf >= 0:
 		return &tasks[copyOf], s.keepInOrder(ctx, tasks[copyOf], live)
 	case acting < 0:
-		return nil, outcome{}
+		return s.holdDormant(debts, tasks)
+	// The rollout has changed since the debts were read.
+	case !slices.ContainsFunc(owing.debts, func(d debt) bool { return d.uid() == debts[acting].uid() }):
+		return &newest, outcome{after: turnPoll}
 	// The member has the hub's present Job of this name and does not owe it, so the end of that settles these debts.
 	case copyOf < 0 && isCopyOf(live, s.Catalog.Federated(newest.ref)) && checkJob(live).State != health.Failing:
 		return nil, outcome{}
@@ -274,6 +281,10 @@ func (s *session) awaitStart(d debt, r *run, owing owing) (_ outcome, ready bool
 			return o, false
 		}
 	}
+	// The member's workloads may be broken, and the hook's release may be the cure.
+	if d.stage == revision.JobAtOnce {
+		return outcome{}, true
+	}
 	waited := time.Since(r.waitingSince)
 	object := owing.ObjectBefore(s.objectsIn(d.Namespace))
 	if object == nil || waited >= patience {
@@ -310,6 +321,8 @@ func (s *session) statusOf(d debt, state turn.State, live *unstructured.Unstruct
 	effect := "Later Jobs and removals in the namespace wait there."
 	if owing.Early(d.uid()) {
 		effect = "The namespace's workloads stay as they were there."
+	} else if d.stage.Dormant() {
+		effect = "It holds up nothing there."
 	}
 	switch state {
 	case turn.Done:
@@ -324,7 +337,7 @@ func (s *session) statusOf(d debt, state turn.State, live *unstructured.Unstruct
 		return runStatus(fleetv1alpha1.RunFailed, fmt.Sprintf("The owed run of %s failed in %s%s. %s %s", d.ref().KindName(), d.Cluster, cause, effect, retryOrSkip(d.ref(), d.Cluster)))
 	}
 	// A Job that still runs in the other members too may simply be a long one.
-	if time.Since(live.GetCreationTimestamp().Time) >= longRun && (d.Spec.Finished || owing.Early(d.uid())) {
+	if live != nil && time.Since(live.GetCreationTimestamp().Time) >= longRun && (d.Spec.Finished || owing.Early(d.uid())) {
 		return runStatus(RunStalled, fmt.Sprintf("The owed run of %s in %s has lasted over %.0f minutes. %s %s",
 			d.ref().KindName(), d.Cluster, longRun.Minutes(), effect, retryOrSkip(d.ref(), d.Cluster)))
 	}

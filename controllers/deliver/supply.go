@@ -45,6 +45,14 @@ func (d debt) allNeeds() []resource.Ref {
 
 func (d debt) needs(ref resource.Ref) bool { return slices.Contains(d.allNeeds(), ref) }
 
+// kept returns what the OwedJob keeps of a need, or nil if it has no content of that.
+func (d debt) kept(ref resource.Ref) *fleetv1alpha1.KeptObject {
+	if i := slices.IndexFunc(d.Spec.Needs, func(kept fleetv1alpha1.KeptObject) bool { return resource.KeptRef(kept) == ref }); i >= 0 && d.Spec.Needs[i].Spec != nil {
+		return &d.Spec.Needs[i]
+	}
+	return nil
+}
+
 // neededBy returns nil unless a Job whose turn it is needs an object in order to start.
 func (s *session) neededBy(ref resource.Ref) *need {
 	if ref.GroupKind != resource.NamespaceKind && len(s.Catalog.OwedWith(ref)) == 0 {
@@ -53,10 +61,12 @@ func (s *session) neededBy(ref resource.Ref) *need {
 	for _, namespace := range s.namespacesUsing(ref) {
 		owing := s.owing(namespace)
 		next := owing.Next()
-		if next == nil || next.State != turn.NotStarted || !owing.known {
+		if next == nil || !owing.known {
 			continue
 		}
-		if d := owing.debts[slices.IndexFunc(owing.debts, func(d debt) bool { return d.uid() == next.UID })]; d.needs(ref) {
+		d := owing.debts[slices.IndexFunc(owing.debts, func(d debt) bool { return d.uid() == next.UID })]
+		// The member's revision may have another version of a hook's own object, which must not return while the pods start.
+		if next.State == turn.NotStarted && d.needs(ref) || next.State == turn.Running && d.aloneNeeds(ref) {
 			// A retry runs with what the user has put right since, and an object outside the namespace serves others too.
 			return &need{kept: s.keptNeed(d, ref, owing.Early(next.UID) && d.Retries == 0 && ref.Namespace == namespace)}
 		}
@@ -72,8 +82,14 @@ func (s *session) keptNeed(d debt, ref resource.Ref, asItWas bool) *task {
 		return nil
 	}
 	version := present
-	if i := slices.IndexFunc(d.Spec.Needs, func(kept fleetv1alpha1.KeptObject) bool { return resource.KeptRef(kept) == ref }); i >= 0 && d.Spec.Needs[i].Spec != nil {
-		version = keptVersion(d.Spec.Needs[i], config)
+	if kept := d.kept(ref); kept != nil {
+		version = keptVersion(*kept, config)
+		asItWas = asItWas && (!resource.SharedWithUnit(*kept) || s.trustsKept(d))
+	}
+	// What only Jobs use starts no revision, so the member's revision need not have the version that this Job is for.
+	own := d.aloneNeeds(ref) && ref.Namespace == d.Namespace
+	if latest := s.Catalog.Federated(ref); own && d.Retries > 0 && s.delivers(latest) {
+		version = latest
 	}
 	if version == nil {
 		return nil
@@ -81,7 +97,7 @@ func (s *session) keptNeed(d debt, ref resource.Ref, asItWas bool) *task {
 	kept := s.owedTask(ref, version, config, queue.Normal)
 	if s.delivers(present) && !resource.PlacedBy(present.GetSpec(), resource.RetainController).Has(s.member.Name) {
 		ordinary := s.owedTask(ref, present, config, queue.Normal)
-		if hash := ordinary.Hash(); !asItWas || hash == kept.Hash() || s.wasLastSent(ordinary, hash) {
+		if hash := ordinary.Hash(); hash == kept.Hash() || !own && (!asItWas || s.wasLastSent(ordinary, hash)) {
 			return nil
 		}
 	}

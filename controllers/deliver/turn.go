@@ -45,6 +45,13 @@ func (s *session) awaitTurnToWrite(ctx context.Context, t task, hash string, liv
 	if t.owed || t.ref.Namespace == "" || (live != nil && t.ref.GroupKind == resource.JobKind) || s.wasLastSent(t, hash) {
 		return nil
 	}
+	if t.ref.GroupKind == resource.JobKind {
+		if instead := s.awaitStage(t); instead != nil {
+			return instead
+		}
+	} else if s.expectsStagedDebt(t) {
+		return &outcome{after: turnPoll}
+	}
 	owing := s.owing(t.ref.Namespace)
 	if len(owing.debts) > 0 {
 		// A Job's turn may have come since this attempt began, and the next one then sends the version that the Job needs.
@@ -91,6 +98,9 @@ func (s *session) awaitTurnToRemove(ctx context.Context, t task) *outcome {
 	}
 	if cluster := s.Catalog.Member(t.Member); cluster == nil || cluster.DeletionTimestamp != nil {
 		return nil
+	}
+	if instead := s.keptForDormant(t.ref); instead != nil {
+		return instead
 	}
 	for _, namespace := range s.namespacesUsing(t.ref) {
 		owing := s.owing(namespace)
@@ -146,7 +156,7 @@ func waitsFor(job turn.Job) string {
 	if job.State == turn.Failed {
 		return fmt.Sprintf("It waits for job/%s, which has failed there and must be retried or skipped.", job.Name)
 	}
-	return fmt.Sprintf("It waits for job/%s, which the member has missed and runs first.", job.Name)
+	return fmt.Sprintf("It waits for job/%s, which the member owes and runs first.", job.Name)
 }
 
 // wasLastSent reports whether the member has had this version of a copy, so that writing it again only repairs it.

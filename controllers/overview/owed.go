@@ -20,7 +20,7 @@ func (s *State) owedJobs() (runs []OwedJob, problems []Problem) {
 		ref := RefOf(resource.KeptRef(owed.Spec.Job))
 		for _, debt := range owed.Spec.Members {
 			cluster := s.Member(debt.Cluster)
-			if cluster == nil || cluster.UID != debt.UID || debt.Skipped {
+			if cluster == nil || cluster.UID != debt.UID || !resource.Owes(owed, cluster) {
 				continue
 			}
 			state := memberStatus(cluster, owed.Status.Members, "The member is catching up.")
@@ -55,11 +55,7 @@ func (s *State) holdsUp(p Problem, ref Ref) bool {
 func (s *State) owesRun(o *Object, member string) bool {
 	cluster := s.Member(member)
 	return o.GroupKind() == resource.JobKind && cluster != nil && slices.ContainsFunc(s.OwedJobs, func(owed *fleetv1alpha1.OwedJob) bool {
-		if owed.Spec.Job.UID != resource.SourceUID(o.Federated) {
-			return false
-		}
-		debt, owes := resource.DebtOf(owed, cluster)
-		return owes && !debt.Skipped
+		return owed.Spec.Job.UID == resource.SourceUID(o.Federated) && resource.Owes(owed, cluster)
 	})
 }
 

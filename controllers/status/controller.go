@@ -140,7 +140,13 @@ func (c *Controller) hubChanged(change catalog.Change) {
 }
 
 // policyChanged reports again while a member is behind, since a policy says whether its objects and their followers wait for that.
+// It also says which stage a Job ends with.
 func (c *Controller) policyChanged() {
+	for _, job := range c.Catalog.AllOwed() {
+		if job.Spec.Rollout != nil && !job.Spec.Finished {
+			c.queue.AddAfter(batch, queue.Backlog, resource.KeptRef(job.Spec.Job))
+		}
+	}
 	if slices.ContainsFunc(c.Catalog.Members(), health.IsBehind) {
 		c.queue.AddAfter(batch, queue.Backlog, catalog.Refs(c.Catalog.AllFederated())...)
 	}
@@ -180,6 +186,7 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 			a.members = append(a.members, m)
 		}
 	}
+	c.skipLaterStages(a, ref)
 	if !a.incomplete() {
 		c.deferredSince.Delete(ref)
 	} else if wait := c.deferFor(ref, deferTimeout); wait > 0 {

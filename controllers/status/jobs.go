@@ -5,9 +5,11 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/owed"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
@@ -51,6 +53,29 @@ func (c *Controller) goesWithout(m memberState, ref resource.Ref, federated core
 		debt, _ := resource.DebtOf(job, m.cluster)
 		return debt.Skipped && job.Spec.Job.UID == resource.SourceUID(federated)
 	})
+}
+
+// skipLaterStages lets a staged Job end with the earliest stage that has a member to wait for. The others owe it.
+func (c *Controller) skipLaterStages(a aggregator, ref resource.Ref) {
+	if ref.GroupKind != resource.JobKind || a.federated.GetSpec().Rollout == nil || !resource.CanBeOwed(resource.TemplateHead(a.federated), a.federated) {
+		return
+	}
+	if slices.ContainsFunc(c.Catalog.OwedWith(ref), func(job *fleetv1alpha1.OwedJob) bool {
+		_, staged := resource.UnitOfOwed(job)
+		return !staged && job.Spec.Job.UID == resource.SourceUID(a.federated)
+	}) {
+		return
+	}
+	awaited := sets.New[string]()
+	for _, m := range a.members {
+		if a.places(m) && !m.skipped {
+			awaited.Insert(m.cluster.Name)
+		}
+	}
+	first := revision.EarliestStage(c.Catalog, a.federated, awaited)
+	for i, m := range a.members {
+		a.members[i].skipped = !first.Has(m.cluster.Name)
+	}
 }
 
 // failedLate reports whether a Job that completed without a member has failed there. That is

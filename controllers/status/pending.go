@@ -43,7 +43,7 @@ func pendingConditions(cluster *corev1alpha1.FederatedCluster, removals []*fleet
 		}
 	}
 	for _, job := range owed {
-		if debt, owes := resource.DebtOf(job, cluster); owes && !debt.Skipped {
+		if resource.Owes(job, cluster) {
 			runs = append(runs, resource.KeptRef(job.Spec.Job).Path())
 		}
 	}
