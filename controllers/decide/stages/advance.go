@@ -14,6 +14,7 @@ func (r *rollout) review(newFailure bool) {
 	}
 	first := r.firstStage()
 	passedWithPods := func(m *member) bool { return r.canProve(m) && m.is(fleetv1alpha1.MemberPassed) }
+	wasProven := r.status.Proven
 	if newFailure && !slices.ContainsFunc(r.members, passedWithPods) {
 		r.status.Proven = false
 	}
@@ -22,6 +23,10 @@ func (r *rollout) review(newFailure bool) {
 	}
 	if first != nil && !r.status.Proven {
 		first.reopen()
+	}
+	// What silence and a lapse mean depends on the first success.
+	if r.status.Proven != wasProven {
+		r.judgeAll()
 	}
 	if !newFailure {
 		return

@@ -15,6 +15,12 @@ const (
 	retryGrace = 10 * time.Second
 )
 
+func (r *rollout) judgeAll() {
+	for _, m := range r.members {
+		r.judge(m)
+	}
+}
+
 // judge brings one member's state up to date with its observation.
 func (r *rollout) judge(m *member) {
 	if m.entry.Since == nil && m.entry.Revision > 0 && !m.behind() {

@@ -26,9 +26,7 @@ func Next(in Input) Output {
 
 	// 2. Judge each member by what is observed of it, and stop if too many have failed.
 	failedBefore := len(r.failed())
-	for _, m := range r.members {
-		r.judge(m)
-	}
+	r.judgeAll()
 	if r.gated() {
 		r.review(len(r.failed()) > failedBefore)
 	}
