@@ -3,17 +3,22 @@ package catalog
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
 type rolloutStores struct {
 	rollouts, revisions, templates *store
+	// named holds, by unit, the set of objects that its revisions list or need.
+	named sync.Map
+	views revision.Cache
 }
 
 func (c *Catalog) addRolloutStores() {
@@ -35,9 +40,12 @@ func unitOf(object client.Object) resource.Ref {
 
 func rolloutIndex(object client.Object) []string {
 	keys := []string{"unit " + unitOf(object).String()}
-	if revision, ok := object.(*fleetv1alpha1.FleetRevision); ok {
-		for _, listed := range revision.Spec.Objects {
+	if stored, ok := object.(*fleetv1alpha1.FleetRevision); ok {
+		for _, listed := range stored.Spec.Objects {
 			keys = append(keys, "lists "+resource.RevisionRef(listed).String())
+			for _, need := range listed.Needs {
+				keys = append(keys, "needs "+resource.NeedRef(need).String())
+			}
 		}
 	}
 	return keys
@@ -49,6 +57,9 @@ func (c *Catalog) rolloutChanged(before, after client.Object, initial bool) {
 	change.RolloutAfter, _ = after.(*fleetv1alpha1.FleetRollout)
 	if change.RolloutBefore != nil || change.RolloutAfter != nil {
 		change.Topic = Rollout
+	}
+	if _, isRevision := cmp.Or(after, before).(*fleetv1alpha1.FleetRevision); isRevision {
+		c.noteRevisions(change.Ref, after == nil)
 	}
 	c.publish(change)
 }

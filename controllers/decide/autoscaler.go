@@ -38,10 +38,23 @@ func (f *federation) autoscaler(leads bool) string {
 		}
 	}
 	former := f.storedAnnotation(autoscalerAnnotation)
-	if kind, name, found := strings.Cut(former, "/"); found && f.stillScales(resource.Ref{GroupKind: schema.ParseGroupKind(kind), Namespace: f.ref.Namespace, Name: name}) {
+	if former != "" && f.stillScales(AutoscalerOf(f.ref, f.stored.GetAnnotations())) {
 		return former
 	}
 	return ""
+}
+
+// AutoscalerOf names a workload's autoscaler, given the annotations of its federated object. It is zero if there is none.
+func AutoscalerOf(workload resource.Ref, annotations map[string]string) resource.Ref {
+	if kind, name, found := strings.Cut(annotations[autoscalerAnnotation], "/"); found {
+		return resource.Ref{GroupKind: schema.ParseGroupKind(kind), Namespace: workload.Namespace, Name: name}
+	}
+	return resource.Ref{}
+}
+
+// CopyAutoscaler makes one federated object's annotations agree with another's on who sets the replicas.
+func CopyAutoscaler(onto, from map[string]string) {
+	withMoved(onto, from, []string{autoscalerAnnotation, corev1alpha1.RetainReplicasAnnotation})
 }
 
 // stillScales reports whether an autoscaler has stopped being this object's only by a mistake, or

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type Delivery struct {
 	Try int32
 	// Configuration is what the pods of a staged workload are to run with. It is nil for any other object.
 	Configuration *Configuration
+	// Generation, unless it is zero, is recorded on the copy in place of the template's.
+	Generation int64
 }
 
 // TryAnnotation on the copy of an owed Job has Delivery.Try, which tells a new try from the one that failed.
@@ -126,7 +129,7 @@ func (d Delivery) sent(live *unstructured.Unstructured) (*unstructured.Unstructu
 		return nil, fmt.Errorf("read the template: %w", err)
 	}
 
-	generation := object.GetGeneration()
+	generation := cmp.Or(d.Generation, object.GetGeneration())
 	object.SetGeneration(0)
 	object.SetNamespace(d.Federated.GetNamespace())
 	if live != nil {

@@ -163,6 +163,8 @@ func (s *session) putOffCreate(ctx context.Context, t task, hash string, wanted 
 		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It was skipped there."))
 	case resource.RunsOnce(wanted) && s.finished(t):
 		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It has finished on the hub, and is not run again."))
+	case resource.RunsOnce(wanted) && t.view.HoldsRemovals():
+		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It has been deleted on the hub, and may have finished, so it is not run again."))
 	// A source that has just been deleted may have finished. Its withdrawal is on the way.
 	case resource.RunsOnce(wanted) && resource.Generated(t.Federated) && s.source(t) == nil:
 		return &outcome{after: time.Second}
@@ -178,7 +180,7 @@ func (s *session) putOffCreate(ctx context.Context, t task, hash string, wanted 
 	if wait := s.awaitPrerequisites(t); wait > 0 {
 		return &outcome{after: wait}
 	}
-	return nil
+	return s.awaitFollowers(t, hash, wanted, nil)
 }
 
 // useNamespace reports on a namespace of the member's own, and on which of the source's labels it goes without.

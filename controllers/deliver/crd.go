@@ -24,7 +24,7 @@ func (s *session) applyUncachedCRD(ctx context.Context, t task, hash string) out
 	if revision == "" {
 		return s.applyUncached(ctx, t, hash)
 	}
-	revision += " " + t.Federated.GetResourceVersion()
+	revision += " " + t.Federated.GetResourceVersion() + " " + hash
 	if last, _ := s.result(t.ref); last.ownCRDRevision == revision {
 		return outcome{Result: last, after: ownCRDPoll}
 	}
@@ -51,7 +51,7 @@ func useCRD(t task, live *unstructured.Unstructured) outcome {
 // spareCustomResources releases a CRD whose deletion would destroy resources of the member's own.
 func (s *session) spareCustomResources(ctx context.Context, t task, crd *unstructured.Unstructured, why cause) (*outcome, error) {
 	kind := schema.GroupKind{Group: resource.StringAt(crd.Object, "spec", "group"), Kind: resource.StringAt(crd.Object, "spec", "names", "kind")}
-	if s.contentsRemain(t, s.Catalog.FederatedOfKind(kind), s.Catalog.RemovalsOfKind(kind), why) {
+	if s.contentsRemain(t, s.hub.FederatedOfKind(kind), s.Catalog.RemovalsOfKind(kind), why) {
 		return &awaitingContents, nil
 	}
 	held, err := s.heldByCRD(ctx, crd, kind)

@@ -158,7 +158,7 @@ func (s *session) owing(namespace string) owing {
 		}
 	}
 	var lastChange corev1alpha1.Moment
-	for _, federated := range s.Catalog.FederatedIn(namespace) {
+	for _, federated := range s.hub.FederatedIn(namespace) {
 		if changed := turn.Changed(federated); turn.Compare(changed, lastChange) > 0 && s.isWorkload(resource.SourceRef(federated)) && s.delivers(federated) {
 			lastChange = changed
 		}

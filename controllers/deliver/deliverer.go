@@ -2,11 +2,13 @@
 //
 // Every member has a queue and workers of its own, so a slow one delays only
 // itself. A copy is removed only because a stored federated object withdraws it,
-// a Removal orders it, or its member is unjoined with its copies. Results are published
+// a Removal orders it, its member has left the revision that sent it, or is unjoined with its copies.
+// The member's view stands in for a stored federated object throughout. Results are published
 // in memory; of the hub's objects this package writes only that member's finalizer.
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -22,6 +24,7 @@ import (
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -48,6 +51,8 @@ type Result struct {
 	Written
 	// ownCRDRevision is set while a CRD of the member's own stands in for the copy. It changes with that and with the federated object.
 	ownCRDRevision string
+	// view is the key of the view that was acted on.
+	view revision.Key
 }
 
 // Written identifies a copy as the hub left it.
@@ -80,11 +85,13 @@ func (w Written) Matches(hash string, wanted, live *unstructured.Unstructured) b
 
 // CopyState is what is known of one federated object in one member.
 type CopyState struct {
-	// Reachable says that the member has a session; Tried, that Result is for the generation asked about.
+	// Reachable says that the member has a session; Tried, that Result is for the generation asked about, and for View.
 	Reachable, Tried bool
 	Result
 	// Copy is nil if the member has none, the hub has not seen it yet, or the watch on its kind is failing.
 	Copy *catalog.Object
+	// View is what the member is to hold. A copy of an older revision is in order if that is the member's own.
+	View revision.View
 }
 
 // Current reports whether Copy was written from the generation asked about.
@@ -149,8 +156,10 @@ func (d *Deliverer) Start(ctx context.Context) error {
 		if change.Topic == catalog.Members {
 			noteDepartures()
 		}
+		units := unitsConcerned(d.Catalog, change)
 		for _, s := range d.sessions.Range {
 			s.(*session).hubChanged(change)
+			s.(*session).queue.Add(change.Priority, units...)
 		}
 	})
 	noteDepartures()
@@ -175,18 +184,24 @@ func (d *Deliverer) notify(ref resource.Ref, priority queue.Priority) {
 	}
 }
 
-// State says how a federated object stands in a member.
+// State says how a federated object stands in a member. With nil it tells of whatever the member is to hold under that name.
 func (d *Deliverer) State(memberName string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) CopyState {
+	seen := CopyState{View: d.Catalog.For(memberName, ref)}
 	s := d.session(memberName)
 	if s == nil {
-		return CopyState{}
+		return seen
 	}
-	seen := CopyState{Reachable: true}
-	if result, ok := s.result(ref); ok && result.UID == federated.GetUID() && result.Generation == federated.GetGeneration() {
-		seen.Tried, seen.Result = true, result
+	seen.Reachable, federated = true, cmp.Or(federated, seen.View.Federated)
+	if seen.View.Held {
+		seen.Result, seen.Tried = awaitingRevision(seen.View), true
+	} else {
+		seen.Result, seen.Tried = s.resultFor(ref, seen.View, federated)
+	}
+	if seen.View.Remade {
+		federated = seen.View.Federated
 	}
 	// An earlier object of the same name may still be on its way out.
-	if live := s.cached(ref); live != nil && live.SourceUID == resource.SourceUID(federated) {
+	if live := s.cached(ref); live != nil && federated != nil && live.SourceUID == resource.SourceUID(federated) {
 		seen.Copy = live
 	}
 	return seen

@@ -80,7 +80,7 @@ func leavingSince(cluster *corev1alpha1.FederatedCluster) time.Time {
 func (s *session) emptied() bool {
 	// What was waiting when the unjoin began may not have to wait any more.
 	empty, first := len(s.unfinished(s.Catalog.AllRemovals())) == 0, !s.departure.begun.Swap(true)
-	for _, federated := range s.Catalog.AllFederated() {
+	for _, federated := range s.hub.AllFederated() {
 		ref := resource.SourceRef(federated)
 		if !s.involved(federated) || s.Catalog.Type(ref.GroupKind) == nil {
 			continue

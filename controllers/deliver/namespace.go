@@ -29,7 +29,7 @@ func (s *session) removeNamespace(ctx context.Context, t task, live *unstructure
 	if live.GetDeletionTimestamp() != nil {
 		return gone
 	}
-	if s.contentsRemain(t, s.Catalog.FederatedIn(t.ref.Name), s.Catalog.RemovalsIn(t.ref.Name), why) {
+	if s.contentsRemain(t, s.hub.FederatedIn(t.ref.Name), s.Catalog.RemovalsIn(t.ref.Name), why) {
 		return awaitingContents
 	}
 	held, err := s.heldInNamespace(ctx, live, why)
@@ -51,7 +51,7 @@ var awaitingContents = waiting(corev1alpha1.WaitingForRemoval, "Its contents are
 // behind. In an unjoin it waits for every other kind of copy, since any of them may own something in it.
 func (s *session) contentsRemain(t task, contents []corev1alpha1.GenericFederatedObject, removals []*fleetv1alpha1.Removal, why cause) bool {
 	if why == unjoined {
-		contents, removals = s.Catalog.AllFederated(), s.Catalog.AllRemovals()
+		contents, removals = s.hub.AllFederated(), s.Catalog.AllRemovals()
 	}
 	// What a new namespace or CRD of the same name holds waits for this one to go.
 	if t.order != nil && s.remadeAs(t) != "" {

@@ -48,6 +48,12 @@ func (s *session) pendingPrerequisite(t task) (resource.Ref, bool) {
 		if len(need.Clusters) > 0 && !slices.Contains(need.Clusters, t.Member) || s.attempted(ref) {
 			continue
 		}
+		// The member's revision may keep one whose source has gone, and may lack one whose source has come.
+		if view := s.view(ref); view.HoldsRemovals() && s.delivers(view.Federated) {
+			return ref, true
+		} else if view.Held {
+			continue
+		}
 		if source := s.Catalog.Source(ref); source != nil && decide.Follows(source, t.Federated) && !slices.Contains(s.Catalog.Attached(t.ref), ref) {
 			return ref, true
 		}
@@ -57,19 +63,22 @@ func (s *session) pendingPrerequisite(t task) (resource.Ref, bool) {
 
 func (s *session) followsHere(ref resource.Ref) bool {
 	source := s.Catalog.Stored(ref)
+	if s.view(ref).Held {
+		return false
+	}
 	// Not every EndpointSlice follows its Service, and no pod needs one to start.
 	return source != nil && ref.GroupKind != resource.EndpointSliceKind && slices.ContainsFunc(source.Leaders, s.placedHere) && decide.MayFollow(source.Decode())
 }
 
 func (s *session) placedHere(ref resource.Ref) bool {
-	federated := s.Catalog.Federated(ref)
+	federated := s.hub.Federated(ref)
 	return federated != nil && resource.IsPlaced(federated.GetSpec(), s.member.Name)
 }
 
 // attempted reports whether delivery of an object has been tried, with or without success. An attempt on a deleted object of its name does not count.
 func (s *session) attempted(ref resource.Ref) bool {
 	result, tried := s.result(ref)
-	federated := s.Catalog.Federated(ref)
+	federated := s.hub.Federated(ref)
 	return tried && !result.Gone && result.Status != corev1alpha1.WaitingForRemoval && federated != nil && federated.GetUID() == result.UID && !s.aboutToGo(ref)
 }
 
@@ -78,7 +87,7 @@ func (s *session) pendingHere(ref resource.Ref) bool {
 	if s.attempted(ref) {
 		return false
 	}
-	if s.Catalog.Federated(ref) != nil {
+	if view := s.view(ref); view.Federated != nil || view.Staged() {
 		return s.placedHere(ref)
 	}
 	// It was stored a moment ago, and has not been decided yet.

@@ -15,6 +15,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
@@ -42,12 +43,15 @@ type progress struct {
 
 // Removal says how an order to remove a deleted object's copy stands in a member.
 func (d *Deliverer) Removal(memberName string, removal *fleetv1alpha1.Removal) CopyState {
-	s := d.session(memberName)
+	s, view := d.session(memberName), d.Catalog.For(memberName, resource.RemovedRef(removal))
 	if s == nil {
-		return CopyState{}
+		return CopyState{View: view}
 	}
 	result := s.progressOf(removal).Result
-	return CopyState{Reachable: true, Tried: result.Gone || result.Status != "", Result: result}
+	if view.HoldsRemovals() && !result.Gone {
+		result = keptByRevision(view)
+	}
+	return CopyState{Reachable: true, Tried: result.Gone || result.Status != "", Result: result, View: view}
 }
 
 func (s *session) progressOf(removal *fleetv1alpha1.Removal) progress {
@@ -72,7 +76,7 @@ func (s *session) noteProgress(o order, priority queue.Priority) {
 	}
 }
 
-// unfinished returns those of some Removals that this member has yet to carry out.
+// unfinished returns those of some Removals that this member has yet to carry out, be it now or at its turn in a rollout.
 func (s *session) unfinished(removals []*fleetv1alpha1.Removal) (orders []order) {
 	cluster := s.Catalog.Member(s.member.Name)
 	// A member that is unjoined without its copies keeps them all.
@@ -82,16 +86,30 @@ func (s *session) unfinished(removals []*fleetv1alpha1.Removal) (orders []order)
 	for _, removal := range removals {
 		entry, ordered := resource.OrderFor(removal, cluster)
 		if p := s.progressOf(removal); ordered && !p.Gone {
-			p.late = p.late || entry.Behind || health.IsBehind(cluster)
+			p.late = p.late || entry.Behind || health.IsBehind(cluster) || s.wasStaged(removal)
 			orders = append(orders, order{removal, entry, p})
 		}
 	}
 	return orders
 }
 
-// pendingOrders returns the unfinished orders for one name, oldest first.
+// wasStaged reports whether a revision lists a deleted object. The member may then have kept its copy for a while, as one that is behind does.
+func (s *session) wasStaged(removal *fleetv1alpha1.Removal) bool {
+	ref := resource.RemovedRef(removal)
+	return slices.ContainsFunc(s.Catalog.RevisionsListing(ref), func(stored *fleetv1alpha1.FleetRevision) bool {
+		return slices.ContainsFunc(stored.Spec.Objects, func(object fleetv1alpha1.RevisionObject) bool {
+			return !object.Hook && resource.RevisionRef(object) == ref
+		})
+	})
+}
+
+// pendingOrders returns the orders for one name that are to be carried out now, oldest first.
 func (s *session) pendingOrders(ref resource.Ref) []order {
-	return s.unfinished(s.Catalog.Removals(ref))
+	orders := s.unfinished(s.Catalog.Removals(ref))
+	if len(orders) > 0 && s.view(ref).HoldsRemovals() {
+		return nil
+	}
+	return orders
 }
 
 // queueWaitingOrders starts a session on the orders that were given before it. The member was out of reach for some of
@@ -109,7 +127,7 @@ func (s *session) concernedByOrders(ref resource.Ref) bool {
 	s.mu.RLock()
 	remembered := len(s.orders[ref]) > 0
 	s.mu.RUnlock()
-	return remembered || len(s.pendingOrders(ref)) > 0
+	return remembered || len(s.unfinished(s.Catalog.Removals(ref))) > 0
 }
 
 // superseded reports whether a federated object, which may be nil, is that of a source whose deletion a Removal has taken over.
@@ -172,8 +190,9 @@ func (s *session) carryOut(ctx context.Context, o order, priority queue.Priority
 	return s.remove(operation, t, cluster)
 }
 
-// awaitOrder tells why a name's new federated object, which may be nil, is not delivered yet.
-func (s *session) awaitOrder(ctx context.Context, ref resource.Ref, federated corev1alpha1.GenericFederatedObject, removal outcome, priority queue.Priority) {
+// awaitOrder tells why a name's new federated object, if it has one, is not delivered yet.
+func (s *session) awaitOrder(ctx context.Context, ref resource.Ref, view revision.View, removal outcome, priority queue.Priority) {
+	federated := view.Federated
 	if !s.involved(federated) || !removal.conclusive(ctx) {
 		return
 	}
@@ -186,7 +205,7 @@ func (s *session) awaitOrder(ctx context.Context, ref resource.Ref, federated co
 	default:
 		result = resultOf(corev1alpha1.WaitingForRemoval, "The copy of a deleted object of this name goes first. "+removal.Message).Result
 	}
-	result.UID, result.Generation = federated.GetUID(), federated.GetGeneration()
+	result.UID, result.Generation, result.view = federated.GetUID(), federated.GetGeneration(), view.Key()
 	s.publish(ref, result, priority)
 }
 

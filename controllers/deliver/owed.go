@@ -378,7 +378,7 @@ func (s *session) concludeOwed(ctx context.Context, t task, o outcome) (time.Dur
 		}
 		s.noteProgress(removal, t.priority)
 	}
-	present := s.Catalog.Federated(t.ref)
+	present := s.hub.Federated(t.ref)
 	if !s.involved(present) {
 		return o.after, queue.Reported(o.err)
 	}

@@ -68,7 +68,7 @@ func (s *session) awaitUnlistedSource(ctx context.Context, t task) *outcome {
 
 // successor returns the federated object that has taken the name of a task's deleted one, if this member is to hold its copy.
 func (s *session) successor(t task) corev1alpha1.GenericFederatedObject {
-	federated := s.Catalog.Federated(t.ref)
+	federated := s.hub.Federated(t.ref)
 	if !s.involved(federated) || resource.SourceUID(federated) != s.remadeAs(t) || s.leaves(federated) || resource.DryRun(federated) {
 		return nil
 	}
@@ -217,7 +217,11 @@ func (s *session) awaitDeleted(t task, wanted *unstructured.Unstructured) *outco
 // aboutToGo reports whether the member may hold the copy of a deleted object under a name.
 func (s *session) aboutToGo(ref resource.Ref) bool {
 	// The catalog shows a deletion as a missing source first, and has the Removal before it loses the federated object.
-	federated := s.Catalog.Federated(ref)
+	view := s.view(ref)
+	federated := view.Federated
+	if view.HoldsRemovals() {
+		return false
+	}
 	if s.involved(federated) && s.outlivesSource(federated) || len(s.pendingOrders(ref)) > 0 {
 		return true
 	}

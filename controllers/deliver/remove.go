@@ -51,7 +51,7 @@ func (s *session) causeOf(t task, withdrawal corev1alpha1.Withdrawal, cluster *c
 
 // remove carries out a withdrawal or a Removal. It asks the member and not the cache, which may not have seen the copy arrive.
 func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.FederatedCluster) outcome {
-	if last, ok := s.result(t.ref); ok && last.Gone && last.UID == t.Federated.GetUID() && s.cached(t.ref) == nil {
+	if last, ok := s.result(t.ref); ok && last.Gone && last.UID == t.Federated.GetUID() && last.view == t.view.Key() && s.cached(t.ref) == nil {
 		return gone
 	}
 	withdrawal := resource.WithdrawalFrom(t.Federated.GetSpec(), t.Member)
@@ -92,6 +92,9 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 		}
 	}
 
+	if instead := s.awaitRevision(t, why); instead != nil {
+		return *instead
+	}
 	switch {
 	case t.ref.GroupKind == resource.NamespaceKind:
 		return s.removeNamespace(ctx, t, live, why)
@@ -178,7 +181,7 @@ func (s *session) isCopy(object memberObject) bool {
 
 // willBeDeleted reports whether an object is a copy that leaves, and is not to be left running.
 func (s *session) willBeDeleted(object memberObject) bool {
-	federated := s.Catalog.Federated(object.ref)
+	federated := s.hub.Federated(object.ref)
 	withdrawn := s.leaves(federated) && !decide.Orphans(federated, s.member.Name, object)
 	return s.isCopy(object) && (withdrawn || s.orderedToGo(object))
 }

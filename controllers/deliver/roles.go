@@ -19,7 +19,7 @@ const ownRolePoll = time.Minute
 // spareOwnRoles keeps out a ClusterRole that only comes with an aggregated one, if an aggregated
 // role of the member's own would take its rules too. It returns nil if the copy may be created.
 func (s *session) spareOwnRoles(ctx context.Context, t task, wanted *unstructured.Unstructured) *outcome {
-	if t.ref.GroupKind != resource.ClusterRoleKind || !t.IsOnlyAPart(s.Catalog.Needing(t.ref)) {
+	if t.ref.GroupKind != resource.ClusterRoleKind || !t.IsOnlyAPart(s.hub.Needing(t.ref)) {
 		return nil
 	}
 	roles, _, err := s.listWhole(ctx, rbacv1.SchemeGroupVersion.WithResource("clusterroles"), "")

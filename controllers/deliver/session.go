@@ -16,6 +16,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/member"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -30,7 +31,9 @@ const (
 type session struct {
 	*Deliverer
 	member *member.Member
-	queue  *queue.Queue[resource.Ref]
+	// hub has the federated objects as this member is to hold them.
+	hub   catalog.MemberView
+	queue *queue.Queue[resource.Ref]
 	// strays has the work of finding stray copies, which must not wait behind deliveries or delay them.
 	strays  *queue.Queue[schema.GroupKind]
 	running sync.WaitGroup
@@ -50,6 +53,8 @@ type session struct {
 
 	// rechecks holds, by Ref, the recheck of each copy that has dropped fields or warnings.
 	rechecks sync.Map
+	// views holds, by Ref, a seenView for each staged object.
+	views sync.Map
 	// returned says that the member has had a session before, since the hub started.
 	returned bool
 
@@ -61,6 +66,8 @@ type session struct {
 // task is one attempt on one copy.
 type task struct {
 	decide.Delivery
+	// view is zero for a Removal, and for what an OwedJob keeps.
+	view     revision.View
 	ref      resource.Ref
 	client   dynamic.ResourceInterface
 	priority queue.Priority
@@ -76,7 +83,7 @@ type task struct {
 
 func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	s := &session{
-		Deliverer: d, member: m, queue: queue.New(ctx, queue.Options[resource.Ref]{Name: "deliver", Group: resource.Ref.GetNamespace}),
+		Deliverer: d, member: m, hub: d.Catalog.In(m.Name), queue: queue.New(ctx, queue.Options[resource.Ref]{Name: "deliver", Group: resource.Ref.GetNamespace}),
 		strays: queue.New(ctx, queue.Options[schema.GroupKind]{Name: "strays"}),
 		caches: map[schema.GroupKind]*copyCache{}, results: map[resource.Ref]Result{}, accepted: map[resource.Ref]acceptance{}, fights: map[resource.Ref]*fight{},
 		changedSince: map[resource.Ref]time.Time{}, heldSince: map[resource.Ref]time.Time{}, readings: map[string]*usersReading{},
@@ -87,7 +94,10 @@ func (d *Deliverer) serve(ctx context.Context, m *member.Member) {
 	defer d.sessions.Delete(m.Name)
 	s.queueWaitingOrders()
 	s.beginCatchUp(ctx)
-	all := d.Catalog.AllFederated()
+	all := s.hub.AllFederated()
+	for _, rollout := range d.Catalog.AllRollouts() {
+		s.queue.Add(queue.Backlog, resource.UnitRef(rollout.Namespace, rollout.Spec.Policy))
+	}
 	s.queue.Add(queue.Backlog, s.involvedRefs(all)...)
 	// A change that came just before the session is as fresh as one just after.
 	s.queue.Add(queue.Normal, s.involvedRefs(slices.DeleteFunc(all, func(federated corev1alpha1.GenericFederatedObject) bool {
@@ -113,7 +123,7 @@ func (s *session) involvedRefs(federated []corev1alpha1.GenericFederatedObject) 
 }
 
 func (s *session) addKind(kind schema.GroupKind) {
-	s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedOfKind(kind))...)
+	s.queue.Add(queue.Backlog, s.involvedRefs(s.hub.FederatedOfKind(kind))...)
 }
 
 func (s *session) hubChanged(change catalog.Change) {
@@ -122,7 +132,7 @@ func (s *session) hubChanged(change catalog.Change) {
 	case catalog.Federated:
 		if s.involved(change.After) {
 			s.since(s.changedSince, change.Ref)
-		} else if !s.involved(change.Before) && !s.concernedByOrders(change.Ref) {
+		} else if _, staged := s.views.Load(change.Ref); !staged && !s.involved(change.Before) && !s.concernedByOrders(change.Ref) {
 			return
 		}
 		s.queue.Add(change.Priority, change.Ref)
@@ -145,17 +155,23 @@ func (s *session) hubChanged(change catalog.Change) {
 }
 
 func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.Priority) (time.Duration, error) {
-	federated, config, cluster := s.Catalog.Federated(ref), s.Catalog.Type(ref.GroupKind), s.Catalog.Member(s.member.Name)
+	if ref.GroupKind == resource.RolloutKind {
+		s.followViews(ref, priority)
+		return 0, nil
+	}
+	view := s.beginAttempt(ref, priority)
+	federated, config, cluster := view.Federated, s.Catalog.Type(ref.GroupKind), s.Catalog.Member(s.member.Name)
 	s.noteStray(ref)
 	// The Removals are read after the federated object, so that a new object is never seen without the order for the old one.
-	if s.superseded(ref, federated) {
+	if s.superseded(ref, federated) && !view.HoldsRemovals() && !view.TakenBack {
 		federated = nil
 	}
 	if after, served, err := s.serveDebts(ctx, ref, priority); served {
 		return after, err
 	}
 	if removal := s.carryOutOrders(ctx, ref, priority); removal != nil {
-		s.awaitOrder(ctx, ref, federated, *removal, priority)
+		view.Federated = federated
+		s.awaitOrder(ctx, ref, view, *removal, priority)
 		return removal.after, removal.err
 	}
 	operation, cancel := context.WithTimeout(ctx, operationTimeout)
@@ -186,10 +202,7 @@ func (s *session) handle(ctx context.Context, ref resource.Ref, priority queue.P
 		}
 	}
 
-	t := task{
-		Delivery: decide.Delivery{Federated: federated, Type: config, Member: s.member.Name, HubID: s.HubID},
-		ref:      ref, client: s.member.Dynamic.Resource(config.GVR()).Namespace(ref.Namespace), priority: priority,
-	}
+	t := s.taskFor(ref, view, config, priority)
 	var outcome outcome
 	if remove {
 		s.endFight(ref)
@@ -214,7 +227,10 @@ func (s *session) conclude(ctx context.Context, t task, outcome outcome, remove 
 		if !remove {
 			outcome.Notices = noticesAfter(s.lastNotices(t), outcome)
 		}
-		outcome.UID, outcome.Generation = t.Federated.GetUID(), t.Federated.GetGeneration()
+		if t.owed {
+			t.view = s.view(t.ref)
+		}
+		outcome.UID, outcome.Generation, outcome.view = t.Federated.GetUID(), t.Federated.GetGeneration(), t.view.Key()
 		s.publish(t.ref, outcome.Result, t.priority)
 		return outcome.after, queue.Reported(outcome.err)
 	}

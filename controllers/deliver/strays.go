@@ -65,9 +65,13 @@ func (s *session) scan(ctx context.Context, kind schema.GroupKind) (time.Duratio
 	return scanInterval + rand.N(scanInterval/5), nil
 }
 
-// isStray reports whether the member holds a copy of ours that no federated object or Removal accounts for.
+// isStray reports whether the member holds a copy of ours that no federated object, revision or Removal accounts for.
 func (s *session) isStray(live *catalog.Object) bool {
-	return live != nil && live.Managed && live.DeletionTimestamp == nil && !s.involved(s.Catalog.Federated(live.Ref)) && len(s.pendingOrders(live.Ref)) == 0
+	if live == nil || !live.Managed || live.DeletionTimestamp != nil {
+		return false
+	}
+	view := s.view(live.Ref)
+	return !s.involved(view.Federated) && !view.Held && !view.Kept && len(s.pendingOrders(live.Ref)) == 0
 }
 
 // noteStray asks for a new report if an object has become a stray, or has stopped being one.

@@ -77,7 +77,7 @@ func (s *session) neededBy(ref resource.Ref) *need {
 // keptNeed returns the task that sends a need as the OwedJob keeps it, or nil if that is not called for. Unless
 // asItWas is set, that is only for a need which the member does not get otherwise. A copy is never rolled back.
 func (s *session) keptNeed(d debt, ref resource.Ref, asItWas bool) *task {
-	config, present := s.Catalog.Type(ref.GroupKind), s.Catalog.Federated(ref)
+	config, present := s.Catalog.Type(ref.GroupKind), s.hub.Federated(ref)
 	if config == nil {
 		return nil
 	}
@@ -178,7 +178,7 @@ func (s *session) awaitNeed(ref resource.Ref) (_ outcome, ready bool) {
 		if last, sent := s.catchUp.supplied.Load(ref); sent && last.(supplied).hash == need.kept.Hash() {
 			result = last.(supplied).result
 		}
-	} else if present := s.Catalog.Federated(ref); s.delivers(present) {
+	} else if present := s.hub.Federated(ref); s.delivers(present) {
 		result = s.State(s.member.Name, ref, present).Result
 	} else {
 		return outcome{}, true

@@ -79,7 +79,7 @@ func (s *session) awaitTurnToWrite(ctx context.Context, t task, hash string, liv
 	}
 	var followers []resource.Ref
 	for _, need := range t.Federated.GetSpec().Needs {
-		if ref := resource.NeedRef(need); s.leftOver(s.Catalog.Federated(ref)) {
+		if ref := resource.NeedRef(need); s.leftOver(s.hub.Federated(ref)) {
 			followers = append(followers, ref)
 		}
 	}
@@ -93,7 +93,7 @@ func (s *session) awaitTurnToWrite(ctx context.Context, t task, hash string, liv
 // awaitTurnToRemove returns nil if a copy may be removed now.
 func (s *session) awaitTurnToRemove(ctx context.Context, t task) *outcome {
 	// To clear the way for a new object of the same name is part of writing that.
-	if successor := s.Catalog.Federated(t.ref); s.delivers(successor) && resource.SourceUID(successor) != resource.SourceUID(t.Federated) {
+	if successor := s.hub.Federated(t.ref); s.delivers(successor) && resource.SourceUID(successor) != resource.SourceUID(t.Federated) {
 		return s.awaitTurnToReplace(ctx, t, successor)
 	}
 	if cluster := s.Catalog.Member(t.Member); cluster == nil || cluster.DeletionTimestamp != nil {
@@ -115,7 +115,7 @@ func (s *session) awaitTurnToRemove(ctx context.Context, t task) *outcome {
 	if _, settled := s.catchUp.settled.Load(t.ref.Namespace); settled || t.ref.Namespace == "" {
 		return nil
 	}
-	for _, federated := range s.Catalog.FederatedIn(t.ref.Namespace) {
+	for _, federated := range s.hub.FederatedIn(t.ref.Namespace) {
 		if ref := resource.SourceRef(federated); s.leftOver(federated) && ref != t.ref {
 			s.queue.Add(t.priority, ref)
 			return &outcome{after: turnPoll}
@@ -229,7 +229,7 @@ func (s *session) objectOf(federated corev1alpha1.GenericFederatedObject) turn.O
 	if source := s.Catalog.Stored(ref); source != nil {
 		object.Since = corev1alpha1.Moment{Time: source.GetCreationTimestamp()}
 	}
-	for _, leader := range s.Catalog.Needing(ref) {
+	for _, leader := range s.hub.Needing(ref) {
 		if changed := turn.Changed(leader); s.isWorkload(resource.SourceRef(leader)) && s.delivers(leader) && turn.Compare(changed, object.Since) < 0 {
 			object.Since = changed
 		}
@@ -239,7 +239,7 @@ func (s *session) objectOf(federated corev1alpha1.GenericFederatedObject) turn.O
 
 // objectsIn says how each object of a namespace stands in the member.
 func (s *session) objectsIn(namespace string) (objects []turn.Object) {
-	for _, federated := range s.Catalog.FederatedIn(namespace) {
+	for _, federated := range s.hub.FederatedIn(namespace) {
 		ref := resource.SourceRef(federated)
 		config := s.Catalog.Type(ref.GroupKind)
 		if config == nil || !s.delivers(federated) || ref.GroupKind == resource.JobKind {
@@ -278,7 +278,7 @@ func (s *session) namespacesUsing(ref resource.Ref) (namespaces []string) {
 
 // wake queues all that may be waiting for its turn in a namespace.
 func (s *session) wake(namespace string) {
-	refs := append(s.involvedRefs(s.Catalog.FederatedIn(namespace)), resource.Ref{GroupKind: resource.NamespaceKind, Name: namespace})
+	refs := append(s.involvedRefs(s.hub.FederatedIn(namespace)), resource.Ref{GroupKind: resource.NamespaceKind, Name: namespace})
 	for _, removal := range s.Catalog.RemovalsIn(namespace) {
 		refs = append(refs, resource.RemovedRef(removal))
 	}

@@ -3,6 +3,7 @@ package deliver
 import (
 	"context"
 	"errors"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +32,10 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		}
 	}
 
+	if t.view.HoldsRemovals() && s.isReleased(t, live) {
+		return resultOf(corev1alpha1.ClusterPropagationOK, "It was left running there when the hub gave it up, and is not managed again.")
+	}
+
 	ours := live.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] == string(resource.SourceUID(t.Federated))
 	terminating := live.GetDeletionTimestamp() != nil
 	// The finalizer keeps a finished Job or Pod until the hub has stored its result.
@@ -54,12 +59,15 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 	switch {
 	case err != nil:
 		return resultOf(corev1alpha1.ApplyOverridesFailed, err.Error())
-	case last.Matches(hash, wanted, live):
+	case last.Matches(hash, wanted, live), t.view.Outdated && s.differsOnlyInGeneration(t, hash, last, live):
 		return s.withUnreported(t, s.acceptUnwritten(t, hash, live, wanted), live)
 	case t.fromCache:
 		return s.applyUncached(ctx, t, hash)
 	}
 	if instead := s.awaitTurnToWrite(ctx, t, hash, live); instead != nil {
+		return *instead
+	}
+	if instead := s.awaitFollowers(t, hash, wanted, live); instead != nil {
 		return *instead
 	}
 	found := damageOf(reverts)
@@ -72,12 +80,30 @@ func (s *session) update(ctx context.Context, t task, hash string, live *unstruc
 		return outcome{err: err}
 	}
 	if err != nil {
+		if instead := s.replaceRefused(ctx, t, live, err); instead != nil {
+			return *instead
+		}
 		return failed(corev1alpha1.UpdateFailed, corev1alpha1.UpdateTimedOut, redact.Error(err, wanted, live)).withNotice(health.ReasonDataKept, keptDataNotice(live))
 	}
 	if !decide.SameCopy(updated, live) {
 		s.noteRepair(t, hash, found)
 	}
 	return s.afterUpdate(t, s.accept(t, hash, updated), reply{wanted, updated, *warnings})
+}
+
+// isReleased reports whether an object in the member is a copy that an order to orphan it has left there. One that
+// has lost its label while its Removal waits is still the hub's.
+func (s *session) isReleased(t task, live *unstructured.Unstructured) bool {
+	_, labelled := live.GetLabels()[corev1alpha1.ManagedLabel]
+	return !labelled && t.Owns(live) && len(s.unfinished(s.Catalog.Removals(t.ref))) == 0 && !s.involved(s.Catalog.Federated(t.ref))
+}
+
+// differsOnlyInGeneration reports whether the copy of an older revision needs no write but for the source generation that it
+// records. A revision has one generation for all that differ only in their replicas, and the copy may have had a later one.
+func (s *session) differsOnlyInGeneration(t task, hash string, last Written, live *unstructured.Unstructured) bool {
+	t.Generation, _ = strconv.ParseInt(live.GetAnnotations()[corev1alpha1.SourceGenerationAnnotation], 10, 64) // An error leaves it zero.
+	wanted, _, err := s.merge(t, live)
+	return err == nil && last.Matches(hash, wanted, live)
 }
 
 // merge returns what to write over a copy, or over an object that is being adopted, and what that would undo.

@@ -131,7 +131,7 @@ func (s *session) usersOf(ctx context.Context, t task, live *unstructured.Unstru
 // usersOfListed returns the leaving pods of the workloads whose followers annotation lists a copy, which no pod spec need name.
 func (s *session) usersOfListed(ctx context.Context, t task) ([]user, error) {
 	var selectors []labels.Selector
-	for _, leader := range s.Catalog.Needing(t.ref) {
+	for _, leader := range s.hub.Needing(t.ref) {
 		listed, _ := annotation.ParseFollowers(leader.GetAnnotations()[corev1alpha1.FollowersAnnotation]) // Without one it lists nothing.
 		_, hasPods := podspec.Path(resource.SourceRef(leader).GroupKind)
 		if !hasPods || !slices.Contains(listed, resource.Ref{GroupKind: t.ref.GroupKind, Name: t.ref.Name}) {
@@ -164,7 +164,7 @@ func (s *session) leavingMatches(ctx context.Context, t task, selectors ...label
 func (s *session) usersOfBinding(ctx context.Context, t task, binding *unstructured.Unstructured) (all []user, err error) {
 	for _, account := range resource.ServiceAccountSubjects(binding) {
 		users, err := s.findUsers(ctx, t, account.Namespace, func(u user) bool { return slices.Contains(u.uses, account) })
-		accountGoes := s.leaves(s.Catalog.Federated(account)) || len(s.pendingOrders(account)) > 0
+		accountGoes := s.leaves(s.hub.Federated(account)) || len(s.pendingOrders(account)) > 0
 		if accountStays := resource.IsDefaultAccount(account) || !accountGoes; err == nil && accountStays {
 			users, err = s.leavingUsers(ctx, account.Namespace, users)
 		}

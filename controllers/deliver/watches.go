@@ -139,7 +139,7 @@ func (s *session) copyChanged(before, after *catalog.Object, initial bool) {
 	// A namespace's labels also decide what its member warns of.
 	switch {
 	case ref.GroupKind == resource.NamespaceKind && after != nil && (before == nil || before.MetadataDigest != after.MetadataDigest):
-		s.queue.Add(queue.Backlog, s.involvedRefs(s.Catalog.FederatedIn(ref.Name))...)
+		s.queue.Add(queue.Backlog, s.involvedRefs(s.hub.FederatedIn(ref.Name))...)
 	case ref.GroupKind == resource.CRDKind && after != nil:
 		if config := s.Catalog.TypeDefinedBy(ref); config != nil {
 			kind := config.GVK().GroupKind()

@@ -20,6 +20,10 @@ func (w *world) Joined(stored corev1alpha1.GenericFederatedObject) bool {
 	})
 }
 
-func (w *world) HeldBy(_ string, stored corev1alpha1.GenericFederatedObject) (corev1alpha1.GenericFederatedObject, int64) {
-	return stored, 0
+func (w *world) HeldBy(member string, stored corev1alpha1.GenericFederatedObject) (corev1alpha1.GenericFederatedObject, int64) {
+	view := w.c.Catalog.For(member, resource.SourceRef(stored))
+	if view.Held {
+		return nil, view.Revision
+	}
+	return view.Federated, view.Revision
 }

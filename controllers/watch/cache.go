@@ -119,6 +119,13 @@ func (c *Cache[T]) List() []T {
 	return slices.Collect(maps.Values(c.objects))
 }
 
+// Len is the number of objects.
+func (c *Cache[T]) Len() int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.objects)
+}
+
 // ByIndex returns the objects that have an index key, in no order.
 func (c *Cache[T]) ByIndex(key string) []T {
 	c.mu.RLock()
