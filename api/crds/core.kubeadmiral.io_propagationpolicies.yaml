@@ -285,6 +285,10 @@ spec:
                     description: How many members may fail, as a number or a percentage
                       of all. Unset means none.
                     x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 0 to 2147483647, or a percentage
+                        such as 25%
+                      rule: type(self) == string || (self >= 0 && self <= 2147483647)
                   onFailure:
                     description: What follows when more than that have failed. Unset
                       means Pause.
@@ -316,6 +320,10 @@ spec:
                           description: How many members take the change at once, as
                             a number or a percentage of the stage. Unset means 1.
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be a number from 1 to 2147483647, or a percentage
+                              such as 25%
+                            rule: type(self) == string || (self >= 1 && self <= 2147483647)
                         name:
                           description: The stage's name.
                           maxLength: 63

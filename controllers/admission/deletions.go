@@ -65,8 +65,8 @@ func (h *hubState) deletionWarnings(ctx context.Context, a admission.Attributes)
 	if len(members) == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("Deleting %s %s %s in %s: %s.",
-		strings.ToLower(ref.Kind), ref.Key(), effect, message.Count(len(members), "member", "members"), message.List(sets.List(members), ", ", mostMembersNamed))}
+	return []string{fmt.Sprintf("Deleting %s %s %s in %s: %s.%s",
+		strings.ToLower(ref.Kind), ref.Key(), effect, message.Count(len(members), "member", "members"), message.List(sets.List(members), ", ", mostMembersNamed), keptUntilTurn(h.Federated(ref)))}
 }
 
 func holdsData(federated corev1alpha1.GenericFederatedObject) bool {

@@ -21,11 +21,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/warning"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
@@ -43,7 +45,9 @@ type testHub struct {
 	starting     bool
 	fieldManager string
 	subresource  string
+	user         string
 	placements   []*schedulingv1alpha1.Placement
+	rollouts     map[resource.Ref]*fleetv1alpha1.FleetRollout
 	// delay is how long each read of a source takes.
 	delay time.Duration
 	// listFailure is returned with a namespace's contents.
@@ -77,6 +81,8 @@ func (c cached) BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObje
 func (c cached) FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject {
 	return slices.DeleteFunc(slices.Collect(maps.Values(c.Objects)), func(f corev1alpha1.GenericFederatedObject) bool { return f.GetNamespace() != namespace })
 }
+
+func (c cached) Rollout(unit resource.Ref) *fleetv1alpha1.FleetRollout { return c.rollouts[unit] }
 
 func (cached) State(string, resource.Ref, corev1alpha1.GenericFederatedObject) deliver.CopyState {
 	return deliver.CopyState{}
@@ -177,7 +183,7 @@ func (h *testHub) write(t *testing.T, manifest, old string) (admitted *unstructu
 		stored, options, operation = parse(t, old), &metav1.UpdateOptions{FieldManager: manager}, admission.Update
 	}
 	plural, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	a := admission.NewAttributesRecord(object, stored, object.GroupVersionKind(), object.GetNamespace(), object.GetName(), plural, h.subresource, operation, options, false, nil)
+	a := admission.NewAttributesRecord(object, stored, object.GroupVersionKind(), object.GetNamespace(), object.GetName(), plural, h.subresource, operation, options, false, &user.DefaultInfo{Name: cmp.Or(h.user, "admin")})
 	ctx := warning.WithWarningRecorder(t.Context(), &said)
 	require.NoError(t, plugin.Admit(ctx, a, nil))
 	err = plugin.Validate(ctx, a, nil)

@@ -38,7 +38,7 @@ func mutateCoreKind(a admission.Attributes, object *unstructured.Unstructured) e
 }
 
 // decisionRecords are the fields of a federated object's spec from which the next decision learns what runs where, and why.
-var decisionRecords = []string{"decision", "binding", "lostBinding", "needs", "held", "pinned", "volumeClaims", "frozen"}
+var decisionRecords = []string{"decision", "binding", "lostBinding", "needs", "held", "pinned", "volumeClaims", "frozen", "rollout"}
 
 // keepDecision lets a user or a third-party controller take out of a federated object only the placements that
 // the hub did not make. It adds those members to spec.withdrawn: without an entry there, no copy is deleted.

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	schedulingv1alpha1 "github.com/flotilla-sh/flotilla/api/scheduling/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
@@ -39,6 +40,7 @@ type Cache interface {
 	BoundTo(policy resource.Ref) []corev1alpha1.GenericFederatedObject
 	SourcesIn(namespace string) []*unstructured.Unstructured
 	FederatedIn(namespace string) []corev1alpha1.GenericFederatedObject
+	Rollout(unit resource.Ref) *fleetv1alpha1.FleetRollout
 }
 
 // Copies is the part of a deliver.Deliverer that tells what the members hold.
@@ -95,6 +97,9 @@ func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admissi
 			warn(ctx, state.deletionWarnings(ctx, a))
 		}
 		return p.awaitOrphanPolicy(ctx, a)
+	}
+	if err := guardRollouts(a); err != nil {
+		return err
 	}
 	if state != nil && a.GetSubresource() == "scale" {
 		warn(ctx, state.scaleSubresourceWarnings(a, o))

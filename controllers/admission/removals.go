@@ -40,7 +40,7 @@ func (h *hubState) policyWriteWarnings(ctx context.Context, r *typed.Request[cor
 		users = append(users, h.takenOverBy(key)...)
 	}
 	subject := fmt.Sprintf("This change to %s %s", r.GetKind().Kind, key.Name)
-	return h.removalWarnings(ctx, subject, users, before, change{policyKey: key, policy: &r.Object.Spec})
+	return append(h.removalWarnings(ctx, subject, users, before, change{policyKey: key, policy: &r.Object.Spec}), h.switchOffWarnings(r, users)...)
 }
 
 func (h *hubState) usersOf(policy types.NamespacedName) []corev1alpha1.GenericFederatedObject {
@@ -73,14 +73,16 @@ func (h *hubState) removalWarnings(ctx context.Context, subject string, users []
 		why = "in time"
 	}
 
-	removed, dataLeft, typos := map[string]int{}, []string(nil), []string(nil)
+	removed, staged, dataLeft, typos := map[string]int{}, 0, []string(nil), []string(nil)
 	for ref, next := range after.decided {
 		stored := h.Federated(ref)
 		if stored == nil || next == nil {
 			continue
 		}
 		for member := range h.deletedAmong(placed(before.Federated(ref)).Difference(placed(next)), stored, next) {
-			removed[member]++
+			if removed[member]++; waitsForTurn(next) {
+				staged++
+			}
 		}
 		if text := decide.DataLeftBehind(stored, next); text != "" {
 			dataLeft = append(dataLeft, text)
@@ -101,10 +103,19 @@ func (h *hubState) removalWarnings(ctx context.Context, subject string, users []
 	case unknown > 0:
 		warnings = []string{fmt.Sprintf("%s may remove copies: %s", subject, unchecked)}
 	}
+	if staged > 0 {
+		warnings[0] += fmt.Sprintf(" The rollout keeps %d of them until the turn of the member comes.", staged)
+	}
 	if len(typos) > 0 {
 		warnings = append(warnings, slices.Min(typos)) // They differ only in which dropped member they name.
 	}
-	return append(warnings, firstFew(dataLeft, "workload", "workloads")...)
+	var unstaged []string
+	for ref := range after.unstaged {
+		if from.policy == nil || from.policy.Rollout == nil {
+			unstaged = append(unstaged, unstagedWarning(ref))
+		}
+	}
+	return slices.Concat(warnings, firstFew(dataLeft, "workload", "workloads"), firstFew(unstaged, "object", "objects"))
 }
 
 // firstFew sorts warnings that are each about one object, and counts those over the limit.

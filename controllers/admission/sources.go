@@ -115,7 +115,7 @@ func (h *hubState) validateSource(ctx context.Context, a admission.Attributes, o
 	if text := decide.DataLeftBehind(stored, result.Object); text != "" {
 		warnings = append(warnings, text)
 	}
-	warnings = append(warnings, withheldWarnings(source)...)
+	warnings = slices.Concat(warnings, h.stagingWarnings(source, stored, result), withheldWarnings(source))
 	if !mayTravel {
 		return warnings, nil
 	}

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
@@ -19,6 +20,8 @@ type trial struct {
 	change
 	// decided has nil for a federated object that would go.
 	decided map[resource.Ref]corev1alpha1.GenericFederatedObject
+	// unstaged are the sources that a policy with a rollout binds, and that are in no unit for lack of a namespace.
+	unstaged sets.Set[resource.Ref]
 	// workloads holds the answers of Workloads, which each Service or ConfigMap of a namespace asks for.
 	workloads map[string][]corev1alpha1.GenericFederatedObject
 }
@@ -32,7 +35,10 @@ type change struct {
 }
 
 func newTrial(ctx context.Context, hub *hubState, c change) *trial {
-	return &trial{&preview{hubState: hub, ctx: ctx}, c, map[resource.Ref]corev1alpha1.GenericFederatedObject{}, map[string][]corev1alpha1.GenericFederatedObject{}}
+	return &trial{
+		preview: &preview{hubState: hub, ctx: ctx}, change: c, decided: map[resource.Ref]corev1alpha1.GenericFederatedObject{},
+		unstaged: sets.New[resource.Ref](), workloads: map[string][]corev1alpha1.GenericFederatedObject{},
+	}
 }
 
 // decide makes the hub's next decision about a source, and keeps it. It reports false if that cannot be known here.
@@ -50,7 +56,9 @@ func (t *trial) decide(ref resource.Ref) (known bool) {
 	if previous := t.Federated(ref); previous != nil && resource.IsWorkload(previous) {
 		delete(t.workloads, ref.Namespace)
 	}
-	t.decided[ref] = result.Object
+	if t.decided[ref] = result.Object; result.Unstaged == decide.UnstagedWithoutNamespace {
+		t.unstaged.Insert(ref)
+	}
 	return true
 }
 

@@ -14,10 +14,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/override"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
+	"github.com/flotilla-sh/flotilla/controllers/decide/stages"
 	"github.com/flotilla-sh/flotilla/controllers/kinds"
 	"github.com/flotilla-sh/flotilla/controllers/member/access"
 	"github.com/flotilla-sh/flotilla/controllers/message"
@@ -53,7 +55,7 @@ func (v coreValidator) validate(ctx context.Context, a admission.Attributes, o a
 
 func (v coreValidator) propagationPolicy(ctx context.Context, r *typed.Request[corev1alpha1.PropagationPolicy]) error {
 	spec := &r.Object.Spec
-	r.Errors = schedule.Validate(spec, specPath)
+	r.Errors = append(schedule.Validate(spec, specPath), stages.Validate(spec.Rollout, specPath.Child("rollout"))...)
 	if spec.SchedulingMode == corev1alpha1.SchedulingModeDuplicate {
 		if spec.AutoMigration != nil {
 			r.Warnf("spec.autoMigration moves replicas, so it has no effect under Duplicate.")
@@ -68,6 +70,7 @@ func (v coreValidator) propagationPolicy(ctx context.Context, r *typed.Request[c
 	for i, placement := range spec.Placements {
 		r.Warnings = append(r.Warnings, v.unknownMembers(specPath.Child("placement").Index(i), placement.Cluster)...)
 	}
+	r.Warnings = append(r.Warnings, stages.Warnings(spec, v.state.Members(), specPath.Child("rollout"))...)
 	if name := spec.SchedulingProfile; name != "" && (&preview{hubState: v.state, ctx: ctx}).Profile(name) == nil {
 		r.Warnf("spec.schedulingProfile: there is no SchedulingProfile %q, so nothing is scheduled by this policy yet.%s",
 			name, message.Hint(name, v.state.Names("SchedulingProfile", "")))
@@ -137,7 +140,7 @@ func (coreValidator) cluster(_ context.Context, r *typed.Request[corev1alpha1.Fe
 
 func (v coreValidator) typeConfig(ctx context.Context, r *typed.Request[corev1alpha1.FederatedTypeConfig]) error {
 	source, path := r.Object.Spec.SourceType, specPath.Child("sourceType")
-	if source.Group == corev1alpha1.GroupName {
+	if source.Group == corev1alpha1.GroupName || source.Group == fleetv1alpha1.GroupName {
 		r.Errors = append(r.Errors, field.Invalid(path.Child("group"), source.Group, "the hub's own kinds cannot be propagated"))
 	}
 	if scopes := []string{"Namespaced", "Cluster"}; !slices.Contains(scopes, string(source.Scope)) {
@@ -179,6 +182,9 @@ func (v coreValidator) federatedObject(_ context.Context, r *typed.Request[corev
 	}
 	if head.Namespace != "" && head.Namespace != federated.Namespace {
 		r.Errors = append(r.Errors, field.Invalid(path.Child("metadata", "namespace"), head.Namespace, "must be the federated object's own namespace"))
+	}
+	if !resource.Generated(federated) && federated.Spec.Rollout != nil {
+		r.Errors = append(r.Errors, field.Forbidden(specPath.Child("rollout"), "only an object with a source and a policy can be staged"))
 	}
 	namesPolicy := federated.Labels[corev1alpha1.PropagationPolicyNameLabel] != "" || federated.Labels[corev1alpha1.ClusterPropagationPolicyNameLabel] != ""
 	if !resource.Generated(federated) && (namesPolicy || len(federated.Spec.Follows) > 0) {

@@ -43,7 +43,7 @@ type scopedStores struct {
 
 // Catalog is the hub's contents.
 type Catalog struct {
-	client   watch.KindClient
+	client   client.WithWatch
 	dynamic  dynamic.Interface
 	webhooks webhook.Clients
 
@@ -53,10 +53,11 @@ type Catalog struct {
 	rolloutStores
 	placements, locations, removals, owed *store
 	// stores has every store by the name of its list's Go type, and sources says what fills it.
-	stores  map[string]*store
-	sources map[*store]watch.Source[client.Object]
-	members atomic.Pointer[memberList]
-	listing memberListing
+	stores   map[string]*store
+	sources  map[*store]watch.Source[client.Object]
+	members  atomic.Pointer[memberList]
+	listing  memberListing
+	switches switchAnswers
 
 	// ctx is Start's. It bounds the watches on sources, which come and go with their type configs.
 	ctx     context.Context
@@ -70,7 +71,7 @@ type Catalog struct {
 }
 
 // New returns an empty catalog, which Start fills.
-func New(hub watch.KindClient, sources dynamic.Interface) *Catalog {
+func New(hub client.WithWatch, sources dynamic.Interface) *Catalog {
 	c := &Catalog{
 		client: hub, dynamic: sources, ready: make(chan struct{}),
 		stores: map[string]*store{}, sources: map[*store]watch.Source[client.Object]{}, unlisted: sets.New[*store](),

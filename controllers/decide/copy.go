@@ -120,7 +120,7 @@ func (d Delivery) sent(live *unstructured.Unstructured) (*unstructured.Unstructu
 	}
 	template, recorded := templateFor(spec, d.Member)
 	if !recorded && live == nil {
-		return nil, errors.New("its copy there is gone, and the hub could not store the version that it had")
+		return nil, errors.New("it gets no edits there and has no copy, and the hub has no stored version to make one from")
 	} else if !recorded {
 		return nil, nil
 	}

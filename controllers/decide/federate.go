@@ -89,7 +89,7 @@ func Federate(ctx context.Context, world World, settings Settings, ref resource.
 		f.result.Object = clone(f.stored)
 		f.result.Object.GetSpec().Withdrawn = f.unfinishedWithdrawals()
 		if handWritten {
-			f.result.Object.GetSpec().Problems = handWrittenProblems(f.stored)
+			f.result.Object.GetSpec().Problems, f.result.Object.GetSpec().Rollout = handWrittenProblems(f.stored), nil
 		}
 	}
 	return f.result, err

@@ -240,6 +240,9 @@ func (c *Controller) reconcile(ctx context.Context, w *world, callWebhooks bool)
 	if lag, err := w.membersLag(ctx, result); lag || err != nil {
 		return result, err
 	}
+	if lag, err := w.switchLags(ctx, result); lag || err != nil {
+		return result, err
+	}
 	if result.Deleted {
 		return result, c.storeDeletion(ctx, w, result)
 	}

@@ -1,13 +1,45 @@
 package federate
 
 import (
+	"context"
 	"slices"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
+
+func (w *world) noteSwitch(setting resource.Ref, seen catalog.Switch) {
+	if _, noted := w.switches[setting]; !noted {
+		w.switches[setting] = seen
+	}
+}
+
+// switchLags reports whether a result would send an edit or a new object everywhere at once, although the
+// user may have put it in a unit just before. The change that it missed has the source decided again.
+func (w *world) switchLags(ctx context.Context, result decide.Result) (bool, error) {
+	if w.source == nil || result.Object == nil || result.Deleted || w.ref.GroupKind == resource.NamespaceKind {
+		return false, nil
+	}
+	next := result.Object.GetSpec()
+	if next.Rollout != nil || len(next.Placements) == 0 {
+		return false, nil
+	}
+	if w.stored != nil && len(w.stored.GetSpec().Placements) > 0 && sameContent(w.stored.GetSpec(), next) {
+		return false, nil
+	}
+	for setting, seen := range w.switches {
+		if setting.Name == "" || (setting.GroupKind == resource.NamespaceKind && !w.AnyRollout()) {
+			continue
+		}
+		if lag, err := w.c.Catalog.SwitchLags(ctx, setting, seen, w.source); lag || err != nil {
+			return lag, err
+		}
+	}
+	return false, nil
+}
 
 // AnyRollout notes nothing: a policy that gets a rollout queues the objects that it binds, and they their followers.
 func (w *world) AnyRollout() bool { return w.c.Catalog.AnyRollout() }

@@ -36,12 +36,14 @@ type world struct {
 	members   []*corev1alpha1.FederatedCluster
 	// profile is the scheduling profile that the decision read.
 	profile string
+	// switches has the first answer about each propagation policy and namespace that the decision read.
+	switches map[resource.Ref]catalog.Switch
 }
 
 func (c *Controller) newWorld(ref resource.Ref) *world {
 	c.readers.Forget(ref)
 	source, config, listed := c.Catalog.Lookup(ref)
-	w := &world{c: c, ref: ref, config: config, listed: listed, source: source.Decode()}
+	w := &world{c: c, ref: ref, config: config, listed: listed, source: source.Decode(), switches: map[resource.Ref]catalog.Switch{}}
 	// The federated object may have been deleted before the hub started, or before its source was listed.
 	c.tombstones.observe(source, c.Catalog.Federated(ref))
 	w.stored, w.tombstone = c.tombstones.get(c.Catalog, ref)
@@ -73,12 +75,15 @@ func (w *world) membersLag(ctx context.Context, result decide.Result) (bool, err
 	}
 	if w.stored != nil {
 		was, is := w.stored.GetSpec(), result.Object.GetSpec()
-		sameContent := bytes.Equal(was.Template.Raw, is.Template.Raw) && equality.Semantic.DeepEqual(was.Overrides, is.Overrides)
-		if sameContent && equality.Semantic.DeepEqual(was.Decision, is.Decision) {
+		if sameContent(was, is) && equality.Semantic.DeepEqual(was.Decision, is.Decision) {
 			return false, nil
 		}
 	}
 	return w.c.Catalog.MembersLag(ctx, w.members, w.source.GetResourceVersion())
+}
+
+func sameContent(a, b *corev1alpha1.GenericFederatedObjectSpec) bool {
+	return bytes.Equal(a.Template.Raw, b.Template.Raw) && equality.Semantic.DeepEqual(a.Overrides, b.Overrides)
 }
 
 func (w *world) read(topic catalog.Topic, ref resource.Ref) *catalog.Catalog {
@@ -98,7 +103,9 @@ func (w *world) Members() []*corev1alpha1.FederatedCluster {
 }
 
 func (w *world) Namespace(name string) *corev1.Namespace {
-	return w.setting(resource.NamespaceKind, "", name).Namespace(name)
+	namespace := w.setting(resource.NamespaceKind, "", name).Namespace(name)
+	w.noteSwitch(resource.Ref{GroupKind: resource.NamespaceKind, Name: name}, catalog.SwitchOfNamespace(namespace))
+	return namespace
 }
 
 func (w *world) Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig {
@@ -109,7 +116,9 @@ func (w *world) Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig {
 }
 
 func (w *world) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
-	return w.setting(catalog.PropagationPolicyKind, namespace, name).PropagationPolicy(namespace, name)
+	policy := w.setting(catalog.PropagationPolicyKind, namespace, name).PropagationPolicy(namespace, name)
+	w.noteSwitch(resource.Ref{GroupKind: catalog.PropagationPolicyKind, Namespace: namespace, Name: name}, catalog.SwitchOfPolicy(policy))
+	return policy
 }
 
 func (w *world) OverridePolicy(namespace, name string) *corev1alpha1.OverridePolicySpec {

@@ -58,10 +58,13 @@ func (h *Hub) SetReady(name string, status corev1.ConditionStatus) {
 }
 
 // HoldBackMembers keeps every change to a member from the catalog, until the result is called.
-func (h *Hub) HoldBackMembers() (catchUp func()) {
+func (h *Hub) HoldBackMembers() (catchUp func()) { return h.HoldBack("federatedclusters") }
+
+// HoldBack keeps every change to a resource from the catalog, until the result is called.
+func (h *Hub) HoldBack(resource string) (catchUp func()) {
 	caughtUp := make(chan struct{})
 	h.Intercept(func(r Request) error {
-		if r.Resource == "federatedclusters" && r.Verb == "watch" {
+		if r.Resource == resource && r.Verb == "watch" {
 			select {
 			case <-caughtUp:
 			case <-r.Context.Done():

@@ -36,6 +36,8 @@ func aggregated() map[string][]rbacv1.PolicyRule {
 	return map[string][]rbacv1.PolicyRule{
 		"view": {
 			read(core, "propagationpolicies", "collectedstatuses"),
+			// Not the revisions and their templates, which hold Secrets and override rules.
+			read(fleet, "fleetrollouts"),
 			read(networking, "multiclusterservices", "multiclusteringresses"),
 			read(multicluster, "serviceexports", "serviceimports"),
 			read(infrastructure, "kinkclusters", "kinkclustertemplates", "kinkmachines", "kinkmachinetemplates"),
@@ -48,8 +50,8 @@ func aggregated() map[string][]rbacv1.PolicyRule {
 			// A template holds a Secret's data, an override can set it, and a version is a hash of it.
 			read(core, "federatedobjects", "overridepolicies", "propagatedversions"),
 			read(fleet, "owedjobs"),
-			// Admission confines this to retrying and skipping a run.
-			{Verbs: []string{"update", "patch"}, APIGroups: []string{fleet}, Resources: []string{"owedjobs"}},
+			// Admission confines this to retrying and skipping a run, and to a rollout's spec.
+			{Verbs: []string{"update", "patch"}, APIGroups: []string{fleet}, Resources: []string{"owedjobs", "fleetrollouts"}},
 			write(core, "propagationpolicies", "overridepolicies"),
 			write(networking, "multiclusterservices", "multiclusteringresses"),
 			write(multicluster, "serviceexports", "serviceimports"),
