@@ -88,7 +88,7 @@ func (h *hubState) stagingWarnings(source metav1.Object, stored corev1alpha1.Gen
 }
 
 func unstagedWarning(ref resource.Ref) string {
-	return fmt.Sprintf("Changes to %s skip the stages, since %s. To accept that, annotate it %s=%s.", ref, decide.UnstagedWithoutNamespace, corev1alpha1.RolloutAnnotation, corev1alpha1.RolloutImmediate)
+	return fmt.Sprintf("Changes to %s %s skip the stages, since %s. To accept that, annotate it %s=%s.", ref.Kind, ref.Name, decide.UnstagedWithoutNamespace, corev1alpha1.RolloutAnnotation, corev1alpha1.RolloutImmediate)
 }
 
 // keptUntilTurn is a sentence to follow one about a deletion. It is "" if the federated object, which may be nil, is in no unit.

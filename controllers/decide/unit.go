@@ -30,10 +30,24 @@ func (f *federation) membership(binding corev1alpha1.Binding, lost *corev1alpha1
 		unit = cmp.Or(led, own)
 	}
 	if unit == nil {
-		return nil
+		return f.outlastLeaders(kept, binding, leaders)
 	}
 	hook := resource.IsHook(f.source) || (onlyJobs && !f.hasPods())
 	return &corev1alpha1.RolloutMembership{Namespace: unit.Namespace, Policy: unit.Policy, Hook: hook}
+}
+
+// outlastLeaders keeps a source with a binding of its own in the unit of the leaders that it has lost, for as long
+// as some member holds another version. Their pods may still use it there, and the present version has not passed.
+func (f *federation) outlastLeaders(kept *corev1alpha1.RolloutMembership, binding corev1alpha1.Binding, leaders leaders) *corev1alpha1.RolloutMembership {
+	if kept == nil || kept.Hook || len(leaders.members) > 0 || !sameBinding(binding, orZero(f.previous.Binding)) {
+		return nil
+	}
+	for member := range resource.Placed(f.previous).Difference(resource.Frozen(f.previous)) {
+		if held, _ := f.world.HeldBy(member, f.stored); held != f.stored {
+			return kept
+		}
+	}
+	return nil
 }
 
 // whyExempt is a clause that says why the source is in no unit whatever binds it, or "" if it may be in one.

@@ -69,6 +69,7 @@ type Units interface {
 	// Joined reports whether the revisions of its unit have stored a joining federated object as it stands.
 	Joined(stored corev1alpha1.GenericFederatedObject) bool
 	// HeldBy returns a staged federated object as it is in a member's revision, or nil if that lacks it, and the revision's number.
+	// It returns stored itself if the member has the present version.
 	HeldBy(member string, stored corev1alpha1.GenericFederatedObject) (corev1alpha1.GenericFederatedObject, int64)
 }
 
