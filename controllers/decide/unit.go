@@ -32,7 +32,7 @@ func (f *federation) membership(binding corev1alpha1.Binding, lost *corev1alpha1
 	if unit == nil {
 		return f.outlastLeaders(kept, binding, leaders)
 	}
-	hook := resource.IsHook(f.source) || (onlyJobs && !f.hasPods())
+	hook := resource.IsHook(f.source) || (led != nil && onlyJobs && !f.hasPods())
 	return &corev1alpha1.RolloutMembership{Namespace: unit.Namespace, Policy: unit.Policy, Hook: hook}
 }
 
