@@ -225,7 +225,8 @@ func (r *rollout) judgeRestored(m *member) {
 		m.set(fleetv1alpha1.MemberUpdating, "", "")
 		r.judgeRestored(m)
 	case m.is(fleetv1alpha1.MemberUpdating):
-		if !m.present() || m.sound() && len(m.entry.Leaving) == 0 || m.known() && r.overdue(m) {
+		settled := m.known() && m.verdict().State != health.Progressing && len(m.entry.Leaving) == 0
+		if settled || !m.present() || m.known() && r.overdue(m) {
 			m.entry.State = fleetv1alpha1.MemberRolledBack
 		}
 	case !m.is(fleetv1alpha1.MemberRolledBack):

@@ -78,9 +78,7 @@ func (r *rollout) give(m *member, revision int64) {
 		return
 	}
 	// What fails under a revision that was never good may be that revision's fault, so it excuses nothing.
-	if revision != r.status.Revision {
-		entry.AlreadyFailing = nil
-	} else if old > 0 && old <= r.status.GoodRevision && m.known() {
+	if revision > old && old > 0 && old <= r.status.GoodRevision && m.known() {
 		entry.AlreadyFailing = m.incomplete()
 	}
 

@@ -7,6 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 func TestOnFailure(t *testing.T) {
@@ -33,7 +35,10 @@ func TestOnFailure(t *testing.T) {
 			wait(time.Hour), together(on("a"), completes("a")), want("RolledBack a:1:RolledBack b:1:RolledBack"), says("The fleet is back at revision 1"),
 		}},
 		"a member that does not recover holds the rollback only until its deadline": {strategy: rollingBack, members: "a", steps: []step{
-			change(), crashes("a"), crashes("a"), want("RolledBack a:1:Updating"), wait(DefaultDeadline), want("RolledBack a:1:RolledBack"),
+			change(), crashes("a"), lingers("a"), want("RolledBack a:1:Updating"), wait(DefaultDeadline), want("RolledBack a:1:RolledBack"),
+		}},
+		"and not at all with what failed there before": {strategy: rollingBack, members: "a", steps: []step{
+			db("a", health.Progressing), change(), crashes("a"), completes("a"), want("RolledBack a:1:RolledBack"),
 		}},
 		"with no good revision it pauses": {strategy: rollingBack, members: "a=canary b", isNew: true, steps: []step{
 			change(), crashes("a"), want("Failed a:1:Failed b:0:Waiting"), says("no good revision"),
