@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -73,6 +74,7 @@ type Controller struct {
 	// active holds the keys that a worker of any queue is on.
 	active  sync.Map
 	running sync.WaitGroup
+	started atomic.Bool
 }
 
 // Start federates until ctx ends.
@@ -101,11 +103,24 @@ func (c *Controller) Start(ctx context.Context) error {
 	}
 	c.add(queue.Backlog, catalog.Refs(c.Catalog.AllFederated()))
 	c.addAllRemovals()
+	c.started.Store(true)
 	c.running.Go(func() { c.removals.Run(ctx, workers, c.reconcileRemovals) })
 	c.running.Go(func() { c.typeConfigs.Run(ctx, workers, c.reconcileTypeConfig) })
 	c.queue.Run(ctx, workers, c.handler(false))
 	c.running.Wait()
 	return nil
+}
+
+// Busy reports whether a recent change in a namespace has yet to be decided.
+func (c *Controller) Busy(namespace string) (busy bool) {
+	if !c.started.Load() || c.queue.Waits(namespace) {
+		return true
+	}
+	c.active.Range(func(ref, _ any) bool {
+		busy = ref.(resource.Ref).Namespace == namespace
+		return !busy
+	})
+	return busy
 }
 
 // add queues keys, with those that wait for a failover ahead of the rest.

@@ -95,6 +95,13 @@ func (q *Queue[T]) Len() int {
 	return q.keys.Len()
 }
 
+// Waits reports whether a recent change in a group waits for a worker. It is false without Options.Group.
+func (q *Queue[T]) Waits(group string) bool {
+	q.bursts.mu.Lock()
+	defer q.bursts.mu.Unlock()
+	return q.bursts.sizes[group] > 0
+}
+
 // Run handles keys until the queue's context ends, and returns when the workers have.
 func (q *Queue[T]) Run(ctx context.Context, workers int, handle Handler[T]) {
 	var running sync.WaitGroup

@@ -80,7 +80,6 @@ type RevisionObject struct {
 	Needs []corev1alpha1.Need `json:"needs,omitempty"`
 	// The patches that members had when it joined, where the override rules would give others. They take the rules' place there.
 	Patches []corev1alpha1.ClusterReferenceWithPatches `json:"patches,omitempty"`
-	// Where its own binding last sent it, for when its source has gone. Unset means every member of the unit.
 	// Where it was last placed, for when its source has gone. Unset means every member of the unit.
 	Placement []RevisionPlacement `json:"placement,omitempty"`
 	// It was last placed in no member.
