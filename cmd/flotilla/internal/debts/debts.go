@@ -55,6 +55,9 @@ func Retry(ctx context.Context, hub Hub, run Run) error {
 			}
 			return fmt.Errorf("job/%s %s in %s, so there is nothing to retry\nSee \"flotilla explain job/%[1]s -n %[4]s\".", run.Job, state, run.Member, run.Namespace)
 		}
+		if stuck = slices.DeleteFunc(stuck, func(d debt) bool { return d.givenUp }); len(stuck) == 0 {
+			return fmt.Errorf("job/%s was cancelled when its revision was rolled back\nTo try that revision again, Jobs included, run \"flotilla rollout resume\".", run.Job)
+		}
 		for _, d := range stuck {
 			d.Retries++
 		}
@@ -82,6 +85,8 @@ func Skip(ctx context.Context, hub Hub, run Run) error {
 type debt struct {
 	*fleetv1alpha1.OwingMember
 	state string
+	// givenUp says that a rollback has cancelled the run. A hook that has failed on the hub is cancelled too, but only until it is retried.
+	givenUp bool
 }
 
 // edit stores what change makes of a run's entries, of which there is at least one.
@@ -125,7 +130,9 @@ func find(all []fleetv1alpha1.OwedJob, run Run, except sets.Set[string]) (debts 
 			continue
 		}
 		stored, _ := resource.StatusOf(owed.Status.Members, run.Member)
-		debts = append(debts, debt{OwingMember: &owed.Spec.Members[i], state: stored.Reason})
+		staged := owed.Spec.Rollout
+		givenUp := staged != nil && staged.Cancelled && (!staged.Hook || !staged.Failed)
+		debts = append(debts, debt{OwingMember: &owed.Spec.Members[i], state: stored.Reason, givenUp: givenUp})
 	}
 	return debts
 }

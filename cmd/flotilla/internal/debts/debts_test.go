@@ -47,6 +47,13 @@ func TestARetryCountsOnceAndOnlyForRunsThatAreStuck(t *testing.T) {
 	}
 }
 
+func TestARunThatARollbackHasCancelledIsNotRetriedAlone(t *testing.T) {
+	hub := hubWith(t, "Failed")
+	memory.Edit(hub, "migrate-0", func(owed *fleetv1alpha1.OwedJob) { owed.Spec.Rollout = &fleetv1alpha1.OwedRollout{Cancelled: true} })
+	assert.ErrorContains(t, Retry(t.Context(), hub.Client, inOslo), "flotilla rollout resume")
+	assert.Zero(t, entries(hub, "migrate-0")[1].Retries)
+}
+
 func TestASkipCoversEveryJobOfTheName(t *testing.T) {
 	hub := hubWith(t, "Failed", "")
 	require.NoError(t, Skip(t.Context(), hub.Client, inOslo))
