@@ -39,6 +39,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/placement"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/rollout"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox"
 	"github.com/flotilla-sh/flotilla/controllers/services"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
@@ -174,6 +175,12 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 		HubStarted: settings.HubStarted, FailoverAfter: options.FailoverAfter,
 	}
 
+	rolloutController := rollout.New(h.life, rollout.Config{
+		Catalog: h.catalog, Copies: deliverer, Fleet: fleet, Hub: writer, Events: recorder("flotilla.sh/rollout"), Problems: problems,
+		Federating: federateController.Busy, HubStarted: settings.HubStarted,
+	})
+	h.metrics.MustRegister(rolloutController)
+
 	// 6. Traffic.
 	httpGateway, err := h.openGateway(ctx, options)
 	if err != nil {
@@ -189,7 +196,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 
 	// 7. Run the controllers, and wait until each part can do its work.
 	h.run(h.sandboxes.Start, fleet.Start, h.catalog.Start, func(ctx context.Context) error { return problems.Run(ctx, kube.CoreV1()) },
-		federateController.Start, deliverer.Start, owedController.Start, statusController.Start, placementController.Start,
+		federateController.Start, deliverer.Start, owedController.Start, statusController.Start, placementController.Start, rolloutController.Start,
 		collector.Start, serviceController.Start, ingressController.Start)
 	if err := awaitClosed(ctx, fleet.Started()); err != nil {
 		return err
