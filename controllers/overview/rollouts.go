@@ -48,14 +48,15 @@ func (r Rollout) Command(verb string) string {
 	return fmt.Sprintf("flotilla rollout %s %s -n %s", verb, r.Policy.Argument(), r.Namespace)
 }
 
-// rolloutProblems has one problem for a rollout that has stopped. Waiting for an approval or a resume is what a user asked for.
+// rolloutProblems has one problem for a rollout that has stopped. Its message has the way out.
+// Waiting for an approval or a resume is what a user asked for.
 func rolloutProblems(stored *fleetv1alpha1.FleetRollout) []Problem {
 	r := RolloutOf(stored)
 	switch stored.Status.Phase {
 	case fleetv1alpha1.RolloutFailed:
-		return []Problem{{Error, r.Ref, "", ReasonRolloutFailed, fmt.Sprintf("%s Apply a corrected version, or try this one again with %q.", r.Message, r.Command("resume"))}}
+		return []Problem{{Error, r.Ref, "", ReasonRolloutFailed, r.Message}}
 	case fleetv1alpha1.RolloutRolledBack:
-		return []Problem{{Warning, r.Ref, "", ReasonRolloutRolledBack, fmt.Sprintf("%s Apply a corrected version, or try this one again with %q.", r.Message, r.Command("resume"))}}
+		return []Problem{{Warning, r.Ref, "", ReasonRolloutRolledBack, r.Message}}
 	}
 	return nil
 }

@@ -17,7 +17,8 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 		if deploymentCondition(r.copy.Status, appsv1.DeploymentAvailable).Status != corev1.ConditionTrue {
 			unavailable = append(unavailable, r.member)
 		}
-		if r.observed && r.health.Reason == health.ReasonDeadlineExceeded {
+		// A staged rollout has a deadline of its own, and may bear some failures.
+		if r.observed && r.health.Reason == health.ReasonDeadlineExceeded && in.Hold == nil {
 			timedOut = append(timedOut, r.member)
 		}
 		if deploymentCondition(r.copy.Status, appsv1.DeploymentProgressing).Reason == reasonPaused {
@@ -45,7 +46,9 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 	}
 	if !total.done {
 		progressing.Reason, progressing.Message = "ReplicaSetUpdated", fmt.Sprintf("Waiting for %s.", names(total.waitingFor))
-		if total.idle {
+		if in.Hold != nil {
+			progressing.Message = in.Hold.Message
+		} else if total.idle {
 			progressing.Message = idleMessage
 		} else if len(total.waitingFor) == 0 {
 			progressing.Message = "The current version is not fully placed; the events say why."
@@ -71,7 +74,9 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 		progressing.Status, progressing.Reason = corev1.ConditionUnknown, reasonPaused
 		progressing.Message = fmt.Sprintf("The rollout is paused in %s.", names(paused))
 	}
-	if len(in.Skipped) > 0 {
+	if in.rolloutFailed() {
+		progressing.Status, progressing.Reason, progressing.Message = corev1.ConditionFalse, health.ReasonDeadlineExceeded, in.Hold.Message
+	} else if len(in.Skipped) > 0 {
 		progressing.Message += fmt.Sprintf(" Not waiting for %s.", in.skippedNames())
 	}
 	conditions := []appsv1.DeploymentCondition{withTimes(available, source.Status, in.Now), withTimes(progressing, source.Status, in.Now)}
@@ -84,9 +89,9 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 	}
 
 	// Tools ignore a status that is about an older spec, so a failure must not wait for the slowest member.
-	observed := total.observed || in.Decided && len(timedOut) > 0
+	observed := total.observed || in.Decided && len(timedOut) > 0 || in.rolloutFailed()
 	return appsv1.DeploymentStatus{
-		ObservedGeneration:  generation(observed, source.Generation, source.Status.ObservedGeneration),
+		ObservedGeneration:  generation(in, observed, source.Status.ObservedGeneration),
 		Replicas:            total.replicas,
 		UpdatedReplicas:     total.updated,
 		ReadyReplicas:       total.ready,

@@ -141,9 +141,13 @@ func desired(in Input, path string) int32 {
 }
 
 // generation moves on only once every member has seen the source's latest spec.
-func generation(observed bool, latest, previous int64) int64 {
-	if observed {
+// It goes back for a hold, since a change of configuration leaves the source's own generation as it is.
+func generation(in Input, observed bool, previous int64) int64 {
+	switch latest := in.Source.GetGeneration(); {
+	case observed:
 		return latest
+	case in.Hold != nil:
+		return min(previous, max(latest-1, 0))
 	}
 	return previous
 }

@@ -47,10 +47,21 @@ type Input struct {
 	Divided bool
 	// Decided says that the decision reflects the source's generation and places all of it.
 	Decided bool
+	// Hold is set while a staged rollout has yet to bring the source's present version through all its stages.
+	Hold *Hold
 	// Reports are of the members that the status waits for, and Skipped of those that it does not. Both are sorted by member.
 	Reports, Skipped []Report
 	Now              metav1.Time
 }
+
+// Hold is what keeps a source from being done, whatever its copies say.
+type Hold struct {
+	// Failed says that the rollout of this very version has stopped.
+	Failed  bool
+	Message string
+}
+
+func (in Input) rolloutFailed() bool { return in.Hold != nil && in.Hold.Failed }
 
 func (in Input) skippedNames() string {
 	members := make([]string, len(in.Skipped))
@@ -97,6 +108,7 @@ func Covers(kind schema.GroupKind) bool {
 
 // Status returns the status that the source should show, or nil if there is nothing to say.
 func Status(in Input) (map[string]any, error) {
+	in.Decided = in.Decided && in.Hold == nil
 	if rule := rules[in.Source.GroupVersionKind().GroupKind()]; rule != nil {
 		return rule(in)
 	}

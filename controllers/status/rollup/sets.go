@@ -2,6 +2,7 @@ package rollup
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/flotilla-sh/flotilla/controllers/health"
 )
@@ -22,12 +23,13 @@ func statefulSet(in Input, source *appsv1.StatefulSet, reports []report[appsv1.S
 		total.available = min(total.available, total.ready)
 	}
 
-	status.ObservedGeneration = generation(total.observed, source.Generation, source.Status.ObservedGeneration)
+	status.ObservedGeneration = generation(in, total.observed, source.Status.ObservedGeneration)
 	status.Replicas, status.CurrentReplicas, status.UpdatedReplicas = total.replicas, total.replicas, total.updated
 	if total.done && total.updated < want {
 		status.CurrentReplicas = want - total.updated
 	}
 	status.ReadyReplicas, status.AvailableReplicas = total.ready, total.available
+	status.Conditions = stalled[appsv1.StatefulSetCondition](in)
 	return status
 }
 
@@ -52,7 +54,7 @@ func replicaSet(in Input, source *podSet, reports []report[podSet]) appsv1.Repli
 	}
 	return appsv1.ReplicaSetStatus{
 		Conditions:         conditions,
-		ObservedGeneration: generation(total.observed, in.Source.GetGeneration(), source.Status.ObservedGeneration),
+		ObservedGeneration: generation(in, total.observed, source.Status.ObservedGeneration),
 		Replicas:           total.replicas, FullyLabeledReplicas: total.updated,
 		ReadyReplicas: total.ready, AvailableReplicas: total.available,
 	}
@@ -82,7 +84,20 @@ func daemonSet(in Input, source *appsv1.DaemonSet, reports []report[appsv1.Daemo
 	}
 	// Placed nowhere it wants no pods, which tools would take for done if it were observed.
 	if len(reports) > 0 {
-		status.ObservedGeneration = generation(observed, source.Generation, source.Status.ObservedGeneration)
+		status.ObservedGeneration = generation(in, observed, source.Status.ObservedGeneration)
 	}
+	status.Conditions = stalled[appsv1.DaemonSetCondition](in)
 	return status
+}
+
+// stalled tells of a failed rollout on a kind that has no condition for that. Its generation stays unobserved, since some tools read nothing else.
+func stalled[C appsv1.StatefulSetCondition | appsv1.DaemonSetCondition](in Input) []C {
+	if !in.rolloutFailed() {
+		return nil
+	}
+	c := map[string]any{"type": "Stalled", "status": "True", "reason": "RolloutFailed", "message": in.Hold.Message, "lastTransitionTime": ""}
+	stampTransition(in, c)
+	var condition C
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(c, &condition) // Both types have these fields.
+	return []C{condition}
 }
