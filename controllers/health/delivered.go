@@ -91,15 +91,15 @@ func Delivered(federated corev1alpha1.GenericFederatedObject, members ...string)
 	return nil
 }
 
-// CopyState says whether a member runs the stored version of an object in full. reported is what the member
-// last said of its copy, and generation is the copy's generation in that report, or zero if it is not known.
+// CopyState says whether a member runs the stored version of an object, or that of its own revision, in full. reported is what
+// the member last said of its copy, and generation is the copy's generation in that report, or zero if it is not known.
 func CopyState(federated corev1alpha1.GenericFederatedObject, member string, reported State, generation int64) State {
 	entry := Delivery(federated, member)
 	reportIsOld := generation != 0 && generation < entry.LastObservedGeneration
 	switch {
 	case len(Failures(entry)) > 0 || (entry.Cluster != "" && DeliveryFailed(entry)):
 		return Failing
-	case entry.Status != corev1alpha1.ClusterPropagationOK || reportIsOld:
+	case !InOrder(entry) || reportIsOld:
 		return Progressing
 	case reported == Complete && federated.GetStatus().SyncedGeneration != federated.GetGeneration():
 		return Progressing

@@ -114,8 +114,12 @@ func (s *State) dependencies(ref Ref) sets.Set[Ref] {
 
 // isEffect reports whether a problem only follows from the failure of a member, and ends when that returns.
 // The member is then the one problem, however much depends on it. A mistake that happens to be about the member is no effect.
+// The fault that has stopped a rollout counts too, since the rollout's problem tells of it.
 func (s *State) isEffect(p Problem) bool {
 	if (p.Reason == string(corev1alpha1.ClusterNotReady) || p.Reason == plan.ReasonProviderSilent) && p.Object.GroupKind() == ServiceKind {
+		return true
+	}
+	if s.stoppedRollout(p) {
 		return true
 	}
 	if len(s.failed) == 0 {

@@ -134,6 +134,8 @@ type Copy struct {
 	OwesRun bool `json:"owesRun,omitempty"`
 	// Revision is the one that the member is to hold, if the workload's changes come in stages.
 	Revision int64 `json:"revision,omitempty"`
+	// Waiting says that the member's turn for the workload's present version has not come.
+	Waiting bool `json:"waiting,omitempty"`
 	// Images are those of the copy's containers, as the member last reported them.
 	Images []string `json:"images,omitempty"`
 }

@@ -3,6 +3,8 @@ package overview
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
@@ -59,6 +61,32 @@ func rolloutProblems(stored *fleetv1alpha1.FleetRollout) []Problem {
 		return []Problem{{Warning, r.Ref, "", ReasonRolloutRolledBack, r.Message}}
 	}
 	return nil
+}
+
+func hasStopped(stored *fleetv1alpha1.FleetRollout) bool {
+	return stored != nil && (stored.Status.Phase == fleetv1alpha1.RolloutFailed || stored.Status.Phase == fleetv1alpha1.RolloutRolledBack)
+}
+
+// stoppedRollout reports whether a problem is the fault for which a stopped rollout has failed in a member.
+func (s *State) stoppedRollout(p Problem) bool {
+	o := s.ObjectOf[p.Object.Source()]
+	if o == nil || !hasStopped(s.RolloutFor(o)) {
+		return false
+	}
+	entry, _ := s.RolloutEntry(o, p.Member)
+	failed := entry.State == fleetv1alpha1.MemberFailed || entry.State == fleetv1alpha1.MemberUpdating && entry.Reason != ""
+	return failed && strings.Contains(s.RolloutFor(o).Status.Message, o.Name) && (p.Reason == entry.Reason || strings.Contains(entry.Message, p.Message))
+}
+
+// withRollout lowers the health of an object whose present version some member has yet to get, although its copies are well.
+func (s *State) withRollout(o *Object, w Workload, overall Health) Health {
+	switch {
+	case overall != Healthy && overall != Progressing, !slices.ContainsFunc(w.Copies, func(c Copy) bool { return c.Waiting }):
+		return overall
+	case hasStopped(s.RolloutFor(o)):
+		return Degraded
+	}
+	return Progressing
 }
 
 // RolloutFor returns the FleetRollout of an object's unit, or nil.

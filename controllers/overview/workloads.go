@@ -43,7 +43,7 @@ func (s *State) Workload(o *Object) (Workload, []Problem) {
 		// During a move both the old replicas and the new are ready.
 		w.Replicas = &Replicas{min(total.Ready, total.Desired), total.Desired}
 	}
-	w.Health = overallHealth(o, w, problems)
+	w.Health = s.withRollout(o, w, overallHealth(o, w, problems))
 	return w, append(problems, s.missingDependencies(o, problems)...)
 }
 
@@ -102,6 +102,7 @@ func (s *State) copyIn(o *Object, member string) (Copy, []Problem) {
 	if entry, staged := s.RolloutEntry(o, member); staged {
 		c.Revision = entry.Revision
 	}
+	c.Waiting = o.Spec.Rollout != nil && health.Delivery(o.Federated, member).Status == corev1alpha1.WaitingForTurn
 	c.OwesRun = r.State != health.Complete && s.owesRun(o, member)
 	if r.Replicas != nil {
 		c.Replicas = &Replicas{r.Replicas.Ready, r.Replicas.Desired}

@@ -110,6 +110,11 @@ func Run(ctx context.Context, hub *hubclient.Client, options Options) (Report, e
 	work.SetLimit(objectsAtOnce)
 	for i, delivery := range deliveries {
 		work.Go(func() error {
+			if revision := earlierRevision(contents, delivery); revision > 0 {
+				text := fmt.Sprintf("The member is to hold revision %d, which is not the hub's version. Adopt it once the latest revision has reached the member.", revision)
+				items[i] = newItem(delivery.Member, resource.SourceRef(delivery.Federated), NotAdopted, text)
+				return nil
+			}
 			items[i] = adoptIn(ctx, members[delivery.Member], contents.Member(delivery.Member), delivery, options)
 			return ctx.Err()
 		})
@@ -133,7 +138,8 @@ func undelivered(contents *snapshot.Contents, options Options) (deliveries []dec
 		}
 		for member := range resource.Placed(federated.GetSpec()) {
 			asked := options.Member == "" || options.Member == member
-			if asked && contents.Member(member) != nil && health.Delivered(federated, member) != nil {
+			waitsWithCopy := health.Delivery(federated, member).Revision > 0
+			if asked && contents.Member(member) != nil && health.Delivered(federated, member) != nil && !waitsWithCopy {
 				deliveries = append(deliveries, decide.Delivery{Federated: federated, Type: config, Member: member, HubID: contents.HubID()})
 			}
 		}

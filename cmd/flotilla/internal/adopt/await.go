@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/health"
@@ -58,7 +60,8 @@ func load(ctx context.Context, hub *hubclient.Client, namespace string) (*snapsh
 	if err := hub.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
 		return nil, fmt.Errorf("read the hub's identity: %w", err)
 	}
-	contents, err := snapshot.Load(ctx, hub, namespace, &corev1alpha1.FederatedClusterList{}, &corev1alpha1.FederatedTypeConfigList{}, &corev1alpha1.FederatedObjectList{})
+	contents, err := snapshot.Load(ctx, hub, namespace, &corev1alpha1.FederatedClusterList{}, &corev1alpha1.FederatedTypeConfigList{},
+		&corev1alpha1.FederatedObjectList{}, &fleetv1alpha1.FleetRolloutList{})
 	if err != nil {
 		return nil, err
 	}
@@ -110,6 +113,19 @@ func tried(federated corev1alpha1.GenericFederatedObject, source *unstructured.U
 	})
 }
 
+// earlierRevision returns the revision whose version the hub would write over an object, if that is not the latest. Only the latest can be checked for harm.
+func earlierRevision(contents *snapshot.Contents, delivery decide.Delivery) int64 {
+	unit, staged := resource.UnitOf(delivery.Federated)
+	if !staged || !health.Delivery(delivery.Federated, delivery.Member).Status.Occupied() {
+		return 0
+	}
+	rollout := contents.Rollout(unit)
+	if entry, listed := resource.RolloutEntry(rollout, contents.Member(delivery.Member)); listed && (entry.Revision != rollout.Status.Revision || rollout.Status.Collecting) {
+		return entry.Revision
+	}
+	return 0
+}
+
 // confirm waits until the hub has delivered the adopted items, and marks those that it has not.
 func confirm(ctx context.Context, hub client.Reader, items []Item, options Options) error {
 	pending := map[*Item]string{}
@@ -126,6 +142,9 @@ func confirm(ctx context.Context, hub client.Reader, items []Item, options Optio
 		for item := range pending {
 			if federated := contents.Objects[item.ref]; federated == nil {
 				pending[item] = "its source has gone"
+			} else if entry := health.Delivery(federated, item.Member); entry.Status == corev1alpha1.WaitingForTurn && federated.GetSpec().Rollout != nil {
+				item.Message = strings.TrimSpace(item.Message + " The hub first writes it when the member's turn in the rollout comes.")
+				delete(pending, item)
 			} else if err := health.Delivered(federated, item.Member); err != nil {
 				pending[item] = err.Error()
 			} else {

@@ -65,7 +65,7 @@ func (in inspection) departure(federated corev1alpha1.GenericFederatedObject) (S
 	case !resource.IsInvolved(spec, name):
 		return "", ""
 	}
-	if delivery := health.Delivery(federated, name); delivery.Status == corev1alpha1.WaitingForRemoval {
+	if delivery := health.Delivery(federated, name); delivery.Status == corev1alpha1.WaitingForRemoval || delivery.Status == corev1alpha1.WaitingForTurn {
 		return in.removing(delivery.Message)
 	}
 	return in.removing("")

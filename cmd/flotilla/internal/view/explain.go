@@ -93,6 +93,10 @@ func (s state) explainOwnKind(ref overview.Ref) *Explanation {
 		if cluster := s.Member(ref.Name); cluster != nil {
 			return s.explainMember(cluster)
 		}
+	case resource.RolloutKind:
+		if stored := s.Rollout(ref.Source()); stored != nil {
+			return explainRollout(overview.RolloutOf(stored))
+		}
 	case overview.PlacementKind:
 		for _, placement := range s.Placements {
 			if placement.Name == ref.Name {

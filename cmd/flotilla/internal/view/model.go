@@ -26,7 +26,8 @@ type Verdict struct {
 	Chosen   bool               `json:"chosen"`
 	Replicas *overview.Replicas `json:"replicas,omitempty"`
 	Stale    bool               `json:"stale,omitempty"`
-	Reason   string             `json:"reason,omitempty"` // stable, for scripts
+	Revision int64              `json:"revision,omitempty"` // that the member is to hold, if changes come in stages
+	Reason   string             `json:"reason,omitempty"`   // stable, for scripts
 	Why      string             `json:"why"`
 }
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/hubclient"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
@@ -31,18 +32,22 @@ func (s state) explainPropagated(ctx context.Context, hub *hubclient.Client, o *
 	for _, m := range s.Clusters {
 		c, holds := copies[m.Name]
 		v := s.verdict(o, w, m.Name)
-		v.Chosen, v.Replicas, v.Stale = holds && !c.Leaving, c.Replicas, c.Stale
+		v.Chosen, v.Replicas, v.Stale, v.Revision = holds && !c.Leaving, c.Replicas, c.Stale, c.Revision
 		e.Members = append(e.Members, v)
 	}
 
 	podSteps := explainPods(ctx, hub, e, faultyPods(o, w))
 	world := s.World(ctx, hub)
+	e.note("Rollout", s.rolloutLines(o)...)
 	e.note("Behind", s.behindLines(world, o)...)
 	e.note("Binding", bindingLine(o.Spec.Binding), replicasLine(o))
 	e.note("Overrides", s.overrideLines(world, o)...)
 	e.note("Brings along", s.followerLines(o)...)
 	e.note("Moving", moveLines(o)...)
 	e.note("Data", dataLines(o)...)
+	if stored := s.RolloutFor(o); stored != nil && stored.Status.Phase != fleetv1alpha1.RolloutComplete {
+		e.Next = append(e.Next, rolloutStep(overview.RolloutOf(stored)))
+	}
 	adviseNext(e, o, w, lagging, len(podSteps) > 0)
 	e.Next = append(e.Next, podSteps...)
 	s.noteUnsentCRD(ctx, hub, e, o)
@@ -72,7 +77,7 @@ func summarize(o *overview.Object, w overview.Workload) string {
 	for _, c := range w.Copies {
 		if !c.Leaving {
 			staying++
-			if c.Health == overview.Healthy && (o.RunsPods || !c.Frozen) {
+			if c.Health == overview.Healthy && !c.Waiting && (o.RunsPods || !c.Frozen) {
 				delivered++
 			} else if c.Health == overview.Failed {
 				failing++
@@ -187,10 +192,12 @@ func (s state) verdict(o *overview.Object, w overview.Workload, member string) V
 	switch withdrawal, delivery := resource.WithdrawalFrom(o.Spec, member), health.Delivery(o.Federated, member); {
 	case withdrawal.Provisional:
 		reasons = append(reasons, "what becomes of its copy is decided when it returns")
-	case withdrawal.Cluster != "" && delivery.Status == corev1alpha1.WaitingForRemoval && delivery.Message != "":
+	case withdrawal.Cluster != "" && (delivery.Status == corev1alpha1.WaitingForRemoval || delivery.Status == corev1alpha1.WaitingForTurn) && delivery.Message != "":
 		reasons = append(reasons, "its copy is yet to be removed: "+delivery.Message)
 	case withdrawal.Cluster != "":
 		reasons = append(reasons, "its copy is yet to be removed")
+	case delivery.Status == corev1alpha1.WaitingForTurn && o.Spec.Rollout != nil:
+		reasons = append(reasons, "it waits for its turn: "+delivery.Message)
 	case delivery.Status == corev1alpha1.WaitingForTurn:
 		reasons = append(reasons, "the member is catching up: "+delivery.Message)
 	case delivery.Status == corev1alpha1.ClusterPropagationOK && delivery.Message != "" && resource.SourceRef(o.Federated).GroupKind == resource.NamespaceKind:

@@ -133,6 +133,7 @@ func fleetText(f *overview.Fleet, now time.Time, wide bool) string {
 		s.table(copyRows(f.Workloads))
 	}
 
+	s.rollouts(f.Rollouts)
 	s.absences(f.Behind)
 
 	services := [][]string{{"NAMESPACE", "SERVICE", "TYPE", "HEALTH", "PROVIDERS", "CONSUMERS"}}
@@ -158,9 +159,12 @@ func fleetText(f *overview.Fleet, now time.Time, wide bool) string {
 	s.owedJobs(f.OwedJobs, now)
 	s.removals(f.Removals)
 
+	waiting := slices.IndexFunc(f.Rollouts, waitsForUser)
 	switch {
 	case len(f.Problems) > 0:
 		s.step(Step{"To look closer:", explainCommand(f.Problems[0].Object)})
+	case waiting >= 0:
+		s.step(rolloutStep(f.Rollouts[waiting]))
 	case len(unhealthy) > 0:
 		s.step(Step{"To see what it is waiting for:", explainCommand(unhealthy[0].Ref)})
 	case len(f.Members) == 0:
@@ -259,6 +263,8 @@ func copyCell(c overview.Copy) string {
 		cell += " leaving"
 	case c.Frozen && !c.Stale:
 		cell += " frozen"
+	case c.Waiting && !c.Stale:
+		cell += " waiting"
 	}
 	return cell
 }
@@ -281,9 +287,14 @@ func (e *Explanation) Text() string {
 		s.line("")
 		s.problems(e.Problems, false)
 	}
-	rows := [][]string{{"MEMBER", "READY", "WHY"}}
+	rows := [][]string{{"MEMBER", "READY", "REVISION", "WHY"}}
 	for _, v := range e.Members {
-		rows = append(rows, []string{v.Member, counts(v.Replicas, "", v.Stale), v.Why})
+		rows = append(rows, []string{v.Member, counts(v.Replicas, "", v.Stale), revisionCell(v.Revision), v.Why})
+	}
+	if !slices.ContainsFunc(e.Members, func(v Verdict) bool { return v.Revision > 0 }) {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], 2, 3)
+		}
 	}
 	if !slices.ContainsFunc(e.Members, func(v Verdict) bool { return v.Replicas != nil }) {
 		for i := range rows {

@@ -16,7 +16,7 @@ import (
 // State is what has become of a copy.
 type State string
 
-// A copy is Removing while its member works on it, and Deferred while it waits for that member or for a handover.
+// A copy is Removing while its member works on it, and Deferred while it waits for that member, its turn or a handover.
 const (
 	Removed  State = "Removed"
 	Removing State = "Removing"
@@ -80,6 +80,9 @@ func stateIn(contents *snapshot.Contents, federated corev1alpha1.GenericFederate
 	entry := health.Delivery(federated, name)
 	if entry.Cluster == "" && federated.GetStatus().SyncedGeneration == federated.GetGeneration() {
 		return Removed, "removed"
+	}
+	if entry.Status == corev1alpha1.WaitingForTurn {
+		return Deferred, "will be removed in the member's turn: " + entry.Message
 	}
 	return Removing, cmp.Or(entry.Message, "being removed")
 }
