@@ -23,8 +23,6 @@ type reviser struct {
 	hub     client.Client
 	// federating reports whether sources in a namespace wait for a decision. It may be nil.
 	federating func(namespace string) bool
-	// now is time.Now unless it is set.
-	now func() time.Time
 	// units holds a *unitMemory for each unit.
 	units sync.Map
 }
@@ -107,13 +105,6 @@ func (r *reviser) memoryOf(ref resource.Ref) *unitMemory {
 	return memory.(*unitMemory)
 }
 
-func (r *reviser) clock() time.Time {
-	if r.now != nil {
-		return r.now()
-	}
-	return time.Now()
-}
-
 // revisePass is one call of revise.
 type revisePass struct {
 	*reviser
@@ -180,7 +171,7 @@ func (p *revisePass) pending() revision.Pending {
 func (p *revisePass) hasEnded() bool { return len(p.unit.Stored) == 0 || p.unit.HasEnded() }
 
 func (p *revisePass) assignJobs(step revision.JobStep) revision.JobAssignment {
-	step.Now = p.clock()
+	step.Now = time.Now()
 	assignment := revision.AssignJobs(p.catalog, p.ref, p.got.Rollout.Status.Jobs, step)
 	p.got.lookAgainIn(assignment.LookAgainIn)
 	return assignment

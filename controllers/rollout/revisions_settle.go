@@ -47,7 +47,7 @@ func (p *revisePass) settle(ctx context.Context, pending revision.Pending) (time
 	if pending.Step == revision.StepBaseline {
 		return 0, nil
 	}
-	wait, overdue := p.memory.burst.see(pending, p.clock())
+	wait, overdue := p.memory.burst.see(pending, time.Now())
 	if wait > 0 {
 		return wait, nil
 	}

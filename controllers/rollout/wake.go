@@ -55,6 +55,10 @@ func (c *Controller) hubChanged(change catalog.Change) {
 	case catalog.Owed:
 		c.wake(0, change.Priority, c.rolloutsIn(change.Ref.Namespace)...)
 	case catalog.Source:
+		// A revision keeps an object without a federated object for as long as its source seems to live.
+		if units := c.unitsListing(change.Ref); len(units) > 0 && c.Catalog.Federated(change.Ref) == nil {
+			c.wake(batch, change.Priority, units...)
+		}
 		// A Job may end on the hub after its copies have last changed.
 		if change.Ref.GroupKind == resource.JobKind {
 			c.wake(batch, change.Priority, owed.UnitsOf(c.Catalog, change.Ref)...)

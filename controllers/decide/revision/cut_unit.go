@@ -134,7 +134,9 @@ func (u *Unit) lives(federated corev1alpha1.GenericFederatedObject) bool {
 // readAbsent finds out why an object that some revision lists is not present. Unless it is carried or has departed, it has gone.
 func (u *Unit) readAbsent(ref resource.Ref) {
 	federated := u.hub.Federated(ref)
-	if unit, _ := resource.UnitOf(federated); federated != nil && unit != u.ref && (!resource.Generated(federated) || u.lives(federated)) {
+	// A federated object that is being deleted may have lost its mark, and its source's deletion may not show yet.
+	unit, _ := resource.UnitOf(federated)
+	if elsewhere := federated != nil && federated.GetDeletionTimestamp() == nil && unit != u.ref; elsewhere && (!resource.Generated(federated) || u.lives(federated)) {
 		u.departed.Insert(ref)
 		return
 	}
