@@ -284,6 +284,7 @@ spec:
                     - type: string
                     description: How many members may fail, as a number or a percentage
                       of all. Unset means none.
+                    maxLength: 64
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 2147483647, or a percentage
@@ -319,6 +320,7 @@ spec:
                           - type: string
                           description: How many members take the change at once, as
                             a number or a percentage of the stage. Unset means 1.
+                          maxLength: 64
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: must be a number from 1 to 2147483647, or a percentage

@@ -200,10 +200,8 @@ spec:
                         type: object
                       type: array
                     placement:
-                      description: Where its own binding last sent it, for when its
-                        source has gone. Unset means every member of the unit. Where
-                        it was last placed, for when its source has gone. Unset means
-                        every member of the unit.
+                      description: Where it was last placed, for when its source has
+                        gone. Unset means every member of the unit.
                       items:
                         description: RevisionPlacement is one member that an object
                           was sent to.

@@ -22,6 +22,8 @@ type RolloutStrategy struct {
 	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be a duration above zero, such as 30s or 5m"
 	Deadline *metav1.Duration `json:"deadline,omitempty"`
 	// How many members may fail, as a number or a percentage of all. Unset means none.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:XValidation:rule="type(self) == string || (self >= 0 && self <= 2147483647)",message="must be a number from 0 to 2147483647, or a percentage such as 25%"
 	MaxFailures *intstr.IntOrString `json:"maxFailures,omitempty"`
 	// What follows when more than that have failed. Unset means Pause.
@@ -37,6 +39,8 @@ type RolloutStage struct {
 	// Labels that a member must all have. Unset means every member that is left.
 	ClusterSelector map[string]string `json:"clusterSelector,omitempty"`
 	// How many members take the change at once, as a number or a percentage of the stage. Unset means 1.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:XValidation:rule="type(self) == string || (self >= 1 && self <= 2147483647)",message="must be a number from 1 to 2147483647, or a percentage such as 25%"
 	MaxConcurrent *intstr.IntOrString `json:"maxConcurrent,omitempty"`
 	// How long a member must stay complete to pass.
