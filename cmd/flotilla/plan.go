@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/cli-runtime/pkg/printers"
 	cliresource "k8s.io/cli-runtime/pkg/resource"
 	"k8s.io/client-go/dynamic"
@@ -19,6 +22,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/plan"
 	"github.com/flotilla-sh/flotilla/controllers/annotation"
+	"github.com/flotilla-sh/flotilla/controllers/decide/stages"
 	"github.com/flotilla-sh/flotilla/controllers/redact"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/snapshot"
@@ -29,7 +33,9 @@ func planCommand() *cobra.Command {
 		Use:   "plan (-f FILE | -k DIRECTORY | --drain MEMBER)",
 		Short: "Show what a change would do in each member, without making it",
 		Long: `Prints what "kubectl apply" of the same files would create, change, move and
-delete in each member, once every move has finished. Nothing is written.
+delete in each member, once every move has finished. Under a policy with a
+rollout it also prints the order in which members would get the change. Nothing
+is written.
 
 The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		Example: `  flotilla plan -f app/ -n shop
@@ -98,13 +104,30 @@ The exit status is 0 for no change, 1 for changes and 2 for failure.`,
 		if err != nil {
 			return err
 		}
+		if !*deleting {
+			warnOfEmptyStages(cmd.ErrOrStderr(), kubectl.Contents, manifests)
+		}
 		err = output.print(cmd.OutOrStdout(), result, printers.EscapeTerminal(result.String()))
-		if err == nil && len(result.Objects) > 0 {
+		if err == nil && result.Changes() {
 			return exitStatus(1)
 		}
 		return err
 	}
 	return cmd
+}
+
+// warnOfEmptyStages gives admission's warnings about the policies among the manifests, for the fleet as they leave it.
+func warnOfEmptyStages(to io.Writer, contents *snapshot.Contents, manifests []*cliresource.Info) {
+	for _, manifest := range manifests {
+		ref := resource.RefOf(manifest.Object.(*unstructured.Unstructured))
+		policy := contents.PropagationPolicy(ref.Namespace, ref.Name)
+		if policy == nil || ref.Group != corev1alpha1.GroupName || !strings.HasSuffix(ref.Kind, "PropagationPolicy") {
+			continue
+		}
+		for _, text := range stages.Warnings(policy, contents.Clusters, field.NewPath("spec", "rollout")) {
+			fmt.Fprintln(to, printers.EscapeTerminal(fmt.Sprintf("Warning: %s: %s", describeManifest(manifest), text)))
+		}
+	}
 }
 
 // describeManifest tells which of a file's objects is meant.

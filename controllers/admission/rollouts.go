@@ -17,6 +17,7 @@ import (
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/admission/typed"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/stages"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -48,7 +49,7 @@ func onlySteers(old, next *unstructured.Unstructured) bool {
 // unfinished describes a unit's rollout if some member may lack its latest revision, and is "" otherwise.
 func (h *hubState) unfinished(unit resource.Ref) string {
 	rollout := h.Rollout(unit)
-	if rollout == nil || rollout.Status.Phase == "" || rollout.Status.Phase == fleetv1alpha1.RolloutComplete {
+	if !stages.Unfinished(rollout) {
 		return ""
 	}
 	return fmt.Sprintf("FleetRollout %s is %s", unit.Key(), rollout.Status.Phase)

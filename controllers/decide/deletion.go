@@ -68,7 +68,7 @@ func (f *federation) withdrawAll() (object corev1alpha1.GenericFederatedObject, 
 	}
 	// Followers learn from this object that they are to be left running too, so it waits for them.
 	if deadline := f.deletedAt().Add(followerWait); orphansAll(object) && f.settings.Now.Before(deadline) && f.hasFollowers() {
-		spec.Binding, spec.Needs = f.previous.Binding, f.previous.Needs
+		spec.Binding, spec.Needs, spec.Rollout = f.previous.Binding, f.previous.Needs, f.previous.Rollout
 		f.recheckAt(deadline)
 		return object, true
 	}

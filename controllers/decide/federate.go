@@ -182,7 +182,6 @@ func (f *federation) decide(ctx context.Context) (object corev1alpha1.GenericFed
 	unpatched := frozen
 	if joining {
 		unpatched = resource.Placed(spec).Intersection(resource.Placed(f.previous))
-		binding.OverridePolicies = orZero(f.previous.Binding).OverridePolicies
 	}
 	patches := overridePatchesOf(f.previous, resource.Placed(spec))
 	if complete {

@@ -61,13 +61,13 @@ func (f *federation) asHeld(unit *corev1alpha1.RolloutMembership, frozen sets.Se
 	}
 
 	spec := f.previous.DeepCopy()
-	if oldest := f.oldestHeld(); moves && oldest != nil {
+	if moves {
 		for i, group := range spec.Frozen {
 			if group.Template == nil && !group.Unrecorded {
 				spec.Frozen[i].Template = &f.previous.Template
 			}
 		}
-		spec.Template, spec.Binding = oldest.Template, cmp.Or(oldest.Binding, spec.Binding)
+		spec.Template = cmp.Or(f.oldestHeld(), f.previous).Template
 	}
 	patches := overridePatchesOf(spec, resource.Placed(spec).Difference(members))
 	for _, member := range sets.List(members) {

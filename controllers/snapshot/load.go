@@ -46,7 +46,7 @@ func StatusKinds() []client.ObjectList {
 // it tells what members have yet to catch up on and the caller may not read it. The members' conditions and the objects' statuses sum that up.
 func Dispensable(kind client.ObjectList, err error) bool {
 	switch kind.(type) {
-	case *fleetv1alpha1.RemovalList, *fleetv1alpha1.OwedJobList, *fleetv1alpha1.FleetRolloutList:
+	case *fleetv1alpha1.RemovalList, *fleetv1alpha1.OwedJobList, *fleetv1alpha1.FleetRolloutList, *fleetv1alpha1.FleetRevisionList:
 		if apierrors.IsForbidden(err) {
 			return true
 		}
@@ -63,7 +63,8 @@ func Load(ctx context.Context, hub client.Reader, namespace string, kinds ...cli
 // LoadAll reads everything that decisions depend on, including every source of a configured kind.
 func LoadAll(ctx context.Context, hub client.Reader) (*Contents, error) {
 	c, err := Load(ctx, hub, "", append(bindingKinds(), &corev1alpha1.OverridePolicyList{}, &corev1alpha1.ClusterOverridePolicyList{},
-		&corev1alpha1.SchedulingProfileList{}, &corev1alpha1.SchedulerPluginWebhookConfigurationList{})...)
+		&corev1alpha1.SchedulingProfileList{}, &corev1alpha1.SchedulerPluginWebhookConfigurationList{},
+		&fleetv1alpha1.FleetRolloutList{}, &fleetv1alpha1.FleetRevisionList{}, &fleetv1alpha1.OwedJobList{})...)
 	if err != nil {
 		return nil, err
 	}

@@ -38,6 +38,7 @@ type Contents struct {
 	AllFederated map[types.NamespacedName]corev1alpha1.GenericFederatedObject
 	Collected    map[types.NamespacedName]*corev1alpha1.CollectedStatus
 
+	revisions   []*fleetv1alpha1.FleetRevision
 	typeConfigs []*corev1alpha1.FederatedTypeConfig
 	webhooks    webhook.Clients
 }
@@ -100,6 +101,8 @@ func (c *Contents) Set(object client.Object, exists bool) error {
 		if was := o.Spec.Object.Namespace; c.namespace == "" || was == "" || was == c.namespace {
 			setSorted(&c.Removals, o, exists)
 		}
+	case *fleetv1alpha1.FleetRevision:
+		setSorted(&c.revisions, o, exists)
 	case *fleetv1alpha1.OwedJob:
 		setSorted(&c.OwedJobs, o, exists)
 	case *fleetv1alpha1.FleetRollout:

@@ -235,3 +235,8 @@ func (r *rollout) retry() {
 		m.entry.Retried = true
 	}
 }
+
+// Unfinished reports whether some member may lack the latest changes of a rollout, which may be nil.
+func Unfinished(rollout *fleetv1alpha1.FleetRollout) bool {
+	return rollout != nil && rollout.Status.Phase != "" && rollout.Status.Phase != fleetv1alpha1.RolloutComplete
+}

@@ -36,6 +36,8 @@ const (
 // Plan is every object whose copies or problems would change.
 type Plan struct {
 	Objects []Object `json:"objects"`
+	// Rollouts give the order in which staged changes would arrive.
+	Rollouts []Rollout `json:"rollouts,omitempty"`
 	// Removed counts the copies to delete in each member.
 	Removed map[string]int `json:"removed,omitempty"`
 }
@@ -51,6 +53,8 @@ type Object struct {
 	Problems []string `json:"problems,omitempty"`
 	// DataLeft says where a workload that moves leaves its volume claims.
 	DataLeft string `json:"dataLeft,omitempty"`
+	// SkipsStages says why the change would not wait for the stages that the object's policy or leader has.
+	SkipsStages string `json:"skipsStages,omitempty"`
 }
 
 // Copy is the effect in one member.
@@ -67,14 +71,15 @@ type Lookup func(member string, config *corev1alpha1.FederatedTypeConfig, ref re
 
 // Make returns the difference that change makes to where everything ends up.
 func Make(ctx context.Context, hub *snapshot.Contents, now time.Time, lookup Lookup, change func() error) (*Plan, error) {
-	if err := settle(ctx, hub, now); err != nil {
+	if _, err := settle(ctx, hub, now); err != nil {
 		return nil, err
 	}
-	before, typesBefore := maps.Clone(hub.Objects), hub.Types
+	before, typesBefore, staged := maps.Clone(hub.Objects), hub.Types, newStaging(hub)
 	if err := change(); err != nil {
 		return nil, err
 	}
-	if err := settle(ctx, hub, now); err != nil {
+	results, err := settle(ctx, hub, now)
+	if err != nil {
 		return nil, err
 	}
 
@@ -84,15 +89,23 @@ func Make(ctx context.Context, hub *snapshot.Contents, now time.Time, lookup Loo
 		switch config := hub.Types[ref.GroupKind]; {
 		case config != nil && before[ref] != hub.Objects[ref]:
 			c := comparison{hub, lookup, ref, cmp.Or(typesBefore[ref.GroupKind], config), config, before[ref], hub.Objects[ref]}
-			if object := c.object(); len(object.Copies)+len(object.Problems) > 0 {
+			object := c.object()
+			if len(object.Copies) > 0 {
+				object.SkipsStages = staged.add(c, results[ref])
+			}
+			if len(object.Copies)+len(object.Problems) > 0 {
 				plan.add(object)
 			}
 		case config == nil && typesBefore[ref.GroupKind] == nil && isBound(hub, ref):
 			plan.add(Object{Ref: overview.RefOf(ref), Problems: []string{admission.NotEnabled(ref.GroupKind)}})
 		}
 	}
+	plan.Rollouts = rollouts(hub, before, staged.changes)
 	return plan, nil
 }
+
+// Changes reports whether anything would change.
+func (p *Plan) Changes() bool { return len(p.Objects)+len(p.Rollouts) > 0 }
 
 func isBound(hub *snapshot.Contents, ref resource.Ref) bool {
 	source := hub.Sources[ref]
@@ -113,7 +126,7 @@ func inReadingOrder(a, b resource.Ref) int {
 }
 
 // settle runs every move to its end: new members have caught up, and nothing is held for a handover.
-func settle(ctx context.Context, hub *snapshot.Contents, now time.Time) error {
+func settle(ctx context.Context, hub *snapshot.Contents, now time.Time) (map[resource.Ref]decide.Result, error) {
 	// A namespace leaves a member in steps, with a few seconds between them.
 	for step := range 3 {
 		outcome := choose.Plan(choose.Input{
@@ -131,6 +144,5 @@ func settle(ctx context.Context, hub *snapshot.Contents, now time.Time) error {
 			namespace.Marks.PutOn(hub.Namespaces[name])
 		}
 	}
-	_, err := hub.Settle(ctx, snapshot.Settings(now))
-	return err
+	return hub.Settle(ctx, snapshot.Settings(now))
 }

@@ -7,12 +7,18 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/message"
 )
 
-// String is the plan for a terminal: the totals, then each object with its copies' diffs.
+// String is the plan for a terminal: the totals, the order of staged changes, then each object with its copies' diffs.
 func (p *Plan) String() string {
-	if len(p.Objects) == 0 {
+	if !p.Changes() {
 		return "Nothing would change in any member.\n"
 	}
 	var body strings.Builder
+	for _, rollout := range p.Rollouts {
+		body.WriteString("\n" + rollout.String())
+	}
+	if len(p.Objects) == 0 {
+		return strings.TrimPrefix(body.String(), "\n")
+	}
 	counts := map[Action]int{}
 	for _, object := range p.Objects {
 		body.WriteString("\n" + object.Argument())
@@ -28,6 +34,9 @@ func (p *Plan) String() string {
 		}
 		if object.DataLeft != "" {
 			fmt.Fprintf(&body, "  ! %s\n", object.DataLeft)
+		}
+		if object.SkipsStages != "" {
+			fmt.Fprintf(&body, "  It skips the stages, since %s.\n", object.SkipsStages)
 		}
 
 		firstWith := map[string]string{}
