@@ -53,8 +53,8 @@ type Object struct {
 	Problems []string `json:"problems,omitempty"`
 	// DataLeft says where a workload that moves leaves its volume claims.
 	DataLeft string `json:"dataLeft,omitempty"`
-	// SkipsStages says why the change would not wait for the stages that the object's policy or leader has.
-	SkipsStages string `json:"skipsStages,omitempty"`
+	// Staging says why the change would not simply go through the stages that the object's policy or leader has.
+	Staging string `json:"staging,omitempty"`
 }
 
 // Copy is the effect in one member.
@@ -91,7 +91,7 @@ func Make(ctx context.Context, hub *snapshot.Contents, now time.Time, lookup Loo
 			c := comparison{hub, lookup, ref, cmp.Or(typesBefore[ref.GroupKind], config), config, before[ref], hub.Objects[ref]}
 			object := c.object()
 			if len(object.Copies) > 0 {
-				object.SkipsStages = staged.add(c, results[ref])
+				object.Staging = staged.add(c, results[ref])
 			}
 			if len(object.Copies)+len(object.Problems) > 0 {
 				plan.add(object)

@@ -35,8 +35,8 @@ func (p *Plan) String() string {
 		if object.DataLeft != "" {
 			fmt.Fprintf(&body, "  ! %s\n", object.DataLeft)
 		}
-		if object.SkipsStages != "" {
-			fmt.Fprintf(&body, "  It skips the stages, since %s.\n", object.SkipsStages)
+		if object.Staging != "" {
+			fmt.Fprintf(&body, "  %s\n", object.Staging)
 		}
 
 		firstWith := map[string]string{}

@@ -28,25 +28,27 @@ func newStaging(hub *snapshot.Contents) *staging {
 	}
 }
 
-// add notes an object whose copies would change. It returns why that would skip stages which the object could be expected to have, or "".
-func (s *staging) add(c comparison, result decide.Result) (skipsStages string) {
+// add notes an object whose copies would change. It returns its Object.Staging.
+func (s *staging) add(c comparison, result decide.Result) string {
 	governing := c.after
 	if result.Deleted || c.after == nil {
 		governing = c.before
 	}
 	unit, staged := resource.UnitOf(governing)
-	if !staged {
-		return result.Unstaged
+	if !staged && result.Unstaged != "" {
+		return "This skips the stages, since " + result.Unstaged + "."
+	} else if !staged {
+		return ""
 	}
 	membership := governing.GetSpec().Rollout
 	hadCopies, hasCopies := hasAnyCopy(c.before), hasAnyCopy(c.after)
 	switch {
 	case !hasCopies && (c.ref.GroupKind == resource.JobKind || membership.Hook):
-		return "the deletion of a Job or a hook waits for none"
+		return "This skips the stages, as the deletion of any Job or hook does."
 	case hadCopies && hasCopies && digestOf(s.policiesBefore, c.before, c.typeBefore) == digestOf(c.hub, c.after, c.typeAfter):
-		return "replica counts and placement wait for none"
+		return "This skips the stages, as any change of replica counts or placement does."
 	case membership.Hook:
-		return "it runs as a hook does: at once in the first stage, and in the others with its release's revision"
+		return "As a hook, or what only Jobs use, it reaches the first stage at once, and the others with the revision that it belongs to."
 	}
 
 	change := s.changes[unit]
