@@ -49,9 +49,14 @@ func (w *world) Joined(stored corev1alpha1.GenericFederatedObject) bool {
 }
 
 func (w *world) HeldBy(member string, stored corev1alpha1.GenericFederatedObject) (corev1alpha1.GenericFederatedObject, int64) {
-	view := w.c.Catalog.For(member, resource.SourceRef(stored))
-	if view.Held {
+	unit, _ := resource.UnitOf(stored)
+	w.read(catalog.Rollout, unit)
+	switch view := w.read(catalog.Revision, unit).For(member, resource.SourceRef(stored)); {
+	case view.Held:
 		return nil, view.Revision
+	case view.Outdated:
+		return view.Federated, view.Revision
+	default:
+		return stored, view.Revision
 	}
-	return view.Federated, view.Revision
 }
