@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	"github.com/flotilla-sh/flotilla/cmd/flotilla/internal/rollout"
+	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/snapshot"
 )
 
@@ -18,9 +20,11 @@ const completionTimeout = 15 * time.Second
 type nameLister func(ctx context.Context, hub connection) []string
 
 // addCompletions completes members' and objects' names wherever a command's usage line or flags take one.
-func addCompletions(root *cobra.Command) {
-	for _, cmd := range root.Commands() {
+func addCompletions(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		addCompletions(cmd)
 		switch {
+		case cmd.ValidArgsFunction != nil:
 		case strings.Contains(cmd.Use, "KIND/NAME"):
 			cmd.ValidArgsFunction = firstArgument(complete(objectNames))
 		case strings.Contains(cmd.Use, "job/NAME"):
@@ -67,6 +71,21 @@ func complete(list nameLister) cobra.CompletionFunc {
 
 func memberNames(ctx context.Context, hub connection) []string {
 	return hub.Names(ctx, corev1alpha1.Kind("FederatedCluster"), "")
+}
+
+// rolloutNames offers each rollout's policy, and the objects in its unit if the user may see which those are.
+func rolloutNames(ctx context.Context, hub connection) (names []string) {
+	contents, _ := snapshot.Load(ctx, hub, hub.namespace, &corev1alpha1.FederatedObjectList{}) // Without them, the policies are left.
+	for ref, federated := range contents.Objects {
+		if _, staged := resource.UnitOf(federated); staged {
+			names = append(names, ref.KindName())
+		}
+	}
+	for _, found := range rollout.List(ctx, hub, hub.namespace) {
+		names = append(names, found.Argument(), found.Policy.Argument())
+	}
+	slices.Sort(names)
+	return names
 }
 
 func objectNames(ctx context.Context, hub connection) (names []string) {

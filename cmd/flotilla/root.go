@@ -50,7 +50,7 @@ func rootCommand() *cobra.Command {
 	group("Run a hub", demoCommand(), upCommand(), kubeconfigCommand())
 	group("Add and remove members", joinCommand(), agentCommand(), unjoinCommand())
 	group(seeGroup, statusCommand(), explainCommand(), dashboardCommand(), planCommand(), podsCommand(), logsCommand())
-	group("Steer work", enableCommand(), adoptCommand(), drainCommand(), uncordonCommand(), rebalanceCommand(), withdrawCommand(), retryCommand(), skipCommand())
+	group("Steer work", rolloutCommand(), enableCommand(), adoptCommand(), drainCommand(), uncordonCommand(), rebalanceCommand(), withdrawCommand(), retryCommand(), skipCommand())
 	group("Keep the data safe", pauseCommand(), resumeCommand(), backupCommand(), restoreCommand())
 	root.AddCommand(versionCommand())
 	addCompletions(root)
