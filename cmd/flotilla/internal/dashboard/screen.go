@@ -13,7 +13,7 @@ import (
 )
 
 // pageSizes has the lists that can grow without bound.
-var pageSizes = map[string]int{"problems": 5, "workloads": 40, "services": 12, "placements": 20, "owed": 20, "removals": 20}
+var pageSizes = map[string]int{"problems": 5, "rollouts": 6, "workloads": 40, "services": 12, "placements": 20, "owed": 20, "removals": 20}
 
 // query is what the user has asked to see.
 type query struct {
@@ -33,6 +33,7 @@ type screen struct {
 	Members    []overview.Member        `json:"members"`
 	Locations  []overview.Location      `json:"locations"`
 	Problems   page[overview.Problem]   `json:"problems"`
+	Rollouts   page[overview.Rollout]   `json:"rollouts"`
 	Workloads  page[overview.Workload]  `json:"workloads"`
 	Services   page[overview.Service]   `json:"services"`
 	Placements page[overview.Placement] `json:"placements"`
@@ -89,6 +90,7 @@ func (q query) screen(fleet *overview.Fleet) screen {
 			// A problem outside any namespace, such as a member's, may be the cause of what is shown, so no filter hides it.
 			return p.Object.Namespace == "" || q.matches(p.Object, overview.Failed)
 		}),
+		Rollouts:  paginate(q, "rollouts", unfinishedFirst(fleet.Rollouts), func(r overview.Rollout) bool { return q.matches(r.Ref, r.Health) }),
 		Workloads: paginate(q, "workloads", fleet.Workloads, func(w overview.Workload) bool { return q.matches(w.Ref, w.Health) }),
 		Services:  paginate(q, "services", fleet.Services, func(s overview.Service) bool { return q.matches(s.Ref, s.Health) }),
 		Owed:      paginate(q, "owed", fleet.OwedJobs, func(job overview.OwedJob) bool { return q.matches(job.Ref, overview.Progressing) }),
@@ -119,11 +121,20 @@ func (q query) screen(fleet *overview.Fleet) screen {
 	for _, service := range fleet.Services {
 		namespaces.Insert(service.Namespace)
 	}
+	for _, rollout := range fleet.Rollouts {
+		namespaces.Insert(rollout.Namespace)
+	}
 	for _, problem := range fleet.Problems {
 		namespaces.Insert(problem.Object.Namespace)
 	}
 	s.Namespaces = sets.List(namespaces.Delete(""))
 	return s
+}
+
+// unfinishedFirst keeps the rollouts that are complete from pushing the others off the first page.
+func unfinishedFirst(rollouts []overview.Rollout) []overview.Rollout {
+	rank := map[overview.Health]int{overview.Healthy: 1}
+	return slices.SortedStableFunc(slices.Values(rollouts), func(a, b overview.Rollout) int { return rank[a.Health] - rank[b.Health] })
 }
 
 func (q query) matches(ref overview.Ref, health overview.Health) bool {

@@ -31,7 +31,7 @@ func Resume(stored *fleetv1alpha1.FleetRollout) (string, error) {
 	if stored.Spec.Paused {
 		stored.Spec.Paused, effects = false, []string{"The pause is lifted."}
 	}
-	outcome, failed := stages.Outcome(stored.Status), membersIn(stored, fleetv1alpha1.MemberFailed)
+	outcome, failed := stages.Outcome(&stored.Status), membersIn(stored, fleetv1alpha1.MemberFailed)
 	switch {
 	case outcome == stages.OutcomeRolledBack:
 		request(stored, fleetv1alpha1.ActionRetry)
@@ -49,21 +49,26 @@ func Resume(stored *fleetv1alpha1.FleetRollout) (string, error) {
 }
 
 // Undo is the Order that puts the last good revision back or, after a complete rollout, the one before.
+// With no good revision the hub only stops the rollout, and Steering reports that as an error.
 func Undo(stored *fleetv1alpha1.FleetRollout) (string, error) {
 	status := stored.Status
-	outcome, target := stages.Outcome(status), stages.UndoTarget(status)
+	outcome, target := stages.Outcome(&status), stages.UndoTarget(&status)
 	switch {
 	case status.Revision == 0:
 		return "", errors.New("there is nothing to undo: the first revision has yet to be made")
-	case target == 0 && outcome == stages.OutcomeRolledBack:
-		return fmt.Sprintf("Revision %d has been rolled back already.", status.Revision), nil
-	case target == 0 && outcome == stages.OutcomeComplete:
+	case outcome == stages.OutcomeRolledBack:
+		return fmt.Sprintf("Revision %d is rolled back already, to revision %d.", status.Revision, status.GoodRevision), nil
+	case target == 0 && status.GoodRevision == status.Revision:
 		return "", fmt.Errorf("revision %d cannot be undone: no complete revision before it is kept\nApply the version that you want.", status.Revision)
-	case target == 0:
-		return "", fmt.Errorf("revision %d cannot be undone: no revision has gone through every stage, so there is no good one to go back to\nApply a corrected version, or delete the objects.", status.Revision)
+	case target == 0 && outcome == stages.OutcomeFailed:
+		return "", noGoodRevision(status.Revision)
 	}
 	request(stored, fleetv1alpha1.ActionUndo)
-	return fmt.Sprintf("Undone: the members go back to revision %d, without stages. The objects on the hub are unchanged.", target), nil
+	return fmt.Sprintf("Revision %d is undone, without stages. The objects on the hub are unchanged.", status.Revision), nil
+}
+
+func noGoodRevision(stopped int64) error {
+	return fmt.Errorf("revision %d is stopped, but cannot be undone: there is no good revision to go back to\nApply a corrected version, or delete the objects.", stopped)
 }
 
 // Approve returns the Order that lets a stage start the latest revision. Without a name it is the stage that waits for that.
@@ -71,7 +76,7 @@ func Undo(stored *fleetv1alpha1.FleetRollout) (string, error) {
 func Approve(name string, gated []string) Order {
 	return func(stored *fleetv1alpha1.FleetRollout) (string, error) {
 		status, rollout := stored.Status, overview.RolloutOf(stored)
-		switch stages.Outcome(status) {
+		switch stages.Outcome(&status) {
 		case stages.OutcomeComplete:
 			return "", fmt.Errorf("there is nothing to approve: revision %d is complete", status.Revision)
 		case stages.OutcomeFailed, stages.OutcomeRolledBack:

@@ -88,12 +88,15 @@ func checkActed(before, asked, after *fleetv1alpha1.FleetRollout) error {
 	see := overview.RolloutOf(after).Command("status")
 	requested := !equality.Semantic.DeepEqual(asked.Spec.Request, before.Spec.Request)
 	approved := !equality.Semantic.DeepEqual(asked.Spec.Approvals, before.Spec.Approvals)
+	undone, outcome := requested && asked.Spec.Request.Action == fleetv1alpha1.ActionUndo, stages.Outcome(&after.Status)
 	switch {
 	case (requested || approved) && after.Status.Revision != before.Status.Revision:
 		return fmt.Errorf("revision %d has meanwhile taken the place of revision %d, which the request was for\nSee %q.", after.Status.Revision, before.Status.Revision, see)
 	case requested && after.Status.HandledRequest != asked.Spec.Request.ID, asked.Spec.Paused != before.Spec.Paused && asked.Spec.Paused != after.Spec.Paused:
 		return fmt.Errorf("somebody else's request has meanwhile taken the place of this one\nSee %q.", see)
-	case requested && asked.Spec.Request.Action == fleetv1alpha1.ActionUndo && stages.Outcome(after.Status) != stages.OutcomeRolledBack:
+	case undone && outcome == stages.OutcomeFailed && after.Status.GoodRevision == 0:
+		return noGoodRevision(after.Status.Revision)
+	case undone && outcome != stages.OutcomeRolledBack:
 		return fmt.Errorf("the hub has declined to undo revision %d\nSee %q.", after.Status.Revision, see)
 	}
 	return nil

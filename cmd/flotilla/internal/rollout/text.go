@@ -40,7 +40,7 @@ func StatusOf(stored *fleetv1alpha1.FleetRollout) Status {
 
 // Headline is the phase, and what the rollout waits for or why it has stopped.
 func (s Status) Headline() string {
-	return view.Plain(s.Phase + ": " + cmp.Or(s.Message, "The hub has yet to make the first revision."))
+	return view.Plain(s.Phase + ": " + cmp.Or(s.Message, "There is no revision yet."))
 }
 
 // Text is the answer, then each stage and member, then the next step.
@@ -78,15 +78,15 @@ func (s Status) nextSteps() string {
 	switch phase := fleetv1alpha1.RolloutPhase(s.Phase); {
 	case phase == fleetv1alpha1.RolloutFailed || phase == fleetv1alpha1.RolloutRolledBack:
 		if s.Paused {
-			step("It is paused too, so a corrected version waits. Apply that first, or this tries the stopped one again:", "resume")
+			step("To lift the pause, which also tries it again unless you first apply a corrected version:", "resume")
 		} else {
-			step("Apply a corrected version or, to try this one again:", "resume")
+			step("To try it again:", "resume")
 		}
-		if phase == fleetv1alpha1.RolloutFailed && s.GoodRevision > 0 {
+		if phase == fleetv1alpha1.RolloutFailed && s.GoodRevision > 0 && s.GoodRevision < s.Revision {
 			step(fmt.Sprintf("To put revision %d back:", s.GoodRevision), "undo")
 		}
 	case s.Paused:
-		step("It is paused. To let changes through:", "resume")
+		step("To lift the pause:", "resume")
 	case phase == fleetv1alpha1.RolloutWaitingForApproval:
 		step("To let the stage start:", "approve", "--revision", number(s.Revision))
 	}
@@ -166,7 +166,7 @@ func HistoryOf(stored *fleetv1alpha1.FleetRollout) History {
 // Text is a table of the revisions.
 func (h History) Text(now time.Time) string {
 	if len(h.Revisions) == 0 {
-		return "The hub has yet to make the first revision.\n"
+		return "There is no revision yet.\n"
 	}
 	rows := [][]string{{"REVISION", "AGE", "OUTCOME", "MEMBERS", "CHANGES"}}
 	for _, r := range h.Revisions {

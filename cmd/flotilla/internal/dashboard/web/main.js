@@ -7,6 +7,7 @@ import * as explanation from "./explanation.js";
 import { members, problems, summary } from "./overview.js";
 import { owed, removals } from "./pending.js";
 import { locations, placements } from "./placements.js";
+import { rollouts } from "./rollouts.js";
 import { services } from "./services.js";
 import { workloads } from "./workloads.js";
 
@@ -60,8 +61,8 @@ function draw() {
   // What a filter finds comes first: on a phone, the members alone fill several screens.
   const filtered = ["name", "namespace", "unhealthy"].some((filter) => query.has(filter));
   const sections = filtered
-    ? [summary, workloads, services, placements, owed, removals, problems, members, locations]
-    : [summary, problems, members, workloads, owed, removals, services, placements, locations];
+    ? [summary, workloads, rollouts, services, placements, owed, removals, problems, members, locations]
+    : [summary, problems, members, rollouts, workloads, owed, removals, services, placements, locations];
   byId("screen").classList.toggle("filtered", filtered);
   update(byId("screen"), sections.map((section) => section(shown)).filter((node) => node !== false));
 }

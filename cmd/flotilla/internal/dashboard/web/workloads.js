@@ -44,7 +44,7 @@ function row(workload, columns) {
 function cell(member, copy) {
   if (!copy) return h("td.absent", { "data-member": member });
   const remark = copy.stale ? "stale" : copy.owesRun ? "owed" : copy.leaving ? "leaving" : copy.frozen ? "frozen" : copy.outdated ? "behind" : "";
-  return h(`td.${copy.health}.${remark}`, { "data-member": member, title: [`${member}: ${copy.health} ${remark}`, copy.behind, ...(copy.images ?? [])].filter(Boolean).join("\n") },
+  return h(`td.${copy.health}.${remark}`, { "data-member": member, title: [`${member}: ${copy.health} ${remark}`, copy.revision && `revision ${copy.revision}`, copy.behind, ...(copy.images ?? [])].filter(Boolean).join("\n") },
     copy.replicas ? replicaBar(copy.replicas) : state(copy.health),
     remark && h("small", {}, remark, copy.stale && copy.outdated && ", behind"));
 }
