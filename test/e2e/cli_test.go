@@ -30,6 +30,11 @@ func (a app) commandWithRights(user, rules string) stock.Command {
 	a.apply(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: %s}, rules: [%s]}`, user, rules),
 		fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: %s},
 			roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %[1]s}, subjects: [{kind: User, name: %[1]s}]}`, user))
+	return a.commandAs(user)
+}
+
+// commandAs runs flotilla as a user.
+func (a app) commandAs(user string) stock.Command {
 	config, err := clientcmd.LoadFromFile(a.fleet.Hub.Kubeconfig())
 	require.NoError(a.t, err)
 	for _, credentials := range config.AuthInfos {

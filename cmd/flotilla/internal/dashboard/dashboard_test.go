@@ -197,6 +197,18 @@ func TestALargeFleetIsFilteredAndCutIntoPages(t *testing.T) {
 	}
 }
 
+func TestRolloutsThatAreCompleteComeLast(t *testing.T) {
+	fleet := &overview.Fleet{}
+	for i := range 10 {
+		fleet.Rollouts = append(fleet.Rollouts, overview.Rollout{Ref: overview.Ref{Namespace: fmt.Sprint("team-", i), Name: "main"}, Health: overview.Healthy})
+	}
+	fleet.Rollouts[9].Health = overview.Progressing
+	shown := query{}.screen(fleet)
+	assert.Equal(t, []overview.Rollout{fleet.Rollouts[9], fleet.Rollouts[0]}, shown.Rollouts.Items[:2])
+	assert.Len(t, shown.Namespaces, 10)
+	assert.Equal(t, 1, query{unhealthy: true}.screen(fleet).Rollouts.Matches)
+}
+
 func TestThePageLoadsNothingFromOutsideAndParsesNoMarkup(t *testing.T) {
 	files, err := fs.Glob(web, "web/*")
 	require.NoError(t, err)

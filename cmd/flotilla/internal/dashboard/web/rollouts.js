@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { bar, opener, section, state } from "./parts.js";
 
 const mostMembers = 12;
-/** Of a stage's members that are at work or have failed, this many show their message. */
+/** Of a stage's members that are at work, have failed or were rolled back, this many show their message. */
 const mostExplained = 3;
 
 /** The look of each phase, and each state of a stage or a member. Those that need attention come first. @type {Record<string, Health>} */
