@@ -210,7 +210,7 @@ func TestImpossibleSchedulingSettingsAreRefusedWithTheirPath(t *testing.T) {
 func TestTheSchedulingPagesHaveValidManifests(t *testing.T) {
 	t.Parallel()
 	f := fleet.Shared(t)
-	for _, page := range []string{"policies", "plugins", "overrides", "placements"} {
+	for _, page := range []string{"policies", "plugins", "overrides", "placements", "rollouts"} {
 		text, err := os.ReadFile("../../docs/" + page + ".md")
 		require.NoError(t, err)
 		manifests := regexp.MustCompile("(?s)```yaml\n(apiVersion:.*?)```").FindAllSubmatch(text, -1)
