@@ -59,13 +59,17 @@ func paused(r *fleetv1alpha1.FleetRollout) { r.Spec.Paused = true }
 
 func unpaused(r *fleetv1alpha1.FleetRollout) { r.Spec.Paused = false }
 
-func canaryFailed(r *fleetv1alpha1.FleetRollout) { r.Status.Members[1].State = fleetv1alpha1.MemberFailed }
+func canaryFailed(r *fleetv1alpha1.FleetRollout) {
+	r.Status.Members[1].State = fleetv1alpha1.MemberFailed
+}
 
 func neverGood(r *fleetv1alpha1.FleetRollout) {
 	r.Status.GoodRevision, r.Status.History[0].Outcome = 0, stages.OutcomeSuperseded
 }
 
-func onlyOneGood(r *fleetv1alpha1.FleetRollout) { r.Status.History[0].Outcome = stages.OutcomeSuperseded }
+func onlyOneGood(r *fleetv1alpha1.FleetRollout) {
+	r.Status.History[0].Outcome = stages.OutcomeSuperseded
+}
 
 func approved(revision int64) edit {
 	return func(r *fleetv1alpha1.FleetRollout) {
