@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"time"
@@ -40,6 +41,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 	"github.com/flotilla-sh/flotilla/controllers/rollout"
+	"github.com/flotilla-sh/flotilla/controllers/rollout/lookup"
 	"github.com/flotilla-sh/flotilla/controllers/sandbox"
 	"github.com/flotilla-sh/flotilla/controllers/services"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
@@ -70,6 +72,8 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 	problems := problem.NewRecorder(h.life)
 	fleet := member.NewFleet()
 	agents, memberProxy, plugin := &enroll.Server{}, &proxy.Handler{Fleet: fleet}, &admission.Plugin{}
+	rolloutLookup := &lookup.Handler{}
+	intercept := func(next http.Handler) http.Handler { return memberProxy.Intercept(rolloutLookup.Intercept(next)) }
 	h.sandboxes = sandbox.New(h.life, sandbox.Options{
 		Dir: h.dir, Disposable: options.DataDir == "", SharedDatastore: options.Datastore != "", Problems: problems, Log: h.log.WithName("sandbox"),
 	})
@@ -97,7 +101,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 			services.Admission(),
 			ingress.Admission(),
 		},
-		Confine: agents.Confine, Intercept: memberProxy.Intercept, RenewalPath: enroll.RenewPath, Unreadable: kinds.ReportUnreadable(problems),
+		Confine: agents.Confine, Intercept: intercept, RenewalPath: enroll.RenewPath, Unreadable: kinds.ReportUnreadable(problems),
 		Propagated: plugin.Propagated, OwnershipRanks: ownershipRanks, Packed: slices.Collect(maps.Keys(ownershipRanks)),
 	})
 	if err != nil {
@@ -212,6 +216,7 @@ func (h *Hub) start(ctx context.Context, options Options) error {
 		return ctx.Err()
 	}
 	plugin.Connect(h.catalog, deliverer, admission.APIServer{Reader: h.client, Discovery: kube.Discovery()}, settings)
+	rolloutLookup.Connect(lookup.Hub{Catalog: h.catalog, Authorizer: plane.Authorizer(), Federating: federateController.Busy, Refresh: rolloutController.Refresh})
 	if err := serviceController.AwaitSimulated(ctx); err != nil {
 		return err
 	}

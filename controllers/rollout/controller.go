@@ -64,6 +64,8 @@ type Controller struct {
 	// memories holds a *memory for each unit that has a FleetRollout, and restless counts those that are not at rest.
 	memories sync.Map
 	restless atomic.Int64
+
+	refreshes refreshes
 }
 
 // memory is what one pass leaves for the next. A restart loses nothing but time with it.
@@ -100,7 +102,9 @@ func (c *Controller) Start(ctx context.Context) error {
 }
 
 func (c *Controller) handle(ctx context.Context, unit resource.Ref, _ queue.Priority) (time.Duration, error) {
+	refreshed := c.refreshes.begin(unit)
 	again, err := c.reconcile(ctx, unit)
+	refreshed(err)
 	var about metav1.Object = &metav1.ObjectMeta{Namespace: unit.Namespace, Name: unit.Name}
 	if rollout := c.Catalog.Rollout(unit); rollout != nil {
 		about = rollout

@@ -84,8 +84,10 @@ type Answer struct {
 type Hub struct {
 	Catalog    *catalog.Catalog
 	Authorizer authorizer.Authorizer
-	// Federating and Rolling report whether those controllers have work due or under way in a namespace.
-	Federating, Rolling func(namespace string) bool
+	// Federating reports whether changes in a namespace have yet to reach their federated objects.
+	Federating func(namespace string) bool
+	// Refresh returns once a unit's status covers what the catalog holds.
+	Refresh func(context.Context, resource.Ref) error
 }
 
 // Handler serves Path, once it is connected.
@@ -122,8 +124,13 @@ func (h *Handler) answer(r *http.Request) (Answer, error) {
 	if err := hub.authorize(r.Context(), q); err != nil {
 		return Answer{}, err
 	}
-	lagging := q.AtOnce || hub.catchUp(r.Context(), q.Namespace) != nil
+	ctx, cancel := context.WithTimeout(r.Context(), Patience)
+	defer cancel()
+	lagging := q.AtOnce || hub.catchUp(ctx, q.Namespace) != nil
 	answer := find(hub.Catalog, q)
+	if !lagging && answer.Name != "" {
+		lagging = hub.Refresh(ctx, resource.Ref{GroupKind: resource.RolloutKind, Namespace: answer.Namespace, Name: answer.Name}) != nil
+	}
 	answer.Lagging = lagging
 	return answer, nil
 }
@@ -156,25 +163,21 @@ func (h *Hub) authorize(ctx context.Context, q Question) error {
 	return nil
 }
 
-// catchUp follows an edit's way: into the catalog, into a federated object, into the catalog again, and into a rollout's status.
+// catchUp follows an edit's way: into the catalog, into a federated object, and into the catalog again.
 func (h *Hub) catchUp(ctx context.Context, namespace string) error {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
-	defer cancel()
-	// A cache shows a change just before it queues the work, so the first look comes after an interval.
-	idle := func(busy func(string) bool) error {
-		return wait.PollUntilContextCancel(ctx, pollInterval, false, func(context.Context) (bool, error) { return !busy(namespace), nil })
-	}
+	idle := func(context.Context) (bool, error) { return !h.Federating(namespace) && !h.Federating(""), nil }
 	if err := h.Catalog.CatchUpWithUsers(ctx, namespace); err != nil {
 		return err
 	}
 	// A follower is decided only once the catalog has its leader's decision, so that step is taken twice.
 	for range 2 {
-		if err := idle(func(namespace string) bool { return h.Federating(namespace) || h.Federating("") }); err != nil {
+		// A cache shows a change just before it queues the work, so the first look comes after an interval.
+		if err := wait.PollUntilContextCancel(ctx, pollInterval, false, idle); err != nil {
 			return err
 		}
 		if err := h.Catalog.CatchUpWithDecisions(ctx, namespace); err != nil {
 			return err
 		}
 	}
-	return idle(h.Rolling)
+	return nil
 }
