@@ -344,6 +344,7 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
+                x-kubernetes-map-type: atomic
               schedulingMode:
                 description: Duplicate gives every chosen member the whole object.
                   Divide splits its replicas.

@@ -12,6 +12,8 @@ const (
 )
 
 // RolloutStrategy sends changes through the members in stages. The empty one takes one member at a time, and stops at the first failure.
+//
+// +structType=atomic
 type RolloutStrategy struct {
 	// The stages, in order. A member belongs to the first that matches it, and those in none form a last stage.
 	// +kubebuilder:validation:MaxItems=32
