@@ -32,7 +32,7 @@ const (
 	Setting
 	// Type is a kind's type config, or its SourceState. The Ref has only the kind.
 	Type
-	// Networking is any change, status included, to a kind in networkingStores, or to a Service's federated object.
+	// Networking is any change, status included, to a kind in networkingStores, to a Service's federated object, or to the revisions that members hold of it.
 	Networking
 	// Members is anything about the members that can cause a new decision.
 	Members

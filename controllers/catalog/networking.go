@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -77,6 +78,28 @@ func (c *Catalog) Service(name types.NamespacedName) *corev1.Service {
 func (c *Catalog) FederatedService(name types.NamespacedName) *corev1alpha1.FederatedObject {
 	federated, _ := c.Federated(resource.Ref{GroupKind: resource.ServiceKind, Namespace: name.Namespace, Name: name.Name}).(*corev1alpha1.FederatedObject)
 	return federated
+}
+
+// OlderServices returns, by member, the versions of a Service that members hold in place of the hub's, which may have been deleted.
+func (c *Catalog) OlderServices(name types.NamespacedName) map[string]*corev1.Service {
+	ref := resource.Ref{GroupKind: resource.ServiceKind, Namespace: name.Namespace, Name: name.Name}
+	config := c.Type(ref.GroupKind)
+	if config == nil || len(c.UnitsNaming(ref)) == 0 {
+		return nil
+	}
+	older := map[string]*corev1.Service{}
+	for _, member := range c.Members() {
+		view := c.For(member.Name, ref)
+		if !view.Outdated {
+			continue
+		}
+		service := &corev1.Service{}
+		// Delivery reports a version that cannot be made.
+		if held, err := view.Delivery(config, member.Name, "").Copy(nil); err == nil && runtime.DefaultUnstructuredConverter.FromUnstructured(held.Object, service) == nil {
+			older[member.Name] = service
+		}
+	}
+	return older
 }
 
 // TLSSecret finds a Secret of any type, with no data but its certificate and key. It needs WatchTLSSecrets.

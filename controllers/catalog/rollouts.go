@@ -62,6 +62,21 @@ func (c *Catalog) rolloutChanged(before, after client.Object, initial bool) {
 		c.noteRevisions(change.Ref, after == nil)
 	}
 	c.publish(change)
+	if change.Topic == Rollout && change.MovesMembers() {
+		for _, ref := range c.UnitRefs(change.Ref) {
+			if ref.GroupKind == resource.ServiceKind {
+				c.publish(Change{Topic: Networking, Ref: ref, Priority: change.Priority})
+			}
+		}
+	}
+}
+
+// MovesMembers reports whether a change of topic Rollout gives any member other revisions, or another stage.
+func (c Change) MovesMembers() bool {
+	before, after := c.RolloutBefore, c.RolloutAfter
+	return before == nil || after == nil || !slices.EqualFunc(before.Status.Members, after.Status.Members, func(a, b fleetv1alpha1.RolloutMember) bool {
+		return a.UID == b.UID && a.Stage == b.Stage && a.Revision == b.Revision && a.Reached == b.Reached && slices.Equal(a.Leaving, b.Leaving)
+	})
 }
 
 // Rollout returns a unit's FleetRollout, or nil.

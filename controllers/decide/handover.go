@@ -167,7 +167,7 @@ func (f *federation) copyRefused(target shares) bool {
 		return false
 	}
 	for member := range target {
-		if seen := f.world.Observe(member, f.ref); seen.Reachable && seen.Copy == nil {
+		if seen := f.world.Observe(member, f.ref); seen.Reachable && seen.Copy == nil && !seen.AwaitsStage {
 			return true
 		}
 	}
@@ -199,6 +199,9 @@ func (f *federation) replaced(target shares, successors sets.Set[string]) bool {
 		seen := f.world.Observe(member, f.ref)
 		if f.ref.GroupKind == resource.NamespaceKind && seen.Delivered {
 			continue // It may be the member's own, of which there is no copy to see.
+		}
+		if seen.AwaitsStage {
+			continue // A move never waits for a stage, and the member's revision does without it.
 		}
 		if !seen.Current || seen.Copy == nil {
 			return false

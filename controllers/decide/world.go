@@ -120,7 +120,9 @@ type Observation struct {
 	Current bool
 	// Gone says that a withdrawal in the stored generation has been carried out.
 	Gone bool
-	Copy *unstructured.Unstructured
+	// AwaitsStage says that the member holds a revision which lacks the object, so no copy comes before its turn.
+	AwaitsStage bool
+	Copy        *unstructured.Unstructured
 }
 
 // NoHandoverTimeout lets a handover last for as long as the old copy has ready replicas that the new ones lack.

@@ -133,6 +133,7 @@ func (s *session) create(ctx context.Context, t task, hash string) outcome {
 		return later
 	}
 
+	s.markRestored(t, wanted)
 	t.StartAtScale(wanted, func(member string) *unstructured.Unstructured {
 		return s.State(member, t.ref, t.Federated).Copy.Decode()
 	})

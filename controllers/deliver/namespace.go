@@ -115,7 +115,8 @@ func (s *session) heldInNamespace(ctx context.Context, namespace *unstructured.U
 		}
 		// A clone of a claim may have its annotations, and holds data of the member's own.
 		leftByCopy := object.ref.GroupKind == resource.PVCKind && s.leftByCopy(object) && !resource.Inherited(object)
-		return (leftByCopy && why == sourceDeleted) || resource.Provided(object.ref, object, namespace)
+		restored := s.isCopy(object) && object.GetAnnotations()[restoredAnnotation] != ""
+		return ((leftByCopy || restored) && why == sourceDeleted) || resource.Provided(object.ref, object, namespace)
 	}
 	if held, err = v.remaining(ctx, slices.Concat(contents...), expendable); err != nil {
 		return nil, err

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
-	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
+	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -37,7 +39,7 @@ func unitsConcerned(hub *catalog.Catalog, change catalog.Change) (units []resour
 	}
 	switch change.Topic {
 	case catalog.Rollout:
-		if !sameTurns(change.RolloutBefore, change.RolloutAfter) {
+		if change.MovesMembers() {
 			units = append(units, change.Ref)
 		}
 	case catalog.Revision:
@@ -69,13 +71,6 @@ func unitsConcerned(hub *catalog.Catalog, change catalog.Change) (units []resour
 		}
 	}
 	return units
-}
-
-// sameTurns reports whether two states of a rollout, either of which may be nil, give each member the same revisions and stage.
-func sameTurns(before, after *fleetv1alpha1.FleetRollout) bool {
-	return before != nil && after != nil && slices.EqualFunc(before.Status.Members, after.Status.Members, func(a, b fleetv1alpha1.RolloutMember) bool {
-		return a.UID == b.UID && a.Stage == b.Stage && a.Revision == b.Revision && a.Reached == b.Reached && slices.Equal(a.Leaving, b.Leaving)
-	})
 }
 
 // followViews queues the objects of a unit whose views have changed since they were last handled.
@@ -118,6 +113,17 @@ func (s *session) beginAttempt(ref resource.Ref, priority queue.Priority) revisi
 		s.notify(ref, priority)
 	}
 	return view
+}
+
+// restoredAnnotation is on a copy that a revision has brought back. No order names it, and the revision goes with its
+// namespace on the hub, so the order to delete that namespace covers it.
+const restoredAnnotation = "flotilla.sh/restored"
+
+// markRestored annotates a new copy that only the member's revision calls for, unless it is to be orphaned.
+func (s *session) markRestored(t task, wanted *unstructured.Unstructured) {
+	if t.view.Kept && !s.involved(s.Catalog.Federated(t.ref)) && !decide.Orphans(t.Federated, t.Member, wanted) {
+		wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{restoredAnnotation: "true"}))
+	}
 }
 
 // awaitingRevision is the result for an object that the member's revision lacks.

@@ -185,7 +185,7 @@ func (w *world) Observe(member string, ref resource.Ref) decide.Observation {
 	seen := w.c.Copies.State(member, ref, federated)
 	return decide.Observation{
 		Reachable: seen.Reachable, Tried: seen.Tried, Delivered: seen.Status == corev1alpha1.ClusterPropagationOK,
-		Current: seen.Current(), Gone: seen.Gone, Copy: seen.Copy.Decode(),
+		Current: seen.Current(), Gone: seen.Gone, AwaitsStage: seen.View.AwaitsStage(), Copy: seen.Copy.Decode(),
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/services/endpoints"
+	serviceplan "github.com/flotilla-sh/flotilla/controllers/services/plan"
 	"github.com/flotilla-sh/flotilla/server/gateway"
 )
 
@@ -26,6 +27,8 @@ type service struct {
 	created time.Time
 	ports   []corev1.ServicePort
 	placed  []string // sorted; the members that it is propagated to
+	// older has the members that a staged rollout leaves at another version.
+	older map[string]*corev1.Service
 	// unmanaged are the members in which a Service that is not the hub's has its name.
 	unmanaged []string
 	members   []endpoints.MemberSlices
@@ -75,7 +78,7 @@ func (in *inputs) candidatesOf(name types.NamespacedName, port corev1.ServicePor
 		} else if in.drained[m.Name] {
 			tier = &s.drained
 		}
-		addresses, lacksPort := readyAddresses(m.Slices, port.Name)
+		addresses, lacksPort := readyAddresses(m.Slices, serviceplan.PortNameIn(in.services[name].older[m.Name], port))
 		if lacksPort {
 			s.otherPorts = append(s.otherPorts, m.Name)
 		}

@@ -50,6 +50,7 @@ type Catalog interface {
 	IngressClasses() []*networkingv1.IngressClass
 	Service(types.NamespacedName) *corev1.Service
 	FederatedService(types.NamespacedName) *corev1alpha1.FederatedObject
+	OlderServices(types.NamespacedName) map[string]*corev1.Service
 	Backends(types.NamespacedName) []health.Backend
 	WatchTLSSecrets()
 	TLSSecret(types.NamespacedName) *corev1.Secret

@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	networkingv1alpha1 "github.com/flotilla-sh/flotilla/api/networking/v1alpha1"
@@ -69,14 +71,30 @@ func (c *Controller) readCertificates(ingress *networkingv1alpha1.MultiClusterIn
 
 func (c *Controller) readService(name types.NamespacedName) service {
 	c.readers.Add(tableKey, catalog.Networking, resource.Ref{GroupKind: resource.ServiceKind, Namespace: name.Namespace, Name: name.Name})
-	source := c.Catalog.Service(name)
+	// A staged rollout may leave members with a Service, or a port, that the hub has lost.
+	source, older := c.Catalog.Service(name), c.Catalog.OlderServices(name)
+	var ports []corev1.ServicePort
+	if source != nil {
+		ports = slices.Clip(source.Spec.Ports)
+	}
+	for _, member := range slices.Sorted(maps.Keys(older)) {
+		source = cmp.Or(source, older[member])
+		for _, port := range older[member].Spec.Ports {
+			if !slices.ContainsFunc(ports, func(known corev1.ServicePort) bool { return known.Port == port.Port && known.Protocol == port.Protocol }) {
+				ports = append(ports, port)
+			}
+		}
+	}
 	if source == nil {
 		return service{}
 	}
 	federated := cmp.Or(c.Catalog.FederatedService(name), &corev1alpha1.FederatedObject{})
 	s := service{
-		found: true, created: source.CreationTimestamp.Time, ports: source.Spec.Ports, placed: federated.Spec.Clusters(), members: c.Endpoints.Slices(name),
+		found: true, created: source.CreationTimestamp.Time, ports: ports, older: older, placed: federated.Spec.Clusters(), members: c.Endpoints.Slices(name),
 		sessionAffinity: source.Spec.SessionAffinity == corev1.ServiceAffinityClientIP,
+	}
+	if len(older) > 0 {
+		s.placed = sets.List(sets.KeySet(older).Insert(s.placed...))
 	}
 	for _, entry := range federated.Status.Clusters {
 		if entry.Status.Occupied() {

@@ -50,6 +50,7 @@ func (p *progress) behind(namespace, outgoing, incoming string) string {
 		}
 		next := p.Copies.State(incoming, ref, federated)
 		switch {
+		case next.View.AwaitsStage():
 		case next.Tried && next.Status != corev1alpha1.ClusterPropagationOK && next.Message != "":
 			return fmt.Sprintf("%s %s cannot be applied (%s)", ref.Kind, ref.Name, strings.TrimSuffix(next.Message, "."))
 		case !next.Current() || !resource.IsPlaced(federated.GetSpec(), incoming):

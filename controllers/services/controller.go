@@ -42,6 +42,7 @@ type Catalog interface {
 	Services() []*corev1.Service
 	Service(types.NamespacedName) *corev1.Service
 	FederatedService(types.NamespacedName) *corev1alpha1.FederatedObject
+	OlderServices(types.NamespacedName) map[string]*corev1.Service
 	Backends(types.NamespacedName) []health.Backend
 	MultiClusterServices() []*networkingv1alpha1.MultiClusterService
 	MultiClusterService(namespace, name string) *networkingv1alpha1.MultiClusterService

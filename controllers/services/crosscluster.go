@@ -36,7 +36,7 @@ func (c *Controller) crossClusterService(service types.NamespacedName) *networki
 
 // readCrossCluster gathers a MultiClusterService's inputs from the caches. The result has a participant for each of members.
 func (c *Controller) readCrossCluster(mcs *networkingv1alpha1.MultiClusterService, members []endpoints.MemberSlices) plan.CrossCluster {
-	state := plan.CrossCluster{Spec: &mcs.Spec, Federated: c.Catalog.FederatedService(watch.NameOf(mcs))}
+	state := plan.CrossCluster{Spec: &mcs.Spec, Federated: c.Catalog.FederatedService(watch.NameOf(mcs)), Older: c.Catalog.OlderServices(watch.NameOf(mcs))}
 	if service := c.Catalog.Service(watch.NameOf(mcs)); service != nil && service.DeletionTimestamp == nil {
 		state.Service = service
 	}

@@ -223,6 +223,8 @@ func (f *testFleet) Service(types.NamespacedName) *corev1.Service { return read(
 
 func (f *testFleet) Backends(types.NamespacedName) []health.Backend { return read(f, &f.backends) }
 
+func (f *testFleet) OlderServices(types.NamespacedName) map[string]*corev1.Service { return nil }
+
 // FederatedService has the Service in every member.
 func (f *testFleet) FederatedService(types.NamespacedName) *corev1alpha1.FederatedObject {
 	federated := &corev1alpha1.FederatedObject{}

@@ -15,6 +15,7 @@ import (
 type Hub interface {
 	decide.HubState
 	Rollout(unit resource.Ref) *fleetv1alpha1.FleetRollout
+	InUnit(unit resource.Ref) []corev1alpha1.GenericFederatedObject
 	Removals(ref resource.Ref) []*fleetv1alpha1.Removal
 	// Revisions are sorted oldest first.
 	Revisions(unit resource.Ref) []*fleetv1alpha1.FleetRevision
@@ -47,12 +48,15 @@ type View struct {
 	Configuration *decide.Configuration
 
 	// versioned says that the content is a revision's. hash is then of that, and autoscaler is what scales the copy.
-	versioned        bool
-	hash, autoscaler string
+	versioned, awaitsStage bool
+	hash, autoscaler       string
 }
 
 // Staged reports whether a rollout has a say in the copy.
 func (v View) Staged() bool { return v.Unit != resource.Ref{} }
+
+// AwaitsStage reports whether the member has a revision, and gets the object only with a later one.
+func (v View) AwaitsStage() bool { return v.awaitsStage }
 
 // HoldsRemovals reports whether the Removals of the object's name must wait in this member.
 func (v View) HoldsRemovals() bool { return v.Kept || v.Remade }

@@ -87,14 +87,14 @@ func (v *viewer) ofPlaced(ref resource.Ref, present corev1alpha1.GenericFederate
 		view.Federated = present
 		return view
 	}
-	if !frozen && !outlastsRollback(ref) && entryIn(ref, s.left...).found() {
+	if !frozen && !s.ending && !outlastsRollback(ref) && entryIn(ref, s.left...).found() {
 		view = v.takenBack(present, s)
 		// What the hub has only adopted was there before any revision.
 		if annotations := view.Federated.GetAnnotations(); annotations[corev1alpha1.OrphanAnnotation] == "" {
 			annotations[corev1alpha1.OrphanAnnotation] = corev1alpha1.OrphanAdopted
 		}
 	}
-	view.Held = true
+	view.Held, view.awaitsStage = true, s.own != nil
 	return view
 }
 
@@ -140,7 +140,7 @@ func (v *viewer) ofAbsent(ref resource.Ref, stored corev1alpha1.GenericFederated
 	for _, unit := range units {
 		s := v.standing(unit)
 		entry, last, ordered := s.entry(ref), entryIn(ref, s.revisions...), v.ordered(ref)
-		if !last.found() || (isBound(last.Binding) && !ordered && v.awaitsDecision(ref, last)) {
+		if !last.found() || (!ordered && v.awaitsDecision(ref, last)) {
 			continue
 		}
 		if entry.found() && !entry.Hook && v.staysAfterDeletion(ref, entry, last, ordered, s) {
@@ -170,14 +170,20 @@ func (v *viewer) staysAfterDeletion(ref resource.Ref, entry, last listed, ordere
 	return wasHere || v.accompanies(ref, nil, entry, s)
 }
 
-// wasPlaced reports whether an object was last placed in the member.
+// wasPlaced reports whether an object was last placed in the member. One that was in all members of its unit is in any that has come since.
 func (v *viewer) wasPlaced(last listed) bool {
-	everywhere := len(last.Placement) == 0 && !last.Unplaced
-	return everywhere || slices.ContainsFunc(last.Placement, func(p fleetv1alpha1.RevisionPlacement) bool { return p.Cluster == v.member.Name })
+	if len(last.Placement) > 0 || last.Unplaced {
+		return slices.ContainsFunc(last.Placement, func(p fleetv1alpha1.RevisionPlacement) bool { return p.Cluster == v.member.Name })
+	}
+	// A member may have a revision although the policy sends it nothing.
+	return v.ordered(resource.RevisionRef(*last.RevisionObject)) || slices.ContainsFunc(v.hub.InUnit(UnitOf(last.revision)), v.places)
 }
 
-// awaitsDecision reports whether a listed object's source lives, so that the absence of its federated object says nothing.
+// awaitsDecision reports whether a listed object's source lives and is bound, so that the absence of its federated object says nothing.
 func (v *viewer) awaitsDecision(ref resource.Ref, last listed) bool {
+	if !isBound(last.Binding) || last.Unplaced {
+		return false
+	}
 	source := v.hub.Source(ref)
 	return source != nil && source.GetUID() == last.UID && source.GetDeletionTimestamp() == nil
 }

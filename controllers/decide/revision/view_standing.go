@@ -18,6 +18,8 @@ type standing struct {
 	own, reached *fleetv1alpha1.FleetRevision
 	// left are the revisions whose other objects it is to remove.
 	left []*fleetv1alpha1.FleetRevision
+	// ending says that the member or the unit's namespace is being deleted.
+	ending bool
 }
 
 // listed is an object of a revision. The zero value is none.
@@ -32,7 +34,7 @@ func standingOf(hub Hub, member *corev1alpha1.FederatedCluster, unit resource.Re
 	s := standing{unit: unit, revisions: hub.Revisions(unit)}
 	// An unjoin and the deletion of a namespace are orders for all that any revision has sent.
 	if namespace := hub.Namespace(unit.Namespace); member.DeletionTimestamp != nil || namespace == nil || namespace.DeletionTimestamp != nil {
-		s.left = s.revisions
+		s.left, s.ending = s.revisions, true
 		return s
 	}
 	entry, _ := resource.RolloutEntry(hub.Rollout(unit), member)

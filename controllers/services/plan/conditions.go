@@ -111,7 +111,7 @@ func (c CrossCluster) dispatched() Condition {
 		if len(unknown) > 0 {
 			f.add("No member is named %s.", joinNames(unknown))
 		}
-		if _, unmatched := c.ports(); len(unmatched) > 0 {
+		if _, unmatched := c.ports(c.Service); len(unmatched) > 0 {
 			f.add("In spec.ports, %s matches no port of the Service.", joinNames(unmatched))
 		}
 		for _, m := range c.selected(c.Spec.Providers()) {

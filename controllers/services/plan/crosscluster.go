@@ -1,12 +1,14 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -22,6 +24,8 @@ type CrossCluster struct {
 	// Service is the hub's, and Federated its FederatedObject. Either is nil if there is none.
 	Service   *corev1.Service
 	Federated *corev1alpha1.FederatedObject
+	// Older has the members that a staged rollout leaves at another version of the Service.
+	Older map[string]*corev1.Service
 	// Members are the whole fleet, sorted by name.
 	Members []Participant
 }
@@ -61,6 +65,9 @@ func (c CrossCluster) InputsDigest() string {
 	}
 	for _, m := range c.Members {
 		facts = append(facts, m.Name, m.Listed, m.Simulated, c.delivery(m.Name).Status)
+		if older := c.Older[m.Name]; older != nil {
+			facts = append(facts, older.Spec.Ports)
+		}
 	}
 	return digest(facts...)
 }
@@ -96,7 +103,7 @@ func (c CrossCluster) keeps(names []string, member string, already bool) bool {
 // Copies returns what one member should hold, given what it holds.
 func (c CrossCluster) Copies(consumer string, existing []*discoveryv1.EndpointSlice) []Copy {
 	i := slices.IndexFunc(c.Members, func(m Participant) bool { return m.Name == consumer })
-	if i < 0 || c.Service == nil || !c.keeps(c.Spec.Consumers(), consumer, len(existing) > 0) || !c.participates(consumer, len(existing) > 0) {
+	if i < 0 || c.serviceIn(consumer) == nil || !c.keeps(c.Spec.Consumers(), consumer, len(existing) > 0) || !c.participates(consumer, len(existing) > 0) {
 		return nil
 	}
 	present := sets.New[string]()
@@ -107,25 +114,60 @@ func (c CrossCluster) Copies(consumer string, existing []*discoveryv1.EndpointSl
 
 	var providers []Provider
 	self, names := c.Members[i], c.Spec.Providers()
-	ports, _ := c.ports()
 	for _, m := range c.Members {
 		if m.Name != consumer && c.keeps(names, m.Name, present.Has(m.Name)) && (!m.Simulated || self.Simulated) && c.participates(m.Name, present.Has(m.Name)) {
-			m.Ports = ports
+			m.Ports = c.portsBetween(m.Name, consumer)
 			providers = append(providers, m.Provider)
 		}
 	}
 	return Copies(providers, existing, self.Slices)
 }
 
-// ports returns the ports to copy, nil for all, and the entries of spec.ports that match none.
-func (c CrossCluster) ports() (kept map[PortKey]string, unmatched []string) {
+// serviceIn returns the version of the Service that a member is to hold, or nil.
+func (c CrossCluster) serviceIn(member string) *corev1.Service {
+	return cmp.Or(c.Older[member], c.Service)
+}
+
+// portsBetween returns the ports to copy from one member to another, nil for all. Between two versions of the Service they pair by number, or else by name.
+func (c CrossCluster) portsBetween(provider, consumer string) map[PortKey]string {
+	to := c.serviceIn(consumer)
+	kept, _ := c.ports(to)
+	from := c.serviceIn(provider)
+	if from == nil || equality.Semantic.DeepEqual(from.Spec.Ports, to.Spec.Ports) {
+		return kept
+	}
+	paired := map[PortKey]string{}
+	for _, port := range to.Spec.Ports {
+		key := PortKey{port.Name, port.Protocol}
+		if _, wanted := kept[key]; wanted || kept == nil {
+			key.Name = PortNameIn(from, port)
+			paired[key] = port.Name
+		}
+	}
+	return paired
+}
+
+// PortNameIn returns the name that another version of a Service, which may be nil, has for a port.
+func PortNameIn(version *corev1.Service, port corev1.ServicePort) string {
+	if version != nil {
+		for _, own := range version.Spec.Ports {
+			if own.Port == port.Port && own.Protocol == port.Protocol {
+				return own.Name
+			}
+		}
+	}
+	return port.Name
+}
+
+// ports returns the ports of a Service to copy, nil for all, and the entries of spec.ports that match none.
+func (c CrossCluster) ports(service *corev1.Service) (kept map[PortKey]string, unmatched []string) {
 	if len(c.Spec.Ports) == 0 {
 		return nil, nil
 	}
 	kept = map[PortKey]string{}
 	for _, entry := range c.Spec.Ports {
 		matched := false
-		for _, port := range c.Service.Spec.Ports {
+		for _, port := range service.Spec.Ports {
 			if port.Port == entry.Port && (entry.Name == "" || entry.Name == port.Name) {
 				kept[PortKey{port.Name, port.Protocol}], matched = port.Name, true
 			}
