@@ -52,9 +52,15 @@ func AutoscalerOf(workload resource.Ref, annotations map[string]string) resource
 	return resource.Ref{}
 }
 
-// CopyAutoscaler makes one federated object's annotations agree with another's on who sets the replicas.
-func CopyAutoscaler(onto, from map[string]string) {
-	withMoved(onto, from, []string{autoscalerAnnotation, corev1alpha1.RetainReplicasAnnotation})
+// SetAutoscaler makes the annotations of a workload's federated object name another autoscaler, or with the zero Ref none. source may be nil.
+func SetAutoscaler(annotations map[string]string, autoscaler resource.Ref, source *unstructured.Unstructured) {
+	var wanted map[string]string
+	if autoscaler != (resource.Ref{}) {
+		wanted = map[string]string{autoscalerAnnotation: autoscaler.GroupKind.String() + "/" + autoscaler.Name, corev1alpha1.RetainReplicasAnnotation: "true"}
+	} else if source != nil {
+		wanted = source.GetAnnotations()
+	}
+	withMoved(annotations, wanted, []string{autoscalerAnnotation, corev1alpha1.RetainReplicasAnnotation})
 }
 
 // stillScales reports whether an autoscaler has stopped being this object's only by a mistake, or

@@ -39,7 +39,6 @@ func (v *viewer) inRevision(ref resource.Ref, present corev1alpha1.GenericFedera
 	view.versioned, view.hash, view.Outdated = true, content.digest, !content.current
 	if present == nil {
 		view.Federated = v.holding(v.rebuilt(ref, entry, last, s), content, entry.Needs)
-		present = view.Federated
 	} else if view.Federated = present; view.Outdated || view.Kept {
 		needs := present.GetSpec().Needs
 		if view.Outdated {
@@ -51,7 +50,7 @@ func (v *viewer) inRevision(ref resource.Ref, present corev1alpha1.GenericFedera
 			view.Federated.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] = string(entry.UID)
 		}
 	}
-	return v.withAutoscaler(view, ref, present, entry)
+	return v.withAutoscaler(view, ref, s)
 }
 
 // render returns the member's version of a listed object, and false if its template is not stored. last is the object's latest entry.

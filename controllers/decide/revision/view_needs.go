@@ -94,24 +94,26 @@ func (v *viewer) staysAttached(ref resource.Ref, present corev1alpha1.GenericFed
 	if !scales && (!slices.Contains(attachedKinds, ref.GroupKind) || !(v.involves(present) || v.wasPlaced(entry))) {
 		return false
 	}
-	template := v.hub.RevisionTemplate(entry.revision.Namespace, entry.Template)
-	if template == nil {
-		return false
-	}
-	object, err := corev1alpha1.DecodeTemplate(template.Spec.Template)
-	if err != nil {
-		return false
-	}
 	var stillNamed []resource.Ref
 	if present != nil {
 		if now, err := present.GetSpec().TemplateObject(); err == nil {
 			stillNamed = resource.ReferencedLeaders(now, config)
 		}
 	}
-	return slices.ContainsFunc(resource.ReferencedLeaders(object, config), func(name resource.Ref) bool {
+	return slices.ContainsFunc(v.leadersNamedBy(ref, entry), func(name resource.Ref) bool {
 		leader := v.view(name)
 		return leader.Staged() && v.places(leader.Federated) && (leader.Kept || !slices.Contains(stillNamed, name))
 	})
+}
+
+// leadersNamedBy returns the objects that a revision's version of an object names and goes along with.
+func (v *viewer) leadersNamedBy(ref resource.Ref, entry listed) []resource.Ref {
+	if template := v.hub.RevisionTemplate(entry.revision.Namespace, entry.Template); template != nil {
+		if object, err := corev1alpha1.DecodeTemplate(template.Spec.Template); err == nil {
+			return resource.ReferencedLeaders(object, v.config(ref))
+		}
+	}
+	return nil
 }
 
 // neededFromOutside reports whether an object that does not wait for a unit's stages needs one of that unit in the member.

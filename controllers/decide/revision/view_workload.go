@@ -12,26 +12,42 @@ import (
 // This file has what a workload's copy takes from the other objects of the member's revision.
 
 // withAutoscaler leaves a workload's replicas to the member for exactly as long as the member holds its autoscaler.
-func (v *viewer) withAutoscaler(view View, ref resource.Ref, latest corev1alpha1.GenericFederatedObject, entry listed) View {
-	now, then := decide.AutoscalerOf(ref, latest.GetAnnotations()), decide.AutoscalerOf(ref, entry.Annotations)
-	if now == then {
+func (v *viewer) withAutoscaler(view View, ref resource.Ref, s standing) View {
+	if v.config(ref).Spec.PathDefinition.ReplicasSpec == "" {
 		return view
 	}
-	var none resource.Ref
-	var arrives, stays View
-	if now != none {
-		arrives = v.view(now)
+	now := decide.AutoscalerOf(ref, view.Federated.GetAnnotations())
+	then, scaled := v.autoscalersIn(s.own)[ref]
+	switch {
+	case now == then:
+		return view
+	case scaled:
+		if former := v.view(then); !v.places(former.Federated) || (!former.Kept && !former.Outdated) {
+			return view
+		}
+	default:
+		if coming := v.view(now); !coming.Held && !coming.Outdated {
+			return view
+		}
 	}
-	if then != none {
-		stays = v.view(then)
-	}
-	hasFormer := v.places(stays.Federated) && (stays.Kept || stays.Outdated)
-	lacksPresent := arrives.Staged() && (!v.places(arrives.Federated) || arrives.Outdated)
-	if hasFormer || (lacksPresent && then == none) {
-		view.Federated, view.autoscaler = editable(view.Federated), then.String()
-		decide.CopyAutoscaler(view.Federated.GetAnnotations(), entry.Annotations)
-	}
+	view.Federated, view.autoscaler = editable(view.Federated), then.String()
+	decide.SetAutoscaler(view.Federated.GetAnnotations(), then, v.hub.Source(ref))
 	return view
+}
+
+// autoscalersIn returns the autoscalers of a revision by their targets.
+func (v *viewer) autoscalersIn(revision *fleetv1alpha1.FleetRevision) map[resource.Ref]resource.Ref {
+	return remember(v.slot(UnitOf(revision), resource.Ref{}, "autoscalers"), v.inputs(revision), func() map[resource.Ref]resource.Ref {
+		found := map[resource.Ref]resource.Ref{}
+		for i, object := range revision.Spec.Objects {
+			if ref := resource.RevisionRef(object); resource.IsAutoscaler(v.config(ref)) {
+				for _, target := range v.leadersNamedBy(ref, listed{&revision.Spec.Objects[i], revision}) {
+					found[target] = ref
+				}
+			}
+		}
+		return found
+	})
 }
 
 // configured adds the Configuration to the view of a workload.
