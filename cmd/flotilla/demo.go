@@ -20,8 +20,9 @@ func demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Run an application on a throwaway fleet, start to end",
 		Long: `Start a hub with three sandboxes, spread an application over them, scale it,
-call it through the gateway, and take a member away and back. Every figure is
-read from the members themselves. It needs no network and leaves nothing behind.`,
+call it through the gateway, take a member away and back, and ship a bad image
+that stops at the canary. Every figure is read from the members themselves.
+It needs no network and leaves nothing behind.`,
 		Args: cobra.NoArgs,
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave the fleet running at the end, until interrupted")
@@ -75,6 +76,6 @@ func keepDemo(ctx context.Context, hub *embed.Hub, out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, " The fleet runs until you press Ctrl-C.\n\nIn a browser:\n  %s\n\nIn another terminal:\n%s", page.URL(), shellExports(hub, true))
-	fmt.Fprint(out, "  flotilla status\n  flotilla explain deployment/web -n shop\n  kubectl --context member-1 -n shop get pods\n")
+	fmt.Fprint(out, "  flotilla status\n  flotilla explain deployment/web -n shop\n  flotilla rollout status deployment/web -n shop\n  kubectl --context member-1 -n shop get pods\n")
 	return page.Serve(ctx)
 }

@@ -7,3 +7,8 @@ import _ "embed" // for the manifests
 //
 //go:embed shop.yaml
 var Manifests string
+
+// Stages is stages.yaml, a merge patch for the policy.
+//
+//go:embed stages.yaml
+var Stages []byte

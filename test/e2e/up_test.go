@@ -161,6 +161,8 @@ func TestDemo(t *testing.T) {
 		demo := flotilla.With("demo", "--keep").Background(t)
 		require.NoError(t, demo.AwaitOutput(context.Background(), "flotilla explain"), demo.Stdout())
 		assert.Regexp(t, `(?s)member-1 +3/3.*member-3 +1/1.*member-1 +6/6.*from 6 pods.*all answered:\s+member-1 +0 from.*does not answer.*member-2 +8/8.*member-2 +4/4`, demo.Stdout())
+		assert.Regexp(t, `(?s)Revision 2 failed in member-3\..*cannot pull image nginx:missing.*canary +member-3 +yes +nginx:1.29 +2/2 +0\s+`+
+			`rest +member-1 +no +nginx:1.29 +6/6 +0\s+rest +member-2 +no +nginx:1.29 +4/4 +0\s+[1-9]\d* requests to the gateway meanwhile, all answered`, demo.Stdout())
 
 		dirs, err := filepath.Glob(filepath.Join(home, "*"))
 		require.NoError(t, err)

@@ -30,6 +30,9 @@ var (
 	web = client.ObjectKey{Namespace: "shop", Name: "web"}
 )
 
+// errBrokenPromise ends the demo at once, since a retry would hide the failure.
+var errBrokenPromise = errors.New("the fleet did not do as promised")
+
 // shares are replicas by member. One that is left out is down.
 type shares map[string]int32
 
@@ -57,6 +60,7 @@ func Run(ctx context.Context, hub *embed.Hub, out io.Writer, timeout time.Durati
 	outage := shares{"member-2": 8, "member-3": 4}
 	stop := func(ctx context.Context) error { return hub.StopSandbox(ctx, "member-1") }
 	resume := func(ctx context.Context) error { return hub.ResumeSandbox(ctx, "member-1") }
+	bad := &release{demo: d}
 
 	for i, s := range []step{
 		{"Apply a Deployment of 6 replicas, its ConfigMap and Service, and a policy that divides them 3:2:1.", d.apply, d.replicasRun(six)},
@@ -65,6 +69,8 @@ func Run(ctx context.Context, hub *embed.Hub, out io.Writer, timeout time.Durati
 		{"Switch member-1 off, and call again at once.", stop, d.noRequestFails},
 		{"Wait for its replicas to move to the others.", nil, d.replicasRun(outage)},
 		{"Switch member-1 on. The split goes back to the weights.", resume, d.replicasRun(twelve)},
+		{"Give the policy stages, with " + canary + " as the canary.", bad.addStages, bad.staged},
+		{"Ship a bad image, and keep calling. It stops at the canary, and is rolled back.", bad.ship, bad.rolledBack(twelve)},
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n\n", i+1, s.title)
 		if err := s.run(ctx, out, timeout); err != nil {
@@ -106,11 +112,11 @@ func (s step) run(ctx context.Context, out io.Writer, timeout time.Duration) err
 			if report, unmet := s.check(ctx); unmet == nil || ctx.Err() == nil || err == nil {
 				seen, err = report, unmet
 			}
-			return err == nil || errors.Is(err, errRequestLost), nil
+			return err == nil || errors.Is(err, errBrokenPromise), nil
 		})
 	}
 	for line := range strings.Lines(seen) {
-		fmt.Fprint(out, "   ", line)
+		fmt.Fprintln(out, strings.TrimRight("   "+line, " \n"))
 	}
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("the fleet did not settle within %s: %w\nOn a busy machine, allow longer with --timeout; -v 1 shows the hub's log.", timeout, err)

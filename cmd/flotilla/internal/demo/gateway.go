@@ -17,9 +17,6 @@ import (
 
 const requests = 120
 
-// errRequestLost ends the demo at once, since a retry would hide the failure.
-var errRequestLost = errors.New("a request failed during the outage")
-
 // allPodsAnswer waits until every pod of want answers at the gateway, and no request fails.
 func (d *demo) allPodsAnswer(want shares) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
@@ -37,37 +34,52 @@ func (d *demo) allPodsAnswer(want shares) func(context.Context) (string, error) 
 func (d *demo) noRequestFails(ctx context.Context) (string, error) {
 	report, _, err := d.callMany(ctx)
 	if err != nil {
-		return "", fmt.Errorf("%w: %w", errRequestLost, err)
+		return "", fmt.Errorf("%w: a request failed during the outage: %w", errBrokenPromise, err)
 	}
 	return report, nil
 }
 
 // callMany sends many requests to the gateway. It returns a report, and the pods that answered, by member.
 func (d *demo) callMany(ctx context.Context) (string, map[string]sets.Set[string], error) {
-	url, err := d.gatewayURL(ctx)
+	got, err := d.callGateway(ctx, requests)
 	if err != nil {
 		return "", nil, err
+	}
+	pods := map[string]sets.Set[string]{}
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d requests to %s, all answered:\n", requests, got.url)
+	for _, name := range members {
+		pods[name] = sets.New(got.pods[name]...)
+		fmt.Fprintf(&text, "%s   %3d from %d pods\n", name, len(got.pods[name]), len(pods[name]))
+	}
+	return text.String(), pods, nil
+}
+
+// answers has the pod that answered each request to a URL, by member.
+type answers struct {
+	url  string
+	pods map[string][]string
+}
+
+// callGateway stops at the first request that fails.
+func (d *demo) callGateway(ctx context.Context, times int) (answers, error) {
+	url, err := d.gatewayURL(ctx)
+	if err != nil {
+		return answers{}, err
 	}
 	// The default transport would use a proxy from the environment.
 	caller := &http.Client{Transport: &http.Transport{}}
 	defer caller.CloseIdleConnections()
 
-	answers, pods := map[string]int{}, map[string]sets.Set[string]{}
-	for range requests {
+	got := answers{url: url, pods: map[string][]string{}}
+	for range times {
 		cluster, pod, err := call(ctx, caller, url)
 		if err != nil {
-			return "", nil, err
+			return answers{}, err
 		}
-		answers[cluster]++
-		pods[cluster] = pods[cluster].Clone().Insert(pod)
+		got.pods[cluster] = append(got.pods[cluster], pod)
 	}
-
-	var text strings.Builder
-	fmt.Fprintf(&text, "%d requests to %s, all answered:\n", requests, url)
-	for _, name := range members {
-		fmt.Fprintf(&text, "%s   %3d from %d pods\n", name, answers[name], len(pods[name]))
-	}
-	return text.String(), pods, nil
+	return got, nil
 }
 
 func (d *demo) gatewayURL(ctx context.Context) (string, error) {
