@@ -77,6 +77,14 @@ type memory struct {
 	readings readings
 	// awaitedSince has the Ready members that have yet to report.
 	awaitedSince map[string]time.Time
+	// supplied says which members have been seen to hold all of their revision.
+	supplied map[supply]bool
+}
+
+// supply is one revision in one cluster.
+type supply struct {
+	incarnation types.UID
+	revision    int64
 }
 
 // New returns a controller that lives as long as ctx.

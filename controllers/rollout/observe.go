@@ -83,6 +83,11 @@ func observe(facts memberFacts) stages.Observation {
 	return seen
 }
 
+// supplied reports whether the member has been seen to hold every object.
+func (f memberFacts) supplied() bool {
+	return !slices.ContainsFunc(f.copies, func(c copyFacts) bool { return !c.written() || c.unseen() })
+}
+
 func describeRef(ref resource.Ref) string { return ref.Kind + " " + ref.Name }
 
 // written reports whether the member has accepted its version of the object. An edit reaches a contested copy like any other.

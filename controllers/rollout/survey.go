@@ -29,10 +29,11 @@ type survey struct {
 	now     time.Time
 	// gated says that the latest revision is on its way through the stages, or is about to be.
 	gated bool
-	// refs are the objects of the unit and of its revisions, but for the Jobs, sorted.
-	refs []resource.Ref
+	// refs are the objects of the unit and of its revisions, but for the Jobs, sorted. workloads are those that report their health.
+	refs, workloads []resource.Ref
 	// changed are those that differ between the good revision and the latest.
 	changed   sets.Set[resource.Ref]
+	latest    int64
 	placement placement
 	// wake is when the first wait for a report ends, or zero.
 	wake time.Time
@@ -45,6 +46,11 @@ func (c *Controller) newSurvey(unit resource.Ref, memory *memory, got revised, n
 	slices.SortFunc(s.refs, func(a, b resource.Ref) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
 	})
+	for _, ref := range s.refs {
+		if reportsHealth(ref.GroupKind, c.Catalog.Type(ref.GroupKind)) {
+			s.workloads = append(s.workloads, ref)
+		}
+	}
 	if got.Latest != nil {
 		s.gated = underWay(status) || got.Latest.Spec.Revision > status.Revision || got.Rollout.Generation != status.ObservedGeneration
 		var good *fleetv1alpha1.FleetRevision
@@ -53,7 +59,7 @@ func (c *Controller) newSurvey(unit resource.Ref, memory *memory, got revised, n
 				good = stored
 			}
 		}
-		s.changed = revision.Changed(good, got.Latest)
+		s.changed, s.latest = revision.Changed(good, got.Latest), got.Latest.Spec.Revision
 	}
 	return s
 }
@@ -80,22 +86,25 @@ func atRest(status *fleetv1alpha1.FleetRolloutStatus) bool {
 // its entry while it is in the fleet, since a rollback may put something back there.
 func (s *survey) members() (members []stages.Member) {
 	s.memory.readings.startPass()
-	awaitedSince := map[string]time.Time{}
+	awaitedSince, supplied := map[string]time.Time{}, map[supply]bool{}
 	for _, cluster := range s.Catalog.Members() {
 		entry, listed := resource.RolloutEntry(s.rollout, cluster)
 		if !listed && !(cluster.IsJoined() && s.placement.involved.Has(cluster.Name)) {
 			continue
 		}
 		m := stages.Member{Cluster: cluster, Frozen: s.placement.frozen(cluster.Name)}
-		m.Idle = cluster.DeletionTimestamp != nil || !(s.placement.wanted.Has(cluster.Name) || s.keepsAny(cluster.Name))
+		m.Idle = cluster.DeletionTimestamp != nil || !(s.placement.wanted.Has(cluster.Name) || s.keepsAny(entry))
 		for _, left := range entry.Leaving {
 			if s.Copies.CleanedUp(cluster.Name, s.unit, left) {
 				m.Left = append(m.Left, left)
 			}
 		}
 		var facts memberFacts
+		given := supply{health.Incarnation(cluster), entry.Revision}
+		supplied[given] = s.memory.supplied[given]
 		if entry.Revision > 0 && !m.Idle && !health.IsBehind(cluster) && (s.gated || followed(&s.rollout.Status, entry)) {
-			facts = s.gather(cluster, entry)
+			facts = s.gather(cluster, entry, supplied[given])
+			supplied[given] = supplied[given] || (len(facts.copies) > 0 && facts.supplied())
 			m.Observed = observe(facts)
 			m.Observed.Heard = s.Fleet.Heard(cluster.Name)
 			if !m.Observed.Known {
@@ -106,7 +115,7 @@ func (s *survey) members() (members []stages.Member) {
 		m.RunsChanged = s.gated && !m.Idle && s.runsChanged(cluster.Name, facts)
 		members = append(members, m)
 	}
-	s.memory.awaitedSince = awaitedSince
+	s.memory.awaitedSince, s.memory.supplied = awaitedSince, supplied
 	return members
 }
 
@@ -119,10 +128,13 @@ func (s *survey) due(at time.Time) bool {
 }
 
 // keepsAny reports whether a member's revision gives it an object that the hub no longer places there.
-func (s *survey) keepsAny(member string) bool {
+func (s *survey) keepsAny(entry fleetv1alpha1.RolloutMember) bool {
+	if stillIdle := entry.Reason == stages.ReasonIdle && entry.Revision == s.latest; stillIdle || entry.Revision == 0 {
+		return false
+	}
 	return slices.ContainsFunc(s.refs, func(ref resource.Ref) bool {
-		view := s.Catalog.For(member, ref)
-		return view.Unit == s.unit && view.Kept && holds(view, member)
+		view := s.Catalog.For(entry.Cluster, ref)
+		return view.Unit == s.unit && view.Kept && holds(view, entry.Cluster)
 	})
 }
 
@@ -131,15 +143,22 @@ func holds(view revision.View, member string) bool {
 	return view.Federated != nil && !view.Held && resource.IsPlaced(view.Federated.GetSpec(), member)
 }
 
-// gather reads a member's state from memory. It never waits for the member.
-func (s *survey) gather(cluster *corev1alpha1.FederatedCluster, entry fleetv1alpha1.RolloutMember) memberFacts {
+// gather reads a member's state from memory. It never waits for the member. Of one that
+// has been supplied with the rest of its revision, it reads only the workloads.
+func (s *survey) gather(cluster *corev1alpha1.FederatedCluster, entry fleetv1alpha1.RolloutMember, supplied bool) memberFacts {
 	facts := memberFacts{entry: entry, lacksNodes: health.LacksReadyNodes(cluster)}
-	for _, ref := range s.refs {
-		view, config := s.Catalog.For(cluster.Name, ref), s.Catalog.Type(ref.GroupKind)
-		if config == nil || view.Unit != s.unit || !holds(view, cluster.Name) {
+	refs := s.refs
+	if supplied {
+		refs = s.workloads
+	}
+	for _, ref := range refs {
+		c := copyFacts{ref: ref, changed: s.changed.Has(ref), state: s.Copies.State(cluster.Name, ref, nil)}
+		view, config := c.state.View, s.Catalog.Type(ref.GroupKind)
+		// The member's own revision lists it, so its template has been lost.
+		lost := view.Held && c.changed && entry.Revision == s.latest
+		if config == nil || view.Unit != s.unit || !(lost || holds(view, cluster.Name)) {
 			continue
 		}
-		c := copyFacts{ref: ref, changed: s.changed.Has(ref), state: s.Copies.State(cluster.Name, ref, nil)}
 		if live := c.state.Copy; live != nil && reportsHealth(ref.GroupKind, config) {
 			c.reading = s.memory.readings.of(live, config)
 			c.findings, c.findingsComplete = s.Fleet.Findings(cluster.Name, ref, live.UID)

@@ -42,7 +42,7 @@ func (c *Controller) wake(delay time.Duration, priority queue.Priority, units ..
 func (c *Controller) hubChanged(change catalog.Change) {
 	switch change.Topic {
 	case catalog.Federated:
-		c.wake(0, change.Priority, append(unitsOf(change.Before, change.After), c.unitsListing(change.Ref)...)...)
+		c.wake(0, change.Priority, append(unitsOf(change.Before, change.After), c.Catalog.UnitsNaming(change.Ref)...)...)
 	case catalog.Rollout, catalog.Revision:
 		c.wake(0, change.Priority, change.Ref)
 	case catalog.Setting:
@@ -56,7 +56,7 @@ func (c *Controller) hubChanged(change catalog.Change) {
 		c.wake(0, change.Priority, c.rolloutsIn(change.Ref.Namespace)...)
 	case catalog.Source:
 		// A revision keeps an object without a federated object for as long as its source seems to live.
-		if units := c.unitsListing(change.Ref); len(units) > 0 && c.Catalog.Federated(change.Ref) == nil {
+		if units := c.Catalog.UnitsNaming(change.Ref); len(units) > 0 && c.Catalog.Federated(change.Ref) == nil {
 			c.wake(batch, change.Priority, units...)
 		}
 		// A Job may end on the hub after its copies have last changed.
@@ -75,7 +75,7 @@ func (c *Controller) copyChanged(ref resource.Ref, priority queue.Priority) {
 	if c.restless.Load() == 0 {
 		return
 	}
-	units := append(unitsOf(c.Catalog.Federated(ref)), c.unitsListing(ref)...)
+	units := append(unitsOf(c.Catalog.Federated(ref)), c.Catalog.UnitsNaming(ref)...)
 	if ref.GroupKind == resource.JobKind {
 		units = append(units, owed.UnitsOf(c.Catalog, ref)...)
 	}
@@ -105,15 +105,6 @@ func unitsOf(objects ...corev1alpha1.GenericFederatedObject) []resource.Ref {
 		if unit, staged := resource.UnitOf(federated); staged {
 			units.Insert(unit)
 		}
-	}
-	return units.UnsortedList()
-}
-
-// unitsListing returns the units that have a revision with an object.
-func (c *Controller) unitsListing(ref resource.Ref) []resource.Ref {
-	units := sets.New[resource.Ref]()
-	for _, stored := range c.Catalog.RevisionsListing(ref) {
-		units.Insert(resource.UnitRef(stored.Namespace, stored.Spec.Policy))
 	}
 	return units.UnsortedList()
 }
