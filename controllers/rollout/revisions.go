@@ -122,7 +122,7 @@ func (p *revisePass) store(ctx context.Context) error {
 	if err := p.createTemplates(ctx, p.unit.MissingTemplates(p.unit.Stored...)); err != nil {
 		return err
 	}
-	// An edit may be what makes room again, so a revision that cannot be amended does not hold up the next.
+	// An edit may be what makes room again, so one that cannot be amended holds up the next only for the longest burst.
 	var unamended error
 	if amended := p.unit.Amended(); len(amended) > 0 {
 		unamended = p.storeRevisions(ctx, p.unit, amended...)
@@ -144,10 +144,10 @@ func (p *revisePass) store(ctx context.Context) error {
 	}
 
 	defer p.survey()
-	if pending.Step == revision.StepEnd {
-		err = p.annotate(ctx, p.unit.Stored[len(p.unit.Stored)-1], revision.EndedAnnotation, true)
-	} else {
+	if pending.Step != revision.StepEnd {
 		err = p.storeRevisions(ctx, p.unit, p.unit.Draft(pending.Step))
+	} else if !p.hasEnded() {
+		err = p.annotate(ctx, p.unit.Stored[len(p.unit.Stored)-1], revision.EndedAnnotation, true)
 	}
 	if err == nil {
 		p.memory.burst = burst{}

@@ -110,7 +110,9 @@ func (r *reviser) tidy(ctx context.Context, ref resource.Ref, got revised) error
 		return nil
 	}
 	status := &rollout.Status
-	if got.empty && !slices.ContainsFunc(status.Members, func(m fleetv1alpha1.RolloutMember) bool { return m.Revision != 0 || len(m.Leaving) > 0 }) {
+	// A Job's entry stays until the Job is no longer owed, and is all that says so.
+	holdsSome := func(m fleetv1alpha1.RolloutMember) bool { return m.Revision != 0 || len(m.Leaving) > 0 }
+	if got.empty && len(status.Jobs) == 0 && !slices.ContainsFunc(status.Members, holdsSome) {
 		return r.remove(ctx, ref, rollout)
 	}
 	stored, templates, memory := r.catalog.Revisions(ref), r.catalog.RevisionTemplates(ref), r.memoryOf(ref)

@@ -210,3 +210,42 @@ func TestARefusedTemplateIsAProblemThatShowsNoSecret(t *testing.T) {
 		assert.Equal(w.t, []string{"1: settings web"}, w.listed())
 	})
 }
+
+// owedMigration is a Job that has left the hub, and that oslo has yet to run.
+const owedMigration = `{apiVersion: fleet.flotilla.sh/v1alpha1, kind: OwedJob, metadata: {name: migrate}, spec: {
+	job: {group: batch, kind: Job, namespace: shop, name: migrate, uid: first}, finished: true, members: [{cluster: oslo}],
+	rollout: {policy: {kind: PropagationPolicy, namespace: shop, name: main}}}}`
+
+func TestAnUninstallDropsTheJobsThatAreStillOwed(t *testing.T) {
+	tests := map[string][]string{
+		"nothing is left": nil,
+		"a claim is left": {`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, ` + boundToMain + `}}`},
+	}
+	for name, documents := range tests {
+		t.Run(name, func(t *testing.T) {
+			withWeb(t, func(w *workshop) {
+				w.Create(owedMigration)
+				w.settle()
+				require.Equal(w.t, int64(2), w.status().Revision)
+				inmemory.Delete[appsv1.Deployment](w.Cluster, "web")
+				w.run(10 * time.Second)
+				assert.Equal(w.t, []fleetv1alpha1.RolloutJob{{Name: "migrate", UID: "first", Cancelled: true}}, w.status().Jobs)
+
+				inmemory.Delete[fleetv1alpha1.OwedJob](w.Cluster, "migrate")
+				w.settle()
+				assert.Len(w.t, w.listed(), len(documents))
+				assert.Equal(w.t, len(documents) > 0, w.Catalog.Rollout(mainUnit) != nil)
+			}, documents...)
+		})
+	}
+}
+
+func TestAUnitOfOneJobLastsUntilEveryMemberHasRunIt(t *testing.T) {
+	inWorkshop(t, func(w *workshop) {
+		w.run(10 * time.Second)
+		assert.Equal(w.t, []fleetv1alpha1.RolloutJob{{Name: "migrate", UID: "first", Revision: 1}}, w.status().Jobs)
+		inmemory.Delete[fleetv1alpha1.OwedJob](w.Cluster, "migrate")
+		w.settle()
+		w.assertNothingStored()
+	}, inmemory.Policy(withRollout), owedMigration)
+}

@@ -148,3 +148,33 @@ func TestABoundedHistoryKeepsTheRevisionThatMembersHold(t *testing.T) {
 	deleteObject[corev1.ConfigMap](a.in(2), "settings")
 	awaitObject(a.in(2), "settings", holdsValue("1"))
 }
+
+func TestAUnitOutlivesItsRolloutAndItsWorkloadButNotItsNamespace(t *testing.T) {
+	a := sharedApp(t)
+	const hook = `{apiVersion: v1, kind: ConfigMap, metadata: {name: script, labels: {BOUND}, annotations: {helm.sh/hook: pre-install}}, data: {value: run}}`
+	a.apply(stagedPolicy(canaryThenRest("", "approval: true")), hook, webAt("1"))
+	a.approveStage(1, "rest")
+	a.awaitPhase(1, fleetv1alpha1.RolloutComplete)
+	awaitObject(a.spot, "main-1", func(c *assert.CollectT, r *fleetv1alpha1.FleetRevision) {
+		assert.Contains(c, r.Annotations, revision.CommonAnnotation)
+	})
+	pods := a.in(2).podUIDs("web")
+
+	// The approval goes with the FleetRollout, and is not needed again.
+	deleted := a.awaitRollout()
+	deleteObject[fleetv1alpha1.FleetRollout](a.spot, "main")
+	a.awaitPhase(1, fleetv1alpha1.RolloutComplete, func(c *assert.CollectT, r *fleetv1alpha1.FleetRollout) { assert.NotEqual(c, deleted.UID, r.UID) })
+	assert.Equal(t, pods, a.in(2).podUIDs("web"))
+
+	// The hook that an uninstall leaves is still repaired.
+	deleteObject[appsv1.Deployment](a.spot, "web")
+	a.awaitPhase(2, fleetv1alpha1.RolloutComplete)
+	awaitAbsent[appsv1.Deployment](a.in(2), "web")
+	a.awaitStored(1, 1)
+	deleteObject[corev1.ConfigMap](a.in(2), "script")
+	awaitObject(a.in(2), "script", holdsValue("run"))
+
+	deleteObject[corev1.Namespace](a.clusterWide(), a.namespace)
+	awaitAbsent[corev1.Namespace](a.clusterWide(), a.namespace)
+	awaitAbsent[corev1.ConfigMap](a.in(2), "script")
+}

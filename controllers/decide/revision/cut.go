@@ -118,7 +118,7 @@ func (u *Unit) isEmpty() bool {
 	if len(u.present) > 0 || u.unlistable {
 		return false
 	}
-	return u.hadApplication() || !JobsOwed(u.hub, u.ref)
+	return u.HasEnded() || u.hadApplication() || !JobsOwed(u.hub, u.ref)
 }
 
 // isUninstalled reports whether the next revision would be the first without the unit's application.

@@ -75,6 +75,9 @@ func (u *Unit) followsUnchanged(follower listing, listings map[resource.Ref]list
 // Only the newest revision that lists an object says where it was placed.
 func (l *listing) refresh(now fleetv1alpha1.RevisionObject, newest bool) bool {
 	was, entry := l.entry, &l.entry
+	if !newest && entry.Digest != now.Digest {
+		return false
+	}
 	if entry.Digest == now.Digest {
 		entry.UID, entry.Needs = now.UID, withNeeds(entry.Needs, now.Needs)
 		// An object that a workload has used stays part of the content until a revision says otherwise.

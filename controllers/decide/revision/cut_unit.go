@@ -53,6 +53,12 @@ func Survey(hub CutHub, ref resource.Ref, memory *Memory) *Unit {
 	if rollout := hub.Rollout(ref); rollout != nil {
 		u.status, u.policy = rollout.Status, rollout.Spec.Policy
 	}
+	// A Job that has left the hub may be all that names the policy.
+	for _, owed := range hub.OwedIn(ref.Namespace) {
+		if of, _ := resource.UnitOfOwed(owed); of == ref {
+			u.policy = owed.Spec.Rollout.Policy
+		}
+	}
 	if newest := u.newest(); newest != nil {
 		u.salt, u.policy = newest.Spec.Salt, newest.Spec.Policy
 		if !u.HasEnded() && newest.Spec.Revision >= u.status.Revision {
