@@ -120,6 +120,9 @@ func followRollout(ctx context.Context, cmd *cobra.Command, hub connection, firs
 		switch {
 		case earlier == nil && rollout.Ended(stored):
 			return format.print(out, status, status.Text())
+		case earlier == nil && status.Collecting:
+			// The stages are still those of the revision before.
+			return format.print(out, status, status.Headline()+"\n")
 		case earlier == nil:
 			return format.print(out, status, status.Text()+"\n")
 		case reflect.DeepEqual(status, *earlier) && !rollout.Ended(stored):

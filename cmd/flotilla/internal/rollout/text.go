@@ -47,11 +47,17 @@ func (s Status) Headline() string {
 func (s Status) Text() string {
 	text := s.Headline() + "\n"
 	if s.Revision > 0 {
-		good := "none is good yet"
-		if s.GoodRevision > 0 {
-			good = fmt.Sprintf("the last good one is %d", s.GoodRevision)
+		good := fmt.Sprintf("the last good one is %d", s.GoodRevision)
+		switch s.GoodRevision {
+		case 0:
+			good = "none is good yet"
+		case s.Revision:
+			good = "it is good"
 		}
 		text += view.Plain(fmt.Sprintf("The latest revision of %s is %d, and %s.", s.Policy.Argument(), s.Revision, good)) + "\n"
+	}
+	if s.Collecting && s.Revision > 0 {
+		text += "What follows is about that revision, not about the new edits.\n"
 	}
 	if s.Changes != "" {
 		text += view.Plain(fmt.Sprintf("Changes in %d: %s", s.Revision, s.Changes)) + "\n"
