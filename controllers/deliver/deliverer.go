@@ -192,10 +192,10 @@ func (d *Deliverer) State(memberName string, ref resource.Ref, federated corev1a
 		return seen
 	}
 	seen.Reachable, federated = true, cmp.Or(federated, seen.View.Federated)
-	if seen.View.Held {
+	seen.Result, seen.Tried = s.resultFor(ref, seen.View, federated)
+	// What a rollback has yet to remove says what it waits for.
+	if removing := seen.View.TakenBack && seen.Tried && !seen.Gone; seen.View.Held && !removing {
 		seen.Result, seen.Tried = awaitingRevision(seen.View), true
-	} else {
-		seen.Result, seen.Tried = s.resultFor(ref, seen.View, federated)
 	}
 	if seen.View.Remade {
 		federated = seen.View.Federated

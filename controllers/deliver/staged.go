@@ -83,8 +83,9 @@ func (s *session) followViews(unit resource.Ref, priority queue.Priority) {
 		}
 	}
 	for ref := range refs {
-		stored, _ := s.views.Load(ref)
-		if seen, _ := stored.(seenView); seen.key != s.view(ref).Key() {
+		stored, known := s.views.Load(ref)
+		seen, _ := stored.(seenView)
+		if view := s.view(ref); seen.key != view.Key() || (known && !view.Staged()) {
 			s.queue.Add(priority, ref)
 		}
 	}

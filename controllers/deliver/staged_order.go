@@ -53,7 +53,7 @@ func (s *session) awaitFollowers(t task, hash string, wanted, live *unstructured
 
 // isWritten reports whether a copy has been sent, or an object of the member's own has its name for good.
 func isWritten(result Result) bool {
-	return result.Hash != "" || result.Status.Occupied()
+	return result.Hash != "" || result.Status == corev1alpha1.ClusterPropagationOK || result.Status.Occupied()
 }
 
 // runsTheSame reports whether a write changes no more of a workload than its own metadata and its replicas.

@@ -225,3 +225,14 @@ func TestWhatAnOlderObjectShadowsIsReported(t *testing.T) {
 		})
 	}
 }
+
+func TestAMemberWithAnOlderServiceServesUnderItsOwnNameForThePort(t *testing.T) {
+	in := healthy()
+	in.ingress(t, "site", toWeb)
+	in.editWeb(func(s *service) {
+		s.older = map[string]*corev1.Service{"oslo": {Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "former", Port: 80, Protocol: corev1.ProtocolTCP}}}}}
+	})
+	in.oslo().Slices[0].Ports[0].Name = new("former")
+	p := makePlan(in)
+	assert.Equal(t, []string{"lima 10.1.0.1:8080", "oslo 10.2.0.1:9090"}, p.targets(p.table.Sites[0].Default))
+}

@@ -78,7 +78,7 @@ func (v *viewer) ofPlaced(ref resource.Ref, present corev1alpha1.GenericFederate
 	spec, entry, view := present.GetSpec(), s.entry(ref), s.view()
 	frozen := resource.Frozen(spec).Has(v.member.Name)
 	switch {
-	case spec.Rollout.Joining, frozen && entry.found(), !frozen && HookDue(v.hub, v.member.Name, present):
+	case spec.Rollout.Joining, frozen && entry.found(), !frozen && v.hookIsDue(ref, present):
 		view.Federated = present
 		return view
 	case entry.found():
@@ -96,6 +96,19 @@ func (v *viewer) ofPlaced(ref resource.Ref, present corev1alpha1.GenericFederate
 	}
 	view.Held, view.awaitsStage = true, s.own != nil
 	return view
+}
+
+// hookIsDue reports whether the member gets the present version of a hook at once.
+// No member can owe a bare Pod, and its tool waits for every one, so that and what it needs go to all.
+func (v *viewer) hookIsDue(ref resource.Ref, present corev1alpha1.GenericFederatedObject) bool {
+	isHookPod := func(federated corev1alpha1.GenericFederatedObject) bool {
+		mark := federated.GetSpec().Rollout
+		return mark != nil && mark.Hook && resource.SourceRef(federated).GroupKind == resource.PodKind && v.places(federated)
+	}
+	if !present.GetSpec().Rollout.Hook {
+		return false
+	}
+	return isHookPod(present) || HookDue(v.hub, v.member.Name, present) || slices.ContainsFunc(v.hub.Needing(ref), isHookPod)
 }
 
 // ofUnplaced is the view of a living object that is not placed in the member, although an older revision may need it there.
@@ -140,7 +153,7 @@ func (v *viewer) ofAbsent(ref resource.Ref, stored corev1alpha1.GenericFederated
 	for _, unit := range units {
 		s := v.standing(unit)
 		entry, last, ordered := s.entry(ref), entryIn(ref, s.revisions...), v.ordered(ref)
-		if !last.found() || (!ordered && v.awaitsDecision(ref, last)) {
+		if !last.found() || (!ordered && v.awaitsDecision(ref, last)) || v.getsNoTurn(ref, last, s) {
 			continue
 		}
 		if entry.found() && !entry.Hook && v.staysAfterDeletion(ref, entry, last, ordered, s) {
@@ -186,6 +199,18 @@ func (v *viewer) awaitsDecision(ref resource.Ref, last listed) bool {
 	}
 	source := v.hub.Source(ref)
 	return source != nil && source.GetUID() == last.UID && source.GetDeletionTimestamp() == nil
+}
+
+// getsNoTurn reports whether a deleted object has lost its type config, so that no later revision drops it. It then goes with its CRD.
+func (v *viewer) getsNoTurn(ref resource.Ref, last listed, s standing) bool {
+	if v.hub.Type(ref.GroupKind) != nil || last.revision != s.revisions[len(s.revisions)-1] {
+		return false
+	}
+	return !slices.ContainsFunc(v.hub.Removals(ref), func(removal *fleetv1alpha1.Removal) bool {
+		crd := resource.Ref{GroupKind: resource.CRDKind, Name: removal.Spec.Object.Resource + "." + ref.Group}
+		definition := v.view(crd)
+		return definition.Staged() && v.places(definition.Federated) && !v.hub.HasSource(crd)
+	})
 }
 
 // isBound reports whether an object goes anywhere by itself, and not only with others.

@@ -47,6 +47,10 @@ const (
 
 func TestWhatEachMemberHolds(t *testing.T) {
 	worker := viewDeployment("worker", "1", 3)
+	limaFirst := []corev1alpha1.RolloutStage{{Name: "canary", ClusterSelector: map[string]string{"ring": "canary"}}}
+	hook := func(document string) string {
+		return strings.Replace(document, "metadata: {", "metadata: {annotations: {helm.sh/hook: pre-upgrade}, ", 1)
+	}
 	rename := func(w *viewWorld) { w.apply(viewConfig("conf2", "b"), viewDeployment("web", "2", 2, "conf2")) }
 	tests := map[string]struct {
 		// with is what revision 1 has beside web and conf.
@@ -227,6 +231,26 @@ func TestWhatEachMemberHolds(t *testing.T) {
 			},
 			lima: "conf=a scaler=1 web=1x2", oslo: "conf=a web=1x5",
 		},
+		"a hook goes at once to its first stage, and its deletion waits for no turn": {
+			story: func(w *viewWorld) {
+				w.policy("main", "lima", "oslo").Rollout.Stages = limaFirst
+				w.cluster("lima").Labels = limaFirst[0].ClusterSelector
+				w.apply(hook(labelled(viewConfig("schema", "1"), "MAIN")))
+				assert.Equal(w.t, []string{"conf=a schema=1 web=1x2", unchanged}, []string{w.holds("lima"), w.holds("oslo")})
+				w.cut("lima", "oslo")
+				w.remove("configmap/schema")
+			},
+			lima: unchanged, oslo: unchanged,
+		},
+		"a hook that is a bare Pod goes everywhere with what it needs, since no member can owe it": {
+			story: func(w *viewWorld) {
+				w.policy("main", "lima", "oslo").Rollout.Stages = limaFirst
+				w.cluster("lima").Labels = limaFirst[0].ClusterSelector
+				w.apply(hook(viewConfig("schema", "1")),
+					hook(`{apiVersion: v1, kind: Pod, metadata: {name: run, labels: {MAIN, version: "1"}}, spec: {containers: [{name: app, envFrom: [{configMapRef: {name: schema}}]}]}}`))
+			},
+			lima: "conf=a run=1 schema=1 web=1x2", oslo: "conf=a run=1 schema=1 web=1x2",
+		},
 		"an unjoin takes what only a revision accounts for": {
 			with: []string{worker},
 			story: func(w *viewWorld) {
@@ -237,6 +261,15 @@ func TestWhatEachMemberHolds(t *testing.T) {
 				w.deliver()
 			},
 			oslo: unchanged + " worker=1x3",
+		},
+		"a deleted object whose kind is switched off does not wait for a turn that never comes": {
+			with: []string{worker},
+			story: func(w *viewWorld) {
+				w.remove("configmap/conf")
+				delete(w.Types, resource.ConfigMapKind)
+				w.deliver()
+			},
+			lima: "web=1x2 worker=1x3", oslo: "web=1x2 worker=1x3",
 		},
 		"a member that loses its entry loses no copy": {
 			story: func(w *viewWorld) {
