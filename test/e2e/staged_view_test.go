@@ -220,8 +220,11 @@ func TestDrainsAndFailoverDoNotWaitForAStage(t *testing.T) {
 	a := newApp(t, stagedFleet(t, options))
 	weights := "{cluster: member-1, preferences: {weight: 100}}, {cluster: member-2, preferences: {weight: 100}}, {cluster: member-3, preferences: {weight: 1}}"
 	two := func(document string) string { return strings.Replace(document, "replicas: 1", "replicas: 2", 1) }
-	first := a.install(explainPolicy("schedulingMode: Divide, failover: {}, placement: ["+weights+"], rollout: {"+canaryThenRest("", "approval: true")+"}"),
-		followingConfig("old", "a"), two(webReading("1", "old")))
+	// Failover comes last, or a slow restart would set it off.
+	policy := func(more string) string {
+		return explainPolicy(more + "schedulingMode: Divide, placement: [" + weights + "], rollout: {" + canaryThenRest("", "approval: true") + "}")
+	}
+	first := a.install(policy(""), followingConfig("old", "a"), two(webReading("1", "old")))
 	a.apply(followingConfig("new", "b"), two(webReading("2", "new")), appDeployment("added", 2, ""))
 	deleteObject[corev1.ConfigMap](a.spot, "old")
 	second := a.awaitLatest(first, fleetv1alpha1.RolloutWaitingForApproval)
@@ -241,6 +244,7 @@ func TestDrainsAndFailoverDoNotWaitForAStage(t *testing.T) {
 	awaitObject(a.in(2), "web", runsVersion("1"), wantsReplicas(2), isRolledOut)
 
 	failoverStop(t, a.fleet, "member-2", true)
+	a.apply(policy("failover: {}, "))
 	awaitObject(a.in(3), "web", runsVersion("1"), wantsReplicas(2), isRolledOut)
 	a.in(3).awaitCopies("old", "web")
 	assert.NotEqual(t, fleetv1alpha1.RolloutFailed, a.awaitRollout().Status.Phase)
