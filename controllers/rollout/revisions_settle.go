@@ -28,7 +28,7 @@ type burst struct {
 // see notes what is pending now, and returns how much longer it must stay so.
 func (b *burst) see(pending revision.Pending, now time.Time) (wait time.Duration, overdue bool) {
 	// Hooks may wait for their release for a long time, which must not count against its edits.
-	if b.first.IsZero() || b.pending.Step == revision.StepFoldHooks && pending != b.pending {
+	if wasOnlyHooks := b.pending.Step == revision.StepFoldHooks; b.first.IsZero() || (wasOnlyHooks && pending != b.pending) {
 		b.first = now
 	}
 	if pending != b.pending {

@@ -23,7 +23,8 @@ var errUnseen = errors.New("the catalog has yet to see a write")
 
 // isLag reports whether a write failed only because the catalog is behind.
 func isLag(err error) bool {
-	return errors.Is(err, errUnseen) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || resource.IgnoreDeleted(err) == nil && err != nil
+	deleted := err != nil && resource.IgnoreDeleted(err) == nil
+	return deleted || errors.Is(err, errUnseen) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
 }
 
 // seen passes on the outcome of a write, once the catalog shows it or has taken too long. The write's own event queues the unit again.
