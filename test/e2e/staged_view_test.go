@@ -213,6 +213,27 @@ func TestANameThatIsUsedAgainIsReplacedOnlyInTurn(t *testing.T) {
 	assert.Equal(t, pods, a.in(2).podUIDs("web"))
 }
 
+func TestPodsRestartOnlyOnceTheirConfigurationHasBeenWritten(t *testing.T) {
+	a := sharedApp(t)
+	a.apply(explainPolicy("schedulingMode: Duplicate, placement: [{cluster: member-1}], rollout: {}"), followingConfig("settings", "a"), webReading("1", "settings"))
+	a.awaitLatest(0, fleetv1alpha1.RolloutComplete)
+	member := a.in(1)
+	pods := member.podUIDs("web")
+
+	editObject(member, "settings", func(m *corev1.ConfigMap) { m.Immutable = new(true) })
+	a.apply(followingConfig("settings", "b"))
+	awaitObject(a.spot, "settings-configmaps", hasEntries("member-1=UpdateFailed"))
+	awaitObject(a.spot, "web-deployments.apps", func(c *assert.CollectT, federated *corev1alpha1.FederatedObject) {
+		require.Len(c, federated.Status.Clusters, 1)
+		assert.Contains(c, federated.Status.Clusters[0].Message, "It waits for configmap/settings")
+	})
+	assert.Equal(t, pods, member.podUIDs("web"))
+
+	deleteObject[corev1.ConfigMap](member, "settings")
+	awaitObject(member, "settings", holdsValue("b"))
+	fleet.Eventually(t, func(c *assert.CollectT) { assert.NotContains(c, member.podUIDs("web"), pods[0]) })
+}
+
 func TestDrainsAndFailoverDoNotWaitForAStage(t *testing.T) {
 	t.Parallel()
 	options := failoverOptions()
@@ -227,7 +248,7 @@ func TestDrainsAndFailoverDoNotWaitForAStage(t *testing.T) {
 	first := a.install(policy(""), followingConfig("old", "a"), two(webReading("1", "old")))
 	a.apply(followingConfig("new", "b"), two(webReading("2", "new")), appDeployment("added", 2, ""))
 	deleteObject[corev1.ConfigMap](a.spot, "old")
-	second := a.awaitLatest(first, fleetv1alpha1.RolloutWaitingForApproval)
+	a.awaitLatest(first, fleetv1alpha1.RolloutWaitingForApproval)
 	a.in(1).awaitCopies("added", "new", "web")
 
 	t.Log("A restart writes to no member that holds an older revision.")
@@ -248,6 +269,12 @@ func TestDrainsAndFailoverDoNotWaitForAStage(t *testing.T) {
 	awaitObject(a.in(3), "web", runsVersion("1"), wantsReplicas(2), isRolledOut)
 	a.in(3).awaitCopies("old", "web")
 	assert.NotEqual(t, fleetv1alpha1.RolloutFailed, a.awaitRollout().Status.Phase)
-	a.approveStage(second, "rest")
-	a.in(3).awaitCopies("added", "new", "web")
+
+	t.Log("An unjoin takes along what only the member's revision accounts for.")
+	leaving := a.in(3)
+	editObject(a.clusterWide(), "member-3", func(m *corev1alpha1.FederatedCluster) {
+		metav1.SetMetaDataAnnotation(&m.ObjectMeta, corev1alpha1.CascadingDeleteAnnotation, "")
+	})
+	deleteObject[corev1alpha1.FederatedCluster](a.clusterWide(), "member-3")
+	leaving.awaitCopies()
 }

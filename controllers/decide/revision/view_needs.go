@@ -25,8 +25,8 @@ func (v *viewer) accompanies(ref resource.Ref, present corev1alpha1.GenericFeder
 			continue
 		}
 		// A frozen copy has its revision's version, whatever its federated object lists.
-		frozen := resource.Frozen(leader.Federated.GetSpec()).Has(v.member.Name)
-		if (frozen && v.involves(present) || v.needs(leader.Federated, ref)) && v.mayFollow(ref, present, entry, leader) {
+		frozen := resource.Frozen(leader.Federated.GetSpec()).Has(v.member.Name) && v.involves(present)
+		if (frozen || v.needs(leader.Federated, ref)) && v.mayFollow(ref, present, entry, leader) {
 			return true
 		}
 	}
@@ -91,7 +91,8 @@ func (v *viewer) staysAttached(ref resource.Ref, present corev1alpha1.GenericFed
 	config := v.config(ref)
 	scales := resource.IsAutoscaler(config)
 	// An autoscaler goes wherever its target does. The others may have had reasons of their own to stay away.
-	if !scales && (!slices.Contains(attachedKinds, ref.GroupKind) || !(v.involves(present) || v.wasPlaced(entry))) {
+	wasAttached := slices.Contains(attachedKinds, ref.GroupKind) && (v.involves(present) || v.wasPlaced(entry))
+	if !scales && !wasAttached {
 		return false
 	}
 	var stillNamed []resource.Ref
