@@ -11,12 +11,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/message"
 	"github.com/flotilla-sh/flotilla/controllers/problem"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
+	"github.com/flotilla-sh/flotilla/controllers/status/rollup"
 )
 
 // ReasonSourcesUnreadable is why Propagated is false while the hub cannot watch the sources of a kind.
@@ -35,6 +37,9 @@ type aggregator struct {
 	// unreadable is why the hub cannot watch the sources of the kind, and failure why it cannot act on this one's changes.
 	unreadable error
 	failure    problem.Problem
+	// rollout is that of the object's unit, if it has one, and hold is what that keeps its source's status at.
+	rollout *fleetv1alpha1.FleetRollout
+	hold    *rollup.Hold
 	// completeOnHub says that the source is a Job which the hub shows as complete.
 	completeOnHub bool
 }
@@ -53,6 +58,14 @@ type memberState struct {
 func (m memberState) awaited() bool {
 	unseen := m.Status == corev1alpha1.ClusterPropagationOK && m.Hash != "" && !m.Current()
 	return m.cluster.IsReady() && m.cluster.DeletionTimestamp == nil && (!m.Tried || unseen)
+}
+
+// awaitsTurn reports whether only its place in a rollout keeps a member from what the hub asks for.
+func (m memberState) awaitsTurn() bool {
+	if m.Status == corev1alpha1.WaitingForTurn {
+		return m.View.Held || m.View.Kept
+	}
+	return m.Status == corev1alpha1.ClusterPropagationOK && (lags(m.View) || m.View.Kept)
 }
 
 func (a aggregator) involves(cluster *corev1alpha1.FederatedCluster) bool {
@@ -82,7 +95,7 @@ func (a aggregator) incomplete() bool {
 	return reason == "" && slices.ContainsFunc(a.members, func(m memberState) bool {
 		// A skipped member delays no change. After a restart it is awaited like any other, which saves a write.
 		_, current := a.storedEntry(m)
-		return m.awaited() && (!m.skipped || current && health.StandingDelivery(a.federated, m.cluster).Status == corev1alpha1.ClusterPropagationOK)
+		return m.awaited() && (!m.skipped || current && health.InOrder(health.StandingDelivery(a.federated, m.cluster)))
 	})
 }
 
@@ -109,6 +122,9 @@ func (a aggregator) entry(m memberState) corev1alpha1.PropagationStatus {
 		entry.Status, entry.Message = corev1alpha1.ClusterNotReady, "The member is not ready. Its copy is removed when it returns."
 	case m.Tried:
 		entry.Status, entry.Message, entry.LastObservedGeneration = m.Status, m.Message, m.CopyGeneration
+		if m.awaitsTurn() {
+			return a.awaitingTurn(m, entry)
+		}
 	case current:
 		return stored
 	case a.places(m):

@@ -36,15 +36,21 @@ func (a aggregator) behind(m memberState, entry corev1alpha1.PropagationStatus) 
 
 func (a aggregator) versionIn(m memberState, entry corev1alpha1.PropagationStatus) (version string, outdated bool) {
 	delivery := decide.Delivery{Federated: a.federated, Type: a.config, Member: m.cluster.Name}
+	if m.View.Staged() && m.View.Federated != nil {
+		delivery.Federated = m.View.Federated
+	}
+	// A change of a workload's configuration shows on that, so the workload's version is the same with or without it.
+	configured := delivery
+	configured.Configuration = m.View.Configuration
 	stored, sent := health.StandingDelivery(a.federated, m.cluster), a.lastSent(m)
 	hadNone := stored.Behind != nil && stored.Behind.Version == health.NeverDelivered
 	switch {
-	case a.places(m) && sent == delivery.Hash():
+	case a.places(m) && (sent == delivery.Hash() || sent == configured.Hash()):
 		// A version that cannot be made is reported elsewhere, and goes without a name here.
 		if wanted, err := delivery.Copy(nil); err == nil {
 			version = versionOf(wanted)
 		}
-		return version, false
+		return version, lags(m.View)
 	case a.places(m) && sent == "" && needsNoCopy(entry, stored):
 		return "", false
 	case m.Copy != nil && m.cluster.IsReady():

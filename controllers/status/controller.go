@@ -100,6 +100,7 @@ func (c *Controller) Start(ctx context.Context) error {
 }
 
 func (c *Controller) hubChanged(change catalog.Change) {
+	c.stagedChanged(change)
 	if change.Topic == catalog.Owed && c.Catalog.Federated(change.Ref) != nil {
 		c.queue.AddAfter(batch, change.Priority, change.Ref) // A user may have skipped the run that the Job waits for.
 	}
@@ -161,12 +162,13 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 		return 0, c.report(ctx, ref, source, c.clearSource(ctx, source, config))
 	}
 
-	// 1. Let delivery go first.
+	// 1. Let delivery go first, unless an edit may have made a staged source's status untrue.
+	unit, staged := resource.UnitOf(federated)
 	limit, stillArriving := deferTimeout, false
 	if priority == queue.Burst {
 		limit, stillArriving = burstDeferTimeout, time.Since(time.Unix(0, c.lastDecision.Load())) < batch
 	}
-	if stillArriving || c.Copies.Backlog() > busyBacklog {
+	if prompt := staged && priority == holdPriority; !prompt && (stillArriving || c.Copies.Backlog() > busyBacklog) {
 		if wait := c.deferFor(ref, limit); wait > 0 {
 			return wait, nil
 		}
@@ -187,17 +189,21 @@ func (c *Controller) handle(ctx context.Context, ref resource.Ref, priority queu
 		}
 	}
 	c.skipLaterStages(a, ref)
-	if !a.incomplete() {
+	source := c.Catalog.Source(ref)
+	if source != nil && source.GetUID() != resource.SourceUID(federated) {
+		source = nil
+	}
+	if staged {
+		a.rollout = c.Catalog.Rollout(unit)
+		a.hold = c.hold(a, source)
+	}
+	if !a.incomplete() || a.holdsAnew(source) {
 		c.deferredSince.Delete(ref)
 	} else if wait := c.deferFor(ref, deferTimeout); wait > 0 {
 		return wait, nil
 	}
 
 	// 3. Write what has changed.
-	source := c.Catalog.Source(ref)
-	if source != nil && source.GetUID() != resource.SourceUID(federated) {
-		source = nil
-	}
 	a.completeOnHub = isCompleteJob(source)
 	next := a.status()
 	if reason, text := warning(&next); source != nil && reason != "" {

@@ -23,12 +23,17 @@ import (
 // noted are the annotations in which the hub reports on a source. All but the last are its federated object's.
 var noted = []string{corev1alpha1.SchedulingAnnotation, corev1alpha1.AppliedMigrationConfigurationAnnotation, annotation.Behind}
 
+// describes reports whether the federated object was made from a source's present spec.
+func (a aggregator) describes(source *unstructured.Unstructured) bool {
+	return resource.TemplateHead(a.federated).Generation == source.GetGeneration()
+}
+
 // rollupInput reports false while a member's stored report has yet to be confirmed, as after a restart.
 func (a aggregator) rollupInput(source *unstructured.Unstructured) (rollup.Input, bool) {
-	spec, latest := a.federated.GetSpec(), resource.TemplateHead(a.federated).Generation == source.GetGeneration()
+	spec, latest := a.federated.GetSpec(), a.describes(source)
 	in := rollup.Input{
 		Source: source, Paths: a.config.Spec.PathDefinition, Now: a.now,
-		Decided: latest,
+		Decided: latest, Hold: a.hold,
 	}
 	if reason, _ := a.notDelivered(); reason != "" {
 		return in, false
@@ -44,12 +49,12 @@ func (a aggregator) rollupInput(source *unstructured.Unstructured) (rollup.Input
 		if !a.places(m) || retained.Has(name) {
 			continue
 		}
-		if entry, current := a.storedEntry(m); m.awaited() && current && entry.Status == corev1alpha1.ClusterPropagationOK {
+		if entry, current := a.storedEntry(m); m.awaited() && current && health.InOrder(entry) && !a.holdsAnew(source) {
 			return in, false
 		}
 		report := rollup.Report{Member: name, Used: used.Has(name)}
 		if m.cluster.IsReady() {
-			report.Copy, report.Current = m.Copy.Decode(), latest && m.Current() && !resource.HasOlderVersion(spec, name)
+			report.Copy, report.Current = m.Copy.Decode(), latest && m.Current() && !lags(m.View) && !resource.HasOlderVersion(spec, name)
 		}
 		if report.Copy != nil && (resource.Interrupted(report.Copy) || a.countsLostPods(m, report.Copy)) {
 			report.Copy, report.Current = nil, false
