@@ -140,7 +140,7 @@ func TestAChangeOfConfigurationRestartsPodsInTurnAndToolsWaitForIt(t *testing.T)
 	pods = a.podsOf(3, "web")
 	a.apply(strings.Replace(appConfigMap("settings", "3"), "value:", "misspelt:", 1))
 	a.awaitPhase(3, fleetv1alpha1.RolloutRolledBack, hasMembers("member-1=2/RolledBack member-2=2/Waiting member-3=2/Waiting"))
-	awaitObject(a.spot, "web", progresses("^ProgressDeadlineExceeded: Revision 3 failed in member-1.*couldn't find key value"), func(c *assert.CollectT, d *appsv1.Deployment) {
+	awaitObject(a.spot, "web", progresses("^ProgressDeadlineExceeded: Revision 3 failed in member-1.*has no key"), func(c *assert.CollectT, d *appsv1.Deployment) {
 		assert.Equal(c, d.Generation, d.Status.ObservedGeneration)
 	})
 	awaitObject(a.spot, "other", isRolledOut)
