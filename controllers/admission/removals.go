@@ -73,16 +73,14 @@ func (h *hubState) removalWarnings(ctx context.Context, subject string, users []
 		why = "in time"
 	}
 
-	removed, staged, dataLeft, typos := map[string]int{}, 0, []string(nil), []string(nil)
+	removed, dataLeft, typos := map[string]int{}, []string(nil), []string(nil)
 	for ref, next := range after.decided {
 		stored := h.Federated(ref)
 		if stored == nil || next == nil {
 			continue
 		}
 		for member := range h.deletedAmong(placed(before.Federated(ref)).Difference(placed(next)), stored, next) {
-			if removed[member]++; waitsForTurn(next) {
-				staged++
-			}
+			removed[member]++
 		}
 		if text := decide.DataLeftBehind(stored, next); text != "" {
 			dataLeft = append(dataLeft, text)
@@ -102,9 +100,6 @@ func (h *hubState) removalWarnings(ctx context.Context, subject string, users []
 		warnings = []string{fmt.Sprintf("%s removes %s.", subject, message.CopiesFrom(removed))}
 	case unknown > 0:
 		warnings = []string{fmt.Sprintf("%s may remove copies: %s", subject, unchecked)}
-	}
-	if staged > 0 {
-		warnings[0] += fmt.Sprintf(" The rollout keeps %d of them until the turn of the member comes.", staged)
 	}
 	if len(typos) > 0 {
 		warnings = append(warnings, slices.Min(typos)) // They differ only in which dropped member they name.

@@ -100,9 +100,3 @@ func keptUntilTurn(stored corev1alpha1.GenericFederatedObject) string {
 	}
 	return fmt.Sprintf(" Each keeps it until its turn in FleetRollout %s, unless the rest of the application is deleted too.", unit.Name)
 }
-
-// waitsForTurn reports whether a federated object's withdrawals go through the stages. A change of members never does.
-func waitsForTurn(next corev1alpha1.GenericFederatedObject) bool {
-	spec := next.GetSpec()
-	return spec.Rollout != nil && len(spec.Placements) == 0 && (spec.Binding == nil || spec.Binding.Via == "")
-}

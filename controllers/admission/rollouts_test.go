@@ -100,7 +100,7 @@ func TestWarningsOfRemovalsSayWhatWaitsForTheStages(t *testing.T) {
 	const removes = "This change to PropagationPolicy main removes "
 	h := stagedHub(t, fleetv1alpha1.RolloutComplete)
 	assert.Equal(t, warnings{removes + "2 copies from oslo."}, h.writePolicy(t, "shop", onlyLima+", rollout: {}"))
-	assert.Equal(t, warnings{removes + "2 copies: 1 from lima, 1 from oslo. The rollout keeps 2 of them until the turn of the member comes."},
+	assert.Equal(t, warnings{removes + "2 copies: 1 from lima, 1 from oslo."},
 		h.writePolicy(t, "shop", stagedSpec+", disableFollowerScheduling: true"))
 
 	const claim = `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: files, namespace: shop, labels: {BOUND}}}`

@@ -156,6 +156,8 @@ func TestNoEditOrMistakeEscapesTheStages(t *testing.T) {
 	scaled := a.planText(web(2))
 	assert.Contains(t, scaled, "This skips the stages, as any change of replica counts or placement does.")
 	assert.NotContains(t, scaled, "Rollout main")
+	assert.Contains(t, a.planText(strings.Replace(web(1), "name: settings", "name: certificate", 1)), "takes the change to configmap/settings, deployment/web in this order")
+	assert.NotContains(t, a.planText(strings.Replace(staged, "rollout:", "disableFollowerScheduling: true, rollout:", 1)), "Rollout main")
 	assert.Contains(t, a.planText(explainPolicy("schedulingMode: Duplicate, rollout: null")), "skips the stages, since they leave it while it is WaitingForApproval")
 	deletion, _ := a.flotilla("plan", "--delete", "-f", "-").Input(a.manifest(web(1))).Run(t.Context())
 	assert.Contains(t, deletion.Stdout, "skips the stages, since the whole application is deleted")

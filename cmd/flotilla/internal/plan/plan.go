@@ -74,7 +74,8 @@ func Make(ctx context.Context, hub *snapshot.Contents, now time.Time, lookup Loo
 	if _, err := settle(ctx, hub, now); err != nil {
 		return nil, err
 	}
-	before, typesBefore, staged := maps.Clone(hub.Objects), hub.Types, newStaging(hub)
+	staged := newStaging(hub)
+	before, typesBefore := staged.before.Objects, hub.Types
 	if err := change(); err != nil {
 		return nil, err
 	}
