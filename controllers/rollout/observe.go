@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/stages"
@@ -143,8 +145,22 @@ func (c copyFacts) workload(facts memberFacts) stages.Workload {
 	case len(faults) > 0:
 		w.Reason, w.Message = faults[0].Reason, describeFault(faults[0].CopyProblem)
 	}
+	if w.State != health.Complete {
+		w.Message += c.stuckPod()
+	}
 	return w
 }
+
+// stuckPod gives the way out for a StatefulSet, which under OrderedReady waits for a failing pod even once its template has been corrected.
+func (c copyFacts) stuckPod() string {
+	at := slices.IndexFunc(c.findings.Pods, health.PodFinding.Plain)
+	if at < 0 || c.ref.GroupKind != statefulSetKind {
+		return ""
+	}
+	return fmt.Sprintf(" If pod %s stays after a correction or a rollback, delete it in the member.", c.findings.Pods[at].Pod)
+}
+
+var statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 
 // justMade is how long before a member stops being complete a pod may have been made, and still be the cause of that.
 const justMade = 5 * time.Second

@@ -104,7 +104,9 @@ func TestObserveJudgesOnlyThePodsOfTheRevision(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			facts := memberFacts{entry: fleetv1alpha1.RolloutMember{Since: &metav1.MicroTime{Time: givenAt}}, copies: []copyFacts{deliveredCopy(t, tt.manifest, tt.faults...)}}
-			assert.Equal(t, "known taken "+tt.want, sumUp(observe(facts)))
+			seen := observe(facts)
+			assert.Equal(t, "known taken "+tt.want, sumUp(seen))
+			assert.Equal(t, tt.manifest == statefulSet, strings.Contains(seen.Workloads[0].Message, "delete it in the member"))
 		})
 	}
 }
