@@ -18,12 +18,16 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
+const noReadyNode = "The member has no ready node."
+
 // memberFacts are what the hub knows of a unit in one member.
 type memberFacts struct {
 	entry      fleetv1alpha1.RolloutMember
 	lacksNodes bool
-	copies     []copyFacts
-	jobs       []jobFacts
+	// mustRunPods says that its pass would count as a real success.
+	mustRunPods bool
+	copies      []copyFacts
+	jobs        []jobFacts
 }
 
 // copyFacts are what the hub knows of one object that a member is to hold.
@@ -31,6 +35,7 @@ type copyFacts struct {
 	ref resource.Ref
 	// changed says that the latest revision changes the object, or something that it needs.
 	changed bool
+	hasPods bool
 	state   deliver.CopyState
 	// reading is nil for a kind that is complete by existing, and until the copy has been seen.
 	reading          *reading
@@ -64,7 +69,7 @@ func observe(facts memberFacts) stages.Observation {
 				seen.Missing = cmp.Or(seen.Missing, name+": "+undelivered.Message)
 			}
 		case c.reading == nil:
-		case c.reading.hasPods && !c.findingsComplete:
+		case c.hasPods && !c.findingsComplete:
 			awaited = cmp.Or(awaited, "The hub has not read its pods yet.")
 		default:
 			seen.Workloads = append(seen.Workloads, c.workload(facts))
@@ -75,6 +80,16 @@ func observe(facts memberFacts) stages.Observation {
 			awaited = cmp.Or(awaited, job.Message)
 		}
 		seen.Workloads = append(seen.Workloads, job.workload())
+	}
+
+	// A member can be due replicas that it has not been given, as when they were failed over.
+	givenPods := func(c copyFacts) bool { return c.changed && c.hasPods && (c.reading == nil || c.reading.pods > 0) }
+	switch {
+	case !facts.mustRunPods || slices.ContainsFunc(facts.copies, givenPods):
+	case facts.lacksNodes:
+		seen.Missing = cmp.Or(seen.Missing, noReadyNode)
+	default:
+		seen.Missing = cmp.Or(seen.Missing, "It has not been given its replicas yet.")
 	}
 
 	// What fails may be the reason why the rest is not reported.
@@ -119,7 +134,7 @@ func (c copyFacts) workload(facts memberFacts) stages.Workload {
 	status := c.reading.status
 	w := stages.Workload{Name: describeRef(c.ref), Changed: c.changed, Replicas: c.reading.pods, State: health.Progressing, Reason: status.Reason, Message: status.Message}
 	if facts.lacksNodes && c.reading.pods > 0 {
-		w.Reason, w.Message = health.ReasonNodeNotReady, "The member has no ready node."
+		w.Reason, w.Message = health.ReasonNodeNotReady, noReadyNode
 		return w
 	}
 	var since time.Time

@@ -43,6 +43,7 @@ func deliveredCopy(t *testing.T, manifest string, faults ...health.PodFinding) c
 	config := &corev1alpha1.FederatedTypeConfig{}
 	config.Spec.SourceType = corev1alpha1.APIResource{Group: kind.Group, Version: kind.Version, Kind: kind.Kind}
 	c := copyFacts{ref: resource.RefOf(object), changed: true, findings: health.Findings{Pods: faults}, findingsComplete: true}
+	c.hasPods = runsPods(c.ref.GroupKind, config)
 	c.state.Tried, c.state.Status, c.state.Written = true, corev1alpha1.ClusterPropagationOK, deliver.Written{Hash: "h", CopyGeneration: 2}
 	c.state.Copy = &catalog.Object{ObjectMeta: metav1.ObjectMeta{Generation: 2}}
 	if reportsHealth(c.ref.GroupKind, config) {
@@ -126,12 +127,14 @@ func TestObserveTellsWhatIsMissingFromWhatIsNotKnown(t *testing.T) {
 		edit func(f *memberFacts, config, web *copyFacts)
 		want string
 	}{
-		"after a restart":                 {func(_ *memberFacts, config, web *copyFacts) { config.state.Tried, web.state.Tried = false, false }, "unknown missing"},
-		"the watch has the older copy":    {func(_ *memberFacts, _, web *copyFacts) { web.state.Copy.Generation = 1 }, "unknown taken missing"},
-		"the pods have yet to be listed":  {func(_ *memberFacts, _, web *copyFacts) { web.findingsComplete = false }, "unknown taken missing"},
-		"the first write counts at once":  {func(f *memberFacts, _, web *copyFacts) { f.entry.Taken, web.state.Tried = false, false }, "known taken missing"},
-		"the member has no ready node":    {func(f *memberFacts, _, _ *copyFacts) { f.lacksNodes = true }, "known taken Progressing/NodeNotReady"},
-		"a contested copy gets its edits": {func(_ *memberFacts, _, web *copyFacts) { web.state.Status = corev1alpha1.Contested }, "known taken Complete"},
+		"after a restart":                    {func(_ *memberFacts, config, web *copyFacts) { config.state.Tried, web.state.Tried = false, false }, "unknown missing"},
+		"the watch has the older copy":       {func(_ *memberFacts, _, web *copyFacts) { web.state.Copy.Generation = 1 }, "unknown taken missing"},
+		"the pods have yet to be listed":     {func(_ *memberFacts, _, web *copyFacts) { web.findingsComplete = false }, "unknown taken missing"},
+		"the first write counts at once":     {func(f *memberFacts, _, web *copyFacts) { f.entry.Taken, web.state.Tried = false, false }, "known taken missing"},
+		"the member has no ready node":       {func(f *memberFacts, _, _ *copyFacts) { f.lacksNodes = true }, "known taken Progressing/NodeNotReady"},
+		"a contested copy gets its edits":    {func(_ *memberFacts, _, web *copyFacts) { web.state.Status = corev1alpha1.Contested }, "known taken Complete"},
+		"it runs the pods that are its due":  {func(f *memberFacts, _, _ *copyFacts) { f.mustRunPods = true }, "known taken Complete"},
+		"its replicas have been failed over": {func(f *memberFacts, _, _ *copyFacts) { f.mustRunPods, f.copies = true, f.copies[:1] }, "known taken missing"},
 		"a write is lost": {func(_ *memberFacts, config, web *copyFacts) {
 			config.changed = false
 			result(web, corev1alpha1.UpdateFailed, false)

@@ -15,7 +15,6 @@ type reading struct {
 	status health.Status
 	// version is that of the pods which it makes now.
 	version string
-	hasPods bool
 	// pods is how many it asks for. One stands for a number that it does not tell.
 	pods int64
 }
@@ -35,10 +34,10 @@ func reportsHealth(kind schema.GroupKind, config *corev1alpha1.FederatedTypeConf
 func read(object *unstructured.Unstructured, config *corev1alpha1.FederatedTypeConfig) *reading {
 	kind := config.GVK().GroupKind()
 	checker := health.Checker{Kind: kind, Paths: config.Spec.PathDefinition}
-	r := &reading{status: checker.Check(object.Object), version: checker.Version(object.Object), hasPods: runsPods(kind, config)}
+	r := &reading{status: checker.Check(object.Object), version: checker.Version(object.Object)}
 	uncounted := kind == resource.DaemonSetKind && resource.CountAt(object, "status.observedGeneration") < max(object.GetGeneration(), 1)
 	switch {
-	case !r.hasPods || resource.Suspended(object):
+	case !runsPods(kind, config) || resource.Suspended(object):
 	case r.status.Replicas == nil || uncounted:
 		r.pods = 1
 	default:

@@ -99,20 +99,22 @@ func (s *survey) members() (members []stages.Member) {
 				m.Left = append(m.Left, left)
 			}
 		}
-		var facts memberFacts
 		given := supply{health.Incarnation(cluster), entry.Revision}
 		supplied[given] = s.memory.supplied[given]
 		if entry.Revision > 0 && !m.Idle && !health.IsBehind(cluster) && (s.gated || followed(&s.rollout.Status, entry)) {
-			facts = s.gather(cluster, entry, supplied[given])
+			facts := s.gather(cluster, entry, supplied[given])
 			supplied[given] = supplied[given] || (len(facts.copies) > 0 && facts.supplied())
+			m.RunsChanged = s.runsChanged(cluster, facts)
+			facts.mustRunPods = m.RunsChanged && entry.Revision == s.latest
 			m.Observed = observe(facts)
 			m.Observed.Heard = s.Fleet.Heard(cluster.Name)
 			if !m.Observed.Known {
 				awaitedSince[cluster.Name] = cmp.Or(s.memory.awaitedSince[cluster.Name], s.now)
 				m.Observed.Known = s.due(awaitedSince[cluster.Name].Add(reportTimeout))
 			}
+		} else {
+			m.RunsChanged = !m.Idle && s.runsChanged(cluster, memberFacts{})
 		}
-		m.RunsChanged = s.gated && !m.Idle && s.runsChanged(cluster.Name, facts)
 		members = append(members, m)
 	}
 	s.memory.awaitedSince, s.memory.supplied = awaitedSince, supplied
@@ -159,6 +161,7 @@ func (s *survey) gather(cluster *corev1alpha1.FederatedCluster, entry fleetv1alp
 		if config == nil || view.Unit != s.unit || !(lost || holds(view, cluster.Name)) {
 			continue
 		}
+		c.hasPods = runsPods(ref.GroupKind, config)
 		if live := c.state.Copy; live != nil && reportsHealth(ref.GroupKind, config) {
 			c.reading = s.memory.readings.of(live, config)
 			c.findings, c.findingsComplete = s.Fleet.Findings(cluster.Name, ref, live.UID)
@@ -176,14 +179,18 @@ func (s *survey) gather(cluster *corev1alpha1.FederatedCluster, entry fleetv1alp
 }
 
 // runsChanged reports whether a member is to run pods of a workload that the latest revision changes.
-func (s *survey) runsChanged(member string, facts memberFacts) bool {
+func (s *survey) runsChanged(cluster *corev1alpha1.FederatedCluster, facts memberFacts) bool {
+	if !s.gated {
+		return false
+	}
+	member := cluster.Name
 	for ref := range s.changed {
 		federated, config := s.Catalog.Federated(ref), s.Catalog.Type(ref.GroupKind)
 		if federated == nil || config == nil || !runsPods(ref.GroupKind, config) {
 			continue
 		}
 		spec := federated.GetSpec()
-		if awaitedBy(spec, member) {
+		if !health.MemberAvailable(cluster) && awaitedBy(spec, member) {
 			return true
 		}
 		if !resource.IsPlaced(spec, member) || resource.Frozen(spec).Has(member) {
