@@ -96,6 +96,12 @@ func (s *session) expectsStagedDebt(t task) bool {
 	})
 }
 
+// rolledBackSince reports whether the member has been taken back from the revision that a task is of.
+// That has cancelled the Jobs which held the task up, and must not let it through.
+func (s *session) rolledBackSince(t task) bool {
+	return t.view.Staged() && s.view(t.ref).Revision < t.view.Revision
+}
+
 // keptForDormant returns nil unless a dormant debt needs an object. The order to remove that must outlast the run, which would otherwise leave it behind.
 func (s *session) keptForDormant(ref resource.Ref) *outcome {
 	for _, namespace := range s.namespacesUsing(ref) {

@@ -53,6 +53,9 @@ func (s *session) awaitTurnToWrite(ctx context.Context, t task, hash string, liv
 		return &outcome{after: turnPoll}
 	}
 	owing := s.owing(t.ref.Namespace)
+	if s.rolledBackSince(t) {
+		return &outcome{after: turnPoll}
+	}
 	if len(owing.debts) > 0 {
 		// A Job's turn may have come since this attempt began, and the next one then sends the version that the Job needs.
 		need := s.neededBy(t.ref)

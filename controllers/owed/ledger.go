@@ -14,6 +14,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/decide/turn"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -43,7 +44,7 @@ type ledger struct {
 	runs        map[run]fleetv1alpha1.MemberStatus
 	uninstalled sets.Set[fleetv1alpha1.Release]
 
-	hub rolloutHub
+	hub revision.JobHub
 	// releaseStatus has, by the name of each OwedJob that awaitsRelease, the status of the version that made the hook.
 	releaseStatus map[string]string
 	now           time.Time

@@ -21,12 +21,6 @@ const (
 	unrecordedRelease = time.Minute
 )
 
-// rolloutHub is what the ledger reads of staged rollouts.
-type rolloutHub interface {
-	revision.JobHub
-	Workloads(namespace string) []corev1alpha1.GenericFederatedObject
-}
-
 // isStaged reports whether the Job that has the name now goes through stages. Every member then owes it, and runs it in its turn.
 func (l ledger) isStaged() bool {
 	return l.federated != nil && l.federated.GetSpec().Rollout != nil

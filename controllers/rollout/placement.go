@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
+	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide/schedule"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -55,6 +56,16 @@ func placementOf(objects []corev1alpha1.GenericFederatedObject) placement {
 		}
 	}
 	return p
+}
+
+// owedJobsOf returns the Jobs that members owe in a unit, as they were placed. They may be all that is left of it.
+func owedJobsOf(unit resource.Ref, inNamespace []*fleetv1alpha1.OwedJob) (jobs []corev1alpha1.GenericFederatedObject) {
+	for _, owed := range inNamespace {
+		if of, _ := resource.UnitOfOwed(owed); of == unit && owed.Spec.Job.Spec != nil {
+			jobs = append(jobs, &corev1alpha1.FederatedObject{Spec: *owed.Spec.Job.Spec})
+		}
+	}
+	return jobs
 }
 
 // frozen reports whether a member has copies, and none of them gets edits.

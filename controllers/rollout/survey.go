@@ -41,7 +41,8 @@ type survey struct {
 
 func (c *Controller) newSurvey(unit resource.Ref, memory *memory, got revised, now time.Time) *survey {
 	status := &got.Rollout.Status
-	s := &survey{Controller: c, unit: unit, memory: memory, rollout: got.Rollout, now: now, placement: placementOf(c.Catalog.InUnit(unit))}
+	objects := slices.Concat(c.Catalog.InUnit(unit), owedJobsOf(unit, c.Catalog.OwedIn(unit.Namespace)))
+	s := &survey{Controller: c, unit: unit, memory: memory, rollout: got.Rollout, now: now, placement: placementOf(objects)}
 	s.refs = slices.DeleteFunc(slices.Clone(c.Catalog.UnitRefs(unit)), func(ref resource.Ref) bool { return ref.GroupKind == resource.JobKind })
 	slices.SortFunc(s.refs, func(a, b resource.Ref) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))

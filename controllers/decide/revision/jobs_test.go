@@ -59,6 +59,8 @@ func (h *jobHub) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject
 }
 func (h *jobHub) OwedIn(string) []*fleetv1alpha1.OwedJob { return h.owed }
 
+func (h *jobHub) Workloads(string) []corev1alpha1.GenericFederatedObject { return h.InUnit(jobUnit) }
+
 func (h *jobHub) InUnit(unit resource.Ref) (found []corev1alpha1.GenericFederatedObject) {
 	for _, federated := range h.federated {
 		if of, _ := resource.UnitOf(federated); of == unit {

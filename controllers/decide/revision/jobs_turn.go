@@ -17,6 +17,7 @@ type StageHub interface {
 	Members() []*corev1alpha1.FederatedCluster
 	PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec
 	Rollout(unit resource.Ref) *fleetv1alpha1.FleetRollout
+	Workloads(namespace string) []corev1alpha1.GenericFederatedObject
 }
 
 // JobTurn says whether a member may start a Job.
@@ -76,9 +77,18 @@ func membersByStage(hub StageHub, mark *corev1alpha1.RolloutMembership) (members
 }
 
 // HookDue reports whether a member gets the present version of a hook at once, being in the earliest stage that it is placed in.
+// So does a member that has a share of a hook Job under Divide, since all shares run at once.
 func HookDue(hub StageHub, member string, federated corev1alpha1.GenericFederatedObject) bool {
-	spec := federated.GetSpec()
-	return spec.Rollout != nil && spec.Rollout.Hook && EarliestStage(hub, federated, resource.Placed(spec)).Has(member)
+	mark, placed := federated.GetSpec().Rollout, resource.Placed(federated.GetSpec())
+	if mark == nil || !mark.Hook || !placed.Has(member) {
+		return false
+	}
+	return EarliestStage(hub, federated, placed).Has(member) || slices.ContainsFunc(hub.Workloads(mark.Namespace), func(job corev1alpha1.GenericFederatedObject) bool {
+		spec := job.GetSpec()
+		hook := spec.Rollout != nil && spec.Rollout.Hook && spec.Rollout.Policy == mark.Policy
+		divided := spec.Decision != nil && spec.Decision.Mode == corev1alpha1.SchedulingModeDivide
+		return hook && divided && resource.SourceRef(job).GroupKind == resource.JobKind && resource.IsPlaced(spec, member)
+	})
 }
 
 // JobEntry returns what a rollout, which may be nil, has recorded of a Job.

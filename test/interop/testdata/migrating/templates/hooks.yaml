@@ -3,14 +3,14 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: migrate
-  annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-weight: "0", helm.sh/hook-delete-policy: hook-succeeded}
+  annotations: {helm.sh/hook: {{ quote .Values.before }}, helm.sh/hook-weight: "0", helm.sh/hook-delete-policy: hook-succeeded}
 stringData: {password: only-for-the-migration}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: migrate
-  annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-weight: "1", helm.sh/hook-delete-policy: hook-succeeded}
+  annotations: {helm.sh/hook: {{ quote .Values.before }}, helm.sh/hook-weight: "1", helm.sh/hook-delete-policy: hook-succeeded}
 spec:
   template:
     spec:
@@ -24,9 +24,12 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: check
-  annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-weight: "2"}
+  annotations: {helm.sh/hook: {{ quote .Values.before }}, helm.sh/hook-weight: "2"}
 spec:
+  backoffLimit: 0
   template:
+    metadata:
+      annotations: {flotilla.sh/exit-code: {{ quote .Values.checkExitCode }} }
     spec:
       restartPolicy: Never
       containers:
@@ -45,3 +48,19 @@ spec:
       containers:
         - name: farewell
           image: shop:{{ .Values.tag }}
+{{- with .Values.after }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: announce
+  annotations: {helm.sh/hook: {{ quote . }}, helm.sh/hook-delete-policy: hook-succeeded}
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: announce
+          image: shop:{{ $.Values.tag }}
+          envFrom: [{configMapRef: {name: settings}}]
+{{- end }}
