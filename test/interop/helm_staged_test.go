@@ -147,7 +147,9 @@ func upgradeThroughStages(r stagedRelease) {
 	r.awaitMember(4, "1×v1")
 	assert.NotContains(r.t, r.contents(4), "v2")
 	assert.NotContains(r.t, r.contents(4), "Secret/migrate")
-	require.Empty(r.t, helm, "Helm has not waited for the last stage")
+	if len(helm) > 0 {
+		require.FailNow(r.t, "Helm has not waited for the last stage", "%v", <-helm)
+	}
 
 	r.hub.Flotilla("rollout", "approve", "deployment/shop", "--namespace", r.namespace).Must(r.t)
 	require.NoError(r.t, <-helm)

@@ -7,9 +7,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/turn"
 	"github.com/flotilla-sh/flotilla/controllers/health"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
@@ -64,6 +66,10 @@ func (j unitJob) at(revision int64) fleetv1alpha1.RolloutJob {
 	return fleetv1alpha1.RolloutJob{Name: j.name, UID: j.uid, Revision: revision}
 }
 
+func (j unitJob) indexIn(entries []fleetv1alpha1.RolloutJob) int {
+	return slices.IndexFunc(entries, func(entry fleetv1alpha1.RolloutJob) bool { return entry.UID == j.uid })
+}
+
 func (j unitJob) dropped() fleetv1alpha1.RolloutJob {
 	return fleetv1alpha1.RolloutJob{Name: j.name, UID: j.uid, Cancelled: true}
 }
@@ -106,8 +112,7 @@ func JobsOwed(hub JobHub, unit resource.Ref) bool {
 // NewJobs returns the Jobs that call for a new revision, given a rollout's status.jobs. They are sorted by name.
 func NewJobs(hub JobHub, unit resource.Ref, stored []fleetv1alpha1.RolloutJob) (fresh []fleetv1alpha1.RolloutJob) {
 	for _, job := range unitJobs(hub, unit) {
-		assigned := slices.ContainsFunc(stored, func(entry fleetv1alpha1.RolloutJob) bool { return entry.UID == job.uid })
-		if !assigned && !job.hook && !job.failed {
+		if job.indexIn(stored) < 0 && !job.hook && !job.failed {
 			fresh = append(fresh, job.at(0))
 		}
 	}
@@ -117,8 +122,9 @@ func NewJobs(hub JobHub, unit resource.Ref, stored []fleetv1alpha1.RolloutJob) (
 // AssignJobs brings a rollout's status.jobs up to date.
 func AssignJobs(hub JobHub, unit resource.Ref, stored []fleetv1alpha1.RolloutJob, step JobStep) (next JobAssignment) {
 	jobs := unitJobs(hub, unit)
+	waiting := slices.DeleteFunc(slices.Clone(jobs), func(job unitJob) bool { return !job.hook || job.indexIn(stored) >= 0 })
 	for _, job := range jobs {
-		i := slices.IndexFunc(stored, func(entry fleetv1alpha1.RolloutJob) bool { return entry.UID == job.uid })
+		i := job.indexIn(stored)
 		switch {
 		case i >= 0 && (step.Ends || step.New && (stored[i].Cancelled || job.failed)):
 			next.Jobs = append(next.Jobs, job.dropped())
@@ -128,15 +134,15 @@ func AssignJobs(hub JobHub, unit resource.Ref, stored []fleetv1alpha1.RolloutJob
 		case step.New:
 			next.Jobs = append(next.Jobs, job.at(step.Latest))
 		case job.hook:
-			next.addHook(job, jobs, step)
+			next.addHook(job, waiting, step)
 		}
 	}
 	return next
 }
 
 // addHook gives a hook the latest revision, once it is clear that its release brings no other.
-func (a *JobAssignment) addHook(job unitJob, all []unitJob, step JobStep) {
-	end, known := releaseEnd(job, all)
+func (a *JobAssignment) addHook(job unitJob, waiting []unitJob, step JobStep) {
+	end, known := releaseEnd(job, waiting)
 	switch wait := end.Sub(step.Now); {
 	case known && wait > 0:
 		a.HooksWait, a.LookAgainIn = true, min(wait, cmp.Or(a.LookAgainIn, wait))
@@ -150,29 +156,37 @@ func (a *JobAssignment) addHook(job unitJob, all []unitJob, step JobStep) {
 }
 
 // releaseEnd returns the time by which a hook's release has made all its edits, if that is known.
-func releaseEnd(job unitJob, all []unitJob) (end time.Time, known bool) {
-	isPost := func(j unitJob) bool { return j.owed.Spec.Turn == fleetv1alpha1.AfterWorkloads }
-	switch {
-	case job.owed == nil:
-		return end, false
-	case isPost(job):
-		return job.owed.Spec.Made.Time.Add(postHookLead), true
-	case job.owed.Spec.Rollout.ReleaseEnd == nil:
+// The waiting hooks of one release share that time, or a member could run a later one first.
+func releaseEnd(job unitJob, waiting []unitJob) (end time.Time, known bool) {
+	if job.owed == nil {
 		return end, false
 	}
-	end = job.owed.Spec.Rollout.ReleaseEnd.Time
-	if job.owed.Spec.Rollout.ReleaseVersion != 0 {
-		return end, true
-	}
-	// Without a record, any later hook may be of the same release.
-	for _, other := range all {
-		switch {
-		case !other.hook || other.owed == nil || isPost(other):
-		case !other.owed.Spec.Finished:
-			return end, false
-		case other.owed.Spec.Rollout.ReleaseEnd != nil && other.owed.Spec.Rollout.ReleaseEnd.After(end):
-			end = other.owed.Spec.Rollout.ReleaseEnd.Time
+	known = true
+	var postEnd time.Time
+	for _, other := range waiting {
+		if other.owed == nil || !sameRelease(job.owed, other.owed) {
+			continue
+		}
+		switch spec := other.owed.Spec; {
+		case spec.Turn == fleetv1alpha1.AfterWorkloads:
+			// A post- hook comes after the edits.
+			if at := spec.Made.Time.Add(postHookLead); turn.Compare(spec.Made, job.owed.Spec.Made) >= 0 && at.After(postEnd) {
+				postEnd = at
+			}
+		case spec.Rollout.ReleaseEnd == nil:
+			known = false
+		case spec.Rollout.ReleaseEnd.After(end):
+			end = spec.Rollout.ReleaseEnd.Time
 		}
 	}
-	return end, true
+	if !postEnd.IsZero() {
+		return postEnd, true
+	}
+	return end, known
+}
+
+// sameRelease takes all hooks that no record of Helm's accounts for as those of one release.
+func sameRelease(a, b *fleetv1alpha1.OwedJob) bool {
+	version := a.Spec.Rollout.ReleaseVersion
+	return version == b.Spec.Rollout.ReleaseVersion && (version == 0 || ptr.Equal(a.Spec.Release, b.Spec.Release))
 }

@@ -201,6 +201,9 @@ func TestWhichRevisionAJobBelongsTo(t *testing.T) {
 	justMade := func(_ *jobHub, owed *fleetv1alpha1.OwedJob) { owed.Spec.Made.Time = metav1.NewTime(jobClock) }
 	recorded := func(_ *jobHub, owed *fleetv1alpha1.OwedJob) { owed.Spec.Rollout.ReleaseVersion = 2 }
 	releaseFailed := func(_ *jobHub, owed *fleetv1alpha1.OwedJob) { owed.Spec.Rollout.ReleaseFailed = true }
+	sibling := func(turn fleetv1alpha1.Turn, event func(*jobHub, *fleetv1alpha1.OwedJob)) func(*jobHub, *fleetv1alpha1.OwedJob) {
+		return func(h *jobHub, _ *fleetv1alpha1.OwedJob) { h.add("seed", turn, jobStory{recorded, event}) }
+	}
 	anotherHook := func(h *jobHub, _ *fleetv1alpha1.OwedJob) { h.add("seed", pre, nil) }
 	for name, tt := range map[string]struct {
 		turn  fleetv1alpha1.Turn
@@ -225,6 +228,8 @@ func TestWhichRevisionAJobBelongsTo(t *testing.T) {
 		"nor while its edits are collected":                    {pre, jobStory{jobEnded, jobReleaseEnds(0)}, collecting, "waits"},
 		"nor while a hook runs that may be of that release":    {pre, jobStory{jobEnded, jobReleaseEnds(0), anotherHook}, quiet, "waits"},
 		"which Helm's record rules out":                        {pre, jobStory{jobEnded, recorded, jobReleaseEnds(0), anotherHook}, quiet, "2"},
+		"the hooks of a release get their revision together":   {pre, jobStory{jobEnded, recorded, jobReleaseEnds(0), sibling(pre, jobReleaseEnds(time.Second))}, quiet, "waits 1s"},
+		"so a post- hook takes those before it along":          {pre, jobStory{jobEnded, recorded, sibling(post, jobEnded)}, quiet, "2"},
 		"a release that fails without a revision drops it":     {pre, jobStory{jobEnded, jobReleaseEnds(0), releaseFailed}, quiet, "dropped"},
 		"a post- hook goes with the latest revision":           {post, nil, quiet, "2"},
 		"once the edits before it have had time to be noticed": {post, jobStory{justMade}, quiet, "waits 2s"},
