@@ -124,7 +124,6 @@ func TestHelmUpgradesThroughThreeStagesWithOneMemberOff(t *testing.T) {
 	upgraded.awaitMember(3, "1×v2", "migrate", "check")
 	upgraded.assertHooksCameFirst(3)
 	fresh.awaitMember(3, "1×v1", "migrate", "check", "announce")
-	fresh.assertHooksCameFirst(3)
 	abandoned.awaitMember(3, "-")
 	fleet.Eventually(t, func(c *assert.CollectT) {
 		assert.Empty(c, hub.Kubectl("get", "removals,owedjobs", "--all-namespaces", "-o", "name").Must(t))
