@@ -56,13 +56,13 @@ func rolloutSubcommand(cmd *cobra.Command) (*clientFlags, *outputFormat) {
 	return addClientFlags(cmd), addOutputFlag(cmd)
 }
 
-// findRollout returns the rollout that the arguments mean, with the edits made before the command in its status.
-func findRollout(ctx context.Context, hub connection, args []string, errOut io.Writer) (*fleetv1alpha1.FleetRollout, error) {
+// findRollout returns the rollout that the arguments mean, and warns if its status may lack earlier edits.
+func findRollout(ctx context.Context, hub connection, find rollout.Finder, args []string, errOut io.Writer) (*fleetv1alpha1.FleetRollout, error) {
 	ref, err := hub.FindRef(strings.Join(args, "/"), hub.namespace)
 	if err != nil {
 		return nil, err
 	}
-	found, err := rollout.Find(ctx, hub.Client, ref, hub.namespace)
+	found, err := find(ctx, hub.Client, ref, hub.namespace)
 	if err == nil && found.Lagging {
 		fmt.Fprintf(errOut, "Warning: the hub may not have seen the latest edits in namespace %s yet.\n", found.Namespace)
 	}
@@ -92,7 +92,11 @@ with the rollout, and exits 1 unless that is Complete.`,
 		return nil
 	}
 	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
-		stored, err := findRollout(ctx, hub, args, cmd.ErrOrStderr())
+		find := rollout.Find
+		if *watch {
+			find = rollout.FindToFollow
+		}
+		stored, err := findRollout(ctx, hub, find, args, cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}
@@ -157,7 +161,7 @@ func rolloutHistoryCommand() *cobra.Command {
 	}
 	flags, format := rolloutSubcommand(cmd)
 	cmd.RunE = flags.connected(func(ctx context.Context, hub connection, args []string) error {
-		stored, err := findRollout(ctx, hub, args, cmd.ErrOrStderr())
+		stored, err := findRollout(ctx, hub, rollout.Find, args, cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,7 +25,7 @@ With --revision, nothing is approved if a newer one has come since you looked.`,
 	stage := cmd.Flags().String("stage", "", "approve the stage of this `name`, also ahead of its turn (default the one that waits)")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("stage", func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return complete(func(ctx context.Context, hub connection) []string {
-			found, err := findRolloutAtOnce(ctx, hub, args)
+			found, err := findRollout(ctx, hub, rollout.FindAtOnce, args, io.Discard)
 			if err != nil {
 				return nil
 			}
@@ -46,7 +46,7 @@ what they have, and are still repaired and scaled. An undo is not held.`,
 		Example: `  flotilla rollout pause deployment/web -n shop`,
 	}
 	return steeringCommand(cmd, func(ctx context.Context, hub connection, steering rollout.Steering, args []string) (rollout.Result, error) {
-		stored, err := findRolloutAtOnce(ctx, hub, args)
+		stored, err := findRollout(ctx, hub, rollout.FindAtOnce, args, io.Discard)
 		if err != nil {
 			return rollout.Result{}, err
 		}
@@ -83,7 +83,7 @@ func revisionCommand(cmd *cobra.Command, order func(context.Context, connection,
 		if cmd.Flag("revision").Changed && *revision < 1 {
 			return rollout.Result{}, errors.New("--revision must be 1 or more\n\"flotilla rollout history\" lists the revisions.")
 		}
-		stored, err := findRollout(ctx, hub, args, cmd.ErrOrStderr())
+		stored, err := findRollout(ctx, hub, rollout.Find, args, cmd.ErrOrStderr())
 		if err == nil {
 			stored, err = steering.Latest(ctx, stored)
 		}
@@ -109,13 +109,4 @@ func steeringCommand(cmd *cobra.Command, steer func(context.Context, connection,
 		return format.print(cmd.OutOrStdout(), result, result.Text())
 	})
 	return cmd
-}
-
-func findRolloutAtOnce(ctx context.Context, hub connection, args []string) (*fleetv1alpha1.FleetRollout, error) {
-	ref, err := hub.FindRef(strings.Join(args, "/"), hub.namespace)
-	if err != nil {
-		return nil, err
-	}
-	found, err := rollout.FindAtOnce(ctx, hub.Client, ref, hub.namespace)
-	return found.FleetRollout, err
 }

@@ -48,27 +48,35 @@ func catchUp[T watch.Object](ctx context.Context, hub watch.KindClient, cache *w
 	if !cache.State().Current() {
 		return nil
 	}
+	await, err := listAhead(ctx, hub, cache, kind, namespace)
+	if err != nil {
+		return err
+	}
+	return await(ctx)
+}
+
+// listAhead lists a kind, and returns the wait for its cache to show every write and deletion that the list does.
+func listAhead[T watch.Object](ctx context.Context, hub watch.KindClient, cache *watch.Cache[T], kind schema.GroupVersionKind, namespace string) (await func(context.Context) error, err error) {
 	// What the cache holds before the list, and the list lacks, has been deleted.
 	held := cache.List()
 	var list metav1.PartialObjectMetadataList
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
 	if err := hub.List(ctx, &list, client.InNamespace(namespace)); err != nil {
-		return err
+		return nil, err
 	}
-	listed, lastChange := sets.New[types.UID](), ""
+	listed, latest := sets.New[types.UID](), &metav1.ObjectMeta{}
 	for _, object := range list.Items {
 		listed.Insert(object.UID)
-		lastChange = newerOf(lastChange, object.ResourceVersion)
+		latest.ResourceVersion = newerOf(latest.ResourceVersion, object.ResourceVersion)
 	}
-	for _, object := range held {
-		if in := object.GetNamespace(); (in == namespace || in == "") && !listed.Has(object.GetUID()) {
-			if err := cache.WaitForDeletion(ctx, object); err != nil {
-				return err
+	return func(ctx context.Context) error {
+		for _, object := range held {
+			if in := object.GetNamespace(); (in == namespace || in == "") && !listed.Has(object.GetUID()) {
+				if err := cache.WaitForDeletion(ctx, object); err != nil {
+					return err
+				}
 			}
 		}
-	}
-	if lastChange == "" {
-		return nil
-	}
-	return cache.WaitFor(ctx, &metav1.ObjectMeta{ResourceVersion: lastChange})
+		return cache.WaitFor(ctx, latest)
+	}, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -15,27 +14,18 @@ import (
 // Lags reports whether the catalog, after a short wait, still lacks a write that is stored now: to a namespace's
 // sources of these kinds, its override policies or its federated objects. What cannot be listed does not count.
 func (c *Catalog) Lags(ctx context.Context, namespace string, kinds sets.Set[schema.GroupKind]) bool {
-	lags := func(kind schema.GroupVersionKind, waitFor func(context.Context, metav1.Object) error) bool {
-		var list metav1.PartialObjectMetadataList
-		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-		if c.client.List(ctx, &list, client.InNamespace(namespace)) != nil {
-			return false
-		}
-		var latest metav1.ObjectMeta
-		for _, item := range list.Items {
-			latest.ResourceVersion = newerOf(latest.ResourceVersion, item.ResourceVersion)
-		}
+	lags := func(await func(context.Context) error, err error) bool {
 		brief, cancel := context.WithTimeout(ctx, longestLag)
 		defer cancel()
-		return waitFor(brief, &latest) != nil && brief.Err() != nil
+		return err == nil && await(brief) != nil && brief.Err() != nil
 	}
 	for kind := range kinds {
-		if t := c.watched(kind); t.config != nil && lags(t.config.GVK(), t.sources.WaitFor) {
+		if t := c.watched(kind); t.config != nil && lags(listAhead(ctx, c.client, t.sources, t.config.GVK(), namespace)) {
 			return true
 		}
 	}
-	return lags(corev1alpha1.SchemeGroupVersion.WithKind("OverridePolicy"), c.overrides.namespaced.WaitFor) ||
-		lags(corev1alpha1.SchemeGroupVersion.WithKind("FederatedObject"), c.federated.namespaced.WaitFor)
+	return lags(listAhead(ctx, c.client, c.overrides.namespaced, corev1alpha1.SchemeGroupVersion.WithKind("OverridePolicy"), namespace)) ||
+		lags(listAhead(ctx, c.client, c.federated.namespaced, corev1alpha1.SchemeGroupVersion.WithKind("FederatedObject"), namespace))
 }
 
 // AfterDelete waits, for at most a second, until the catalog no longer holds a deleted object of a kind with a store.

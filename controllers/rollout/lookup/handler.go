@@ -128,10 +128,10 @@ func (h *Handler) answer(r *http.Request) (Answer, error) {
 	defer cancel()
 	lagging := q.AtOnce || hub.catchUp(ctx, q.Namespace) != nil
 	answer := find(hub.Catalog, q)
-	if !lagging && answer.Name != "" {
-		lagging = hub.Refresh(ctx, resource.Ref{GroupKind: resource.RolloutKind, Namespace: answer.Namespace, Name: answer.Name}) != nil
+	if !q.AtOnce && answer.Name != "" {
+		err = hub.Refresh(ctx, resource.Ref{GroupKind: resource.RolloutKind, Namespace: answer.Namespace, Name: answer.Name})
 	}
-	answer.Lagging = lagging
+	answer.Lagging = lagging || err != nil
 	return answer, nil
 }
 
@@ -166,9 +166,8 @@ func (h *Hub) authorize(ctx context.Context, q Question) error {
 // catchUp follows an edit's way: into the catalog, into a federated object, and into the catalog again.
 func (h *Hub) catchUp(ctx context.Context, namespace string) error {
 	idle := func(context.Context) (bool, error) { return !h.Federating(namespace) && !h.Federating(""), nil }
-	if err := h.Catalog.CatchUpWithUsers(ctx, namespace); err != nil {
-		return err
-	}
+	// One kind that cannot be listed is no reason not to wait for the others' edits.
+	unlisted := h.Catalog.CatchUpWithUsers(ctx, namespace)
 	// A follower is decided only once the catalog has its leader's decision, so that step is taken twice.
 	for range 2 {
 		// A cache shows a change just before it queues the work, so the first look comes after an interval.
@@ -179,5 +178,5 @@ func (h *Hub) catchUp(ctx context.Context, namespace string) error {
 			return err
 		}
 	}
-	return nil
+	return unlisted
 }

@@ -29,6 +29,9 @@ const (
 	findTimeout = 4 * lookup.Patience
 )
 
+// A Finder is Find or one of its variants.
+type Finder func(ctx context.Context, hub *hubclient.Client, ref resource.Ref, namespace string) (Found, error)
+
 // Found is a FleetRollout as it was read.
 type Found struct {
 	*fleetv1alpha1.FleetRollout
@@ -44,6 +47,17 @@ func Find(ctx context.Context, hub *hubclient.Client, ref resource.Ref, namespac
 // FindAtOnce is Find for what must not wait for those edits, unless the rollout is made of them.
 func FindAtOnce(ctx context.Context, hub *hubclient.Client, ref resource.Ref, namespace string) (Found, error) {
 	return find(ctx, hub, lookup.Question{Namespace: cmp.Or(ref.Namespace, namespace), Object: ref, AtOnce: true})
+}
+
+// FindToFollow is Find for a caller who acts on the rollout's end. It fails rather than return an end that may be the last revision's.
+func FindToFollow(ctx context.Context, hub *hubclient.Client, ref resource.Ref, namespace string) (found Found, err error) {
+	for range findTimeout / lookup.Patience {
+		if found, err = Find(ctx, hub, ref, namespace); err != nil || !found.Lagging || !Ended(found.FleetRollout) {
+			return found, err
+		}
+	}
+	return found, fmt.Errorf("revision %d is %s, but the hub cannot tell whether a newer edit is on its way\nSee \"flotilla status\" for what holds it up, or try again.",
+		found.Status.Revision, found.Status.Phase)
 }
 
 func find(ctx context.Context, hub *hubclient.Client, q lookup.Question) (found Found, err error) {
