@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -49,7 +50,9 @@ func catchUp[T watch.Object](ctx context.Context, hub watch.KindClient, cache *w
 		return nil
 	}
 	await, err := listAhead(ctx, hub, cache, kind, namespace)
-	if err != nil {
+	if meta.IsNoMatchError(err) {
+		return nil // Nobody can have edited a kind that is not served.
+	} else if err != nil {
 		return err
 	}
 	return await(ctx)
