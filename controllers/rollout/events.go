@@ -45,6 +45,9 @@ func (s *survey) announceFailures(rollout *fleetv1alpha1.FleetRollout, members [
 	causes := map[string]bool{}
 	for _, m := range members {
 		entry, _ := resource.RolloutEntry(rollout, m.Cluster)
+		if entry.State == fleetv1alpha1.MemberSoaking {
+			continue
+		}
 		for _, w := range m.Observed.Workloads {
 			if w.State != health.Complete && entry.Reason != "" && strings.Contains(entry.Message, w.Name+": ") {
 				causes[w.Name] = true

@@ -170,6 +170,27 @@ func TestObserveTellsWhatIsMissingFromWhatIsNotKnown(t *testing.T) {
 	}
 }
 
+func TestAMemberIsFollowedUntilARollbackHasReachedIt(t *testing.T) {
+	for name, tt := range map[string]struct {
+		entry fleetv1alpha1.RolloutMember
+		want  bool
+	}{
+		"it fell silent with the revision":  {fleetv1alpha1.RolloutMember{State: fleetv1alpha1.MemberRolledBack, Reached: 3}, true},
+		"it was away with a superseded one": {fleetv1alpha1.RolloutMember{State: fleetv1alpha1.MemberWaiting, Reached: 2}, true},
+		"it has taken the good one again":   {fleetv1alpha1.RolloutMember{State: fleetv1alpha1.MemberRolledBack, Reached: 3, Taken: true}, false},
+		"it never had another":              {fleetv1alpha1.RolloutMember{State: fleetv1alpha1.MemberWaiting}, false},
+		"nothing is placed there":           {fleetv1alpha1.RolloutMember{State: fleetv1alpha1.MemberPassedOver, Reason: stages.ReasonIdle, Reached: 3}, false},
+	} {
+		tt.entry.Revision = 1
+		status := &fleetv1alpha1.FleetRolloutStatus{
+			Revision: 3, GoodRevision: 1, Members: []fleetv1alpha1.RolloutMember{tt.entry},
+			History: []fleetv1alpha1.RevisionSummary{{Revision: 3, Outcome: stages.OutcomeRolledBack}},
+		}
+		assert.Equal(t, tt.want, followed(status, tt.entry), name)
+		assert.Equal(t, !tt.want, atRest(status), name)
+	}
+}
+
 func TestWhichCopiesRunPods(t *testing.T) {
 	for manifest, want := range map[string]int64{
 		`{apiVersion: apps/v1, kind: Deployment, spec: {replicas: 3}}`:                                       3,

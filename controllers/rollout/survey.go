@@ -73,7 +73,7 @@ func underWay(status *fleetv1alpha1.FleetRolloutStatus) bool {
 // followed reports whether a member's health matters after the rollout has come to an outcome.
 func followed(status *fleetv1alpha1.FleetRolloutStatus, entry fleetv1alpha1.RolloutMember) bool {
 	mayRecover := entry.State == fleetv1alpha1.MemberFailed && entry.Revision == status.GoodRevision
-	return entry.State == fleetv1alpha1.MemberUpdating || entry.State == fleetv1alpha1.MemberSoaking || mayRecover
+	return entry.State == fleetv1alpha1.MemberUpdating || entry.State == fleetv1alpha1.MemberSoaking || mayRecover || stages.AwaitsRollback(status, entry)
 }
 
 // atRest reports whether nothing that happens to a copy can change a status.

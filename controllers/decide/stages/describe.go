@@ -110,7 +110,7 @@ func (r *rollout) describeRolledBack() string {
 	where := fmt.Sprintf("The fleet is back at revision %d.", r.status.GoodRevision)
 	if updating := only(r.members, func(m *member) bool { return m.is(fleetv1alpha1.MemberUpdating) }); len(updating) > 0 {
 		where = fmt.Sprintf("Revision %d is being put back in %s.", r.status.GoodRevision, names(updating))
-	} else if away := only(r.members, func(m *member) bool { return m.entry.Reached > 0 && !m.entry.Taken && !m.Idle }); len(away) > 0 {
+	} else if away := only(r.members, func(m *member) bool { return AwaitsRollback(r.status, m.entry) }); len(away) > 0 {
 		where = fmt.Sprintf("Revision %d has yet to reach %s.", r.status.GoodRevision, names(away))
 	}
 	return fmt.Sprintf("%s %s The hub still holds the change: correct it, or try it again with \"flotilla rollout resume\".%s", r.status.Failure, where, r.pauseNote())

@@ -139,6 +139,9 @@ const (
 	ReasonSilent   = "FellSilent"
 )
 
+// ReasonNoChangedPods marks a member that soaks without a pod of the changed workloads. Its soak starts again if it gets one.
+const ReasonNoChangedPods = "NoChangedPods"
+
 // Why a member is passed over, unless it is behind.
 const (
 	ReasonIdle   = "NotPlaced"

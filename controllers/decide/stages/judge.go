@@ -8,12 +8,8 @@ import (
 	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
-const (
-	// hearingPoll is how soon to look again at a member whose soak is over, but which has not answered since.
-	hearingPoll = time.Second
-	// retryGrace is how long a failure does not count after a retry, since it may be the one from before.
-	retryGrace = 10 * time.Second
-)
+// retryGrace is how long a failure does not count after a retry, since it may be the one from before.
+const retryGrace = 10 * time.Second
 
 func (r *rollout) judgeAll() {
 	for _, m := range r.members {
@@ -27,6 +23,7 @@ func (r *rollout) judge(m *member) {
 		r.restartClocks(m)
 	}
 	r.excuseDowntime(m)
+	m.endExcuses(func(w Workload) bool { return w.State == health.Complete }, untilComplete)
 	if m.known() && (m.Observed.Taken || m.Observed.Missing == "") && m.entry.Revision > 0 {
 		m.entry.Taken = true
 	}
@@ -91,11 +88,16 @@ func (r *rollout) judgeOnTrial(m *member) {
 		return
 	}
 	switch verdict := m.verdict(); {
-	case verdict.State == health.Failing && (!m.entry.Retried || r.due(m.entry.Since.Add(retryGrace))):
+	case r.failsNow(m, verdict):
 		r.fail(m, verdict.Reason, verdict.Message)
 	case verdict.State == health.Complete:
 		m.entry.Retried = false
 		r.soak(m)
+	case m.onlyScaled():
+		r.awaitScaling(m, verdict)
+		if r.overdue(m) {
+			r.fail(m, ReasonDeadline, r.late(verdict))
+		}
 	default:
 		r.lapse(m)
 		// One that passed without the pods which it now gets, and could give the first success, must soak with them.
@@ -110,53 +112,17 @@ func (r *rollout) judgeOnTrial(m *member) {
 	}
 }
 
+// failsNow reports whether a member plainly fails, and not only as it did before a retry.
+func (r *rollout) failsNow(m *member, verdict health.Status) bool {
+	return verdict.State == health.Failing && (!m.entry.Retried || r.due(m.entry.Since.Add(retryGrace)))
+}
+
 // welcome starts the clocks of a member that was passed over while it had the revision.
 func (r *rollout) welcome(m *member) {
 	if m.is(fleetv1alpha1.MemberPassedOver) {
 		r.restartClocks(m)
 		m.set(fleetv1alpha1.MemberUpdating, "", "It is catching up.")
 	}
-}
-
-// soak passes a member that has been complete for long enough. One that comes after its stage has passed need not wait.
-func (r *rollout) soak(m *member) {
-	if m.entry.CompleteSince == nil {
-		m.entry.CompleteSince = r.stamp()
-	}
-	if !m.is(fleetv1alpha1.MemberPassed) {
-		if !m.stage.passed && !r.soaked(m) {
-			m.entry.Replicas = m.replicas()
-			m.set(fleetv1alpha1.MemberSoaking, "", fmt.Sprintf("It is complete, and must stay so for %s.", short(m.stage.Soak)))
-			return
-		}
-		r.note(EventMemberPassed, "Revision %d has passed in %s.", r.status.Revision, m.name)
-	}
-	m.entry.Lapsed, m.entry.Replicas = nil, 0
-	m.set(fleetv1alpha1.MemberPassed, "", "")
-}
-
-func (r *rollout) soaked(m *member) bool {
-	end := m.entry.CompleteSince.Add(m.stage.Soak)
-	if !r.due(end) {
-		return false
-	}
-	// A member that has died looks complete until the hub notices.
-	if heard := m.Observed.Heard; m.stage.Soak > 0 && !heard.IsZero() && heard.Before(end) {
-		return r.due(r.Now.Add(hearingPoll))
-	}
-	return true
-}
-
-// lapse notes that a member is not complete. If it was, it has a deadline to recover in. Only
-// scaling starts that anew in a soak, so that pods which come and go cannot hold a rollout for ever.
-func (r *rollout) lapse(m *member) {
-	if m.entry.CompleteSince == nil {
-		return
-	}
-	if scaled := m.known() && m.replicas() != m.entry.Replicas; m.entry.Lapsed == nil || scaled {
-		m.entry.Lapsed = r.stamp()
-	}
-	m.entry.CompleteSince = nil
 }
 
 func (r *rollout) overdue(m *member) bool {
@@ -170,9 +136,9 @@ func (r *rollout) overdue(m *member) bool {
 	return r.due(from.Add(Deadline(r.Strategy)))
 }
 
-// excuseDowntime starts a member's deadline anew if that passed while the hub was down, before it had sent the revision.
+// excuseDowntime starts a member's deadline anew if that passed while the hub was down, before it had sent the whole revision.
 func (r *rollout) excuseDowntime(m *member) {
-	unsent := m.is(fleetv1alpha1.MemberUpdating) && m.known() && m.Observed.Missing != "" && !m.entry.Taken
+	unsent := m.is(fleetv1alpha1.MemberUpdating) && (!m.entry.Taken || m.known() && m.Observed.Missing != "")
 	if unsent && m.entry.Since != nil && m.entry.Since.Add(Deadline(r.Strategy)).Before(r.Started) {
 		r.restartClocks(m)
 	}
@@ -203,10 +169,10 @@ func (r *rollout) judgeCleared(m *member) {
 	}
 	switch verdict := m.verdict(); {
 	case verdict.State == health.Complete:
-		m.entry.CompleteSince, m.entry.Lapsed, m.entry.Replicas = r.stamp(), nil, 0
+		m.entry.CompleteSince, m.entry.Lapsed, m.entry.Replicas, m.entry.Retried = r.stamp(), nil, 0, false
 		m.set(fleetv1alpha1.MemberPassed, "", "")
 	case m.is(fleetv1alpha1.MemberFailed):
-	case verdict.State == health.Failing:
+	case r.failsNow(m, verdict):
 		r.fail(m, verdict.Reason, verdict.Message)
 	case r.overdue(m):
 		r.fail(m, ReasonDeadline, r.late(verdict))

@@ -24,6 +24,22 @@ func TestWhenAMemberPasses(t *testing.T) {
 			change(), completes("a"), wait(30 * time.Minute), lingers("a"), want("Progressing a:2:Updating b:1:Waiting"),
 			completes("a"), wakesIn(time.Hour),
 		}},
+		"scaling does not start a soak again, however often": {strategy: soakFirst, members: "a=canary b", steps: []step{
+			change(), completes("a"), wait(20 * time.Minute), together(scaled("a", 2), lingers("a")), want("Progressing a:2:Soaking b:1:Waiting"),
+			wakesIn(DefaultDeadline), scaled("a", 1), completes("a"), wakesIn(40 * time.Minute),
+			wait(39 * time.Minute), together(scaled("a", 3), lingers("a")), wait(time.Minute), want("Progressing a:2:Soaking b:1:Waiting"),
+			completes("a"), want("Progressing a:2:Passed b:2:Updating"),
+		}},
+		"a lapse after scaling does, and has its own deadline": {strategy: soakFirst, members: "a=canary b", steps: []step{
+			change(), completes("a"), together(scaled("a", 2), lingers("a")), completes("a"), wait(30 * time.Minute),
+			lingers("a"), want("Progressing a:2:Updating b:1:Waiting"), wakesIn(DefaultDeadline), completes("a"), wakesIn(time.Hour),
+		}},
+		"and so do its first changed pods": {strategy: soakFirst, members: "a=canary b", steps: []step{
+			scaled("a", 0), change(), completes("a"), wait(30 * time.Minute), together(scaled("a", 1), lingers("a")), completes("a"), wakesIn(time.Hour),
+		}},
+		"even if they were not seen to start": {strategy: soakFirst, members: "a=canary b", steps: []step{
+			scaled("a", 0), change(), completes("a"), wait(30 * time.Minute), scaled("a", 1), wakesIn(time.Hour),
+		}},
 		"a soak counts only while the member answers": {strategy: soakFirst, members: "a=canary b", steps: []step{
 			change(), completes("a"), each("a", func(f *fleet, s *site) { s.heard = f.now }), wait(time.Hour), want("Progressing a:2:Soaking b:1:Waiting"), wakesIn(hearingPoll),
 			each("a", func(f *fleet, s *site) { s.heard = f.now }), want("Progressing a:2:Passed b:2:Updating"),
@@ -64,6 +80,22 @@ func TestWhenAMemberFails(t *testing.T) {
 		"if an unchanged workload starts to fail": {strategy: `{}`, members: "a", steps: []step{
 			change(), db("a", health.Failing), completes("a"), want("Failed a:2:Failed"), memberSays("a", "OOMKilled", "db-0"),
 		}},
+		"if one that was only starting completes, and then fails": {strategy: soakFirst, members: "a=canary", steps: []step{
+			db("a", health.Progressing), change(), completes("a"), want("Progressing a:2:Soaking"),
+			db("a", health.Complete), db("a", health.Failing), want("Failed a:2:Failed"),
+		}},
+		"not if one that was failing comes and goes": {strategy: soakFirst, members: "a=canary", steps: []step{
+			db("a", health.Failing), change(), completes("a"), db("a", health.Complete), db("a", health.Failing), want("Progressing a:2:Soaking"),
+		}},
+		"and it stays so when the rollout completes, although it failed before too": {strategy: `{maxFailures: 1}`, members: "a b", steps: []step{
+			crashes("b"), change(), completes("a"), crashes("b"), want("Complete a:2:Passed b:2:Failed"),
+			func(f *fleet) {
+				// The revision is the good one now, so the hub reports nothing as changed.
+				in := f.input()
+				in.Members[1].Observed.Workloads[1].Changed = false
+				require.Equal(f.t, "Complete a:2:Passed b:2:Failed", describe(Next(in).Status))
+			},
+		}},
 		"if the next revision does not mend what the last one broke": {strategy: `{}`, members: "a", steps: []step{
 			change(), db("a", health.Failing), completes("a"), change(), completes("a"), want("Failed a:3:Failed"),
 		}},
@@ -81,9 +113,9 @@ func TestWhenAMemberFails(t *testing.T) {
 		"if its pods keep coming and going": {strategy: soakFirst, members: "a=canary", steps: []step{
 			change(), completes("a"), lingers("a"), completes("a"), wait(DefaultDeadline), lingers("a"), want("Failed a:2:Failed"),
 		}},
-		"not if it is only scaled": {strategy: soakFirst, members: "a=canary", steps: []step{
+		"not if it is only scaled, unless that never completes": {strategy: soakFirst, members: "a=canary", steps: []step{
 			change(), completes("a"), together(scaled("a", 2), lingers("a")), completes("a"), wait(DefaultDeadline),
-			together(scaled("a", 3), lingers("a")), want("Progressing a:2:Updating"),
+			together(scaled("a", 3), lingers("a")), want("Progressing a:2:Soaking"), wait(DefaultDeadline), want("Failed a:2:Failed"),
 		}},
 		"not once the rollout is complete": {strategy: `{onFailure: Rollback}`, members: "a", steps: []step{
 			change(), completes("a"), crashes("a"), want("Complete a:2:Passed"),
@@ -106,6 +138,12 @@ func TestAfterARestart(t *testing.T) {
 			change(), together(wait(time.Hour), restart), want("Progressing a:2:Updating"),
 			lingers("a"), want("Progressing a:2:Updating"),
 			wait(DefaultDeadline), want("Failed a:2:Failed"),
+		}},
+		"even if the write is the first thing that is seen": {strategy: `{}`, members: "a", steps: []step{
+			change(), together(wait(time.Hour), restart, lingers("a")), want("Progressing a:2:Updating"), wakesIn(DefaultDeadline),
+		}},
+		"and so does one that it had sent only a part": {strategy: `{}`, members: "a", steps: []step{
+			change(), func(f *fleet) { f.rollout.Status.Members[0].Taken = true }, together(wait(time.Hour), restart), want("Progressing a:2:Updating"),
 		}},
 		"no step is taken until those that passed are seen": {strategy: thenApproval, members: "a=canary b", steps: []step{
 			change(), completes("a"), unknown("a", true), approve("rest"), want("Progressing a:2:Passed b:1:Waiting"),

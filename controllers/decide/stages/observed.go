@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/flotilla-sh/flotilla/controllers/health"
 )
 
 // mostExcused bounds a member's entry. Further workloads that were failing block the rollout.
 const mostExcused = 100
+
+// untilComplete follows the name of a workload that did not plainly fail. It may only have been starting, so it is excused until it completes.
+const untilComplete = " (until it completes)"
 
 // verdict sums up the observation of a member that is known.
 func (m *member) verdict() health.Status {
@@ -18,7 +22,9 @@ func (m *member) verdict() health.Status {
 		verdict = health.Status{State: health.Progressing, Message: m.Observed.Missing}
 	}
 	for _, workload := range m.Observed.Workloads {
-		excused := !workload.Changed && slices.Contains(m.entry.AlreadyFailing, workload.Name)
+		excused := !workload.Changed && slices.ContainsFunc(m.entry.AlreadyFailing, func(name string) bool {
+			return strings.TrimSuffix(name, untilComplete) == workload.Name
+		})
 		if workload.State == health.Complete || excused {
 			continue
 		}
@@ -36,11 +42,31 @@ func (m *member) verdict() health.Status {
 // incomplete names the workloads that are not complete.
 func (m *member) incomplete() (names []string) {
 	for _, workload := range m.Observed.Workloads {
-		if workload.State != health.Complete && len(names) < mostExcused {
+		switch {
+		case workload.State == health.Complete || len(names) == mostExcused:
+		case workload.State == health.Failing:
 			names = append(names, workload.Name)
+		default:
+			names = append(names, workload.Name+untilComplete)
 		}
 	}
 	return names
+}
+
+// endExcuses makes the observed workloads that pass a test count again, if they are stored with one of some suffixes.
+func (m *member) endExcuses(test func(Workload) bool, suffixes ...string) {
+	if !m.known() {
+		return
+	}
+	m.entry.AlreadyFailing = slices.DeleteFunc(m.entry.AlreadyFailing, func(name string) bool {
+		return slices.ContainsFunc(m.Observed.Workloads, func(w Workload) bool {
+			suffix, named := strings.CutPrefix(name, w.Name)
+			return named && slices.Contains(suffixes, suffix) && test(w)
+		})
+	})
+	if len(m.entry.AlreadyFailing) == 0 {
+		m.entry.AlreadyFailing = nil
+	}
 }
 
 func (m *member) replicas() (sum int64) {

@@ -99,6 +99,8 @@ func (r *rollout) complete() {
 	r.setOutcome(OutcomeComplete)
 	r.status.GoodRevision, r.status.Failure = r.status.Revision, ""
 	for _, m := range r.members {
+		// From now on no workload counts as changed, which must not excuse one that was.
+		m.endExcuses(func(w Workload) bool { return w.Changed }, "", untilComplete)
 		// A member that joined late may still be in doubt, and is followed like any that is catching up.
 		if m.is(fleetv1alpha1.MemberPassed) && m.entry.Lapsed != nil {
 			m.entry.State = fleetv1alpha1.MemberUpdating
@@ -234,6 +236,11 @@ func (r *rollout) retry() {
 		m.set(fleetv1alpha1.MemberUpdating, "", "It is being checked again.")
 		m.entry.Retried = true
 	}
+}
+
+// AwaitsRollback reports whether a member has had a revision that was taken back, and has yet to be seen taking the good one.
+func AwaitsRollback(status *fleetv1alpha1.FleetRolloutStatus, entry fleetv1alpha1.RolloutMember) bool {
+	return entry.Reached > 0 && !entry.Taken && entry.Reason != ReasonIdle && Outcome(status) == OutcomeRolledBack
 }
 
 // Unfinished reports whether some member may lack the latest changes of a rollout, which may be nil.

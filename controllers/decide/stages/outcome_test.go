@@ -101,6 +101,9 @@ func TestRequests(t *testing.T) {
 		"the failure from before a retry has a moment to clear": {strategy: `{}`, members: "a", steps: []step{
 			change(), crashes("a"), retry, want("Progressing a:2:Updating"), wakesIn(retryGrace), wait(retryGrace), want("Failed a:2:Failed"),
 		}},
+		"in a complete rollout too": {strategy: `{maxFailures: 1}`, members: "a b", steps: []step{
+			change(), completes("a"), crashes("b"), retry, want("Complete a:2:Passed b:2:Updating"), wait(retryGrace), want("Complete a:2:Passed b:2:Failed"),
+		}},
 		"a canary that broke must soak again": {strategy: `{stages: [` + soaking + `, ` + approved + `]}`, members: "a=canary b", steps: []step{
 			change(), completes("a"), wait(time.Hour), crashes("a"), completes("a"), approve("rest"), retry, want("Progressing a:2:Soaking b:1:Waiting"),
 		}},

@@ -37,13 +37,15 @@ type trial struct {
 	*fleet
 	// soundSince is since when each member has held its revision, complete, whenever the hub could see it.
 	soundSince map[*site]time.Time
+	// soundWith is how many replicas each had when it was last complete, or -1 once it has been scaled since.
+	soundWith map[*site]int64
 	// succeeded is the last revision that a member of the first stage has really passed.
 	succeeded int64
 	log       func(...any)
 }
 
 func newTrial(t *rapid.T) *trial {
-	f := &trial{fleet: newFleet(t, drawStrategy(t), ""), soundSince: map[*site]time.Time{}, log: t.Log}
+	f := &trial{fleet: newFleet(t, drawStrategy(t), ""), soundSince: map[*site]time.Time{}, soundWith: map[*site]int64{}, log: t.Log}
 	for i := range pick(t, "members", 4, 2, 6, 1) {
 		f.join(fmt.Sprint("m", i), pick(t, "ring", rings...))
 	}
@@ -128,9 +130,15 @@ func (f *trial) sound(s *site) bool {
 func (f *trial) record() {
 	for _, s := range f.sites {
 		_, was := f.soundSince[s]
+		if f.sound(s) {
+			f.soundWith[s] = s.replicas
+		} else if f.soundWith[s] != s.replicas {
+			f.soundWith[s] = -1
+		}
+		lapsed := s.present() && !s.unknown && !f.sound(s) && f.soundWith[s] >= 0
 		if f.sound(s) && !was {
 			f.soundSince[s] = f.now
-		} else if s.holds != f.latest.Number || s.present() && !s.unknown && !f.sound(s) && entryOf(f.rollout.Status, s).State != fleetv1alpha1.MemberPassed {
+		} else if s.holds != f.latest.Number || lapsed && entryOf(f.rollout.Status, s).State != fleetv1alpha1.MemberPassed {
 			delete(f.soundSince, s)
 		}
 	}
