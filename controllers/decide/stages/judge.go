@@ -96,7 +96,7 @@ func (r *rollout) judgeOnTrial(m *member) {
 	case m.onlyScaled():
 		r.awaitScaling(m, verdict)
 		if r.overdue(m) {
-			r.fail(m, ReasonDeadline, r.late(verdict))
+			r.fail(m, ReasonDeadline, r.late(m, verdict))
 		}
 	default:
 		r.lapse(m)
@@ -107,7 +107,7 @@ func (r *rollout) judgeOnTrial(m *member) {
 			m.set(fleetv1alpha1.MemberUpdating, "", verdict.Message)
 		}
 		if r.overdue(m) {
-			r.fail(m, ReasonDeadline, r.late(verdict))
+			r.fail(m, ReasonDeadline, r.late(m, verdict))
 		}
 	}
 }
@@ -144,7 +144,10 @@ func (r *rollout) excuseDowntime(m *member) {
 	}
 }
 
-func (r *rollout) late(verdict health.Status) string {
+func (r *rollout) late(m *member, verdict health.Status) string {
+	if m.entry.Lapsed != nil {
+		return fmt.Sprintf("It did not stay complete, and had not settled %s later. %s", short(Deadline(r.Strategy)), verdict.Message)
+	}
 	return fmt.Sprintf("It was not complete within %s. %s", short(Deadline(r.Strategy)), verdict.Message)
 }
 
@@ -175,7 +178,7 @@ func (r *rollout) judgeCleared(m *member) {
 	case r.failsNow(m, verdict):
 		r.fail(m, verdict.Reason, verdict.Message)
 	case r.overdue(m):
-		r.fail(m, ReasonDeadline, r.late(verdict))
+		r.fail(m, ReasonDeadline, r.late(m, verdict))
 	default:
 		m.set(fleetv1alpha1.MemberUpdating, "", verdict.Message)
 	}

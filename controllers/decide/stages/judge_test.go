@@ -112,6 +112,7 @@ func TestWhenAMemberFails(t *testing.T) {
 		}},
 		"if its pods keep coming and going": {strategy: soakFirst, members: "a=canary", steps: []step{
 			change(), completes("a"), lingers("a"), completes("a"), wait(DefaultDeadline), lingers("a"), want("Failed a:2:Failed"),
+			memberSays("a", ReasonDeadline, "did not stay complete, and had not settled 10m later"),
 		}},
 		"not if it is only scaled, unless that never completes": {strategy: soakFirst, members: "a=canary", steps: []step{
 			change(), completes("a"), together(scaled("a", 2), lingers("a")), completes("a"), wait(DefaultDeadline),
