@@ -77,11 +77,11 @@ func (a app) awaitRestarts(before podsByMember, members ...int) (after podsByMem
 	return after
 }
 
-// awaitStaging waits until every member's copy of "web" is, or is not, written as a staged one, and has been acted on.
-func (a app) awaitStaging(staged bool) {
+// awaitStaging waits until every member's copy of a Deployment is, or is not, written as a staged one, and has been acted on.
+func (a app) awaitStaging(name string, staged bool) {
 	a.t.Helper()
 	for n := 1; n <= 3; n++ {
-		awaitObject(a.in(n), "web", isRolledOut, func(c *assert.CollectT, d *appsv1.Deployment) {
+		awaitObject(a.in(n), name, isRolledOut, func(c *assert.CollectT, d *appsv1.Deployment) {
 			assert.Equal(c, staged, d.Annotations["flotilla.sh/config-digests"] != "")
 		})
 	}
@@ -97,8 +97,11 @@ func TestAChangeOfConfigurationRestartsPodsInTurnAndToolsWaitForIt(t *testing.T)
 		}
 	}
 	a.apply(explainPolicy("schedulingMode: Duplicate"), appConfigMap("settings", "1"), immediateCertificate("1"), appDeployment("other", 1, ""),
-		configuredWorkload("Deployment", "web"), configuredWorkload("StatefulSet", "set"), configuredWorkload("DaemonSet", "daemon"))
+		configuredWorkload("Deployment", "web"), configuredWorkload("StatefulSet", "set"), configuredWorkload("DaemonSet", "daemon"),
+		strings.Replace(configuredWorkload("Deployment", "late"), "labels: {BOUND}", "labels: {BOUND}, annotations: {flotilla.sh/rollout: immediate}", 1))
 	allReadAs(kstatus.CurrentStatus)
+	awaitObject(a.spot, "late", isRolledOut)
+	latePods := a.podsOf(3, "late")
 	pods := a.podsOf(3, "web", "set", "daemon")
 
 	t.Log("neither switching on nor an immediate object restarts a pod")
@@ -108,7 +111,7 @@ func TestAChangeOfConfigurationRestartsPodsInTurnAndToolsWaitForIt(t *testing.T)
 	for n := 1; n <= 3; n++ {
 		awaitObject(a.in(n), "certificate", func(c *assert.CollectT, s *corev1.Secret) { assert.Equal(c, "2", string(s.Data["value"])) })
 	}
-	a.awaitStaging(true)
+	a.awaitStaging("web", true)
 	a.awaitRestarts(pods)
 
 	t.Log("a ConfigMap's change restarts the canary, and the hub's workloads wait for the rest")
@@ -134,13 +137,20 @@ func TestAChangeOfConfigurationRestartsPodsInTurnAndToolsWaitForIt(t *testing.T)
 	assert.Equal(t, fleetv1alpha1.RolloutComplete, a.awaitRollout().Status.Phase, "tools stopped waiting before the end")
 	pods = a.awaitRestarts(pods, 2, 3)
 
+	t.Log("a workload that joins the unit after a change is not restarted for it")
+	editObject(a.spot, "late", func(d *appsv1.Deployment) { delete(d.Annotations, corev1alpha1.RolloutAnnotation) })
+	a.awaitStaging("late", true)
+	a.awaitRestarts(latePods)
+
 	t.Log("a bad ConfigMap fails the Deployment, whose pods are never replaced")
+	// A StatefulSet or a DaemonSet would stop its pod first. A slow hub may make several revisions of these edits.
 	deleteObject[appsv1.StatefulSet](a.spot, "set")
 	deleteObject[appsv1.DaemonSet](a.spot, "daemon")
+	deleteObject[appsv1.Deployment](a.spot, "late")
 	pods = a.podsOf(3, "web")
 	a.apply(strings.Replace(appConfigMap("settings", "3"), "value:", "misspelt:", 1))
-	a.awaitPhase(3, fleetv1alpha1.RolloutRolledBack, hasMembers("member-1=2/RolledBack member-2=2/Waiting member-3=2/Waiting"))
-	awaitObject(a.spot, "web", progresses("^ProgressDeadlineExceeded: Revision 3 failed in member-1.*has no key"), func(c *assert.CollectT, d *appsv1.Deployment) {
+	a.awaitRollout(hasMembers("member-1=2/RolledBack member-2=2/Waiting member-3=2/Waiting"))
+	awaitObject(a.spot, "web", progresses(`^ProgressDeadlineExceeded: Revision \d failed in member-1.*has no key`), func(c *assert.CollectT, d *appsv1.Deployment) {
 		assert.Equal(c, d.Generation, d.Status.ObservedGeneration)
 	})
 	awaitObject(a.spot, "other", isRolledOut)
@@ -152,7 +162,7 @@ func TestAChangeOfConfigurationRestartsPodsInTurnAndToolsWaitForIt(t *testing.T)
 
 	t.Log("switching off restarts no pod either")
 	a.apply(appConfigMap("settings", "2"), explainPolicy("schedulingMode: Duplicate"))
-	a.awaitStaging(false)
+	a.awaitStaging("web", false)
 	awaitObject(a.spot, "web", isRolledOut)
 	a.awaitRestarts(pods)
 }

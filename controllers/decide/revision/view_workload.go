@@ -83,7 +83,7 @@ func (v *viewer) configured(ref resource.Ref, view View) View {
 	now := func(name resource.Ref) (corev1alpha1.GenericFederatedObject, bool) {
 		return found[name].config, found[name].staged
 	}
-	first := s.revisions[slices.IndexFunc(s.revisions, func(r *fleetv1alpha1.FleetRevision) bool { return entryIn(ref, r).found() })]
+	first := v.joinedWith(ref, s)
 	inputs := v.inputs(config, first) + digest
 	view.Configuration = remember(v.slot(s.unit, ref, "configuration"), inputs, func() *decide.Configuration {
 		return delivery.Configure(s.own.Spec.Salt, now, func(name resource.Ref) (corev1alpha1.GenericFederatedObject, bool) {
@@ -92,6 +92,20 @@ func (v *viewer) configured(ref resource.Ref, view View) View {
 	})
 	view.hash += digest
 	return view
+}
+
+// joinedWith returns the revision with which a listed workload came into its unit, or the member's own if that is earlier.
+// One that joins late is added to the earlier revisions too, so only the age of its first template tells.
+func (v *viewer) joinedWith(ref resource.Ref, s standing) *fleetv1alpha1.FleetRevision {
+	oldest := slices.IndexFunc(s.revisions, func(r *fleetv1alpha1.FleetRevision) bool { return entryIn(ref, r).found() })
+	joined := s.revisions[oldest]
+	template := v.hub.RevisionTemplate(joined.Namespace, entryIn(ref, joined).Template)
+	for _, revision := range s.revisions[oldest+1:] {
+		if template != nil && revision.Spec.Revision <= s.own.Spec.Revision && !template.CreationTimestamp.Before(&revision.CreationTimestamp) {
+			joined = revision
+		}
+	}
+	return joined
 }
 
 // configIn returns a ConfigMap or Secret as one revision has it for the member. It reports false for one that is not staged there.
