@@ -142,18 +142,22 @@ func TestAChangeOfConfigurationRestartsPodsInTurnAndToolsWaitForIt(t *testing.T)
 	a.awaitStaging("late", true)
 	a.awaitRestarts(latePods)
 
-	t.Log("a bad ConfigMap fails the Deployment, whose pods are never replaced")
+	t.Log("a bad ConfigMap fails the Deployment, and its rollback leaves the other members' pods alone")
 	// A StatefulSet or a DaemonSet would stop its pod first. A slow hub may make several revisions of these edits.
 	deleteObject[appsv1.StatefulSet](a.spot, "set")
 	deleteObject[appsv1.DaemonSet](a.spot, "daemon")
 	deleteObject[appsv1.Deployment](a.spot, "late")
 	pods = a.podsOf(3, "web")
+	good := awaitObject[appsv1.Deployment](a.in(1), "web").Spec.Template
 	a.apply(strings.Replace(appConfigMap("settings", "3"), "value:", "misspelt:", 1))
 	a.awaitRollout(hasMembers("member-1=2/RolledBack member-2=2/Waiting member-3=2/Waiting"))
 	awaitObject(a.spot, "web", progresses(`^ProgressDeadlineExceeded: Revision \d failed in member-1.*has no key`), func(c *assert.CollectT, d *appsv1.Deployment) {
 		assert.Equal(c, d.Generation, d.Status.ObservedGeneration)
 	})
 	awaitObject(a.spot, "other", isRolledOut)
+	// The canary's stuck pod may start, and replace the old one, once the ConfigMap is back.
+	awaitObject(a.in(1), "web", isRolledOut, func(c *assert.CollectT, d *appsv1.Deployment) { assert.Equal(c, good, d.Spec.Template) })
+	pods[0]["web"] = a.in(1).podUIDs("web")
 	a.awaitRestarts(pods)
 	fleet.Eventually(t, func(c *assert.CollectT) {
 		assert.Len(c, a.statusProblems(c, "main"), 1)
