@@ -112,4 +112,14 @@ func TestARolloutSurvivesKillsOfTheHubAndMembersThatAreAway(t *testing.T) {
 	k.apply(policy("deadline: 1s, ", "soak: 1h"))
 	k.awaitPhase(4, fleetv1alpha1.RolloutFailed, hasMembers("member-1=4/Failed member-2=2/Waiting"), memberSays(1, stages.ReasonSilent))
 	assert.Equal(t, untouched, k.in(2).podUIDs("web"))
+
+	t.Log("an undo reaches it when it returns, and the status then says so")
+	says := func(text string) rolloutCheck {
+		return func(c *assert.CollectT, r *fleetv1alpha1.FleetRollout) { assert.Contains(c, r.Status.Message, text) }
+	}
+	k.requestRollout(fleetv1alpha1.ActionUndo)
+	k.awaitPhase(4, fleetv1alpha1.RolloutRolledBack, says("Revision 2 has yet to reach member-1."))
+	failoverStop(t, k.fleet, "member-1", false)
+	k.awaitPhase(4, fleetv1alpha1.RolloutRolledBack, says("The fleet is back at revision 2."))
+	awaitObject(k.in(1), "web", runsVersion("2"))
 }
