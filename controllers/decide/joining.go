@@ -120,7 +120,7 @@ func JoiningPatches(hub HubState, federated corev1alpha1.GenericFederatedObject)
 		for _, entry := range overridePatchesOf(spec, sets.New(member.Name)) {
 			had.Patches = entry.Patches
 		}
-		if now, err := override.Patches(template, policies, member); err != nil || !equality.Semantic.DeepEqual([]corev1alpha1.OverridePatch(now.Patches), had.Patches) {
+		if now, err := override.Patches(template, policies, member); err != nil || !equality.Semantic.DeepEqual(now.Patches, had.Patches) {
 			differing = append(differing, had)
 		}
 	}

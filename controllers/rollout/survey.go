@@ -90,11 +90,11 @@ func (s *survey) members() (members []stages.Member) {
 	awaitedSince, supplied := map[string]time.Time{}, map[supply]bool{}
 	for _, cluster := range s.Catalog.Members() {
 		entry, listed := resource.RolloutEntry(s.rollout, cluster)
-		if !listed && !(cluster.IsJoined() && s.placement.involved.Has(cluster.Name)) {
+		if !listed && (!cluster.IsJoined() || !s.placement.involved.Has(cluster.Name)) {
 			continue
 		}
 		m := stages.Member{Cluster: cluster, Frozen: s.placement.frozen(cluster.Name)}
-		m.Idle = cluster.DeletionTimestamp != nil || !(s.placement.wanted.Has(cluster.Name) || s.keepsAny(entry))
+		m.Idle = cluster.DeletionTimestamp != nil || (!s.placement.wanted.Has(cluster.Name) && !s.keepsAny(entry))
 		for _, left := range entry.Leaving {
 			if s.Copies.CleanedUp(cluster.Name, s.unit, left) {
 				m.Left = append(m.Left, left)
@@ -159,7 +159,7 @@ func (s *survey) gather(cluster *corev1alpha1.FederatedCluster, entry fleetv1alp
 		view, config := c.state.View, s.Catalog.Type(ref.GroupKind)
 		// The member's own revision lists it, so its template has been lost.
 		lost := view.Held && c.changed && entry.Revision == s.latest
-		if config == nil || view.Unit != s.unit || !(lost || holds(view, cluster.Name)) {
+		if config == nil || view.Unit != s.unit || (!lost && !holds(view, cluster.Name)) {
 			continue
 		}
 		c.hasPods = runsPods(ref.GroupKind, config)

@@ -135,7 +135,7 @@ func TestAChangeOfConfigurationRestartsPodsInTurnAndToolsWaitForIt(t *testing.T)
 	a.approveStage(2, "rest")
 	allReadAs(kstatus.CurrentStatus)
 	assert.Equal(t, fleetv1alpha1.RolloutComplete, a.awaitRollout().Status.Phase, "tools stopped waiting before the end")
-	pods = a.awaitRestarts(pods, 2, 3)
+	a.awaitRestarts(pods, 2, 3)
 
 	t.Log("a workload that joins the unit after a change is not restarted for it")
 	editObject(a.spot, "late", func(d *appsv1.Deployment) { delete(d.Annotations, corev1alpha1.RolloutAnnotation) })

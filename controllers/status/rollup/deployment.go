@@ -46,11 +46,12 @@ func deployment(in Input, source *appsv1.Deployment, reports []report[appsv1.Dep
 	}
 	if !total.done {
 		progressing.Reason, progressing.Message = "ReplicaSetUpdated", fmt.Sprintf("Waiting for %s.", names(total.waitingFor))
-		if in.Hold != nil {
+		switch {
+		case in.Hold != nil:
 			progressing.Message = in.Hold.Message
-		} else if total.idle {
+		case total.idle:
 			progressing.Message = idleMessage
-		} else if len(total.waitingFor) == 0 {
+		case len(total.waitingFor) == 0:
 			progressing.Message = "The current version is not fully placed; the events say why."
 		}
 		if len(timedOut) > 0 {
