@@ -162,6 +162,8 @@ func (s *session) putOffCreate(ctx context.Context, t task, hash string, wanted 
 		return nil
 	case s.skipped(t):
 		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It was skipped there."))
+	case t.view.Skipped:
+		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It is not run there, since a hook that is a bare Pod runs only in its first stage. Make it a Job to have it run in each."))
 	case resource.RunsOnce(wanted) && s.finished(t):
 		return new(resultOf(corev1alpha1.ClusterPropagationOK, "It has finished on the hub, and is not run again."))
 	case resource.RunsOnce(wanted) && t.view.HoldsRemovals():

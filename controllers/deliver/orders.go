@@ -39,6 +39,8 @@ type progress struct {
 	// yields says that the copy is left to a new object or to another order; refused, that the member has refused to have it written over.
 	yields, refused bool
 	firstTried      time.Time
+	// swept says that the restored copies in a deleted namespace have been removed.
+	swept bool
 }
 
 // Removal says how an order to remove a deleted object's copy stands in a member.
@@ -97,9 +99,7 @@ func (s *session) unfinished(removals []*fleetv1alpha1.Removal) (orders []order)
 func (s *session) wasStaged(removal *fleetv1alpha1.Removal) bool {
 	ref := resource.RemovedRef(removal)
 	return slices.ContainsFunc(s.Catalog.RevisionsListing(ref), func(stored *fleetv1alpha1.FleetRevision) bool {
-		return slices.ContainsFunc(stored.Spec.Objects, func(object fleetv1alpha1.RevisionObject) bool {
-			return !object.Hook && resource.RevisionRef(object) == ref
-		})
+		return revision.IsContent(stored.Spec.Objects, ref)
 	})
 }
 
@@ -152,7 +152,7 @@ func (s *session) superseded(ref resource.Ref, federated corev1alpha1.GenericFed
 // one that the name's federated object has to wait for, or nil. ctx is the session's.
 func (s *session) carryOutOrders(ctx context.Context, ref resource.Ref, priority queue.Priority) (unfinished *outcome) {
 	for _, o := range s.pendingOrders(ref) {
-		attempt := s.carryOut(ctx, o, priority)
+		attempt := s.carryOut(ctx, &o, priority)
 		if errors.Is(attempt.err, member.ErrPaused) {
 			attempt = awaitingResume(s.member.Name, true)
 		}
@@ -169,7 +169,7 @@ func (s *session) carryOutOrders(ctx context.Context, ref resource.Ref, priority
 }
 
 // carryOut makes one attempt on one order. ctx is the session's.
-func (s *session) carryOut(ctx context.Context, o order, priority queue.Priority) outcome {
+func (s *session) carryOut(ctx context.Context, o *order, priority queue.Priority) outcome {
 	ref, cluster := resource.RemovedRef(o.Removal), s.Catalog.Member(s.member.Name)
 	if cluster == nil {
 		return outcome{}
@@ -178,7 +178,7 @@ func (s *session) carryOut(ctx context.Context, o order, priority queue.Priority
 	o.entry.Release = o.entry.Release || o.late && slices.ContainsFunc(s.pendingOrders(ref), func(other order) bool {
 		return other.entry.Release && !other.CreationTimestamp.Before(&o.CreationTimestamp)
 	})
-	t := task{Delivery: decide.Ordered(o.Removal, o.entry, s.HubID), ref: ref, priority: priority, order: &o}
+	t := task{Delivery: decide.Ordered(o.Removal, o.entry, s.HubID), ref: ref, priority: priority, order: o}
 	if config := s.Catalog.Type(ref.GroupKind); config != nil && config.DeletionTimestamp == nil {
 		t.Type = config
 		s.watch(ctx, config)

@@ -179,6 +179,40 @@ func TestARemovalTakesTheCopyAndItsFederatedObjectDoesNotBringItBack(t *testing.
 	})
 }
 
+func TestADeletedNamespaceTakesItsRestoredCopiesEvenFromAMembersOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, "oslo")
+		namespace := f.lifeOf(namespaceManifest)
+		if namespace.live() == nil {
+			f.members["oslo"].Create(namespaceManifest)
+		}
+		namespace.createSource().federate()
+		// Each copy loses its federated object without an order, unless it is placed.
+		copyOf := func(name string, restored, placed bool) *life {
+			l := f.lifeOf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: ` + name + `, namespace: shop}}`).createSource().federate()
+			if !placed {
+				l.dropFederated()
+			}
+			if live := l.live(); restored {
+				require.NoError(t, unstructured.SetNestedField(live.Object, "true", "metadata", "annotations", restoredAnnotation))
+				_, err := l.in(f.members["oslo"]).Update(t.Context(), live, metav1.UpdateOptions{FieldManager: resource.FieldManager})
+				require.NoError(t, err)
+			}
+			return l
+		}
+		restored, unknown, governed := copyOf("restored", true, false), copyOf("unknown", false, false), copyOf("governed", true, true)
+		before := governed.live().GetUID()
+
+		removal := namespace.delete(fleetv1alpha1.RemovalMember{})
+		memory.Pass(time.Minute)
+		assert.True(t, f.done(removal))
+		assert.Nil(t, restored.live())
+		assert.NotNil(t, namespace.live())
+		assert.NotNil(t, unknown.live())
+		assert.Equal(t, before, governed.live().GetUID(), "its own order may spare it")
+	})
+}
+
 func TestARemovalTakesOnlyWhatItIsFor(t *testing.T) {
 	for name, tt := range map[string]struct {
 		order func(*life) *fleetv1alpha1.Removal

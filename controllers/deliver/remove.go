@@ -65,6 +65,12 @@ func (s *session) remove(ctx context.Context, t task, cluster *corev1alpha1.Fede
 	if instead := s.awaitTurnToRemove(ctx, t); instead != nil {
 		return *instead
 	}
+	if t.ref.GroupKind == resource.NamespaceKind && why == sourceDeleted && t.order != nil && s.remadeAs(t) == "" && !t.order.swept {
+		if err := s.removeRestored(ctx, t.ref.Name); err != nil {
+			return deletionFailed(fmt.Errorf("remove what a rollback had brought back: %w", err))
+		}
+		t.order.swept = true
+	}
 	live, err := s.getInAnyVersion(ctx, &t, cluster)
 	switch {
 	case apierrors.IsNotFound(err):

@@ -4,13 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/catalog"
-	"github.com/flotilla-sh/flotilla/controllers/decide"
 	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/queue"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -114,17 +111,6 @@ func (s *session) beginAttempt(ref resource.Ref, priority queue.Priority) revisi
 		s.notify(ref, priority)
 	}
 	return view
-}
-
-// restoredAnnotation is on a copy that a revision has brought back. No order names it, and the revision goes with its
-// namespace on the hub, so the order to delete that namespace covers it.
-const restoredAnnotation = "flotilla.sh/restored"
-
-// markRestored annotates a new copy that only the member's revision calls for, unless it is to be orphaned.
-func (s *session) markRestored(t task, wanted *unstructured.Unstructured) {
-	if t.view.Kept && !s.involved(s.Catalog.Federated(t.ref)) && !decide.Orphans(t.Federated, t.Member, wanted) {
-		wanted.SetAnnotations(labels.Merge(wanted.GetAnnotations(), labels.Set{restoredAnnotation: "true"}))
-	}
 }
 
 // awaitingRevision is the result for an object that the member's revision lacks.

@@ -28,7 +28,7 @@ type burst struct {
 // see notes what is pending now, and returns how much longer it must stay so.
 func (b *burst) see(pending revision.Pending, now time.Time) (wait time.Duration, overdue bool) {
 	// Hooks may wait for their release for a long time, which must not count against its edits.
-	if wasOnlyHooks := b.pending.Step == revision.StepFoldHooks; b.first.IsZero() || (wasOnlyHooks && pending != b.pending) {
+	if wasOnlyHooks := b.pending.Step == revision.StepFoldHooks || b.pending.AwaitsHook; b.first.IsZero() || (wasOnlyHooks && pending != b.pending) {
 		b.first = now
 	}
 	if pending != b.pending {
@@ -50,6 +50,9 @@ func (p *revisePass) settle(ctx context.Context, pending revision.Pending) (time
 	wait, overdue := p.memory.burst.see(pending, time.Now())
 	if wait > 0 {
 		return wait, nil
+	}
+	if pending.AwaitsHook {
+		return quietPeriod, nil
 	}
 	if pending.Step == revision.StepFoldHooks {
 		// Nothing tells of the end of a release, so it is asked for again.

@@ -224,6 +224,31 @@ func TestHooksGoWithTheirReleaseAndStartNoRevision(t *testing.T) {
 	})
 }
 
+func TestAHookThatAWorkloadUsesMakesARevisionOnceItsReleaseHasGoneOn(t *testing.T) {
+	annotations := map[string]string{resource.HelmHookAnnotation: "pre-upgrade"}
+	withWeb(t, func(w *workshop) {
+		inmemory.Edit(w.Cluster, "settings", func(c *corev1.ConfigMap) { c.Annotations, c.Data["mode"] = annotations, "b" })
+		w.Create(`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, ` + boundToMain + `, annotations: {helm.sh/hook: pre-upgrade}},
+			spec: {template: {spec: {containers: [{name: app, image: app}]}}}}`)
+		w.run(2 * longestBurst)
+		assert.Equal(w.t, []string{"1: settings web"}, w.listed(), "the migration is still running")
+		assert.Contains(w.t, w.template(1, "settings"), `"mode":"a"`)
+
+		inmemory.Delete[batchv1.Job](w.Cluster, "migrate")
+		w.run(time.Second)
+		w.setImage("app:2")
+		w.settle()
+		assert.Equal(w.t, []string{"1: settings web", "2: settings web"}, w.listed())
+		assert.Contains(w.t, w.template(2, "web"), "app:2")
+
+		w.setData("settings", "c")
+		w.settle()
+		assert.Contains(w.t, w.template(2, "settings"), `"mode":"b"`)
+		assert.Contains(w.t, w.template(3, "settings"), `"mode":"c"`)
+		assert.False(w.t, w.begun[3].SameAsGood)
+	})
+}
+
 func TestSwitchingOnStoresWhatMembersHaveBeforeAnyEdit(t *testing.T) {
 	inWorkshop(t, func(w *workshop) {
 		w.setRollout(&corev1alpha1.RolloutStrategy{})

@@ -40,10 +40,10 @@ func (c *Controller) settleJob(ctx context.Context, in rollup.Input) (bool, erro
 	return stored, err
 }
 
-// goesWithout reports whether a Job does not wait for a member, although that may be current.
+// goesWithout reports whether a Job or a hook Pod does not wait for a member, although that may be current.
 func (c *Controller) goesWithout(m memberState, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) bool {
 	if ref.GroupKind != resource.JobKind {
-		return false
+		return m.View.Skipped
 	}
 	// An uninstall must not wait for an owed Job that has failed, which it is about to cancel.
 	if m.Status == corev1alpha1.WaitingForTurn && resource.IsDeleteHook(resource.TemplateHead(federated)) {

@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -75,6 +76,38 @@ func TestAJobsEndWaitsUntilWhatIsOwedHasBeenStored(t *testing.T) {
 		require.False(t, ended())
 		stored.Store(true)
 		assert.True(t, ended())
+	})
+}
+
+// podRanInLima is a fleet in which a Pod has succeeded in lima, and oslo has none.
+type podRanInLima struct {
+	delivered
+	hub *catalog.Catalog
+}
+
+func (p podRanInLima) State(member string, ref resource.Ref, federated corev1alpha1.GenericFederatedObject) deliver.CopyState {
+	state := p.delivered.State(member, ref, federated)
+	if state.View = p.hub.For(member, ref); member == "lima" {
+		succeeded := `{"apiVersion": "v1", "kind": "Pod", "status": {"phase": "Succeeded"}}`
+		state.Copy = catalog.Encode(&unstructured.Unstructured{Object: resource.Decode([]byte(succeeded))}, &corev1alpha1.FederatedTypeConfig{})
+	}
+	return state
+}
+
+func TestAHookPodEndsWithItsFirstStage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		withPods := func(name string) string {
+			return strings.Replace(memory.Member(name), "apiResourceTypes: [", "apiResourceTypes: [{version: v1, kind: Pod, pluralName: pods, scope: Namespaced}, ", 1)
+		}
+		hub := memory.NewHub(t, withPods("lima"), withPods("oslo"),
+			memory.Policy("schedulingMode: Duplicate, rollout: {stages: [{name: canary, clusterSelector: {ring: canary}}]}"))
+		memory.Edit(hub.Cluster, "lima", func(m *corev1alpha1.FederatedCluster) { m.Labels = map[string]string{"ring": "canary"} })
+		hub.Create(`{apiVersion: v1, kind: Pod, metadata: {name: hook, labels: {` + corev1alpha1.PropagationPolicyNameLabel + `: main}, annotations: {helm.sh/hook: pre-upgrade}},
+			spec: {restartPolicy: Never, containers: [{name: app, image: app}]}}`)
+		memory.Run(t, (&federate.Controller{Catalog: hub.Catalog, Copies: delivered{}, Fleet: delivered{}, Hub: hub.Client, Events: &events.FakeRecorder{}, Problems: hub.Problems}).Start)
+		memory.Run(t, (&Controller{Catalog: hub.Catalog, Copies: podRanInLima{hub: hub.Catalog}, Fleet: delivered{}, Hub: hub.Client, Problems: hub.Problems}).Start)
+		memory.Pass(time.Minute)
+		assert.Equal(t, "Succeeded in lima.", memory.Get[corev1.Pod](hub.Cluster, "hook").Status.Message)
 	})
 }
 

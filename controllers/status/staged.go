@@ -110,7 +110,9 @@ func (c *Controller) partsOf(a aggregator) []resource.Ref {
 	}
 	for _, ref := range used {
 		federated := c.Catalog.Federated(ref)
-		if its, _ := resource.UnitOf(federated); its == unit && steps(federated) && !slices.Contains(parts, ref) {
+		// A hook that a workload needs is staged like the rest.
+		needed := slices.ContainsFunc(a.federated.GetSpec().Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == ref })
+		if its, _ := resource.UnitOf(federated); its == unit && (steps(federated) || needed && !federated.GetSpec().Rollout.Joining) && !slices.Contains(parts, ref) {
 			parts = append(parts, ref)
 		}
 	}

@@ -43,6 +43,8 @@ type Pending struct {
 	Step Step
 	// Fingerprint changes with each further edit.
 	Fingerprint string
+	// AwaitsHook says that only hooks have changed so far, and that the rest of their release waits for a hook Job.
+	AwaitsHook bool
 }
 
 // Pending says what the unit's objects call for, once its revisions are as Amended returns them.
@@ -66,7 +68,12 @@ func (u *Unit) Pending() Pending {
 	for _, ref := range slices.Concat(edits, hooks) {
 		digests = append(digests, ref.String(), next[ref].entry.Digest)
 	}
-	return Pending{Step: step, Fingerprint: resource.Digest(step, digests, jobs)}
+	isNoHook := func(ref resource.Ref) bool {
+		now, stays := next[ref]
+		return !now.entry.Hook && (stays || !u.listed[ref].entry.Hook)
+	}
+	awaitsHook := step == StepRevise && len(jobs) == 0 && !slices.ContainsFunc(edits, isNoHook) && u.runsHook()
+	return Pending{Step: step, Fingerprint: resource.Digest(step, digests, jobs), AwaitsHook: awaitsHook}
 }
 
 // next returns what a revision that is made now lists.
@@ -84,10 +91,17 @@ func (u *Unit) joining() map[resource.Ref]listing {
 	return joining
 }
 
-// cutDifferences returns the objects that differ between two lists, sorted, with the hooks apart.
+// cutDifferences returns the objects that differ between two lists, sorted, with the hooks that no workload uses apart.
 func cutDifferences(before, after map[resource.Ref]listing) (edits, hooks []resource.Ref) {
+	isContent := func(ref resource.Ref, listings map[resource.Ref]listing) bool {
+		objects := make([]fleetv1alpha1.RevisionObject, 0, len(listings))
+		for _, l := range listings {
+			objects = append(objects, l.entry)
+		}
+		return IsContent(objects, ref)
+	}
 	add := func(ref resource.Ref, l listing) {
-		if l.entry.Hook {
+		if l.entry.Hook && !isContent(ref, before) && !isContent(ref, after) {
 			hooks = append(hooks, ref)
 		} else {
 			edits = append(edits, ref)

@@ -16,13 +16,13 @@ import (
 	"github.com/flotilla-sh/flotilla/test/seed"
 )
 
-// revisionListing builds a revision from entries such as "web=1>account,settings": a name, a digest and needs. Those named "hook" are hooks.
+// revisionListing builds a revision from entries such as "web=1>account,settings": a name, a digest and needs. Those that end in "hook" are hooks.
 func revisionListing(number int64, entries string) *fleetv1alpha1.FleetRevision {
 	revision := &fleetv1alpha1.FleetRevision{Spec: fleetv1alpha1.FleetRevisionSpec{Revision: number}}
 	for text := range strings.FieldsSeq(entries) {
 		text, needs, _ := strings.Cut(text, ">")
 		name, digest, _ := strings.Cut(text, "=")
-		entry := fleetv1alpha1.RevisionObject{Name: name, Digest: digest, Hook: name == "hook"}
+		entry := fleetv1alpha1.RevisionObject{Name: name, Digest: digest, Hook: strings.HasSuffix(name, "hook")}
 		for need := range strings.SplitSeq(needs, ",") {
 			entry.Needs = append(entry.Needs, corev1alpha1.Need{Name: need})
 		}
@@ -32,17 +32,18 @@ func revisionListing(number int64, entries string) *fleetv1alpha1.FleetRevision 
 }
 
 func TestComparingTwoRevisions(t *testing.T) {
-	const before = "web=1>account,hook account=1>token token=1 api=1>optional hook=1"
+	const before = "web=1>account,hook account=1>token token=1 api=1>optional hook=1 lonehook=1"
 	tests := map[string]struct {
 		after, changed string
 		restores       bool
 	}{
-		"nothing differs":                  {before, "", true},
-		"a workload is edited":             {strings.Replace(before, "api=1", "api=2", 1), "api", false},
-		"a change passes along the needs":  {strings.Replace(before, "token=1", "token=2", 1), "account token web", false},
-		"what was lacking is added":        {before + " optional=1", "api optional", false},
-		"what is needed is deleted":        {strings.Replace(before, "token=1", "", 1), "account web", false},
-		"a hook changes only what uses it": {strings.Replace(before, "hook=1", "hook=2", 1), "hook web", true},
+		"nothing differs":                 {before, "", true},
+		"a workload is edited":            {strings.Replace(before, "api=1", "api=2", 1), "api", false},
+		"a change passes along the needs": {strings.Replace(before, "token=1", "token=2", 1), "account token web", false},
+		"what was lacking is added":       {before + " optional=1", "api optional", false},
+		"what is needed is deleted":       {strings.Replace(before, "token=1", "", 1), "account web", false},
+		"a hook that a workload uses":     {strings.Replace(before, "hook=1", "hook=2", 1), "hook web", false},
+		"a hook that nothing uses":        {strings.Replace(before, "lonehook=1", "lonehook=2", 1), "lonehook", true},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {

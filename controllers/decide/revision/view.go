@@ -44,6 +44,8 @@ type View struct {
 	Remade bool
 	// TakenBack says that Federated is a withdrawal which no stored one orders. The member has left the revision that sent the copy.
 	TakenBack bool
+	// Skipped says that Federated is a hook Pod, which is not created in this member since it runs in an earlier stage.
+	Skipped bool
 	// Configuration is set for a workload whose pods restart with their ConfigMaps and Secrets.
 	Configuration *decide.Configuration
 
@@ -68,13 +70,13 @@ func (v View) Delivery(config *corev1alpha1.FederatedTypeConfig, member, hubID s
 
 // Key changes whenever a rollout changes what a member is to do with an object. It is zero for one that is not staged.
 type Key struct {
-	hash, autoscaler                        string
-	outdated, held, kept, remade, takenBack bool
+	hash, autoscaler                                 string
+	outdated, held, kept, remade, takenBack, skipped bool
 }
 
 // Key leaves out the revision's number, so that a revision which does not touch the object changes nothing.
 func (v View) Key() Key {
-	return Key{v.hash, v.autoscaler, v.Outdated, v.Held, v.Kept, v.Remade, v.TakenBack}
+	return Key{v.hash, v.autoscaler, v.Outdated, v.Held, v.Kept, v.Remade, v.TakenBack, v.Skipped}
 }
 
 // For returns an object as a member is to hold it.

@@ -46,7 +46,7 @@ func (v *viewer) inRevision(ref resource.Ref, present corev1alpha1.GenericFedera
 		}
 		view.Federated = v.holding(editable(present), content, needs)
 		// A hook is made again for each run, and its Removals never wait.
-		if view.Remade = view.Outdated && !entry.Hook && entry.UID != resource.SourceUID(present); view.Remade {
+		if view.Remade = view.Outdated && !entry.onlyHook() && entry.UID != resource.SourceUID(present); view.Remade {
 			view.Federated.GetAnnotations()[corev1alpha1.SourceUIDAnnotation] = string(entry.UID)
 		}
 	}

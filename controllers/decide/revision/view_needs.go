@@ -16,7 +16,7 @@ import (
 // accompanies reports whether an object goes with one that the member holds from its revision. present and entry may be empty.
 func (v *viewer) accompanies(ref resource.Ref, present corev1alpha1.GenericFederatedObject, entry listed, s standing) bool {
 	// A hook lasts no longer than its run.
-	if entry.found() && entry.Hook {
+	if entry.onlyHook() {
 		return false
 	}
 	for _, name := range leadersIn(ref, s.own) {

@@ -78,7 +78,11 @@ func (v *viewer) ofPlaced(ref resource.Ref, present corev1alpha1.GenericFederate
 	spec, entry, view := present.GetSpec(), s.entry(ref), s.view()
 	frozen := resource.Frozen(spec).Has(v.member.Name)
 	switch {
-	case spec.Rollout.Joining, frozen && entry.found(), !frozen && v.hookIsDue(ref, present):
+	case isHookPod(present) && !spec.Rollout.Joining:
+		// No member can owe a bare Pod, so the later stages go without it.
+		view.Federated, view.Skipped = present, !HookDue(v.hub, v.member.Name, present)
+		return view
+	case spec.Rollout.Joining, frozen && entry.found(), !frozen && v.hookIsDue(ref, present, entry):
 		view.Federated = present
 		return view
 	case entry.found():
@@ -96,19 +100,6 @@ func (v *viewer) ofPlaced(ref resource.Ref, present corev1alpha1.GenericFederate
 	}
 	view.Held, view.awaitsStage = true, s.own != nil
 	return view
-}
-
-// hookIsDue reports whether the member gets the present version of a hook at once.
-// No member can owe a bare Pod, and its tool waits for every one, so that and what it needs go to all.
-func (v *viewer) hookIsDue(ref resource.Ref, present corev1alpha1.GenericFederatedObject) bool {
-	isHookPod := func(federated corev1alpha1.GenericFederatedObject) bool {
-		mark := federated.GetSpec().Rollout
-		return mark != nil && mark.Hook && resource.SourceRef(federated).GroupKind == resource.PodKind && v.places(federated)
-	}
-	if !present.GetSpec().Rollout.Hook {
-		return false
-	}
-	return isHookPod(present) || HookDue(v.hub, v.member.Name, present) || slices.ContainsFunc(v.hub.Needing(ref), isHookPod)
 }
 
 // ofUnplaced is the view of a living object that is not placed in the member, although an older revision may need it there.
@@ -156,7 +147,7 @@ func (v *viewer) ofAbsent(ref resource.Ref, stored corev1alpha1.GenericFederated
 		if !last.found() || (!ordered && v.awaitsDecision(ref, last)) || v.getsNoTurn(ref, last, s) {
 			continue
 		}
-		if entry.found() && !entry.Hook && v.staysAfterDeletion(ref, entry, last, ordered, s) {
+		if entry.found() && !entry.onlyHook() && v.staysAfterDeletion(ref, entry, last, ordered, s) {
 			return v.inRevision(ref, nil, entry, s)
 		}
 		if !view.Staged() {
@@ -166,7 +157,7 @@ func (v *viewer) ofAbsent(ref resource.Ref, stored corev1alpha1.GenericFederated
 		unfollowed := entry.found() && !isBound(last.Binding) && len(leadersIn(ref, s.own)) > 0
 		left := !entry.found() && entryIn(ref, s.left...).found()
 		// A claim or a volume is only released by this, and a CRD would take its resources along.
-		if (unfollowed || left) && !last.Hook && ref.GroupKind != resource.CRDKind && !v.neededFromOutside(ref, unit) {
+		if (unfollowed || left) && !last.onlyHook() && ref.GroupKind != resource.CRDKind && !v.neededFromOutside(ref, unit) {
 			view = v.takenBack(v.rebuilt(ref, last, last, s), s)
 		}
 	}

@@ -242,14 +242,16 @@ func TestWhatEachMemberHolds(t *testing.T) {
 			},
 			lima: unchanged, oslo: unchanged,
 		},
-		"a hook that is a bare Pod goes everywhere with what it needs, since no member can owe it": {
+		"a hook that is a bare Pod runs only in its first stage, since no member can owe it": {
 			story: func(w *viewWorld) {
 				w.policy("main", "lima", "oslo").Rollout.Stages = limaFirst
 				w.cluster("lima").Labels = limaFirst[0].ClusterSelector
 				w.apply(hook(viewConfig("schema", "1")),
 					hook(`{apiVersion: v1, kind: Pod, metadata: {name: run, labels: {MAIN, version: "1"}}, spec: {containers: [{name: app, envFrom: [{configMapRef: {name: schema}}]}]}}`))
+				assert.Equal(w.t, unchanged, w.holds("oslo"))
+				w.cut("lima", "oslo")
 			},
-			lima: "conf=a run=1 schema=1 web=1x2", oslo: "conf=a run=1 schema=1 web=1x2",
+			lima: "conf=a run=1 schema=1 web=1x2", oslo: "conf=a schema=1 web=1x2",
 		},
 		"an unjoin takes what only a revision accounts for": {
 			with: []string{worker},
@@ -342,6 +344,43 @@ func TestPodsRestartForTheConfigurationOfTheirOwnRevision(t *testing.T) {
 	w.remove("configmap/conf")
 	w.cut()
 	assert.Equal(t, []string{"", ""}, []string{stamp("lima"), stamp("oslo")})
+}
+
+func TestAHookThatAWorkloadUsesIsStagedLikeAnyOtherObject(t *testing.T) {
+	hook := func(document string) string {
+		return strings.Replace(document, "metadata: {", "metadata: {annotations: {helm.sh/hook: pre-upgrade}, ", 1)
+	}
+	w := runningShop(t, hook(viewConfig("conf", "a")))
+	canary := map[string]string{"ring": "canary"}
+	w.policy("main", "lima", "oslo").Rollout.Stages = []corev1alpha1.RolloutStage{{Name: "canary", ClusterSelector: canary}}
+	w.cluster("lima").Labels = canary
+	expect := func(lima, oslo string) {
+		t.Helper()
+		for member, want := range map[string]string{"lima": lima, "oslo": oslo} {
+			got := w.holds(member)
+			if resource.StringAt(w.copies[member][w.ref("deployment/web")].Object, "spec", "template", "metadata", "annotations", decide.ConfigStampAnnotation) != "" {
+				got += " restarted"
+			}
+			assert.Equal(t, want, got, member)
+		}
+	}
+
+	// Helm deletes a hook before it makes it again.
+	w.remove("configmap/conf")
+	expect(unchanged, unchanged)
+	w.apply(hook(viewConfig("conf", "b")))
+	expect(unchanged, unchanged)
+	require.Equal(t, revision.StepRevise, w.survey().Pending().Step)
+	w.cut("lima")
+	expect("conf=b web=1x2 restarted", unchanged)
+	assert.False(t, revision.Restores(w.revisions[1], w.revisions[0]), "it would skip every gate")
+	w.give(1, "lima")
+	expect(unchanged, unchanged)
+
+	w.apply(hook(`{apiVersion: v1, kind: Pod, metadata: {name: run, labels: {MAIN, version: "1"}}, spec: {containers: [{name: app, envFrom: [{configMapRef: {name: conf}}]}]}}`))
+	expect("conf=b run=1 web=1x2", unchanged)
+	w.give(2, "lima")
+	expect("conf=b run=1 web=1x2 restarted", unchanged)
 }
 
 func TestARollbackLeavesWhatTheHubOnlyAdopted(t *testing.T) {

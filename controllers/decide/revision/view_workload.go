@@ -69,6 +69,10 @@ func (v *viewer) configured(ref resource.Ref, view View) View {
 	found, digest := map[resource.Ref]lookup{}, s.own.Spec.Salt
 	for _, name := range used {
 		held := v.view(name)
+		// A hook Pod may have it ahead of its turn. The workload still restarts at that turn.
+		if entry := s.entry(name); entry.found() && entry.Hook && held.Unit == s.unit && !held.versioned && v.places(held.Federated) {
+			held = v.inRevision(name, held.Federated, entry, s)
+		}
 		// One that is nowhere may come with a later revision, and pods that can do without it read it only when they start.
 		switch lacking := held.Held || (held.Federated == nil && !held.Kept); {
 		case held.versioned:

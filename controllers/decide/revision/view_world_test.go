@@ -270,6 +270,7 @@ func (w *viewWorld) deliver() {
 			}
 			switch {
 			case view.Federated == nil || !resource.IsInvolved(view.Federated.GetSpec(), member):
+			case view.Skipped && copies[ref] == nil:
 			case placed && cluster.DeletionTimestamp == nil:
 				if wanted, err := view.Delivery(w.Types[ref.GroupKind], member, "hub").Copy(copies[ref]); err == nil {
 					copies[ref] = wanted
