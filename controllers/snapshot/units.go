@@ -33,5 +33,5 @@ func (c *Contents) Revisions(unit resource.Ref) []*fleetv1alpha1.FleetRevision {
 	return found
 }
 
-// RevisionTemplate finds none. A revision's digests tell what differs, so no command loads the content.
+// RevisionTemplate finds none. A revision's digests tell what differs, so only World.Views reads the content.
 func (*Contents) RevisionTemplate(_, _ string) *fleetv1alpha1.RevisionTemplate { return nil }

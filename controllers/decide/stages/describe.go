@@ -100,6 +100,9 @@ func (r *rollout) describePassed(s *stage, failed []*member) string {
 }
 
 func (r *rollout) describeComplete() string {
+	if r.Latest.Baseline {
+		return fmt.Sprintf("Revision %d was taken as it stood, so no stage has checked it.%s", r.status.Revision, r.pauseNote())
+	}
 	all := &stage{members: only(r.members, func(m *member) bool { return !m.Idle })}
 	failed := only(all.members, func(m *member) bool { return m.is(fleetv1alpha1.MemberFailed) })
 	text := strings.TrimSpace(fmt.Sprintf("Revision %d is complete. %s", r.status.Revision, r.describePassed(all, failed)))

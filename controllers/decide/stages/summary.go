@@ -95,7 +95,7 @@ func (r *rollout) describeStage(s, current *stage) (fleetv1alpha1.StageState, st
 	unfinished, outcome := r.unfinished(s), Outcome(r.status)
 	switch {
 	case len(s.members) == 0:
-		return fleetv1alpha1.StageEmpty, "It has no member, so it is skipped."
+		return fleetv1alpha1.StageEmpty, "It has no member in which the unit is placed, so it is skipped."
 	case r.Ended || r.status.Revision == 0:
 		return fleetv1alpha1.StageWaiting, ""
 	case outcome == OutcomeFailed && len(failed) > 0:

@@ -21,6 +21,7 @@ import (
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
 	"github.com/flotilla-sh/flotilla/controllers/decide"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/deliver"
 	"github.com/flotilla-sh/flotilla/controllers/overview"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
@@ -48,7 +49,8 @@ type Decided struct {
 // LoadDecided reads no source but those of the Jobs and Pods that a comparison asks about.
 func LoadDecided(ctx context.Context, hub client.Reader) (*Decided, error) {
 	namespaced, clusterWide := &corev1alpha1.PropagatedVersionList{}, &corev1alpha1.ClusterPropagatedVersionList{}
-	contents, err := snapshot.Load(ctx, hub, "", append(snapshot.PlacementKinds(), &corev1.NamespaceList{}, &fleetv1alpha1.RemovalList{}, namespaced, clusterWide)...)
+	contents, err := snapshot.Load(ctx, hub, "", append(snapshot.PlacementKinds(), &corev1.NamespaceList{}, &fleetv1alpha1.RemovalList{},
+		&fleetv1alpha1.FleetRolloutList{}, &fleetv1alpha1.FleetRevisionList{}, namespaced, clusterWide)...)
 	if err != nil {
 		return nil, err
 	}
@@ -68,18 +70,25 @@ func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedC
 	if member.DeletionTimestamp != nil && !member.Cascades() {
 		return pending, nil
 	}
-	involved := maps.Clone(d.contents.Objects)
-	maps.DeleteFunc(involved, func(ref resource.Ref, federated corev1alpha1.GenericFederatedObject) bool {
-		return d.contents.Type(ref.GroupKind) == nil || !resource.IsInvolved(federated.GetSpec(), member.Name)
-	})
+	views, err := d.contents.World(ctx, d.hub).Views(member)
+	if err != nil {
+		return nil, fmt.Errorf("read its revisions: %w", err)
+	}
+	involved := map[resource.Ref]corev1alpha1.GenericFederatedObject{}
+	for ref, view := range views {
+		if view.Federated != nil && d.contents.Type(ref.GroupKind) != nil && resource.IsInvolved(view.Federated.GetSpec(), member.Name) {
+			involved[ref] = view.Federated
+		}
+	}
 	copies, err := d.listCopies(ctx, remote)
 	if err != nil {
 		return nil, err
 	}
 
 	orders := d.ordersFor(member)
+	maps.DeleteFunc(orders, func(ref resource.Ref, _ decide.Delivery) bool { return views[ref].HoldsRemovals() })
 	for _, ref := range slices.SortedFunc(maps.Keys(sets.KeySet(involved).Union(sets.KeySet(orders))), inReadingOrder) {
-		delivery := decide.Delivery{Federated: involved[ref], Type: d.contents.Type(ref.GroupKind), Member: member.Name, HubID: d.contents.HubID()}
+		delivery := views[ref].Delivery(d.contents.Type(ref.GroupKind), member.Name, d.contents.HubID())
 		if involved[ref] == nil {
 			delivery = orders[ref]
 		}
@@ -98,6 +107,7 @@ func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedC
 				delivery = order
 			}
 			effect = pendingRemoval(delivery, live)
+		case views[ref].Skipped, live == nil && d.awaitsTurn(member, delivery.Federated):
 		case ordered:
 			effect, err = d.pendingReplacement(ctx, order, delivery, live)
 		default:
@@ -112,11 +122,20 @@ func (d *Decided) PendingIn(ctx context.Context, member *corev1alpha1.FederatedC
 	}
 	for _, ref := range slices.SortedFunc(maps.Keys(copies), inReadingOrder) {
 		live := copies[ref]
-		if _, ordered := orders[ref]; !ordered && involved[ref] == nil && resource.ManagedBy(live, d.contents.HubID()) && len(live.GetOwnerReferences()) == 0 && live.GetDeletionTimestamp() == nil {
+		if _, ordered := orders[ref]; !ordered && involved[ref] == nil && !views[ref].Held && resource.ManagedBy(live, d.contents.HubID()) && len(live.GetOwnerReferences()) == 0 && live.GetDeletionTimestamp() == nil {
 			pending.Unknown = append(pending.Unknown, overview.RefOf(ref))
 		}
 	}
 	return pending, nil
+}
+
+// awaitsTurn reports whether an object is a staged Job whose revision the member does not have.
+func (d *Decided) awaitsTurn(member *corev1alpha1.FederatedCluster, federated corev1alpha1.GenericFederatedObject) bool {
+	unit, staged := resource.UnitOf(federated)
+	if !staged || resource.SourceRef(federated).GroupKind != resource.JobKind {
+		return false
+	}
+	return revision.TurnByRevision(d.contents.Rollout(unit), member, resource.SourceUID(federated)).Dormant()
 }
 
 // ordersFor returns a member's order for the copy of each deleted name. Of several, one that leaves the copy running counts.

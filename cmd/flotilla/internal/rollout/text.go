@@ -52,7 +52,7 @@ func (s Status) Text() string {
 		case 0:
 			good = "none is good yet"
 		case s.Revision:
-			good = "it is good"
+			good = "it counts as the last good one"
 		}
 		text += view.Plain(fmt.Sprintf("The latest revision of %s is %d, and %s.", s.Policy.Argument(), s.Revision, good)) + "\n"
 	}
