@@ -33,10 +33,8 @@ func (c *Catalog) Locations() []*schedulingv1alpha1.Location {
 
 // PropagationPolicy finds a policy, the cluster-wide one if namespace is empty.
 func (c *Catalog) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
-	if policy := get[corev1alpha1.GenericPropagationPolicy](c.propagation.in(namespace), namespace, name); policy != nil {
-		return policy.GetSpec()
-	}
-	return nil
+	policy, _ := c.PolicyWithSwitch(namespace, name)
+	return policy
 }
 
 func policyIndex(policy client.Object) []string {

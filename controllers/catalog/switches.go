@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
@@ -15,15 +16,24 @@ import (
 // mostSwitchesKept bounds the answers that are kept. They only serve a burst of edits.
 const mostSwitchesKept = 1024
 
-// Switch is what a policy or a namespace has that can put objects in a unit. The zero value is for one that has nothing, or does not exist.
+// Switch identifies what steers objects in a policy or a namespace: the one's spec, and the other's default policy.
+// The zero value is for one that has nothing, or does not exist.
 type Switch struct {
-	rollout       bool
+	uid           types.UID
+	generation    int64
 	defaultPolicy string
 }
 
-// SwitchOfPolicy takes a policy that may be nil.
-func SwitchOfPolicy(policy *corev1alpha1.PropagationPolicySpec) Switch {
-	return Switch{rollout: policy != nil && policy.Rollout != nil}
+// PolicyWithSwitch is PropagationPolicy, with the Switch of that very answer.
+func (c *Catalog) PolicyWithSwitch(namespace, name string) (*corev1alpha1.PropagationPolicySpec, Switch) {
+	if policy := get[corev1alpha1.GenericPropagationPolicy](c.propagation.in(namespace), namespace, name); policy != nil {
+		return policy.GetSpec(), switchOfPolicy(policy)
+	}
+	return nil, Switch{}
+}
+
+func switchOfPolicy(policy client.Object) Switch {
+	return Switch{uid: policy.GetUID(), generation: policy.GetGeneration()}
 }
 
 // SwitchOfNamespace takes a namespace that may be nil.
@@ -49,7 +59,7 @@ type switchAnswer struct {
 // SwitchLags reports whether seen, an earlier answer about a propagation policy or a namespace, lacks a change that came
 // before the catalog's version of a source, or before the latest override policy. If so, topic Setting tells of it.
 //
-// Each kind has a watch of its own, so the catalog may see an edit ahead of the rollout that the user switched on first.
+// Each kind has a watch of its own, so the catalog may see an edit ahead of the placement or the rollout that the user set first.
 func (c *Catalog) SwitchLags(ctx context.Context, setting resource.Ref, seen Switch, source client.Object) (bool, error) {
 	needed := source.GetResourceVersion()
 	for _, s := range []*store{c.overrides.namespaced, c.overrides.cluster, c.namespaces} {
@@ -90,5 +100,5 @@ func (c *Catalog) getSwitch(ctx context.Context, setting resource.Ref) (Switch, 
 		policy = &corev1alpha1.ClusterPropagationPolicy{}
 	}
 	err := c.client.Get(ctx, key, policy)
-	return SwitchOfPolicy(policy.GetSpec()), client.IgnoreNotFound(err)
+	return switchOfPolicy(policy), client.IgnoreNotFound(err)
 }

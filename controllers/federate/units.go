@@ -16,17 +16,15 @@ func (w *world) noteSwitch(setting resource.Ref, seen catalog.Switch) {
 	}
 }
 
-// switchLags reports whether a result would send an edit or a new object everywhere at once, although the
-// user may have put it in a unit just before. The change that it missed has the source decided again.
+// switchLags reports whether a result would send out an edit or a new object, although the user may have
+// put it in a unit or changed its members just before. The change that it missed has the source decided again.
 func (w *world) switchLags(ctx context.Context, result decide.Result) (bool, error) {
 	if w.source == nil || result.Object == nil || result.Deleted || w.ref.GroupKind == resource.NamespaceKind {
 		return false, nil
 	}
 	next := result.Object.GetSpec()
-	if next.Rollout != nil || len(next.Placements) == 0 {
-		return false, nil
-	}
-	if w.stored != nil && len(w.stored.GetSpec().Placements) > 0 && sameContent(w.stored.GetSpec(), next) {
+	placed := w.stored != nil && len(w.stored.GetSpec().Placements) > 0
+	if len(next.Placements) == 0 || placed && (next.Rollout != nil || sameContent(w.stored.GetSpec(), next)) {
 		return false, nil
 	}
 	for setting, seen := range w.switches {

@@ -93,6 +93,22 @@ func TestANewObjectWaitsForTheLabelThatGaveItsNamespaceARollout(t *testing.T) {
 	})
 }
 
+func TestANewObjectWaitsForTheEditOfItsPolicyThatCameFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub := start(t, memory.Member("oslo"), memory.Member("lima"), memory.Policy("schedulingMode: Duplicate"))
+		catchUp := hub.HoldBack("propagationpolicies")
+		memory.Edit(hub.Cluster, "main", func(p *corev1alpha1.PropagationPolicy) {
+			p.Spec.Placements = []corev1alpha1.DesiredPlacement{{Cluster: "oslo"}}
+		})
+		hub.Create(memory.Deployment("web"))
+		memory.Pass(10 * time.Second)
+		assert.Nil(t, storedSpec(hub, webFederated))
+
+		catchUp()
+		assert.Equal(t, []string{"oslo"}, storedSpec(hub, webFederated).Clusters())
+	})
+}
+
 func TestOnlyAnUnstagedEditAsksForItsPolicy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := start(t, memory.Member("oslo"), memory.Policy("schedulingMode: Duplicate"), memory.Deployment("web"), settingsSource)

@@ -116,8 +116,8 @@ func (w *world) Type(kind schema.GroupKind) *corev1alpha1.FederatedTypeConfig {
 }
 
 func (w *world) PropagationPolicy(namespace, name string) *corev1alpha1.PropagationPolicySpec {
-	policy := w.setting(catalog.PropagationPolicyKind, namespace, name).PropagationPolicy(namespace, name)
-	w.noteSwitch(resource.Ref{GroupKind: catalog.PropagationPolicyKind, Namespace: namespace, Name: name}, catalog.SwitchOfPolicy(policy))
+	policy, seen := w.setting(catalog.PropagationPolicyKind, namespace, name).PolicyWithSwitch(namespace, name)
+	w.noteSwitch(resource.Ref{GroupKind: catalog.PropagationPolicyKind, Namespace: namespace, Name: name}, seen)
 	return policy
 }
 

@@ -72,7 +72,8 @@ func (l ledger) endStaged(owed *fleetv1alpha1.OwedJob) {
 func (l ledger) followRollout(owed *fleetv1alpha1.OwedJob) (wanted bool) {
 	unit, staged := resource.UnitOfOwed(owed)
 	if !staged {
-		return true
+		// A hook that belongs to its moment may have been stored anew just before its end was shown.
+		return owed.Spec.Rollout == nil
 	}
 	kept, rollout := owed.Spec.Rollout, l.rolloutOf(owed)
 	entry, assigned := revision.JobEntry(rollout, owed.Spec.Job.UID)
