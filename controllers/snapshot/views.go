@@ -48,5 +48,7 @@ func (h viewHub) RevisionsNeeding(ref resource.Ref) []*fleetv1alpha1.FleetRevisi
 }
 
 func (h viewHub) revisionsWith(matches func(fleetv1alpha1.RevisionObject) bool) []*fleetv1alpha1.FleetRevision {
-	return slices.DeleteFunc(slices.Clone(h.revisions), func(stored *fleetv1alpha1.FleetRevision) bool { return !slices.ContainsFunc(stored.Spec.Objects, matches) })
+	return slices.DeleteFunc(slices.Clone(h.revisions), func(stored *fleetv1alpha1.FleetRevision) bool {
+		return !slices.ContainsFunc(stored.Spec.Objects, matches)
+	})
 }
