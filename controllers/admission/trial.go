@@ -90,7 +90,7 @@ func (t *trial) Federated(ref resource.Ref) corev1alpha1.GenericFederatedObject 
 
 func (t *trial) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
 	return slices.DeleteFunc(t.current(t.Cache.Needing(ref)), func(leader corev1alpha1.GenericFederatedObject) bool {
-		return !slices.ContainsFunc(leader.GetSpec().Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == ref })
+		return !resource.HasNeed(leader.GetSpec().Needs, ref)
 	})
 }
 

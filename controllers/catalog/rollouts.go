@@ -31,7 +31,7 @@ func (c *Catalog) addRolloutStores() {
 func unitOf(object client.Object) resource.Ref {
 	switch object := object.(type) {
 	case *fleetv1alpha1.FleetRevision:
-		return resource.UnitRef(object.Namespace, object.Spec.Policy)
+		return revision.UnitOf(object)
 	case *fleetv1alpha1.RevisionTemplate:
 		return resource.UnitRef(object.Namespace, object.Spec.Policy)
 	}

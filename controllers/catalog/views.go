@@ -90,17 +90,16 @@ func (m MemberView) FederatedIn(namespace string) []corev1alpha1.GenericFederate
 
 // Needing returns the federated objects that need a source.
 func (m MemberView) Needing(ref resource.Ref) []corev1alpha1.GenericFederatedObject {
-	isIt := func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == ref }
 	leaders := sets.New[resource.Ref]()
 	for _, stored := range m.catalog.RevisionsNeeding(ref) {
 		for _, object := range stored.Spec.Objects {
-			if slices.ContainsFunc(object.Needs, isIt) {
+			if resource.HasNeed(object.Needs, ref) {
 				leaders.Insert(resource.RevisionRef(object))
 			}
 		}
 	}
 	return slices.DeleteFunc(m.of(m.catalog.Needing(ref), leaders.Has), func(leader corev1alpha1.GenericFederatedObject) bool {
-		return !slices.ContainsFunc(leader.GetSpec().Needs, isIt)
+		return !resource.HasNeed(leader.GetSpec().Needs, ref)
 	})
 }
 

@@ -92,7 +92,7 @@ func (f *federation) defaultAccount(workload *unstructured.Unstructured) []resou
 		return nil
 	}
 	account := resource.DefaultAccount(f.ref.Namespace)
-	neededBefore := slices.ContainsFunc(f.previous.Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == account })
+	neededBefore := resource.HasNeed(f.previous.Needs, account)
 	// A namespace's lost binding is no order to take the settings from a workload that has its own.
 	travels := placedAsWhole(f.world.Namespace(f.ref.Namespace)) || (neededBefore && !f.withdrawOrdered(""))
 	if !travels || !f.world.HasSource(account) {

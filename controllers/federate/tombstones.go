@@ -42,7 +42,7 @@ func (t *tombstones) needing(hub *catalog.Catalog, ref resource.Ref) []corev1alp
 	defer t.mu.RUnlock()
 	leaders := hub.Needing(ref)
 	for source, tombstone := range t.byRef {
-		needs := slices.ContainsFunc(tombstone.GetSpec().Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == ref })
+		needs := resource.HasNeed(tombstone.GetSpec().Needs, ref)
 		if needs && !slices.Contains(catalog.Refs(leaders), source) {
 			leaders = append(leaders, tombstone)
 		}

@@ -3,6 +3,7 @@ package resource
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -62,6 +63,11 @@ func RefOf(object *unstructured.Unstructured) Ref {
 // NeedRef names the object that an entry of a federated object's spec.needs refers to.
 func NeedRef(need corev1alpha1.Need) Ref {
 	return Ref{schema.GroupKind{Group: need.Group, Kind: need.Kind}, need.Namespace, need.Name}
+}
+
+// HasNeed reports whether some needs name an object.
+func HasNeed(needs []corev1alpha1.Need, ref Ref) bool {
+	return slices.ContainsFunc(needs, func(need corev1alpha1.Need) bool { return need.Name == ref.Name && NeedRef(need) == ref })
 }
 
 // LeaderRef names the object that an entry of a federated object's spec.follows refers to.

@@ -6,6 +6,7 @@ import (
 
 	corev1alpha1 "github.com/flotilla-sh/flotilla/api/core/v1alpha1"
 	fleetv1alpha1 "github.com/flotilla-sh/flotilla/api/fleet/v1alpha1"
+	"github.com/flotilla-sh/flotilla/controllers/decide/revision"
 	"github.com/flotilla-sh/flotilla/controllers/resource"
 )
 
@@ -27,7 +28,7 @@ func (c *Contents) OwedIn(namespace string) []*fleetv1alpha1.OwedJob {
 // Revisions returns a unit's stored revisions, oldest first.
 func (c *Contents) Revisions(unit resource.Ref) []*fleetv1alpha1.FleetRevision {
 	found := slices.DeleteFunc(slices.Clone(c.revisions), func(stored *fleetv1alpha1.FleetRevision) bool {
-		return resource.UnitRef(stored.Namespace, stored.Spec.Policy) != unit
+		return revision.UnitOf(stored) != unit
 	})
 	slices.SortFunc(found, func(a, b *fleetv1alpha1.FleetRevision) int { return cmp.Compare(a.Spec.Revision, b.Spec.Revision) })
 	return found

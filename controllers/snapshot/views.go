@@ -43,7 +43,7 @@ func (h viewHub) RevisionsListing(ref resource.Ref) []*fleetv1alpha1.FleetRevisi
 
 func (h viewHub) RevisionsNeeding(ref resource.Ref) []*fleetv1alpha1.FleetRevision {
 	return h.revisionsWith(func(object fleetv1alpha1.RevisionObject) bool {
-		return slices.ContainsFunc(object.Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == ref })
+		return resource.HasNeed(object.Needs, ref)
 	})
 }
 

@@ -111,7 +111,7 @@ func (c *Controller) partsOf(a aggregator) []resource.Ref {
 	for _, ref := range used {
 		federated := c.Catalog.Federated(ref)
 		// A hook that a workload needs is staged like the rest.
-		needed := slices.ContainsFunc(a.federated.GetSpec().Needs, func(need corev1alpha1.Need) bool { return resource.NeedRef(need) == ref })
+		needed := resource.HasNeed(a.federated.GetSpec().Needs, ref)
 		if its, _ := resource.UnitOf(federated); its == unit && (steps(federated) || needed && !federated.GetSpec().Rollout.Joining) && !slices.Contains(parts, ref) {
 			parts = append(parts, ref)
 		}

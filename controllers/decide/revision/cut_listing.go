@@ -69,7 +69,8 @@ type listing struct {
 // listingOf returns the present version of a marked object. It reports false while its content cannot be known.
 func listingOf(hub decide.HubState, salt string, federated corev1alpha1.GenericFederatedObject, memory *Memory) (listing, bool) {
 	ref, spec := resource.SourceRef(federated), federated.GetSpec()
-	config, unit := hub.Type(ref.GroupKind), resource.UnitRef(spec.Rollout.Namespace, spec.Rollout.Policy)
+	config := hub.Type(ref.GroupKind)
+	unit, _ := resource.UnitOf(federated)
 	var named []corev1alpha1.PolicyReference
 	if spec.Binding != nil {
 		named = spec.Binding.OverridePolicies

@@ -40,7 +40,7 @@ func leadersIn(ref resource.Ref, revision *fleetv1alpha1.FleetRevision) (leaders
 	}
 	for i := range revision.Spec.Objects {
 		object := &revision.Spec.Objects[i]
-		if slices.ContainsFunc(object.Needs, func(need corev1alpha1.Need) bool { return need.Name == ref.Name && resource.NeedRef(need) == ref }) {
+		if resource.HasNeed(object.Needs, ref) {
 			leaders = append(leaders, resource.RevisionRef(*object))
 		}
 	}
